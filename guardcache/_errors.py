@@ -7,3 +7,14 @@ class GuardCacheError(Exception):
 
 class GraphBreakError(GuardCacheError):
     """A function under `jit(fullgraph=True)` does something that cannot be captured."""
+
+
+class NotSupportedTensorArgumentError(GuardCacheError):
+    """A meta rule needs the value of an argument that it was given as a symbol.
+
+    `name` is the name of that symbol, or None if the rule cannot tell which one it is.
+    """
+
+    def __init__(self, message: str, name: str | None = None) -> None:
+        super().__init__(message)
+        self.name = name

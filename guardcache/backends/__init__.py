@@ -1,0 +1,1 @@
+"""Backends: SIR in, callable out."""

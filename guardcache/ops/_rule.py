@@ -1,0 +1,196 @@
+"""What a meta rule works with.
+
+Rules compute shapes only. For the dtype, and for whether the result is an array or a scalar, they
+run the real operator on stand-ins of one element, so they agree with whichever NumPy is installed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from guardcache._errors import GuardCacheError, NotSupportedTensorArgumentError
+from guardcache.ops._quiet import quietly
+from guardcache.sir import MetaInfo, Op, Size, Symbol, ValueKind
+from guardcache.sir._oracle import SizeOracle
+from guardcache.sir._statement import map_symbols, symbols_in
+
+Shape: TypeAlias = tuple[Size, ...]
+
+_INT64_LIMIT = 2**63
+
+
+class UnsupportedCallError(GuardCacheError):
+    """No rule describes this call exactly, or NumPy would reject it."""
+
+
+def is_supported_dtype(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufc" and dtype.metadata is None
+
+
+def refuse(reason: str) -> NoReturn:
+    raise UnsupportedCallError(reason)
+
+
+def meta_of(symbol: Symbol) -> MetaInfo:
+    assert symbol.meta is not None, "`infer` admits no opaque symbols"
+    return symbol.meta
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, Symbol) and meta_of(value).kind is ValueKind.ARRAY
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is a Python number, constant or not."""
+    if isinstance(value, Symbol):
+        return meta_of(value).kind is ValueKind.NUMBER
+    return type(value) in (bool, int, float, complex)
+
+
+def constant(value: Any) -> Any:
+    """`value`, which the rule can only use if there is no symbol in it."""
+    for symbol in symbols_in(value):
+        if is_number(symbol):
+            raise NotSupportedTensorArgumentError(f"{symbol} has to be a constant", symbol.name)
+        refuse("the result's shape or type depends on the contents of an array")
+    return value
+
+
+def stand_in(value: Any, fill: int = 1) -> Any:
+    """`value` with each symbol replaced by a value of its type, dtype and rank."""
+
+    def make(symbol: Symbol) -> Any:
+        meta = meta_of(symbol)
+        if meta.kind is ValueKind.ARRAY:
+            return np.full((1,) * meta.ndim, fill, meta.dtype)
+        return meta.python_type(fill)
+
+    return map_symbols(value, make)
+
+
+def describe(example: Any, shape: Iterable[Size] = ()) -> MetaInfo:
+    """The meta of a value that is like `example` in all but its sizes."""
+    shape = tuple(shape)
+    if type(example) in (bool, int, float, complex) and not shape:
+        return MetaInfo.from_number_type(type(example))
+    if not is_supported_dtype(getattr(example, "dtype", None)):
+        refuse("the result is not made of booleans or numbers")
+    if example.ndim != len(shape):
+        refuse("this form of the call is not supported")
+    kind = ValueKind.ARRAY if type(example) is np.ndarray else ValueKind.SCALAR
+    return MetaInfo(shape, example.dtype, kind=kind)
+
+
+class Call:
+    """The call that a rule is asked about. The rule adds to `mutates` and `aliases`."""
+
+    def __init__(
+        self, op: Op, args: tuple[Any, ...], kwargs: Mapping[str, Any], oracle: SizeOracle | None
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.kwargs = kwargs
+        self.sizes = oracle or SizeOracle()
+        self.mutates: list[Symbol] = []
+        self.aliases: list[Symbol] = []
+
+    def probe(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the operator on stand-ins for these arguments."""
+        with quietly():
+            return self.op(*stand_in(args), **stand_in(kwargs))
+
+    def example(self) -> Any:
+        """Run the call itself on stand-ins."""
+        return self.probe(*self.args, **self.kwargs)
+
+    def result(self, shape: Iterable[Size], out: Any = None) -> MetaInfo | Symbol:
+        """The result of the call, given its shape, and its `out` argument if it has one."""
+        example = self.example()
+        if out is None:
+            return describe(example, shape)
+        if not is_array(out) or not self.same_shape(self.shape(out), tuple(shape)):
+            refuse("`out` is not an array of the result's shape")
+        self.mutates.append(out)
+        return out  # type: ignore[no-any-return]
+
+    def shape(self, value: Any) -> Shape:
+        """The shape of `np.asarray(value)`."""
+        if isinstance(value, Symbol):
+            if meta_of(value).python_type is int:
+                self._require_int64(value)
+            return meta_of(value).shape
+        if isinstance(value, tuple | list):
+            first, *others = [self.shape(item) for item in value] or [()]
+            if not all(self.same_shape(first, other) for other in others):
+                refuse("the items of a sequence differ in shape")
+            return (len(value), *first)
+        if isinstance(value, range):
+            return (len(value),)
+        if not is_number(value) and not isinstance(value, np.generic):
+            refuse(f"{value!r} is not an array or a number")
+        return ()
+
+    def _require_int64(self, symbol: Symbol) -> None:
+        """NumPy picks the dtype of a lone Python int by its value."""
+        value = self.size(symbol)
+        if not isinstance(value, int) and str(value) in self.sizes.minimums:
+            return
+        if self.sizes.at_least(value, _INT64_LIMIT) or not self.sizes.at_least(
+            value, -_INT64_LIMIT
+        ):
+            constant(symbol)
+
+    def size(self, value: Any) -> Size:
+        """An integer argument, which may be symbolic."""
+        if isinstance(value, Symbol) and (size := meta_of(value).value) is not None:
+            return size
+        if type(constant(value)) is not int and not isinstance(value, np.integer):
+            refuse(f"{value!r} is not an integer")
+        return int(value)
+
+    def size_list(self, value: Any) -> Shape:
+        """An argument that is an integer or a sequence of them."""
+        return tuple(map(self.size, value if isinstance(value, tuple | list) else (value,)))
+
+    def new_shape(self, value: Any) -> Shape:
+        shape = self.size_list(value)
+        if not all(self.sizes.at_least(size, 0) for size in shape):
+            refuse("negative dimensions are not allowed")
+        return shape
+
+    def axis(self, axis: Any, ndim: int) -> int:
+        return normalize_axis_index(constant(axis), ndim)
+
+    def axes(self, axes: Any, ndim: int) -> tuple[int, ...]:
+        """An argument that is an axis, several, or None for all."""
+        return tuple(range(ndim)) if axes is None else normalize_axis_tuple(constant(axes), ndim)
+
+    def same_shape(self, left: Sequence[Size], right: Sequence[Size]) -> bool:
+        return len(left) == len(right) and all(map(self.sizes.equal, left, right))
+
+    def broadcast(self, *shapes: Shape) -> Shape:
+        ndim = max(map(len, shapes), default=0)
+        result: list[Size] = [1] * ndim
+        for shape in shapes:
+            for axis, size in enumerate(shape, ndim - len(shape)):
+                result[axis] = self._broadcast_sizes(result[axis], size)
+        return tuple(result)
+
+    def _broadcast_sizes(self, left: Size, right: Size) -> Size:
+        if left == 1 or right == 1:
+            return right if left == 1 else left
+        if self.sizes.equal(left, right):
+            return right if isinstance(right, int) else left
+        if self.sizes.equal(left, 1):
+            return right
+        if not self.sizes.equal(right, 1):
+            refuse(f"sizes {left} and {right} cannot be broadcast together")
+        return left
+
+    def require_broadcasts_to(self, shape: Shape, target: Shape) -> None:
+        if not self.same_shape(self.broadcast(target, shape), target):
+            refuse(f"shape {shape} cannot be broadcast to {target}")

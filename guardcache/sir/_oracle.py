@@ -1,0 +1,101 @@
+"""Answers questions about symbolic sizes, and remembers what the answers assumed."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from guardcache._errors import GuardCacheError
+from guardcache.sir._sizes import Atom, Quotient, Size, SymbolicSize, Variable, evaluate, terms_of
+
+
+class DataDependentSizeError(GuardCacheError):
+    """A decision hangs on a size that is only known once the graph runs."""
+
+
+class Condition(NamedTuple):
+    """`left <relation> right` held when translating, and must hold in every later call."""
+
+    left: Size
+    relation: Literal["==", "!=", ">=", "<"]
+    right: Size
+
+
+class SizeOracle:
+    """The size variables of one translation, with their values in the call being translated.
+
+    Each answer that does not follow from the variables' minimums is appended to `conditions`.
+    The owner turns those, and the minimums, into guards, in order.
+    """
+
+    def __init__(self) -> None:
+        self.values: dict[str, int] = {}
+        self.minimums: dict[str, int] = {}
+        self.conditions: list[Condition] = []
+
+    def new_variable(self, value: int, minimum: int | None = 2) -> SymbolicSize:
+        """A variable that is `value` now. Pass `minimum=None` for an int that is not a size."""
+        name = f"s{len(self.values)}"
+        self.values[name] = value
+        if minimum is not None:
+            self.minimums[name] = minimum
+        return SymbolicSize.variable(name)
+
+    def equal(self, left: Size, right: Size) -> bool:
+        if left == right:
+            return True
+        if self._is_always_at_least(left - right, 1) or self._is_always_at_least(right - left, 1):
+            return False
+        answer = self._current(left) == self._current(right)
+        self._record(Condition(left, "==" if answer else "!=", right))
+        return answer
+
+    def at_least(self, left: Size, right: Size) -> bool:
+        if self._is_always_at_least(left - right, 0):
+            return True
+        if self._is_always_at_least(right - left, 1):
+            return False
+        answer = self._current(left) >= self._current(right)
+        self._record(Condition(left, ">=" if answer else "<", right))
+        return answer
+
+    def specialize(self, size: Size) -> int:
+        """The current value of `size`, on condition that it stays so."""
+        value = self._current(size)
+        if size != value:
+            self._record(Condition(size, "==", value))
+        return value
+
+    def _current(self, size: Size) -> int:
+        if isinstance(size, SymbolicSize) and size.is_data_dependent:
+            raise DataDependentSizeError("a size that depends on array contents is needed")
+        return evaluate(size, self.values)
+
+    def _record(self, condition: Condition) -> None:
+        if condition not in self.conditions:
+            self.conditions.append(condition)
+
+    def _is_always_at_least(self, size: Size, bound: int) -> bool:
+        lowest = size if isinstance(size, int) else self._lower_bound(size)
+        return lowest is not None and lowest >= bound
+
+    def _lower_bound(self, size: Size) -> int | None:
+        total = 0
+        for factors, coefficient in terms_of(size):
+            term = coefficient
+            for atom in factors:
+                lowest = self._lower_bound_of_atom(atom)
+                if coefficient < 0 or lowest is None or lowest < 0:
+                    return None
+                term *= lowest
+            total += term
+        return total
+
+    def _lower_bound_of_atom(self, atom: Atom) -> int | None:
+        if isinstance(atom, Variable):
+            return self.minimums.get(atom.name)
+        if not isinstance(atom, Quotient):
+            return 0
+        lowest = self._lower_bound(atom.dividend)
+        if lowest is None or not isinstance(atom.divisor, int) or atom.divisor < 0:
+            return None
+        return lowest // atom.divisor

@@ -1,0 +1,89 @@
+"""Prints SIR as Python, for people to read. Nothing executes this text."""
+
+import ast
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from guardcache.sir._statement import BUILD, Statement, Symbol
+from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
+
+
+def format_function(
+    name: str, inputs: Sequence[Symbol], statements: Sequence[Statement], outputs: Sequence[Symbol]
+) -> str:
+    parameters = ", ".join(s.name if s.meta is None else f'{s}: "{s.meta}"' for s in inputs)
+    body = [format_statement(statement) + _comment(statement) for statement in statements]
+    body.append(f"return {_format_value(tuple(outputs))}")
+    return "\n    ".join([f"def {name}({parameters}):", *body])
+
+
+def format_statement(statement: Statement) -> str:
+    function, args = statement.op.function, statement.args
+    if function is operator.setitem:
+        return f"{_format_value(args[0])}[{_format_index(args[1])}] = {_format_value(args[2])}"
+    if function in IN_PLACE and not statement.outputs:
+        target, value = map(_verbatim, args)
+        return ast.unparse(ast.AugAssign(target, IN_PLACE[function], value))
+    if statement.unpacks:
+        return f"{_format_value(statement.outputs)} = {_format_expression(statement)}"
+    return "".join(f"{output} = " for output in statement.outputs) + _format_expression(statement)
+
+
+def _format_expression(statement: Statement) -> str:
+    op, args = statement.op, statement.args
+    if op.function in BINARY:
+        return ast.unparse(ast.BinOp(_verbatim(args[0]), BINARY[op.function], _verbatim(args[1])))
+    if op.function in COMPARISON:
+        left, right = map(_verbatim, args)
+        return ast.unparse(ast.Compare(left, [COMPARISON[op.function]], [right]))
+    if op.function in UNARY:
+        return ast.unparse(ast.UnaryOp(UNARY[op.function], _verbatim(args[0])))
+    if op.function is operator.getitem:
+        return f"{_format_value(args[0])}[{_format_index(args[1])}]"
+    parts = [_format_value(arg) for arg in args]
+    parts += [f"{key}={_format_value(value)}" for key, value in statement.kwargs.items()]
+    if op is BUILD:
+        return parts[0]
+    if op.attribute:
+        return f"{parts[0]}.{op.attribute}"
+    if op.method:
+        return f"{parts[0]}.{op.method}({', '.join(parts[1:])})"
+    return f"{op.name}({', '.join(parts)})"
+
+
+def _verbatim(value: Any) -> ast.Name:
+    text = _format_value(value)
+    return ast.Name(f"({text})" if text.startswith("-") else text, ast.Load())
+
+
+def _format_value(value: Any) -> str:
+    if type(value) is tuple:
+        return f"({', '.join(map(_format_value, value))}{',' * (len(value) == 1)})"
+    if type(value) is list:
+        return f"[{', '.join(map(_format_value, value))}]"
+    if isinstance(value, np.dtype):
+        return f"np.{value!r}"
+    if isinstance(value, type):
+        return "np." * issubclass(value, np.generic) + value.__name__
+    return "..." if value is Ellipsis else repr(value)
+
+
+def _format_index(index: Any) -> str:
+    if type(index) is tuple and index:
+        parts = [_format_value(i) if type(i) is tuple else _format_index(i) for i in index]
+        return ", ".join(parts) + "," * (len(index) == 1)
+    if type(index) is slice:
+        bounds = (index.start, index.stop, index.step)
+        return ":".join("" if b is None else _format_value(b) for b in bounds).removesuffix(":")
+    return _format_value(index)
+
+
+def _comment(statement: Statement) -> str:
+    notes = [str(output.meta) for output in statement.outputs if output.meta]
+    if statement.location:
+        notes.append(f"{os.path.basename(statement.location.file)}:{statement.location.line}")
+    return f"  # {', '.join(notes)}" if notes else ""

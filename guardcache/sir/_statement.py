@@ -1,0 +1,154 @@
+"""Symbols, and the statements that compute them."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from guardcache.sir._meta import MetaInfo
+
+
+@dataclass(eq=False, slots=True)
+class Symbol:
+    """A value of the graph, assigned once and compared by identity.
+
+    `meta` is None for an opaque Python object. `named` says that in the source a variable or a
+    container still held the value when it was last used, so NumPy could not reuse its buffer.
+    """
+
+    name: str
+    meta: MetaInfo | None = None
+    named: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """What a statement does. `op(*args, **kwargs)` does it; a receiver is the first argument."""
+
+    name: str
+    function: Callable[..., Any] = field(repr=False)
+    _: KW_ONLY
+    method: str | None = field(default=None, repr=False)
+    attribute: str | None = field(default=None, repr=False)
+
+    @staticmethod
+    def of_function(function: Callable[..., Any], name: str | None = None) -> Op:
+        return Op(name or str(getattr(function, "__name__", "call")), function)
+
+    @staticmethod
+    def of_method(name: str) -> Op:
+        return Op(name, _MethodCaller(name), method=name)
+
+    @staticmethod
+    def of_attribute(name: str) -> Op:
+        return Op(name, operator.attrgetter(name), attribute=name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class _MethodCaller:
+    name: str
+
+    def __call__(self, receiver: object, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, self.name)(*args, **kwargs)
+
+
+def _identity(value: object) -> object:
+    return value
+
+
+# Gives a symbol to a tuple, list, dict or slice, so that several statements see the same object.
+BUILD = Op("build", _identity)
+
+
+class StatementKind(enum.Enum):
+    NUMPY = "numpy"
+    SYMBOLIC = "symbolic"  # arithmetic on sizes and Python numbers
+    PYTHON = "python"  # plain Python on opaque objects, such as a replayed side effect
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A line of the user's source.
+
+    `globals` is the namespace of that code: warning filters and registries go by it. `caller` is
+    the line that called `function`, if it was inlined.
+    """
+
+    file: str
+    line: int
+    function: str
+    globals: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    caller: Location | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(eq=False, slots=True)
+class Statement:
+    """`outputs = op(*args, **kwargs)`.
+
+    Arguments are symbols and constants, nested in exact tuples, lists, dicts and slices, which are
+    built anew on each run. With `unpacks` the result is a sequence of the outputs; otherwise it is
+    the one output, or is dropped. The statement writes to the memory of `mutates`, and its outputs
+    may be views of `aliases`, or those very objects.
+    """
+
+    op: Op
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: tuple[Symbol, ...] = ()
+    _: KW_ONLY
+    kind: StatementKind = StatementKind.NUMPY
+    location: Location | None = None
+    unpacks: bool = False
+    mutates: tuple[Symbol, ...] = ()
+    aliases: tuple[Symbol, ...] = ()
+
+    @property
+    def inputs(self) -> list[Symbol]:
+        """The symbols among the arguments, left to right, with repeats."""
+        return symbols_in((*self.args, *self.kwargs.values()))
+
+
+def symbols_in(structure: Any) -> list[Symbol]:
+    """The symbols nested in `structure`, in the order in which Python would evaluate them."""
+    found: list[Symbol] = []
+    _collect_symbols((structure,), found)
+    return found
+
+
+def _collect_symbols(parts: Any, found: list[Symbol]) -> None:
+    for part in parts:
+        kind = type(part)
+        if kind is Symbol:
+            found.append(part)
+        elif kind is tuple or kind is list:
+            _collect_symbols(part, found)
+        elif kind is slice:
+            _collect_symbols((part.start, part.stop, part.step), found)
+        elif kind is dict:
+            _collect_symbols(part.items(), found)
+
+
+def map_symbols(structure: Any, replace: Callable[[Symbol], Any]) -> Any:
+    """A copy of `structure` with `replace(symbol)` in the place of each symbol."""
+    kind = type(structure)
+    if kind is Symbol:
+        return replace(structure)
+    if kind is tuple or kind is list:
+        return kind([map_symbols(item, replace) for item in structure])
+    if kind is slice:
+        return slice(*map_symbols((structure.start, structure.stop, structure.step), replace))
+    if kind is dict:
+        return dict(map_symbols(list(structure.items()), replace))
+    return structure

@@ -1,0 +1,45 @@
+"""Checks the invariants that backends and passes rely on."""
+
+from collections.abc import Iterable
+
+from guardcache.sir._graph import Graph
+from guardcache.sir._printer import format_statement
+from guardcache.sir._statement import Statement, Symbol
+
+
+def validate(graph: Graph) -> None:
+    """Raise ValueError, naming the faulty statement, unless `graph` is well formed."""
+    defined: dict[str, Symbol] = {}
+    place = "the inputs"
+    try:
+        _define(graph.inputs, defined)
+        for index, statement in enumerate(graph.statements):
+            place = f"statement {index}, `{format_statement(statement)}`"
+            _check_defined(statement.inputs, defined)
+            _check_facts(statement)
+            _define(statement.outputs, defined)
+        place = "the outputs"
+        _check_defined(graph.outputs, defined)
+    except ValueError as error:
+        raise ValueError(f"invalid SIR in {place}: {error}") from None
+
+
+def _define(symbols: Iterable[Symbol], defined: dict[str, Symbol]) -> None:
+    for symbol in symbols:
+        if symbol.name in defined:
+            raise ValueError(f"{symbol} is defined twice")
+        defined[symbol.name] = symbol
+
+
+def _check_defined(symbols: Iterable[Symbol], defined: dict[str, Symbol]) -> None:
+    for symbol in symbols:
+        if defined.get(symbol.name) is not symbol:
+            raise ValueError(f"{symbol} is used before it is defined")
+
+
+def _check_facts(statement: Statement) -> None:
+    if len(statement.outputs) > 1 and not statement.unpacks:
+        raise ValueError("several outputs need `unpacks`")
+    for symbol in (*statement.mutates, *statement.aliases):
+        if symbol not in statement.inputs:
+            raise ValueError(f"{symbol} is mutated or aliased, but is not an argument")
