@@ -9,6 +9,15 @@ Sizes are not attributes here: fold `shape`, `ndim`, `dtype` and `len` from the 
 symbol for a symbolic size from `SIZE_OF`, whose arguments are an array and an axis.
 """
 
+# Importing a module of rules fills the tables.
+from guardcache.ops import (  # noqa: F401
+    _creation,
+    _elementwise,
+    _indexing,
+    _linalg,
+    _reductions,
+    _shapes,
+)
 from guardcache.ops._infer import Inference, infer
 from guardcache.ops._registry import Operator, find_attribute, find_function, find_method
 from guardcache.ops._rule import UnsupportedCallError, is_supported_dtype

@@ -1,0 +1,172 @@
+"""Decides which values nest in an expression, which get a variable, and when those are freed.
+
+NumPy writes the result of `a * b + c` into the buffer of `a * b` if nothing else refers to it. The
+result then has that buffer's layout, which sets the order, and so the last bits, of later sums. A
+large array must therefore be a temporary here exactly when it was one in the source.
+"""
+
+import ast
+import math
+import operator
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from guardcache.backends.eager._expressions import Speller, is_expression, operands, position
+from guardcache.sir import Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._statement import BUILD, symbols_in
+
+_MIN_REUSED_BYTES = 256 * 1024  # NPY_MIN_ELIDE_BYTES
+_MAX_NESTING = 32  # the compiler recurses on expressions
+
+
+def is_large(symbol: Symbol) -> bool:
+    """Whether NumPy might reuse the buffer of this value, were it a temporary."""
+    meta = symbol.meta
+    if meta is None or meta.kind is not ValueKind.ARRAY:
+        return False
+    sizes = [size for size in meta.shape if isinstance(size, int)]
+    return len(sizes) < meta.ndim or math.prod(sizes) * meta.dtype.itemsize >= _MIN_REUSED_BYTES
+
+
+class _Deferred(NamedTuple):
+    """An expression that waits to be nested in its one reader."""
+
+    node: ast.expr
+    reads: list[Symbol]
+    depth: int
+
+
+class BodyWriter:
+    """Writes the body of one function. `held` are values that its caller refers to throughout."""
+
+    def __init__(self, inputs: Sequence[Symbol], held: Collection[Symbol], line: int) -> None:
+        self.speller = Speller(self._read, line)
+        self._held = held
+        self._body: list[ast.stmt] = []
+        self._variables: dict[Symbol, str] = {}
+        self._deferred: dict[Symbol, _Deferred] = {}  # in program order
+        self._reads_left: Counter[Symbol] = Counter()
+        self._keeps_alive: dict[Symbol, list[Symbol]] = {}
+        # What the expression under construction reads, and how deep its operands are.
+        self._reads: list[Symbol] = []
+        self._depth = 0
+        self.parameters = [self._new_variable(symbol) for symbol in inputs]
+
+    def write(self, statements: Sequence[Statement], result: Any) -> list[ast.stmt]:
+        steps = [(statement, operands(statement)) for statement in statements]
+        for statement, symbols in steps:
+            self._count_reads(symbols)
+            self._note_aliases(statement)
+        self._count_reads(symbols_in(result))
+
+        for statement, symbols in steps:
+            self._write_statement(statement, symbols)
+        self._prepare(symbols_in(result), keep_others=False)
+        self._body.append(ast.Return(self.speller.value(result), **self.speller.at))
+        return self._body
+
+    def _count_reads(self, symbols: list[Symbol]) -> None:
+        for symbol in symbols:
+            self._reads_left[symbol] += 1
+            for original in self._keeps_alive.get(symbol, ()):
+                self._reads_left[original] += 1
+
+    def _note_aliases(self, statement: Statement) -> None:
+        """`np.asarray(x)` may be `x` itself, and is then no temporary while `x` has a name."""
+        originals: list[Symbol] = []
+        for alias in statement.aliases:
+            if alias.named and is_large(alias):
+                originals.append(alias)
+            else:
+                originals += self._keeps_alive.get(alias, ())
+        for output in statement.outputs if originals else ():
+            self._keeps_alive[output] = originals
+
+    def _write_statement(self, statement: Statement, symbols: list[Symbol]) -> None:
+        speller = self.speller
+        defer = self._can_defer(statement)
+        self._prepare(symbols, keep_others=defer)
+        if statement.location:
+            speller.at = position(statement.location.line)
+
+        if is_expression(statement):
+            node = speller.expression(statement)
+            if not defer:
+                self._emit([self._bind(statement, node)], self._reads, statement.outputs)
+                return
+            self._deferred[statement.outputs[0]] = _Deferred(node, self._reads, self._depth + 1)
+            if self._depth >= _MAX_NESTING:
+                self._assign_deferred(len(self._deferred))
+        elif statement.op.function is operator.setitem:
+            self._emit([speller.store_item(statement)], self._reads, ())
+        else:
+            result = statement.outputs[0] if statement.outputs else Symbol("updated")
+            nodes = speller.update(statement, self._new_variable(result))
+            self._emit(nodes, self._reads, (result,))
+
+    def _can_defer(self, statement: Statement) -> bool:
+        if len(statement.outputs) != 1 or statement.unpacks or not is_expression(statement):
+            return False
+        if statement.kind is StatementKind.PYTHON and statement.op is not BUILD:
+            return False
+        output = statement.outputs[0]
+        return self._reads_left[output] == 1 and not (output.named and is_large(output))
+
+    def _prepare(self, symbols: list[Symbol], keep_others: bool) -> None:
+        """Assign the deferred expressions that could not nest here without a change of order."""
+        wanted = [symbol for symbol in symbols if symbol in self._deferred]
+        nested = 0
+        for symbol, latest in zip(reversed(wanted), reversed(self._deferred), strict=False):
+            if symbol is not latest:
+                break
+            nested += 1
+        if nested < len(wanted) or not keep_others:
+            self._assign_deferred(len(self._deferred) - nested)
+        self._reads, self._depth = [], 0
+
+    def _assign_deferred(self, count: int) -> None:
+        for symbol in list(self._deferred)[:count]:
+            node, reads, _ = self._deferred.pop(symbol)
+            self.speller.at = position(node.lineno)
+            target = self.speller.store(self._new_variable(symbol))
+            self._emit([ast.Assign([target], node, **self.speller.at)], reads, ())
+
+    def _read(self, symbol: Symbol) -> ast.expr:
+        self._reads += self._keeps_alive.get(symbol, ())
+        if deferred := self._deferred.pop(symbol, None):
+            self._reads += deferred.reads
+            self._depth = max(self._depth, deferred.depth)
+            return deferred.node
+        self._reads.append(symbol)
+        is_last_read = self._reads_left[symbol] == 1
+        if is_last_read and not symbol.named and symbol not in self._held and is_large(symbol):
+            return self.speller.take(self._variables[symbol])
+        return self.speller.load(self._variables[symbol])
+
+    def _bind(self, statement: Statement, node: ast.expr) -> ast.stmt:
+        at = self.speller.at
+        targets: list[ast.expr] = [
+            self.speller.store(self._new_variable(output)) for output in statement.outputs
+        ]
+        if statement.unpacks:
+            targets = [ast.Tuple(targets, ast.Store(), **at)]
+        return ast.Assign(targets, node, **at) if targets else ast.Expr(node, **at)
+
+    def _emit(self, nodes: list[ast.stmt], reads: list[Symbol], defined: Sequence[Symbol]) -> None:
+        """Append `nodes`, then free the values that nothing reads any more."""
+        self._body += nodes
+        for symbol in reads:
+            self._reads_left[symbol] -= 1
+        at = self.speller.at
+        dead: list[ast.expr] = [
+            ast.Name(self._variables[symbol], ast.Del(), **at)
+            for symbol in dict.fromkeys((*reads, *defined))
+            if not self._reads_left[symbol] and symbol not in self._held
+        ]
+        if dead:
+            self._body.append(ast.Delete(dead, **at))
+
+    def _new_variable(self, symbol: Symbol) -> str:
+        name = self._variables[symbol] = f"v{len(self._variables)}"
+        return name

@@ -1,0 +1,142 @@
+"""Spells statements as `ast` nodes. Nothing that a user wrote is ever parsed."""
+
+import ast
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from guardcache.ops import SIZE_OF
+from guardcache.sir import Statement, StatementKind, Symbol
+from guardcache.sir._statement import BUILD, symbols_in
+from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
+
+_LITERALS = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
+_LOAD, _STORE = ast.Load(), ast.Store()
+
+
+def position(line: int) -> dict[str, Any]:
+    # Without columns, a traceback underlines nothing rather than the wrong thing.
+    return {"lineno": line, "end_lineno": line, "col_offset": -1, "end_col_offset": -1}
+
+
+def operands(statement: Statement) -> list[Symbol]:
+    """The symbols that the statement reads, in the order in which its syntax evaluates them."""
+    if statement.op.function is operator.setitem:
+        target, index, value = statement.args
+        return symbols_in((value, target, index))
+    return statement.inputs
+
+
+def is_expression(statement: Statement) -> bool:
+    function = statement.op.function
+    if function is operator.setitem:
+        return bool(statement.outputs)
+    return not _is_in(function, IN_PLACE)
+
+
+def _is_in(function: Callable[..., Any], table: dict[Callable[..., Any], Any]) -> bool:
+    # The callable of a PYTHON statement need not be hashable.
+    return type(function) is type(operator.add) and function in table
+
+
+class Speller:
+    """Makes the nodes of one function, at the line in `at`, and collects its constants."""
+
+    def __init__(self, read: Callable[[Symbol], ast.expr], line: int) -> None:
+        self.at = position(line)
+        self.constants: dict[str, Any] = {}
+        self._constant_names: dict[Hashable, str] = {}
+        self._read = read
+
+    def load(self, name: str) -> ast.Name:
+        return ast.Name(name, _LOAD, **self.at)
+
+    def store(self, name: str) -> ast.Name:
+        return ast.Name(name, _STORE, **self.at)
+
+    def take(self, name: str) -> ast.expr:
+        """`(name, name := None)[0]`: the value, with no reference left in the variable."""
+        clear = ast.NamedExpr(self.store(name), self.value(None), **self.at)
+        pair = ast.Tuple([self.load(name), clear], _LOAD, **self.at)
+        return ast.Subscript(pair, self.value(0), _LOAD, **self.at)
+
+    def value(self, value: Any) -> ast.expr:
+        kind = type(value)
+        if kind is Symbol:
+            return self._read(value)
+        if kind in _LITERALS:
+            return ast.Constant(value, **self.at)
+        if kind is tuple:
+            return ast.Tuple(self._values(value), _LOAD, **self.at)
+        if kind is list:
+            return ast.List(self._values(value), _LOAD, **self.at)
+        if kind is dict:
+            items = [self._values(item) for item in value.items()]
+            return ast.Dict([key for key, _ in items], [item for _, item in items], **self.at)
+        if kind is slice:
+            bounds = self._values((value.start, value.stop, value.step))
+            return ast.Call(self._constant(slice, id(slice)), bounds, [], **self.at)
+        return self._constant(value, id(value))
+
+    def expression(self, statement: Statement) -> ast.expr:
+        op, args, at = statement.op, statement.args, self.at
+        function = op.function
+        if function is operator.getitem:
+            return ast.Subscript(self.value(args[0]), self._index(statement), _LOAD, **at)
+        nodes = self._values(args)
+        if _is_in(function, BINARY):
+            return ast.BinOp(nodes[0], BINARY[function], nodes[1], **at)
+        if _is_in(function, COMPARISON):
+            return ast.Compare(nodes[0], [COMPARISON[function]], [nodes[1]], **at)
+        if _is_in(function, UNARY):
+            return ast.UnaryOp(UNARY[function], nodes[0], **at)
+        if op is BUILD:
+            return nodes[0]
+        if op is SIZE_OF.op:
+            return ast.Subscript(
+                ast.Attribute(nodes[0], "shape", _LOAD, **at), nodes[1], _LOAD, **at
+            )
+        if op.attribute:
+            return ast.Attribute(nodes[0], op.attribute, _LOAD, **at)
+        keywords = [ast.keyword(k, self.value(v), **at) for k, v in statement.kwargs.items()]
+        if op.method:
+            method = ast.Attribute(nodes[0], op.method, _LOAD, **at)
+            return ast.Call(method, nodes[1:], keywords, **at)
+        return ast.Call(self._constant(function, id(function)), nodes, keywords, **at)
+
+    def store_item(self, statement: Statement) -> ast.stmt:
+        value = self.value(statement.args[2])
+        item = ast.Subscript(
+            self.value(statement.args[0]), self._index(statement), _STORE, **self.at
+        )
+        return ast.Assign([item], value, **self.at)
+
+    def update(self, statement: Statement, result: str) -> list[ast.stmt]:
+        """`result = target; result += value`, for any in-place operator."""
+        target, value = self._values(statement.args)
+        node = IN_PLACE[statement.op.function]
+        return [
+            ast.Assign([self.store(result)], target, **self.at),
+            ast.AugAssign(self.store(result), node, value, **self.at),
+        ]
+
+    def _values(self, values: Any) -> list[ast.expr]:
+        return [self.value(value) for value in values]
+
+    def _index(self, statement: Statement) -> ast.expr:
+        index = statement.args[1]
+        parts = index if type(index) is tuple else (index,)
+        has_slice = any(type(part) is slice for part in parts)
+        if has_slice and statement.kind is StatementKind.NUMPY and not symbols_in(index):
+            return self._constant(index, repr(index))  # built once, not on each call
+        nodes = [self._slice(part) if type(part) is slice else self.value(part) for part in parts]
+        return ast.Tuple(nodes, _LOAD, **self.at) if type(index) is tuple else nodes[0]
+
+    def _slice(self, part: slice) -> ast.expr:
+        start, stop, step = self._values((part.start, part.stop, part.step))
+        return ast.Slice(start, stop, step, **self.at)
+
+    def _constant(self, value: Any, key: Hashable) -> ast.expr:
+        name = self._constant_names.setdefault(key, f"c{len(self.constants)}")
+        self.constants.setdefault(name, value)
+        return self.load(name)

@@ -1,0 +1,109 @@
+"""Compiles statements to a function that tracebacks and warnings take for the user's own."""
+
+import ast
+import itertools
+import types
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from guardcache.backends.eager._body import BodyWriter
+from guardcache.backends.eager._expressions import position
+from guardcache.sir import Location, Op, Statement, StatementKind, Symbol
+from guardcache.sir._statement import symbols_in
+
+
+def generate_function(
+    inputs: Sequence[Symbol], statements: Sequence[Statement], result: Any, home: Location
+) -> Callable[..., Any]:
+    held = frozenset(inputs)
+    if not all(_is_in_module_of(statement.location, home) for statement in statements):
+        statements = list(_outline_other_modules(statements, result, home, held))
+    return _compile(inputs, statements, result, home, held)
+
+
+def _is_in_module_of(location: Location | None, home: Location) -> bool:
+    if location is None:
+        return True
+    same_globals = location.globals is home.globals or location.globals is None
+    return location.file == home.file and same_globals
+
+
+def _outline_other_modules(
+    statements: Sequence[Statement], result: Any, home: Location, held: Collection[Symbol]
+) -> Iterator[Statement]:
+    """Move each run of statements from another module into a function of its own.
+
+    A function has one file name and one `globals`, and warnings are attributed by both.
+    """
+
+    def other_module(statement: Statement) -> tuple[str, int] | None:
+        location = statement.location
+        if location is None or _is_in_module_of(location, home):
+            return None
+        return location.file, id(location.globals)
+
+    last_read = {s: index for index, statement in enumerate(statements) for s in statement.inputs}
+    last_read.update(dict.fromkeys(symbols_in(result), len(statements)))
+    end = 0
+    for module, group in itertools.groupby(statements, other_module):
+        run = list(group)
+        end += len(run)
+        if module is None:
+            yield from run
+        else:
+            live = [
+                s for statement in run for s in statement.outputs if last_read.get(s, -1) >= end
+            ]
+            yield _outline(run, tuple(live), home, held)
+
+
+def _outline(
+    run: list[Statement], outputs: tuple[Symbol, ...], home: Location, held: Collection[Symbol]
+) -> Statement:
+    defined = {symbol for statement in run for symbol in statement.outputs}
+    inputs = tuple({s: None for statement in run for s in statement.inputs if s not in defined})
+    location = call_site = run[0].location or home
+    while not _is_in_module_of(call_site, home):
+        call_site = call_site.caller or home
+    function = _compile(inputs, run, outputs[0] if len(outputs) == 1 else outputs, location, held)
+    return Statement(
+        Op.of_function(function),
+        inputs,
+        outputs=outputs,
+        kind=StatementKind.PYTHON,
+        location=call_site,
+        unpacks=len(outputs) > 1,
+    )
+
+
+def _compile(
+    inputs: Sequence[Symbol],
+    statements: Sequence[Statement],
+    result: Any,
+    location: Location,
+    held: Collection[Symbol],
+) -> Callable[..., Any]:
+    writer = BodyWriter(inputs, held, location.line)
+    definition = _define(writer.parameters, writer.write(statements, result), location.line)
+    # Constants live in cells: the globals are the user's, and the collector cannot see `co_consts`.
+    constants = writer.speller.constants
+    enclosure = _define(list(constants), [definition], location.line)
+    module = compile(ast.Module([enclosure], []), location.file, "exec", dont_inherit=True)
+    code = _inner_code(_inner_code(module))
+    return types.FunctionType(
+        code.replace(co_name=location.function, co_qualname=location.function),
+        {"__name__": "guardcache.generated"} if location.globals is None else location.globals,
+        closure=tuple(types.CellType(constants[name]) for name in code.co_freevars),
+    )
+
+
+def _define(parameters: list[str], body: list[ast.stmt], line: int) -> ast.stmt:
+    at = position(line)
+    signature = ast.arguments(
+        [], [ast.arg(name, **at) for name in parameters], None, [], [], None, []
+    )
+    return ast.FunctionDef("generated", signature, body, [], **at)
+
+
+def _inner_code(code: types.CodeType) -> types.CodeType:
+    return next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))

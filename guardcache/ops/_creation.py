@@ -1,0 +1,127 @@
+"""Operators that make an array, from sizes or from another value."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from guardcache.ops._registry import register, rule_for
+from guardcache.ops._rule import Call, constant, describe, is_array, refuse, stand_in
+from guardcache.sir import MetaInfo, Op
+
+
+@rule_for("zeros ones empty ndarray")
+def _zeros(call: Call, shape: Any, dtype: Any = None, *, order: Any = "C") -> MetaInfo:
+    sizes = call.new_shape(shape)
+    return describe(call.probe((1,) * len(sizes), constant(dtype), order=order), sizes)
+
+
+@rule_for("full")
+def _full(call: Call, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> MetaInfo:
+    sizes = call.new_shape(shape)
+    call.require_broadcasts_to(call.shape(fill_value), sizes)
+    return describe(call.probe((1,) * len(sizes), fill_value, constant(dtype), order), sizes)
+
+
+@rule_for("zeros_like ones_like empty_like")
+def _zeros_like(call: Call, a: Any, /, dtype: Any = None, order: Any = "K") -> Any:
+    constant(dtype)
+    return call.result(call.shape(a))
+
+
+@rule_for("full_like")
+def _full_like(call: Call, a: Any, fill_value: Any, dtype: Any = None, order: Any = "K") -> Any:
+    constant(dtype)
+    call.require_broadcasts_to(call.shape(fill_value), call.shape(a))
+    return call.result(call.shape(a))
+
+
+@rule_for("eye tri")
+def _eye(call: Call, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> MetaInfo:
+    call.size(k)
+    sizes = call.new_shape((N, N if M is None else M))
+    return describe(call.probe(1, 1, 0, constant(dtype)), sizes)
+
+
+@rule_for("identity")
+def _identity(call: Call, n: Any, dtype: Any = None) -> MetaInfo:
+    return describe(call.probe(1, constant(dtype)), call.new_shape((n, n)))
+
+
+@rule_for("arange")
+def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> MetaInfo:
+    if not 1 <= len(bounds) <= 3:
+        refuse("a start, a stop and a step are all that is supported by position")
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    constant((step, dtype))
+    if any(isinstance(bound, float) for bound in stand_in(bounds)):
+        if not all(type(bound) in (int, float) for bound in constant(bounds)):
+            refuse("the bounds must be Python numbers")
+        quotient = (stop - start) / step
+        if quotient == 0 and stop != start:
+            refuse("the step is too large")
+        length: Any = max(math.ceil(quotient), 0)
+    else:
+        # NumPy finds the length by a true division, which is exact only for modest integers.
+        span, stride = call.size(stop) - call.size(start), call.sizes.specialize(call.size(step))
+        if not all(type(bound) is int for bound in stand_in(bounds)) or abs(stride) > 2**32:
+            refuse("the bounds must be Python numbers of a modest size")
+        span = span if stride > 0 else -span
+        length = (span + abs(stride) - 1) // abs(stride) if call.sizes.at_least(span, 0) else 0
+    for bound in bounds:
+        call.shape(bound)
+    empty = call.probe(stop, stop, step, dtype=dtype), call.probe(start, start, step, dtype=dtype)
+    return describe(empty[0] if dtype is not None else np.concatenate(empty), (length,))
+
+
+@rule_for("linspace")
+def _linspace(
+    call: Call, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> MetaInfo:
+    shape = call.new_shape((num,)) + call.broadcast(call.shape(start), call.shape(stop))
+    return describe(call.probe(start, stop, 2, constant(endpoint), dtype=constant(dtype)), shape)
+
+
+@rule_for("array")
+def _array(call: Call, a: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
+    if constant(copy) is not True and is_array(a):
+        call.aliases.append(a)
+    return _converted(call, a, dtype)
+
+
+@rule_for("asarray asanyarray ascontiguousarray asfortranarray")
+def _asarray(call: Call, a: Any, /, dtype: Any = None, order: Any = None) -> Any:
+    if is_array(a):
+        call.aliases.append(a)
+    return _converted(call, a, dtype)
+
+
+def _converted(call: Call, a: Any, dtype: Any) -> MetaInfo:
+    constant(dtype)
+    shape, example = call.shape(a), call.example()
+    return describe(example, shape or example.shape)  # `ascontiguousarray` makes a scalar 1-d
+
+
+@rule_for("copy", methods="copy")
+def _copy(call: Call, a: Any, order: Any = None) -> Any:
+    return call.result(call.shape(a))
+
+
+@rule_for("astype", methods="astype")
+def _astype(call: Call, a: Any, /, dtype: Any, *, copy: Any = True, **options: Any) -> Any:
+    constant((dtype, options))
+    if not constant(copy):
+        call.aliases.append(a)
+    return call.result(call.shape(a))
+
+
+def _scalar_type(call: Call, value: Any = 0, /) -> Any:
+    """`np.float32(x)` and the like, which also convert arrays."""
+    if is_array(value):
+        call.aliases.append(value)
+    return call.result(call.shape(value))
+
+
+for _code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
+    _type = np.dtype(_code).type
+    register(Op(f"np.{_type.__name__}", _type), _scalar_type)

@@ -1,0 +1,208 @@
+"""Reading and storing items: basic, integer-array and boolean indices."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from guardcache.ops._registry import register, rule_for
+from guardcache.ops._rule import (
+    Call,
+    Shape,
+    constant,
+    describe,
+    is_array,
+    is_number,
+    meta_of,
+    refuse,
+    stand_in,
+)
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
+from guardcache.sir._sizes import product
+
+
+class _Selection(NamedTuple):
+    shape: Shape
+    is_item: bool  # one integer for each axis: the result is a scalar
+    is_view: bool
+
+
+def slice_length(call: Call, part: slice, size: Size) -> Size:
+    bounds = (part.start, part.stop, part.step)
+    if part == slice(None):
+        return size
+    if any(map(_is_unknown_integer, bounds)) or _is_unknown(size):
+        slice(*stand_in(bounds)).indices(1)  # rejects what is not an integer
+        return SymbolicSize.unknown()
+    step = 1 if part.step is None else call.sizes.specialize(call.size(constant(part.step)))
+    if step == 0:
+        refuse("a slice's step cannot be zero")
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamp(bound: Any, default: Size) -> Size:
+        if bound is None:
+            return default
+        position = call.size(bound)
+        if call.sizes.at_least(position, 0):
+            return position if call.sizes.at_least(highest, position) else highest
+        return position + size if call.sizes.at_least(position + size, lowest) else lowest
+
+    if step > 0:
+        span = clamp(part.stop, highest) - clamp(part.start, lowest)
+    else:
+        span = clamp(part.start, highest) - clamp(part.stop, lowest)
+    return (span + abs(step) - 1) // abs(step) if call.sizes.at_least(span, 0) else 0
+
+
+def _is_unknown(size: Size) -> bool:
+    return isinstance(size, SymbolicSize) and size.is_data_dependent
+
+
+def _is_unknown_integer(bound: Any) -> bool:
+    if not isinstance(bound, Symbol):
+        return False
+    meta = meta_of(bound)
+    return not meta.shape and (meta.value is None or _is_unknown(meta.value))
+
+
+class _Part(NamedTuple):
+    """An integer or an array among the parts of an index."""
+
+    shape: Shape
+    is_mask: bool
+
+
+def _classify(call: Call, part: Any) -> _Part:
+    shape = () if is_number(part) else call.shape(part)
+    kind = np.asarray(stand_in(part)).dtype.kind
+    if kind not in "biu" or (kind == "b" and not shape):
+        refuse("an index must be an integer, a slice, or an array of integers or booleans")
+    return _Part(shape, kind == "b")
+
+
+def _select(call: Call, array: Any, index: Any) -> _Selection:
+    if not is_array(array):
+        refuse("only an array can be indexed")
+    shape = call.shape(array)
+    parts = index if isinstance(index, tuple) else (index,)
+    arrays = {
+        position: _classify(call, part)
+        for position, part in enumerate(parts)
+        if not (part is None or part is Ellipsis or isinstance(part, slice))
+    }
+    indexed = sum(isinstance(part, slice) for part in parts)
+    indexed += sum(len(part.shape) if part.is_mask else 1 for part in arrays.values())
+    if indexed > len(shape) or sum(part is Ellipsis for part in parts) > 1:
+        refuse("too many indices for the array")
+
+    kept: list[Size] = []
+    picked: list[Shape] = []
+    picked_at = axis = 0
+    for position, part in enumerate(parts):
+        if part is None:
+            kept.append(1)
+        elif part is Ellipsis:
+            kept += shape[axis : axis + len(shape) - indexed]
+            axis += len(shape) - indexed
+        elif isinstance(part, slice):
+            kept.append(slice_length(call, part, shape[axis]))
+            axis += 1
+        else:
+            picked.append(_pick(call, part, arrays[position], shape[axis:]))
+            picked_at = len(kept)
+            axis += len(arrays[position].shape) if arrays[position].is_mask else 1
+    kept += shape[axis:]
+
+    if arrays and max(arrays) - min(arrays) >= len(arrays):
+        picked_at = 0  # index arrays that are not adjacent put their axes first
+    kept[picked_at:picked_at] = call.broadcast(*picked)
+    is_item = not kept and len(arrays) == len(parts)
+    is_view = not is_item and not any(picked) and not any(map(is_array, parts))
+    return _Selection(tuple(kept), is_item, is_view)
+
+
+def _pick(call: Call, index: Any, part: _Part, sizes: Shape) -> Shape:
+    """The shape that an integer or array index contributes, given the axes that it starts at."""
+    if part.is_mask:
+        if not call.same_shape(part.shape, sizes[: len(part.shape)]):
+            refuse("a boolean index does not match the array's shape")
+        return (SymbolicSize.unknown(),)
+    # Otherwise the result's shape does not depend on the bounds, and the statement checks them.
+    if type(index) is int and isinstance(sizes[0], int) and not -sizes[0] <= index < sizes[0]:
+        refuse(f"index {index} is out of bounds for size {sizes[0]}")
+    return part.shape
+
+
+def _getitem(call: Call, array: Any, index: Any, /) -> MetaInfo:
+    selection = _select(call, array, index)
+    dtype = meta_of(array).dtype
+    if selection.is_item:
+        return MetaInfo((), np.dtype(dtype.type), kind=ValueKind.SCALAR)
+    if selection.is_view:
+        call.aliases.append(array)
+    return MetaInfo(selection.shape, dtype)
+
+
+def _setitem(call: Call, array: Any, index: Any, value: Any, /) -> None:
+    selection = _select(call, array, index)
+    shape = () if is_number(value) else call.shape(value)
+    while len(shape) > len(selection.shape) and shape[0] == 1 and not selection.is_item:
+        shape = shape[1:]
+    # `x[mask] = y[mask]`: the statement itself compares the counts.
+    if not any(map(_is_unknown, shape + selection.shape)):
+        call.require_broadcasts_to(shape, selection.shape)
+
+
+register(Op.of_function(operator.getitem), _getitem)
+register(Op.of_function(operator.setitem), _setitem, mutates=True)
+
+
+@rule_for("take", methods="take")
+def _take(call: Call, a: Any, indices: Any, axis: Any = None) -> Any:
+    shape = (product(call.shape(a)),) if axis is None else call.shape(a)
+    position = 0 if axis is None else call.axis(axis, len(shape))
+    example = call.probe(a, np.zeros_like(stand_in(indices)), axis)
+    return describe(example, shape[:position] + call.shape(indices) + shape[position + 1 :])
+
+
+@rule_for("nonzero", methods="nonzero")
+def _nonzero(call: Call, a: Any, /) -> tuple[MetaInfo, ...]:
+    count = SymbolicSize.unknown()
+    return tuple(describe(example, (count,)) for example in call.example())
+
+
+@rule_for("where")
+def _where(call: Call, /, *args: Any) -> Any:
+    if len(args) == 1:
+        return _nonzero(call, *args)
+    return call.result(call.broadcast(*map(call.shape, args)))
+
+
+@rule_for("flatnonzero unique")
+def _some_items(call: Call, a: Any, /) -> Any:
+    call.shape(a)
+    return call.result((SymbolicSize.unknown(),))
+
+
+@rule_for("diagonal", methods="diagonal", aliases=True)
+def _diagonal(call: Call, a: Any, offset: Any = 0) -> Any:
+    rows, columns, *others = call.shape(a)
+    offset = call.size(constant(offset))
+    rows, columns = rows + min(offset, 0), columns - max(offset, 0)
+    length = columns if call.sizes.at_least(rows, columns) else rows
+    return call.result((*others, length if call.sizes.at_least(length, 0) else 0))
+
+
+@rule_for("diag", aliases=True)
+def _diag(call: Call, v: Any, k: Any = 0) -> Any:
+    shape = call.shape(v)
+    if len(shape) != 1:
+        return _diagonal(call, v, k)
+    return call.result((shape[0] + abs(constant(k)),) * 2)
+
+
+@rule_for("triu tril")
+def _triangle(call: Call, m: Any, k: Any = 0) -> Any:
+    call.size(k)
+    shape = call.shape(m)
+    return call.result(shape * 2 if len(shape) == 1 else shape)
