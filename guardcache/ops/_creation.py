@@ -3,11 +3,20 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from guardcache.ops._registry import register, rule_for
-from guardcache.ops._rule import Call, constant, describe, is_array, refuse, stand_in
-from guardcache.sir import MetaInfo, Op
+from guardcache.ops._rule import (
+    NUMPY_SCALAR_TYPES,
+    Call,
+    constant,
+    describe,
+    is_array,
+    refuse,
+    stand_in,
+)
+from guardcache.sir import MetaInfo, Op, Size
+
+# `np.arange` finds its length by a true division, which is exact only for modest integers.
+_MODEST = 2**32
 
 
 @rule_for("zeros ones empty ndarray")
@@ -54,24 +63,20 @@ def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> MetaInfo:
         refuse("a start, a stop and a step are all that is supported by position")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     constant((step, dtype))
-    if any(isinstance(bound, float) for bound in stand_in(bounds)):
-        if not all(type(bound) in (int, float) for bound in constant(bounds)):
-            refuse("the bounds must be Python numbers")
-        quotient = (stop - start) / step
-        if quotient == 0 and stop != start:
-            refuse("the step is too large")
-        length: Any = max(math.ceil(quotient), 0)
+    examples = stand_in(bounds)
+    if not all(type(bound) in (int, float) and abs(bound) < _MODEST for bound in examples):
+        refuse("the bounds must be Python numbers of a modest size")
+    length: Size
+    if float in map(type, examples):
+        constant(bounds)
+        length = max(math.ceil((stop - start) / step), 0)
+        if not length and start != stop and (start < stop) == (step > 0):
+            refuse("the bounds are too close together")
     else:
-        # NumPy finds the length by a true division, which is exact only for modest integers.
-        span, stride = call.size(stop) - call.size(start), call.sizes.specialize(call.size(step))
-        if not all(type(bound) is int for bound in stand_in(bounds)) or abs(stride) > 2**32:
-            refuse("the bounds must be Python numbers of a modest size")
-        span = span if stride > 0 else -span
-        length = (span + abs(stride) - 1) // abs(stride) if call.sizes.at_least(span, 0) else 0
-    for bound in bounds:
-        call.shape(bound)
-    empty = call.probe(stop, stop, step, dtype=dtype), call.probe(start, start, step, dtype=dtype)
-    return describe(empty[0] if dtype is not None else np.concatenate(empty), (length,))
+        call.shape(bounds)  # they must fit in int64
+        span = (call.size(stop) - call.size(start)) * (1 if step > 0 else -1)
+        length = (span + abs(step) - 1) // abs(step) if call.sizes.at_least(span, 0) else 0
+    return describe(call.probe(*[type(bound)(1) for bound in examples], dtype=dtype), (length,))
 
 
 @rule_for("linspace")
@@ -122,6 +127,5 @@ def _scalar_type(call: Call, value: Any = 0, /) -> Any:
     return call.result(call.shape(value))
 
 
-for _code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
-    _type = np.dtype(_code).type
+for _type in NUMPY_SCALAR_TYPES:
     register(Op(f"np.{_type.__name__}", _type), _scalar_type)

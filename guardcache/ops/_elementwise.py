@@ -19,7 +19,7 @@ from guardcache.ops._rule import (
     stand_in,
 )
 from guardcache.sir import MetaInfo, Op, Size, Symbol
-from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE
+from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 
 UFUNCS = [value for value in vars(np).values() if type(value) is np.ufunc and not value.signature]
 
@@ -75,31 +75,38 @@ def _operator(call: Call, /, *operands: Any) -> Any:
         return call.result(shape, operands[0])
     if name == "pow":
         _require_one_type_of_power(call, *operands)
-    return call.result(shape)
+    example = call.example()
+    # `1j + np.float64(1)` is a Python complex.
+    return _number_like(example) if is_number(example) else describe(example, shape)
+
+
+def _number_like(example: Any) -> MetaInfo:
+    return MetaInfo.from_number_type(type(example))
 
 
 def _require_one_type_of_power(call: Call, base: Any, exponent: Any) -> None:
     """`array ** 2` is `np.square`, whose dtype can differ from that of `array ** 3`."""
-    if is_array(base) and isinstance(exponent, Symbol) and not meta_of(exponent).shape:
-        if len({call.probe(base, stand_in(exponent, fill)).dtype for fill in (1, 2, 3)}) > 1:
-            constant(exponent)
+    if not is_array(base) or not isinstance(exponent, Symbol) or meta_of(exponent).shape:
+        return
+    if len({call.probe(base, stand_in(exponent, fill)).dtype for fill in (1, 2, 3)}) > 1:
+        constant(exponent)
 
 
 def _python_arithmetic(call: Call, name: str, operands: tuple[Any, ...]) -> Any:
     example = call.example()
     if name == "divmod":
-        return tuple(map(describe, example))
+        return tuple(map(_number_like, example))
     if name == "pow":
         _require_one_type_of_python_power(*operands)
     if type(example) is not int or name not in _SIZE_ARITHMETIC:
-        return describe(example)
+        return _number_like(example)
     sizes: list[Size | None] = [
         meta_of(operand).value if isinstance(operand, Symbol) else int(operand)
         for operand in operands
     ]
     values = [size for size in sizes if size is not None]
     if len(values) < len(sizes):
-        return describe(example)
+        return _number_like(example)
     if name in ("floordiv", "mod") and call.sizes.equal(values[1], 0):
         refuse("division by zero")
     return MetaInfo.from_number_type(int, getattr(operator, name)(*values))
@@ -121,18 +128,18 @@ def _to_number(call: Call, value: Any, /) -> MetaInfo:
         refuse("only a scalar converts to a Python number")
     if call.op.function is int and isinstance(value, Symbol) and meta_of(value).value is not None:
         return meta_of(value)
-    return call.result(())
+    return _number_like(call.example())
 
 
 for _function in dict.fromkeys(UFUNCS):
     register(Op(f"np.{_function.__name__}", _function), _ufunc)
     if (_function.nin, _function.nout) == (2, 1):
         register(Op(f"np.{_function.__name__}.outer", _function.outer), _ufunc_outer)
-for _callable in (*BINARY, *IN_PLACE, *COMPARISON, operator.neg, operator.pos, operator.invert):
-    register(Op.of_function(_callable), _operator)
-for _builtin in (abs, divmod):
-    register(Op.of_function(_builtin), _operator)
-for _conversion in (bool, int, float, complex, operator.not_):
+for _callable in (*BINARY, *IN_PLACE, *COMPARISON, *UNARY):
+    register(Op.of_function(_callable), _to_number if _callable is operator.not_ else _operator)
+register(Op.of_function(abs), _operator)
+register(Op.of_function(divmod), _operator)
+for _conversion in (bool, int, float, complex):
     register(Op.of_function(_conversion), _to_number)
 
 
@@ -140,7 +147,7 @@ for _conversion in (bool, int, float, complex, operator.not_):
 def _item(call: Call, a: Any, /) -> MetaInfo:
     if not all(call.sizes.equal(size, 1) for size in call.shape(a)):
         refuse("the array has more than one item")
-    return call.result(())
+    return _number_like(call.example())
 
 
 @rule_for("clip", methods="clip")

@@ -10,7 +10,7 @@ import numpy as np
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.ops._registry import Operator
-from guardcache.ops._rule import Call, UnsupportedCallError, is_supported_dtype
+from guardcache.ops._rule import NUMPY_SCALAR_TYPES, Call, UnsupportedCallError, is_supported_dtype
 from guardcache.ops._sizes import SIZE_OF
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._oracle import SizeOracle
@@ -18,6 +18,7 @@ from guardcache.sir._statement import symbols_in
 
 _CACHE_LIMIT = 4096
 _PLAIN_CONSTANTS = (bool, int, float, complex, str, range, type(None), type(Ellipsis))
+_SCALAR_TYPES = {bool, int, float, complex, *NUMPY_SCALAR_TYPES}
 
 
 @dataclass(slots=True)
@@ -110,7 +111,7 @@ def infer(
     )
 
 
-def _key(value: Any, symbols: list[Symbol]) -> Hashable:
+def _key(value: Any, symbols: list[Symbol]) -> tuple[Any, ...]:
     """All that a rule can see of `value`. Also vets it, and lists its distinct symbols."""
     kind = type(value)
     if kind is Symbol:
@@ -124,11 +125,11 @@ def _key(value: Any, symbols: list[Symbol]) -> Hashable:
         return kind, *[_key(item, symbols) for item in value]
     if kind is slice:
         return kind, _key((value.start, value.stop, value.step), symbols)
-    if kind in _PLAIN_CONSTANTS or (kind is type and value.__module__ in ("builtins", "numpy")):
+    if kind in _PLAIN_CONSTANTS or (kind is type and value in _SCALAR_TYPES):
         return kind, value
     if issubclass(kind, np.dtype) and is_supported_dtype(value):
         return kind, value
-    if issubclass(kind, np.number | np.bool_) and kind is value.dtype.type:
+    if kind in NUMPY_SCALAR_TYPES:
         return kind, value
     raise UnsupportedCallError(f"an argument of type {kind.__name__} is not supported")
 

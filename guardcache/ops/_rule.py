@@ -20,6 +20,9 @@ from guardcache.sir._statement import map_symbols, symbols_in
 
 Shape: TypeAlias = tuple[Size, ...]
 
+NUMPY_SCALAR_TYPES = tuple(
+    np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+)
 _INT64_LIMIT = 2**63
 
 
@@ -75,10 +78,8 @@ def stand_in(value: Any, fill: int = 1) -> Any:
 def describe(example: Any, shape: Iterable[Size] = ()) -> MetaInfo:
     """The meta of a value that is like `example` in all but its sizes."""
     shape = tuple(shape)
-    if type(example) in (bool, int, float, complex) and not shape:
-        return MetaInfo.from_number_type(type(example))
     if not is_supported_dtype(getattr(example, "dtype", None)):
-        refuse("the result is not made of booleans or numbers")
+        refuse("the result is not a NumPy value of booleans or numbers")
     if example.ndim != len(shape):
         refuse("this form of the call is not supported")
     kind = ValueKind.ARRAY if type(example) is np.ndarray else ValueKind.SCALAR
@@ -139,9 +140,8 @@ class Call:
         value = self.size(symbol)
         if not isinstance(value, int) and str(value) in self.sizes.minimums:
             return
-        if self.sizes.at_least(value, _INT64_LIMIT) or not self.sizes.at_least(
-            value, -_INT64_LIMIT
-        ):
+        at_least = self.sizes.at_least
+        if at_least(value, _INT64_LIMIT) or not at_least(value, -_INT64_LIMIT):
             constant(symbol)
 
     def size(self, value: Any) -> Size:

@@ -93,6 +93,9 @@ class SymbolicSize:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __pos__(self) -> Size:
+        return self
+
     def __neg__(self) -> Size:
         return self * -1
 

@@ -21,7 +21,7 @@ def position(line: int) -> dict[str, Any]:
 
 def operands(statement: Statement) -> list[Symbol]:
     """The symbols that the statement reads, in the order in which its syntax evaluates them."""
-    if statement.op.function is operator.setitem:
+    if statement.op.function is operator.setitem and not statement.outputs:
         target, index, value = statement.args
         return symbols_in((value, target, index))
     return statement.inputs

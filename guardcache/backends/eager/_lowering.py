@@ -18,6 +18,7 @@ import numpy as np
 from guardcache.backends.eager._body import is_large
 from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._statement import symbols_in
+from guardcache.sir._syntax import IN_PLACE
 
 Lowered: TypeAlias = list[Statement] | None
 
@@ -30,9 +31,9 @@ _ARITHMETIC = {
     for name in ("add", "sub", "mul", "truediv")
 }
 _SUM = Op("np.add.reduce", np.add.reduce)
-_DIVIDE, _DIVIDE_IN_PLACE, _GETITEM = map(
-    Op.of_function, (operator.truediv, operator.itruediv, operator.getitem)
-)
+_DIVIDE = Op.of_function(operator.truediv)
+_DIVIDE_IN_PLACE = Op.of_function(operator.itruediv)
+_GETITEM = Op.of_function(operator.getitem)
 # `np.var` changed its spelling of the square, which shows in the text of an overflow warning.
 _VAR_CALLS_SQUARE = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
@@ -89,7 +90,7 @@ def _convert_number(statement: Statement) -> Lowered:
         return None
     meta = _meta(array)
     converts_silently = float(_FLOAT32.tiny) <= abs(number) <= _EXACT_IN_FLOAT32
-    updates_number = array is right and statement.op.name.startswith("i")
+    updates_number = array is right and statement.op.function in IN_PLACE
     if meta.dtype not in _FLOATS or not converts_silently or updates_number:
         return None
     operand = _as_operand(number, meta.dtype)
