@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -125,7 +126,7 @@ Size: TypeAlias = int | SymbolicSize
 
 
 def terms_of(size: Size) -> tuple[Term, ...]:
-    return size._terms if isinstance(size, SymbolicSize) else (((), size),)
+    return size._terms if isinstance(size, SymbolicSize) else (((), operator.index(size)),)
 
 
 def product(sizes: Iterable[Size]) -> Size:

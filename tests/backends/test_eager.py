@@ -1,3 +1,4 @@
+import builtins
 import gc
 import operator
 import random
@@ -138,7 +139,7 @@ def test_a_cycle_through_a_constant_is_collected():
 
 
 def logarithm_in_two_modules():
-    main, library = {"__name__": "main"}, {"__name__": "library"}
+    main, library = ({"__name__": name, "__builtins__": builtins} for name in ("main", "library"))
     build = Builder(SMALL)
     caller = Location("main.py", 12, "f", main)
     build(np.log, *build.inputs, at=Location("library.py", 40, "g", library, caller))

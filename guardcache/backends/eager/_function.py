@@ -1,6 +1,7 @@
 """Compiles statements to a function that tracebacks and warnings take for the user's own."""
 
 import ast
+import builtins
 import itertools
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -90,9 +91,12 @@ def _compile(
     enclosure = _define(list(constants), [definition], location.line)
     module = compile(ast.Module([enclosure], []), location.file, "exec", dont_inherit=True)
     code = _inner_code(_inner_code(module))
+    namespace = location.globals
+    if namespace is None:  # issuing a warning imports a module, which takes `__builtins__`
+        namespace = {"__name__": "guardcache.generated", "__builtins__": builtins}
     return types.FunctionType(
         code.replace(co_name=location.function, co_qualname=location.function),
-        {"__name__": "guardcache.generated"} if location.globals is None else location.globals,
+        namespace,
         closure=tuple(types.CellType(constants[name]) for name in code.co_freevars),
     )
 
