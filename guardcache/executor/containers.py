@@ -1,0 +1,287 @@
+"""Lists, tuples and dicts: reading, changing and iterating over them."""
+
+import collections.abc
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from guardcache.core import DictKeysMatchGuard
+from guardcache.executor import arrays
+from guardcache.executor.attributes import special_method
+from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.heap import DELETED, MAX_ITEMS, Holder, ListChange
+from guardcache.executor.trace import SCALAR_TYPES, STEP_BUDGET, Trace, is_immutable_class
+from guardcache.executor.variables import (
+    Constant,
+    GraphValue,
+    Instance,
+    Iterator,
+    Mapping,
+    MappingView,
+    NewInstance,
+    Sequence,
+    Variable,
+    literal,
+    new_list,
+    new_tuple,
+)
+
+Variables = collections.abc.Iterator[Variable]
+
+
+def as_list(trace: Trace, variable: Variable) -> Sequence:
+    variable = trace.examine(variable)
+    if not (isinstance(variable, Sequence) and variable.is_list):
+        raise Unsupported(f"{trace.describe(variable)} is not a plain list")
+    return variable
+
+
+def as_dict(trace: Trace, variable: Variable) -> Mapping:
+    variable = trace.examine(variable)
+    if not isinstance(variable, Mapping):
+        raise Unsupported(f"{trace.describe(variable)} is not a plain dict")
+    return variable
+
+
+def _holder(container: Sequence | Mapping) -> Holder:
+    assert container.source is not None
+    return Holder(container.value, container.source)
+
+
+# Sequences
+
+
+def sequence_item(trace: Trace, sequence: Sequence, index: Variable) -> Variable:
+    position = trace.known(index)
+    is_unchanged = not (sequence.is_list and trace.heap.list_changes)
+    if sequence.source is not None and is_unchanged and type(position) is int:
+        # One item says nothing about the length, so the sequence may grow without a miss.
+        item = trace.item(sequence.source, position)
+        if item is None:
+            raise WouldRaise(f"{trace.describe(sequence)} has no item {position}")
+        return item
+    try:
+        found: Variable | list[Variable] = trace.items_of(sequence)[position]
+    except (IndexError, TypeError, ValueError) as error:
+        raise WouldRaise(str(error)) from None
+    if isinstance(found, list):
+        return new_list(found) if sequence.is_list else new_tuple(found)
+    return found
+
+
+def change_list(
+    trace: Trace, target: Sequence, change: ListChange, real: Callable[..., object], *args: Variable
+) -> None:
+    """Apply `change` to the items. `real(target, *args)` does the same at run time."""
+    if target.exists_at_run_time:
+        trace.graph.effect(real, target, *args)
+    if target.source is None:
+        change(trace.items_of(target))
+    else:
+        trace.heap.list_changes.append((_holder(target), change))
+
+
+def extend_list(trace: Trace, target: Sequence, iterable: Variable) -> None:
+    if isinstance(trace.examine(iterable), Iterator):
+        # A generator may look at the list while it grows.
+        for item in iterate(trace, iterable):
+            append_to_list(trace, target, item)
+    else:
+        added = unpack(trace, iterable)
+        change_list(trace, target, lambda items: items.extend(added), list.extend, new_tuple(added))
+
+
+def append_to_list(trace: Trace, target: Sequence, item: Variable) -> None:
+    change_list(trace, target, lambda items: items.append(item), list.append, item)
+
+
+def position_in(trace: Trace, target: Sequence, index: Variable) -> int:
+    position = trace.known(index)
+    if type(position) is not int:
+        raise Unsupported("a list is changed at something other than an integer")
+    if not -len(trace.items_of(target)) <= position < len(trace.items_of(target)):
+        raise WouldRaise(f"{trace.describe(target)} has no item {position}")
+    return position
+
+
+def set_list_item(trace: Trace, target: Sequence, index: Variable, item: Variable) -> None:
+    at = position_in(trace, target, index)
+    change_list(
+        trace,
+        target,
+        lambda items: operator.setitem(items, at, item),
+        operator.setitem,
+        index,
+        item,
+    )
+
+
+def pop_list_item(trace: Trace, target: Sequence, index: Variable) -> Variable:
+    at = position_in(trace, target, index)
+    item = trace.items_of(target)[at]
+    change_list(trace, target, lambda items: items.pop(at), operator.delitem, index)
+    return item
+
+
+# Dicts
+
+
+def _is_plain_key(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_plain_key, key))
+    return (type(key) in SCALAR_TYPES and key == key) or is_immutable_class(key)
+
+
+def key_of(trace: Trace, key: Variable) -> Any:
+    value = trace.known(key)
+    if not _is_plain_key(value):
+        raise Unsupported(f"{trace.describe(key)} is used as a key")
+    return value
+
+
+def dict_get(trace: Trace, mapping: Mapping, key: Variable) -> Variable | None:
+    return _entry(trace, mapping, key_of(trace, key))
+
+
+def _entry(trace: Trace, mapping: Mapping, key: Any) -> Variable | None:
+    if mapping.entries is not None:
+        return mapping.entries.get(key)
+    holder = _holder(mapping)
+    stored = trace.heap.load(holder, key)
+    if stored is None:
+        return trace.item(holder.source, key)
+    return None if stored is DELETED else stored
+
+
+def dict_set(trace: Trace, mapping: Mapping, key: Variable, content: Variable) -> None:
+    name = key_of(trace, key)
+    if mapping.exists_at_run_time:
+        trace.graph.effect(operator.setitem, mapping, key, content)
+    if mapping.entries is not None:
+        mapping.entries[name] = content
+    else:
+        trace.heap.store(_holder(mapping), name, content)
+
+
+def dict_pop(trace: Trace, mapping: Mapping, key: Variable) -> Variable | None:
+    name = key_of(trace, key)
+    content = _entry(trace, mapping, name)
+    if content is not None:
+        if mapping.exists_at_run_time:
+            trace.graph.effect(operator.delitem, mapping, key)
+        if mapping.entries is not None:
+            del mapping.entries[name]
+        else:
+            trace.heap.store(_holder(mapping), name, DELETED)
+    return content
+
+
+def dict_update(trace: Trace, mapping: Mapping, other: Variable) -> None:
+    other = trace.examine(other)
+    if isinstance(other, Mapping):
+        for key, content in entries_of(trace, other).items():
+            dict_set(trace, mapping, literal(key), content)
+        return
+    if isinstance(other, Instance | NewInstance):
+        raise Unsupported(f"a dict is filled from {trace.describe(other)}")
+    for pair in iterate(trace, other):
+        dict_set(trace, mapping, *unpack_exactly(trace, pair, 2))
+
+
+def keys_of(trace: Trace, mapping: Mapping) -> list[Any]:
+    if mapping.entries is not None:
+        return list(mapping.entries)
+    holder = _holder(mapping)
+    if len(mapping.value) > MAX_ITEMS or not all(map(_is_plain_key, mapping.value)):
+        raise Unsupported(f"the keys of {trace.describe(mapping)} are not a few constants")
+    trace.assume.exactly(holder.source, DictKeysMatchGuard(tuple(mapping.value)))
+    keys = dict.fromkeys(mapping.value)
+    for store in trace.heap.stores_into(holder):
+        if store.content is DELETED:
+            del keys[store.key]
+        else:
+            keys[store.key] = None
+    return list(keys)
+
+
+def entries_of(trace: Trace, mapping: Mapping) -> dict[Any, Variable]:
+    return dict(_live_entries(trace, mapping, keys_of(trace, mapping)))
+
+
+def _live_entries(
+    trace: Trace, mapping: Mapping, keys: list[Any]
+) -> collections.abc.Iterator[tuple[Any, Variable]]:
+    for key in keys:
+        content = _entry(trace, mapping, key)
+        assert content is not None
+        yield key, content
+
+
+# Iteration
+
+
+def iterate(trace: Trace, iterable: Variable) -> Variables:
+    """Start to iterate, as `iter` does. Items are read as late as Python reads them."""
+    iterable = trace.examine(iterable)
+    match iterable:
+        case Iterator():
+            return iterable.remaining
+        case Sequence():
+            return _iterate_sequence(trace, iterable)
+        case Mapping():
+            return iterate(trace, MappingView(iterable, "keys"))
+        case MappingView():
+            return _iterate_view(trace, iterable, keys_of(trace, iterable.mapping))
+        case Constant(value=range() as values) if values[MAX_ITEMS:]:
+            raise Unsupported("a loop is too long to unroll")
+        case Constant(value=range() | str() | bytes() | frozenset() as values):
+            return map(literal, values)
+        case GraphValue():
+            rows = range(arrays.length(iterable))
+            return (arrays.apply(trace, operator.getitem, iterable, Constant(i)) for i in rows)
+        case Instance() | NewInstance() if method := special_method(trace, iterable, "__iter__"):
+            iterator = trace.call(method)
+            if isinstance(iterator, Iterator):
+                return iterator.remaining
+    raise Unsupported(f"{trace.describe(iterable)} is iterated over")
+
+
+def iterator_over(trace: Trace, iterable: Variable) -> Iterator:
+    return iterable if isinstance(iterable, Iterator) else Iterator(iterate(trace, iterable))
+
+
+def _iterate_sequence(trace: Trace, sequence: Sequence) -> Variables:
+    for index in itertools.count():
+        items = trace.items_of(sequence)
+        if index >= len(items):
+            return
+        yield items[index]
+
+
+def _iterate_view(trace: Trace, view: MappingView, keys: list[Any]) -> Variables:
+    def require_same_keys() -> None:
+        trace.spend(len(keys) // 8)
+        if keys_of(trace, view.mapping) != keys:
+            raise Unsupported("a dict changes while it is iterated over")
+
+    require_same_keys()
+    for key, content in _live_entries(trace, view.mapping, keys):
+        if view.part == "items":
+            yield new_tuple([literal(key), content])
+        else:
+            yield content if view.part == "values" else literal(key)
+        require_same_keys()
+
+
+def unpack(trace: Trace, iterable: Variable) -> list[Variable]:
+    items = list(itertools.islice(iterate(trace, iterable), STEP_BUDGET + 1))
+    trace.spend(len(items))
+    return items
+
+
+def unpack_exactly(trace: Trace, iterable: Variable, count: int) -> list[Variable]:
+    items = list(itertools.islice(iterate(trace, iterable), count + 1))
+    if len(items) != count:
+        raise WouldRaise(f"{trace.describe(iterable)} does not unpack into {count} values")
+    return items

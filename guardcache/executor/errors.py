@@ -1,0 +1,9 @@
+"""The ways in which a translation gives up."""
+
+
+class Unsupported(Exception):
+    """The current instruction cannot be translated. The message tells the user why."""
+
+
+class WouldRaise(Unsupported):
+    """The current instruction raises when it runs for real, so Python is left to raise it."""

@@ -1,0 +1,97 @@
+"""Collect the statements of a translation: array work and side effects, in program order."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from guardcache.core import ExprNodeBase
+from guardcache.executor.errors import Unsupported
+from guardcache.executor.frames import SymbolicFrame
+from guardcache.executor.variables import Constant, Mapping, NewInstance, Sequence, Variable
+from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
+from guardcache.sir._statement import BUILD
+
+MAX_STATEMENTS = 4_000
+
+
+class GraphBuilder:
+    def __init__(self, frames: list[SymbolicFrame]) -> None:
+        self.inputs: dict[ExprNodeBase, Symbol] = {}
+        self.statements: list[Statement] = []
+        self._frames = frames
+        self._names: set[str] = set()
+        self._being_built: set[Variable] = set()
+
+    def new_symbol(self, meta: MetaInfo | None, name: str | None = None) -> Symbol:
+        name = name or f"t{len(self._names) - len(self.inputs)}"
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return Symbol(name, meta)
+
+    def input(self, source: ExprNodeBase) -> Symbol:
+        """Return the symbol for a value that each call fetches from its own frame."""
+        if source not in self.inputs:
+            name = "_".join(re.findall(r"\w+", str(source)))
+            self.inputs[source] = self.new_symbol(None, name if name.isidentifier() else None)
+            self.inputs[source].named = True
+        return self.inputs[source]
+
+    def location(self) -> Location | None:
+        return self._frames[-1].location() if self._frames else None
+
+    def emit(self, statement: Statement) -> None:
+        if any(frame.instruction.is_protected for frame in self._frames):
+            raise Unsupported("an operation that can raise is inside a try or with block")
+        if len(self.statements) >= MAX_STATEMENTS:
+            raise Unsupported("the function runs too many operations to unroll")
+        self.statements.append(statement)
+
+    def effect(self, function: Callable[..., object], *args: Variable) -> None:
+        """Have each call run `function(*args)` at this point."""
+        self._emit_python(Op.of_function(function), [self.argument(arg) for arg in args], ())
+
+    def argument(self, variable: Variable) -> Any:
+        """Return the symbol or constant that is this very object at run time.
+
+        An object that the function made is built here, the first time that it is needed.
+        """
+        if variable.symbol is not None:
+            return variable.symbol
+        if variable.source is not None:
+            return self.input(variable.source)
+        if isinstance(variable, Constant):
+            return variable.value
+        if variable in self._being_built:
+            raise Unsupported("a container that holds itself leaves the function")
+        self._being_built.add(variable)
+        self._build(variable)
+        return variable.symbol
+
+    def _build(self, variable: Variable) -> None:
+        match variable:
+            case Sequence(cls=Constant(value=kind), items=list(items)):
+                self._define(variable, BUILD, kind(map(self.argument, items)))
+            case Sequence(cls=cls, items=list(items)):
+                fields = tuple(map(self.argument, items))
+                self._define(
+                    variable, Op("tuple.__new__", tuple.__new__), self.argument(cls), fields
+                )
+            case Mapping(entries=dict(entries)):
+                built = {key: self.argument(content) for key, content in entries.items()}
+                self._define(variable, BUILD, built)
+            case NewInstance(cls=cls):
+                self._define(variable, Op("object.__new__", object.__new__), self.argument(cls))
+                for name, content in variable.fields.items():
+                    self.effect(object.__setattr__, variable, Constant(name), content)
+            case _:
+                kind = type(variable).__name__.lower()
+                raise Unsupported(f"a new {kind} object is returned or stored")
+
+    def _define(self, variable: Variable, op: Op, *args: Any) -> None:
+        variable.symbol = self.new_symbol(None)
+        self._emit_python(op, list(args), (variable.symbol,))
+
+    def _emit_python(self, op: Op, args: list[Any], outputs: tuple[Symbol, ...]) -> None:
+        kind, location = StatementKind.PYTHON, self.location()
+        self.emit(Statement(op, tuple(args), {}, outputs, kind=kind, location=location))

@@ -1,0 +1,288 @@
+"""Python's operators, and its notions of truth, length and identity."""
+
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode, LengthMatchGuard
+from guardcache.executor import arrays, containers
+from guardcache.executor.attributes import class_entry, inherits, special_method
+from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.trace import SCALAR_TYPES, Trace
+from guardcache.executor.variables import (
+    NONE,
+    Class,
+    Constant,
+    External,
+    Function,
+    GraphValue,
+    Instance,
+    Mapping,
+    MappingView,
+    Method,
+    NewInstance,
+    Sequence,
+    Variable,
+    literal,
+)
+
+Operator = Callable[..., Any]
+_FOLDED_TYPES = (range, slice, np.dtype, np.finfo, np.iinfo, types.UnionType)
+_UNIQUE_TYPES = (types.NoneType, types.EllipsisType, types.NotImplementedType, bool, type)
+_EQUALITIES = (operator.eq, operator.ne)
+_IN_PLACE = frozenset(
+    {"iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul"}
+    | {"ilshift", "irshift", "iand", "ior", "ixor"}
+)
+
+
+def fold(trace: Trace, function: Operator, /, *args: Variable, **kwargs: Variable) -> Variable:
+    """Call a pure function of constants now."""
+    values = [trace.known(arg) for arg in args]
+    keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
+    try:
+        result = function(*values, **keywords)
+    except Exception as error:
+        raise WouldRaise(f"{type(error).__name__}: {error}") from None
+    if type(result) in (tuple, list):
+        trace.spend(len(result))
+    elif type(result) not in SCALAR_TYPES and not isinstance(result, _FOLDED_TYPES):
+        raise Unsupported(f"{trace.describe(Constant(function))} gives a {type(result).__name__}")
+    return literal(result)
+
+
+def unary(trace: Trace, function: Operator, operand: Variable) -> Variable:
+    operand = trace.examine(operand)
+    if isinstance(operand, GraphValue):
+        return arrays.apply(trace, function, operand)
+    if isinstance(operand, Instance | NewInstance):
+        return _call_special(trace, operand, f"__{function.__name__}__")
+    return fold(trace, function, operand)
+
+
+def binary(trace: Trace, function: Operator, left: Variable, right: Variable) -> Variable:
+    if function is operator.getitem:
+        return get_item(trace, left, right)
+    left, right = trace.examine(left), trace.examine(right)
+    if isinstance(left, Instance | NewInstance | Class) or isinstance(
+        right, Instance | NewInstance | Class
+    ):
+        return _object_operator(trace, function, left, right)
+    if isinstance(left, Sequence) and not isinstance(right, GraphValue):
+        return _sequence_operator(trace, function, left, right)
+    if isinstance(right, Sequence) and isinstance(left, Constant) and function is operator.mul:
+        return _sequence_operator(trace, function, right, left)
+    if isinstance(left, GraphValue) or isinstance(right, GraphValue):
+        if isinstance(left, Sequence) and function.__name__ in _IN_PLACE:
+            raise Unsupported("a sequence is updated in place with an array")
+        return arrays.apply(trace, function, left, right)
+    return fold(trace, function, left, right)
+
+
+def _sequence_operator(
+    trace: Trace, function: Operator, left: Sequence, right: Variable
+) -> Variable:
+    if function is operator.iadd and left.is_list:
+        containers.extend_list(trace, left, right)
+        return left
+    kind = Constant(list if left.is_list else tuple)
+    if isinstance(right, Sequence) and left.is_list == right.is_list:
+        first, second = trace.items_of(left), trace.items_of(right)
+        if function in (operator.add, operator.iadd):
+            trace.spend(len(first + second) // 8)
+            return Sequence(kind, first + second)
+        if function in _EQUALITIES:
+            is_equal = len(first) == len(second) and all(
+                equals(trace, *pair) for pair in zip(first, second, strict=True)
+            )
+            return Constant(is_equal == (function is operator.eq))
+    if function is operator.mul and type(count := trace.known(right)) is int:
+        trace.spend(len(trace.items_of(left)) * max(count, 0))
+        return Sequence(kind, trace.items_of(left) * count)
+    return fold(trace, function, left, right)
+
+
+def _object_operator(trace: Trace, function: Operator, left: Variable, right: Variable) -> Variable:
+    name = function.__name__.rstrip("_")
+    classes = trace.class_of(left), trace.class_of(right)
+    if function in _EQUALITIES and all(_compares_by_identity(trace, cls) for cls in classes):
+        return Constant(is_identical(trace, left, right) == (function is operator.eq))
+    first, second = (cls.value for cls in classes)
+    right_goes_first = first is not second and type.__subclasscheck__(first, second)
+    if isinstance(left, Instance | NewInstance) and not right_goes_first:
+        method = special_method(trace, left, f"__{name}__")
+        if method is None and name in _IN_PLACE:
+            method = special_method(trace, left, f"__{name[1:]}__")
+        if method is not None:
+            result = trace.call(method, right)
+            if not is_identical(trace, result, Constant(NotImplemented)):
+                return result
+    operands = f"{trace.describe(left)} and {trace.describe(right)}"
+    raise Unsupported(f"the operator `{name}` is applied to {operands}")
+
+
+def _compares_by_identity(trace: Trace, cls: Class | Constant) -> bool:
+    """Whether, against an object that also does, only identity makes an instance equal."""
+    return (isinstance(cls, Constant) and cls.value in SCALAR_TYPES) or all(
+        inherits(trace, cls, name, object) for name in ("__eq__", "__ne__")
+    )
+
+
+def _call_special(trace: Trace, owner: Variable, name: str, *args: Variable) -> Variable:
+    method = special_method(trace, owner, name)
+    if method is None:
+        raise Unsupported(f"{trace.describe(owner)} has no method {name}")
+    return trace.call(method, *args)
+
+
+def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
+    container = trace.examine(container)
+    match container:
+        case GraphValue():
+            return arrays.apply(trace, operator.getitem, container, key)
+        case Sequence():
+            return containers.sequence_item(trace, container, key)
+        case Mapping():
+            return _require_entry(trace, containers.dict_get(trace, container, key), container)
+        case Instance() | NewInstance():
+            return _call_special(trace, container, "__getitem__", key)
+        case Constant(value=str() | bytes() | range()):
+            return fold(trace, operator.getitem, container, key)
+    raise Unsupported(f"{trace.describe(container)} is indexed")
+
+
+def _require_entry(trace: Trace, content: Variable | None, mapping: Mapping) -> Variable:
+    if content is None:
+        raise WouldRaise(f"{trace.describe(mapping)} lacks a key")
+    return content
+
+
+def set_item(trace: Trace, container: Variable, key: Variable, content: Variable) -> None:
+    container = trace.examine(container)
+    match container:
+        case GraphValue():
+            arrays.apply(trace, operator.setitem, container, key, content)
+        case Mapping():
+            containers.dict_set(trace, container, key, content)
+        case Instance() | NewInstance():
+            _call_special(trace, container, "__setitem__", key, content)
+        case _:
+            containers.set_list_item(trace, containers.as_list(trace, container), key, content)
+
+
+def delete_item(trace: Trace, container: Variable, key: Variable) -> None:
+    container = trace.examine(container)
+    if isinstance(container, Mapping):
+        _require_entry(trace, containers.dict_pop(trace, container, key), container)
+    else:
+        containers.pop_list_item(trace, containers.as_list(trace, container), key)
+
+
+def contains(trace: Trace, container: Variable, item: Variable) -> bool:
+    container = trace.examine(container)
+    match container:
+        case Mapping() as mapping:
+            return containers.dict_get(trace, mapping, item) is not None
+        case MappingView(part="keys"):
+            return contains(trace, container.mapping, item)
+        case Instance(value=members) if container.cls.value in (set, frozenset):
+            assert container.source is not None
+            key = containers.key_of(trace, item)
+            test = CallExprNode(operator.contains, container.source, ConstantExprNode(key))
+            return trace.assume.truth(test, key in members)
+        case Instance() | NewInstance():
+            return truth(trace, _call_special(trace, container, "__contains__", item))
+        case Sequence():
+            return any(equals(trace, each, item) for each in trace.items_of(container))
+    return truth(trace, fold(trace, operator.contains, container, item))
+
+
+def equals(trace: Trace, left: Variable, right: Variable) -> bool:
+    """Compare as containers do, for which an object always equals itself."""
+    examined = trace.examine(left)
+    is_reflexive = isinstance(examined, Sequence) or (
+        isinstance(examined, Constant) and examined.value == examined.value
+    )
+    if not is_reflexive and is_identical(trace, left, right):
+        return True
+    return truth(trace, binary(trace, operator.eq, left, right))
+
+
+def length(trace: Trace, sized: Variable) -> int:
+    sized = trace.examine(sized)
+    match sized:
+        case Sequence():
+            return len(trace.items_of(sized))
+        case Mapping():
+            return len(containers.keys_of(trace, sized))
+        case MappingView():
+            return length(trace, sized.mapping)
+        case GraphValue():
+            return arrays.length(sized)
+        case Instance(value=members) if sized.cls.value in (set, frozenset):
+            assert sized.source is not None
+            trace.assume.also(sized.source, LengthMatchGuard(len(members)))
+            return len(members)
+        case Instance() | NewInstance():
+            result = trace.known(_call_special(trace, sized, "__len__"))
+        case _:
+            result = trace.known(fold(trace, len, sized))
+    if type(result) is not int or result < 0:
+        raise Unsupported("__len__ returns something other than a size")
+    return result
+
+
+def truth(trace: Trace, variable: Variable) -> bool:
+    if isinstance(variable, External) and type(variable.value) in (int, float, str):
+        # A number that is only tested may change without a miss.
+        assert variable.source is not None
+        trace.class_of(variable)
+        return trace.assume.truth(variable.source, bool(variable.value))
+    variable = trace.examine(variable)
+    match variable:
+        case Constant():
+            return bool(variable.value)
+        case Sequence() | Mapping() | MappingView():
+            return length(trace, variable) > 0
+        case GraphValue():
+            raise Unsupported("a branch depends on the contents of an array")
+        case Function() | Method():
+            return True
+    cls = trace.class_of(variable)
+    if class_entry(trace, cls, "__bool__") is None:
+        return class_entry(trace, cls, "__len__") is None or length(trace, variable) > 0
+    result = trace.known(_call_special(trace, variable, "__bool__"))
+    if type(result) is not bool:
+        raise WouldRaise("__bool__ returns something other than a bool")
+    return result
+
+
+def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
+    if left is right:
+        return True
+    for one, other in ((left, right), (right, left)):
+        if one is NONE and not isinstance(other, External | Constant):
+            return False
+    if left.source is not None and right.source is not None:
+        test = BinaryExprNode(left.source, right.source, "is")
+        return trace.assume.truth(test, test.eval(trace.frame))
+    if _is_new_object(left) or _is_new_object(right):
+        return False
+    if trace.class_of(left).value is not trace.class_of(right).value:
+        return False
+    left, right = trace.examine(left), trace.examine(right)
+    if isinstance(left, Constant | Class) and isinstance(right, Constant | Class):
+        is_unique = isinstance(left.value, _UNIQUE_TYPES)
+        if is_unique or left.value != right.value == right.value:
+            return left.value is right.value
+    raise Unsupported(f"`is` compares {trace.describe(left)} with {trace.describe(right)}")
+
+
+def _is_new_object(variable: Variable) -> bool:
+    """Whether the function made this object, so that no other variable stands for it."""
+    is_list = isinstance(variable, Sequence) and variable.is_list
+    is_mutable = is_list or isinstance(variable, Mapping | NewInstance | Function)
+    return is_mutable and variable.source is None

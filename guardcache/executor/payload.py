@@ -1,0 +1,75 @@
+"""Compile the statements of a translation into the function that an entry calls."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._statement import symbols_in
+
+Backend = Callable[[Graph, Sequence[Any]], Callable[..., Any]]
+
+_EXAMPLE_SIZE = 2  # stands for a size that depends on data
+
+
+def is_python(statement: Statement) -> bool:
+    return statement.kind is StatementKind.PYTHON
+
+
+def delegate(
+    statements: Sequence[Statement],
+    result: object,
+    examples: dict[Symbol, Any],
+    backend: Backend,
+    name: str,
+) -> list[Statement]:
+    """Replace each run of array statements by a call of what `backend` makes of it.
+
+    Side effects stay between the runs, so that they keep their order with whatever can raise.
+    """
+    last_use = {symbol: at for at, each in enumerate(statements) for symbol in each.inputs}
+    last_use |= dict.fromkeys(symbols_in(result), len(statements))
+    delegated: list[Statement] = []
+    end = 0
+    for is_plain, group in itertools.groupby(statements, is_python):
+        run = list(group)
+        end += len(run)
+        if is_plain:
+            delegated += run
+            continue
+        defined = dict.fromkeys(symbol for each in run for symbol in each.outputs)
+        inputs = tuple({s: None for each in run for s in each.inputs if s not in defined})
+        outputs = tuple(symbol for symbol in defined if last_use.get(symbol, -1) >= end)
+        mutates = any(each.mutates for each in run)
+        compiled = backend(
+            Graph(inputs, outputs, run, name), [_example(s, examples, mutates) for s in inputs]
+        )
+        if not callable(compiled):
+            raise TypeError(f"backend must return a callable, not {type(compiled).__name__}")
+        delegated.append(
+            Statement(
+                Op("compiled", compiled),
+                inputs,
+                outputs=outputs,
+                kind=StatementKind.PYTHON,
+                location=run[0].location,
+                unpacks=bool(outputs),
+            )
+        )
+    return delegated
+
+
+def _example(symbol: Symbol, examples: dict[Symbol, Any], may_be_written: bool) -> Any:
+    if symbol not in examples:
+        assert symbol.meta is not None
+        return _ones(symbol.meta)
+    # A backend may try the graph out, and that must not reach the caller's arrays.
+    return examples[symbol].copy(order="K") if may_be_written else examples[symbol]
+
+
+def _ones(meta: MetaInfo) -> Any:
+    if meta.kind is not ValueKind.ARRAY:
+        return meta.python_type(1)
+    return np.ones([n if isinstance(n, int) else _EXAMPLE_SIZE for n in meta.shape], meta.dtype)

@@ -1,0 +1,255 @@
+"""The state of one translation, and the rules for reading values from the frame."""
+
+import abc
+import types
+from typing import Any
+
+import numpy as np
+
+from guardcache import ops
+from guardcache.core import (
+    AbsenceGuard,
+    ArrayMatchGuard,
+    AttributeExprNode,
+    CellExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    Frame,
+    FunctionMatchGuard,
+    IdMatchGuard,
+    ItemExprNode,
+    LocalVarExprNode,
+    TypeExprNode,
+    ValueMatchGuard,
+)
+from guardcache.executor.assumptions import Assumptions
+from guardcache.executor.errors import Unsupported
+from guardcache.executor.frames import SymbolicFrame
+from guardcache.executor.graph import GraphBuilder
+from guardcache.executor.heap import Heap
+from guardcache.executor.variables import (
+    Class,
+    Constant,
+    External,
+    Function,
+    GraphValue,
+    Home,
+    Instance,
+    Mapping,
+    Method,
+    NewInstance,
+    OuterCell,
+    Sequence,
+    Variable,
+)
+from guardcache.sir import MetaInfo
+
+# Instructions and iterations. It keeps the longest translation to a fraction of a second.
+STEP_BUDGET = 60_000
+
+SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
+_FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
+_FIXED_VALUES = (..., NotImplemented, np.issubdtype, np.finfo, np.iinfo)
+_IMMUTABLE_TYPE_FLAG = 1 << 8
+
+
+def is_immutable_class(value: object) -> bool:
+    return issubclass(type(value), type) and bool(_flags_of(value) & _IMMUTABLE_TYPE_FLAG)
+
+
+_flags_of = vars(type)["__flags__"].__get__
+
+
+def _is_fixed_object(value: Any) -> bool:
+    """Whether knowing which object this is means knowing all that it does."""
+    cls = type(value)
+    if cls is types.BuiltinFunctionType:
+        owner = value.__self__
+        return owner is None or type(owner) is types.ModuleType or is_immutable_class(owner)
+    if issubclass(cls, np.dtype):
+        return value.names is None
+    if cls in _FIXED_TYPES or any(value is each for each in _FIXED_VALUES):
+        return True
+    return is_immutable_class(value) or ops.find_function(value) is not None
+
+
+class Trace(abc.ABC):
+    """The guards, the graph and the changes that the interpreted code has produced so far."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.frames: list[SymbolicFrame] = []  # the decorated function first
+        self.assume = Assumptions(lambda: "{}:{}".format(*self.location()))
+        self.heap = Heap(self.assume)
+        self.graph = GraphBuilder(self.frames)
+        self._externals: dict[ExprNodeBase, External] = {}
+        self._classes: dict[int, Class] = {}
+        self._steps = 0
+
+    @abc.abstractmethod
+    def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        """Translate a call, and return its result."""
+
+    @abc.abstractmethod
+    def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
+        """Translate the body of a function, and return its result."""
+
+    def location(self) -> tuple[str, int]:
+        if not self.frames:
+            return self.frame.code.co_filename, self.frame.code.co_firstlineno
+        return self.frames[-1].function.code.co_filename, self.frames[-1].instruction.line
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > STEP_BUDGET:
+            raise Unsupported("the function runs too many steps to unroll")
+
+    def external(self, source: ExprNodeBase, value: object) -> External:
+        """Return the one variable for an expression that earlier guards prove to exist."""
+        if source not in self._externals:
+            self._externals[source] = External(value, source=source)
+        return self._externals[source]
+
+    def fetch(self, source: ExprNodeBase) -> External | None:
+        """Read an expression that may name nothing, and assume that this stays as it is."""
+        if source in self._externals:
+            return self._externals[source]
+        try:
+            value = source.eval(self.frame)
+        except (LookupError, AttributeError, NameError):
+            self.assume.also(source, AbsenceGuard())
+            return None
+        self.assume.present(source)
+        return self.external(source, value)
+
+    def field(self, owner: Variable, name: str) -> External:
+        """Read an attribute that the C type of `owner` always has."""
+        assert owner.source is not None
+        source = AttributeExprNode(owner.source, name)
+        return self.external(source, source.eval(self.frame))
+
+    def item(self, source: ExprNodeBase, key: object) -> External | None:
+        return self.fetch(ItemExprNode(source, ConstantExprNode(key)))
+
+    def class_of(self, variable: Variable) -> Class | Constant:
+        """Return the class of a variable, assuming nothing else about it."""
+        match variable:
+            case External(value=value, source=ExprNodeBase() as source):
+                self.assume.of_type(source, type(value))
+                return self._pinned_class(type(value), TypeExprNode(source))
+            case Instance() | NewInstance() | Sequence():
+                return variable.cls
+            case Class(value=value, source=ExprNodeBase() as source):
+                return self.class_of(External(value, source=source))
+            case Constant():
+                return Constant(type(variable.value))
+            case GraphValue():
+                return Constant(variable.meta.python_type)
+            case Mapping():
+                return Constant(dict)
+            case Function():
+                return Constant(types.FunctionType)
+        raise Unsupported(f"the type of a {type(variable).__name__.lower()} is needed")
+
+    def examine(self, variable: Variable) -> Variable:
+        """Assume enough about a variable to use it. The result is never an External."""
+        if type(variable) is not External:
+            return variable
+        if variable.examined is None:
+            variable.examined = self._classify(variable)
+        return variable.examined
+
+    def known(self, variable: Variable) -> Any:
+        """Return the immutable Python value that a variable has on every call."""
+        variable = self.examine(variable)
+        if isinstance(variable, Constant):
+            return variable.value
+        if isinstance(variable, Sequence) and variable.cls.value is tuple:
+            values = tuple(self.known(item) for item in self.items_of(variable))
+            if any(type(value) in (float, complex) and value != value for value in values):
+                raise Unsupported("a tuple that holds NaN compares by identity")
+            return values
+        if isinstance(variable, GraphValue):
+            raise Unsupported("a Python value depends on the contents of an array")
+        raise Unsupported(f"{self.describe(variable)} is used where a constant is needed")
+
+    def items_of(self, sequence: Sequence) -> list[Variable]:
+        """Return the items as they are now, after every change that reaches this sequence."""
+        if sequence.source is not None:
+            return self.heap.items_of(sequence, self.external)
+        assert sequence.items is not None
+        return sequence.items
+
+    def describe(self, variable: Variable) -> str:
+        if variable.source is not None:
+            return f"`{variable.source}`"
+        if isinstance(variable, Constant):
+            return f"`{getattr(variable.value, '__qualname__', variable.value)}`"
+        if isinstance(variable, NewInstance | Sequence):
+            return f"a new {variable.cls.value.__name__}"
+        return "an array" if isinstance(variable, GraphValue) else "a new object"
+
+    def function_at(self, source: ExprNodeBase, function: types.FunctionType) -> Function:
+        cells = AttributeExprNode(source, "__closure__")
+        closure: list[Variable] = []
+        for index, name in enumerate(function.__code__.co_freevars):
+            content = CellExprNode(source, name) if self.frames else LocalVarExprNode(name)
+            cell = ItemExprNode(cells, ConstantExprNode(index))
+            closure.append(OuterCell((function.__closure__ or ())[index], content, source=cell))
+        return Function(function.__code__, Home(function, source), closure, source=source)
+
+    def _pinned_class(self, cls: type, source: ExprNodeBase) -> Class | Constant:
+        if is_immutable_class(cls):
+            return Constant(cls)
+        # Guards pin every expression for a class to the same object, so the first serves for all.
+        return self._classes.setdefault(id(cls), Class(cls, source=source))
+
+    def _graph_input(self, source: ExprNodeBase, value: Any) -> GraphValue:
+        if type(value) is np.ndarray:
+            self.assume.exactly(source, ArrayMatchGuard(value.dtype, value.shape))
+        else:
+            self.assume.of_type(source, type(value))
+        symbol = self.graph.input(source)
+        symbol.meta = MetaInfo.from_numpy(value)
+        return GraphValue(source=source, symbol=symbol)
+
+    def _classify(self, variable: External) -> Variable:
+        value, source = variable.value, variable.source
+        assert source is not None
+        cls = type(value)
+        if type(cls) is type and cls in SCALAR_TYPES:
+            self.assume.exactly(source, ValueMatchGuard(value))
+            return Constant(value, source=source)
+        if cls is np.ndarray or (issubclass(cls, np.generic) and is_immutable_class(cls)):
+            return self._graph_input(source, value)
+        if _is_fixed_object(value):
+            self.assume.identical(source, value)
+            return Constant(value, source=source)
+        if cls is types.FunctionType:
+            self.assume.exactly(source, FunctionMatchGuard(value))
+            return self.function_at(source, value)
+        if issubclass(cls, type):
+            self.assume.also(source, IdMatchGuard(value))
+            return self._pinned_class(value, source)
+        known_class = self.class_of(variable)
+        if cls is list or cls is tuple or is_named_tuple(cls):
+            return Sequence(known_class, None, value, source=source)
+        if cls is dict:
+            return Mapping(None, value, source=source)
+        if cls is types.MethodType:
+            function, receiver = self.field(variable, "__func__"), self.field(variable, "__self__")
+            return Method(function, receiver, source=source)
+        if cls is slice or cls is range:
+            bounds = [self.known(self.field(variable, name)) for name in ("start", "stop", "step")]
+            return Constant(cls(*bounds), source=source)
+        return Instance(known_class, value, source=source)
+
+
+def is_named_tuple(cls: type) -> bool:
+    """Whether `cls` adds only names and ordinary methods to tuple."""
+    if type(cls) is not type or not issubclass(cls, tuple) or cls.__dictoffset__:
+        return False
+    inherited = vars(tuple).keys() - {"__new__", "__repr__", "__doc__", "__getnewargs__"}
+    inherited -= {"__class_getitem__"}
+    inherited |= {"__bool__", "__del__", "__radd__", "__array__", "__reversed__"}
+    return all(inherited.isdisjoint(vars(base)) for base in cls.__mro__[:-2])

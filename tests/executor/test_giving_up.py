@@ -1,0 +1,108 @@
+"""What cannot be translated runs as plain Python, with its reason."""
+
+import numpy as np
+import pytest
+
+from guardcache import GraphBreakError, jit, stats
+
+X = np.arange(4.0)
+
+
+def branch(x):
+    x += 1
+    return x if x.sum() > 0 else -x
+
+
+def unknown_call(x):
+    return x + 1, sorted(locals())
+
+
+def protected(x):
+    try:
+        return x[np.array([9])]
+    except IndexError:
+        return x
+
+
+def protected_in_caller(x):
+    try:
+        return (lambda: [x[i] for i in (np.array([9]),)])()
+    except IndexError:
+        return x
+
+
+def with_block(x):
+    with np.errstate(divide="ignore"):
+        return 1 / x
+
+
+def long_loop(x):
+    for _ in range(20_000):
+        x = x + 1
+    return x
+
+
+def long_while(x):
+    n = 0
+    while n < 100_000:
+        n += 1
+    return x + n
+
+
+def deep_recursion(x, n=200):
+    return x if n == 0 else deep_recursion(x + 1, n - 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (branch, "depends on the contents of an array"),
+        (unknown_call, "`locals` is called"),
+        (protected, "inside a try"),
+        (protected_in_caller, "inside a try"),
+        (with_block, "test_giving_up.py"),
+        (long_loop, "too long"),
+        (long_while, "too many steps"),
+        (deep_recursion, "too deeply"),
+    ],
+)
+def test_falls_back(falls_back, function, reason):
+    falls_back(function, (X,), reason)
+
+
+def test_fullgraph_names_the_place_and_runs_nothing():
+    x = X.copy()
+    line = branch.__code__.co_firstlineno + 2
+    with pytest.raises(GraphBreakError, match=rf"test_giving_up.py:{line}: a branch depends"):
+        jit(branch, fullgraph=True)(x)
+    assert x[0] == 0
+
+
+def test_a_fallback_entry_leaves_other_calls_to_be_translated():
+    f = jit(lambda x, is_loud: print(x) if is_loud else x + 1)
+    for is_loud in (True, False, True, False):
+        f(X, is_loud)
+    assert (stats(f).fallbacks, stats(f).misses, stats(f).hits) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_the_functions_own_error_is_raised_as_it_is(fullgraph):
+    f = jit(lambda x, options: x * options["gain"], fullgraph=fullgraph)
+    with pytest.raises(KeyError):
+        f(X, {})
+    assert f(X, {"gain": 2})[1] == 2
+    assert stats(f).graphs == 1
+
+
+def test_a_generator_function_stays_lazy():
+    @jit
+    def f(x):
+        yield x[0]
+        yield x[0]
+
+    x = X.copy()
+    values = f(x)
+    assert next(values) == 0
+    x += 1
+    assert next(values) == 1
+    assert stats(f).fallbacks == 1
