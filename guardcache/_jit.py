@@ -107,7 +107,7 @@ class _MissHandler:
             self._refuse(_refusal_of_all(frame, reason))
             return None
         # A function that asks for a graph must never run plain, however much that costs.
-        if not self._fullgraph and self._churn.is_hopeless(frame.code):
+        if not self._fullgraph and self._churn.is_hopeless(_code_of(frame)):
             return None
 
         started, graphs = time.perf_counter(), 0
@@ -208,7 +208,13 @@ class _Churn:
 def _refusal_of_all(frame: Frame, reason: str) -> Refusal:
     from guardcache.executor import Refusal
 
-    return Refusal([DummyGuardNode()], frame.code.co_filename, frame.code.co_firstlineno, reason)
+    code = _code_of(frame)
+    return Refusal([DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
+
+
+def _code_of(frame: Frame) -> types.CodeType:
+    assert frame.code is not None, "a dispatcher's frames have code"
+    return frame.code
 
 
 @functools.cache

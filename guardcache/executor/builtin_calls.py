@@ -23,7 +23,7 @@ from guardcache.executor.containers import iterate, unpack
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.numpy_queries import NUMPY_RULES
 from guardcache.executor.operators import truth
-from guardcache.executor.trace import SCALAR_TYPES, Trace, is_immutable_class, is_named_tuple
+from guardcache.executor.trace import SCALAR_TYPES, Trace, is_immutable_class
 from guardcache.executor.variables import (
     NONE,
     Cell,
@@ -208,7 +208,7 @@ def _new_object(trace: Trace, cls: Variable, /) -> Variable:
 @_rule(tuple.__new__)
 def _new_named_tuple(trace: Trace, cls: Variable, fields: Variable, /) -> Variable:
     cls = trace.examine(cls)
-    if not isinstance(cls, Class) or not is_named_tuple(cls.value):
+    if not isinstance(cls, Class) or not trace.is_named_tuple(cls):
         raise Unsupported(f"{trace.describe(cls)} is not a named tuple")
     return Sequence(cls, unpack(trace, fields))
 

@@ -32,14 +32,14 @@ class Interpreter(Trace):
 
     def run(self) -> object:
         """Return the function's result as an argument of a statement."""
-        code = self.frame.code
+        code = self.code
         if code.co_flags & (inspect.CO_GENERATOR | _ASYNCHRONOUS):
             raise Unsupported("the function is a generator or a coroutine")
         arguments: dict[str, Variable] = {
             name: self.external(LocalVarExprNode(name), value)
             for name, value in zip(code.co_varnames, self.frame.arguments, strict=False)
         }
-        root = SymbolicFrame(self.function_at(FunctionExprNode(), self.frame.function), arguments)
+        root = SymbolicFrame(self.function_at(FunctionExprNode(), self.function), arguments)
         result = self._resume(root)
         self.frames.append(root)  # what is built for the result belongs to the return statement
         return self.graph.argument(result)

@@ -5,10 +5,8 @@ import operator
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import CELL_CONTENT, DELETED, Holder
-from guardcache.executor.trace import Trace
+from guardcache.executor.trace import Trace, global_scopes
 from guardcache.executor.variables import Cell, Constant, Home, OuterCell, Variable
-
-_global_scopes = operator.attrgetter("__globals__", "__builtins__")
 
 
 def _namespace(home: Home, name: str = "__globals__") -> Holder:
@@ -22,10 +20,9 @@ def load_global(trace: Trace, home: Home, name: str) -> Variable:
             raise Unsupported(f"the function changes where the global `{name}` is found")
         if stored is not None:
             return stored
-    scopes = _global_scopes(home.function)
-    if any(type(scope) is not dict for scope in scopes):
+    if any(type(scope) is not dict for scope in global_scopes(home.function)):
         raise Unsupported("the globals are not a plain dict")
-    if all(map(operator.is_, scopes, _global_scopes(trace.frame.function))):
+    if home is trace.frames[0].function.home:
         found = trace.fetch(GlobalVarExprNode(name))
     else:
         found = trace.fetch(FunctionGlobalExprNode(home.source, name))

@@ -1,6 +1,7 @@
 """The state of one translation, and the rules for reading values from the frame."""
 
 import abc
+import operator
 import types
 from typing import Any
 
@@ -19,6 +20,7 @@ from guardcache.core import (
     IdMatchGuard,
     ItemExprNode,
     LocalVarExprNode,
+    StoredAttributeExprNode,
     TypeExprNode,
     ValueMatchGuard,
 )
@@ -50,6 +52,7 @@ STEP_BUDGET = 60_000
 SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
 _FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
 _FIXED_VALUES = (..., NotImplemented, np.issubdtype, np.finfo, np.iinfo)
+_MAX_SPELLING = 600
 _IMMUTABLE_TYPE_FLAG = 1 << 8
 
 
@@ -57,6 +60,7 @@ def is_immutable_class(value: object) -> bool:
     return issubclass(type(value), type) and bool(_flags_of(value) & _IMMUTABLE_TYPE_FLAG)
 
 
+global_scopes = operator.attrgetter("__globals__", "__builtins__")
 _flags_of = vars(type)["__flags__"].__get__
 
 
@@ -77,13 +81,17 @@ class Trace(abc.ABC):
     """The guards, the graph and the changes that the interpreted code has produced so far."""
 
     def __init__(self, frame: Frame) -> None:
+        assert frame.code is not None, "only the frame of a call can be translated"
         self.frame = frame
+        self.code = frame.code
+        self.function: Any = frame.function
         self.frames: list[SymbolicFrame] = []  # the decorated function first
         self.assume = Assumptions(lambda: "{}:{}".format(*self.location()))
         self.heap = Heap(self.assume)
         self.graph = GraphBuilder(self.frames)
         self._externals: dict[ExprNodeBase, External] = {}
         self._classes: dict[int, Class] = {}
+        self._homes: dict[tuple[int, ...], Home] = {}
         self._steps = 0
 
     @abc.abstractmethod
@@ -96,7 +104,7 @@ class Trace(abc.ABC):
 
     def location(self) -> tuple[str, int]:
         if not self.frames:
-            return self.frame.code.co_filename, self.frame.code.co_firstlineno
+            return self.code.co_filename, self.code.co_firstlineno
         return self.frames[-1].function.code.co_filename, self.frames[-1].instruction.line
 
     def spend(self, steps: int) -> None:
@@ -196,7 +204,17 @@ class Trace(abc.ABC):
             content = CellExprNode(source, name) if self.frames else LocalVarExprNode(name)
             cell = ItemExprNode(cells, ConstantExprNode(index))
             closure.append(OuterCell((function.__closure__ or ())[index], content, source=cell))
-        return Function(function.__code__, Home(function, source), closure, source=source)
+        # Guards pin the globals of each function, so those of one module can share their reads.
+        scopes = tuple(map(id, global_scopes(function)))
+        home = self._homes.setdefault(scopes, Home(function, source))
+        return Function(function.__code__, home, closure, source=source)
+
+    def is_named_tuple(self, cls: Class | Constant) -> bool:
+        if cls.source is None or not _adds_only_names_to_tuple(cls.value):
+            return False
+        for name in ("__getitem__", "__iter__", "__len__"):
+            self.assume.identical(StoredAttributeExprNode(cls.source, name), vars(tuple)[name])
+        return True
 
     def _pinned_class(self, cls: type, source: ExprNodeBase) -> Class | Constant:
         if is_immutable_class(cls):
@@ -231,8 +249,10 @@ class Trace(abc.ABC):
         if issubclass(cls, type):
             self.assume.also(source, IdMatchGuard(value))
             return self._pinned_class(value, source)
+        if len(str(source)) > _MAX_SPELLING:  # expressions may only nest so deep
+            raise Unsupported("an object is reached through too many others")
         known_class = self.class_of(variable)
-        if cls is list or cls is tuple or is_named_tuple(cls):
+        if cls is list or cls is tuple or self.is_named_tuple(known_class):
             return Sequence(known_class, None, value, source=source)
         if cls is dict:
             return Mapping(None, value, source=source)
@@ -245,8 +265,7 @@ class Trace(abc.ABC):
         return Instance(known_class, value, source=source)
 
 
-def is_named_tuple(cls: type) -> bool:
-    """Whether `cls` adds only names and ordinary methods to tuple."""
+def _adds_only_names_to_tuple(cls: type) -> bool:
     if type(cls) is not type or not issubclass(cls, tuple) or cls.__dictoffset__:
         return False
     inherited = vars(tuple).keys() - {"__new__", "__repr__", "__doc__", "__getnewargs__"}

@@ -77,13 +77,13 @@ def guards_hold(outcome: Translation | Refusal, frame: Frame) -> bool:
 
 
 def _finish(interpreter: Interpreter, result: object) -> Translation:
-    builder, code = interpreter.graph, interpreter.frame.code
+    builder, code = interpreter.graph, interpreter.code
     outputs = list(dict.fromkeys(symbols_in(result)))
     used = {*outputs, *(symbol for each in builder.statements for symbol in each.inputs)}
     inputs = {source: symbol for source, symbol in builder.inputs.items() if symbol in used}
     graph = Graph(
         list(inputs.values()), outputs, builder.statements, re.sub(r"\W", "_", code.co_name)
     )
-    namespace = interpreter.frame.function.__globals__
+    namespace = interpreter.function.__globals__
     location = Location(code.co_filename, code.co_firstlineno, code.co_name, namespace)
     return Translation(interpreter.assume.chain(), list(inputs), graph, result, location)

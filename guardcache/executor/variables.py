@@ -140,7 +140,7 @@ class Function(Variable):
 
 @dataclass(eq=False)
 class Home:
-    """The real function whose globals a `Function` uses: itself, or the one that made it."""
+    """The real function through which a `Function` reaches its globals."""
 
     function: FunctionType
     source: ExprNodeBase

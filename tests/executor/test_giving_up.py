@@ -94,6 +94,20 @@ def test_the_functions_own_error_is_raised_as_it_is(fullgraph):
     assert stats(f).graphs == 1
 
 
+def test_a_long_linked_list_runs_plain():
+    @jit
+    def f(x, node):
+        while node is not None:
+            x, node = x + node[0], node[1]
+        return x
+
+    chain = None
+    for _ in range(600):
+        chain = (1, chain)
+    assert f(X, chain)[0] == 600
+    assert stats(f).fallbacks == 1
+
+
 def test_a_generator_function_stays_lazy():
     @jit
     def f(x):

@@ -1,5 +1,6 @@
 """A change to what was used is a miss; a change to anything else is not."""
 
+import collections
 import gc
 import weakref
 
@@ -92,6 +93,17 @@ def test_super_sees_a_method_added_to_a_middle_class():
     assert f(X, Bottom())[0] == 1
     Middle.apply = lambda self, x: x + 2
     assert f(X, Bottom())[0] == 2
+
+
+def test_a_named_tuple_that_gains_its_own_indexing():
+    Pair = collections.namedtuple("Pair", "first second")
+    reads = []
+    f = jit(lambda x, pair: x * pair[0])
+    assert f(X, Pair(1, 2))[1] == 1
+    Pair.__getitem__ = lambda self, index: reads.append(index) or 7
+    assert f(X, Pair(1, 2))[1] == 7
+    assert reads == [0]
+    assert stats(f).graphs == 2
 
 
 def test_user_code_runs_only_when_the_function_runs_it():
