@@ -1,0 +1,42 @@
+# Every target sets up what it needs in $(VENV). For another interpreter:
+#   make test PYTHON=python3.12 VENV=.venv-3.12
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CORE := $(wildcard $(addprefix guardcache/core/*.,pyx pxd h))
+
+.PHONY: build demo test lint bench clean
+
+build: $(VENV)/.built
+
+demo: build
+	$(BIN)/python -m examples.demo
+
+test: build
+	$(BIN)/python -m pytest -q
+
+lint: build $(VENV)/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter-out %.h,$(CORE))
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest $(subst /,.,$(basename $(wildcard guardcache/core/*.pyi)))
+
+bench: build
+	$(BIN)/python -m pytest -q bench
+
+clean:
+	rm -rf build .venv* guardcache/core/*.so *.egg-info
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "pip>=25.1"
+	touch $@
+
+$(VENV)/.group-%: pyproject.toml $(VENV)/.created
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
+
+$(VENV)/.built: setup.py $(CORE) $(VENV)/.group-test
+	$(BIN)/python -m pip install -q --no-build-isolation --editable .
+	touch $@

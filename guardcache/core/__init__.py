@@ -1,0 +1,97 @@
+"""The compiled core: expressions, guards, the tree, the cache and the dispatcher.
+
+Outside programs import these names from `guardcache`, `guardcache.guards` and `guardcache.exprs`.
+"""
+
+from guardcache.core.array_guards import (
+    ArrayMatchGuard,
+    NumPyArrayShapeMatchGuard,
+    NumPyArrayValueMatchGuard,
+    NumPyDtypeMatchGuard,
+)
+from guardcache.core.cache import CodeCache
+from guardcache.core.composite_guards import GuardGroup, LambdaGuard, merge_guard
+from guardcache.core.dispatcher import Dispatcher
+from guardcache.core.exprs import (
+    AttributeExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    ExternVarExprNode,
+    GlobalVarExprNode,
+    ItemExprNode,
+    LocalVarExprNode,
+)
+from guardcache.core.frame import Frame
+from guardcache.core.guard import GuardBase
+from guardcache.core.nodes import DummyGuardNode, ExprGuardNode, GuardNode, GuardNodeBase
+from guardcache.core.object_guards import (
+    AbsenceGuard,
+    FunctionMatchGuard,
+    IdMatchGuard,
+    InstanceCheckGuard,
+    LayerMatchGuard,
+    PresenceGuard,
+    TypeMatchGuard,
+    WeakRefMatchGuard,
+)
+from guardcache.core.operators import BinaryExprNode, CallExprNode, UnaryExprNode
+from guardcache.core.reflection import (
+    CellExprNode,
+    FunctionExprNode,
+    FunctionGlobalExprNode,
+    StoredAttributeExprNode,
+    TypeExprNode,
+)
+from guardcache.core.tree import GuardTree
+from guardcache.core.value_guards import (
+    AttributeMatchGuard,
+    DictKeysMatchGuard,
+    LengthMatchGuard,
+    ValueMatchGuard,
+)
+
+__all__ = [
+    "AbsenceGuard",
+    "ArrayMatchGuard",
+    "AttributeExprNode",
+    "AttributeMatchGuard",
+    "BinaryExprNode",
+    "CallExprNode",
+    "CellExprNode",
+    "CodeCache",
+    "ConstantExprNode",
+    "DictKeysMatchGuard",
+    "Dispatcher",
+    "DummyGuardNode",
+    "ExprGuardNode",
+    "ExprNodeBase",
+    "ExternVarExprNode",
+    "Frame",
+    "FunctionExprNode",
+    "FunctionGlobalExprNode",
+    "FunctionMatchGuard",
+    "GlobalVarExprNode",
+    "GuardBase",
+    "GuardGroup",
+    "GuardNode",
+    "GuardNodeBase",
+    "GuardTree",
+    "IdMatchGuard",
+    "InstanceCheckGuard",
+    "ItemExprNode",
+    "LambdaGuard",
+    "LayerMatchGuard",
+    "LengthMatchGuard",
+    "LocalVarExprNode",
+    "NumPyArrayShapeMatchGuard",
+    "NumPyArrayValueMatchGuard",
+    "NumPyDtypeMatchGuard",
+    "PresenceGuard",
+    "StoredAttributeExprNode",
+    "TypeExprNode",
+    "TypeMatchGuard",
+    "UnaryExprNode",
+    "ValueMatchGuard",
+    "WeakRefMatchGuard",
+    "merge_guard",
+]

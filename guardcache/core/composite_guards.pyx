@@ -1,0 +1,92 @@
+"""Guards that defer to something else: a function, truth, or other guards."""
+
+cimport cython
+from cpython.object cimport PyObject_IsTrue
+
+from guardcache.core.arguments cimport require_items, wrong_type
+from guardcache.core.guard cimport GuardBase, identity_of
+
+from guardcache.core.wording import brief
+
+
+@cython.final
+cdef class LambdaGuard(GuardBase):
+    """Passes values for which the pure function `guard_check_fn` is truthy."""
+
+    cdef object function
+
+    def __cinit__(self, guard_check_fn):
+        if not callable(guard_check_fn):
+            raise wrong_type("guard_check_fn", "callable", guard_check_fn)
+        self.function = guard_check_fn
+        self.key = id(guard_check_fn)
+
+    cdef bint test(self, object value) except -1:
+        return PyObject_IsTrue(self.function(value))
+
+    cdef str expectation(self):
+        return f"a value that passes {brief(self.function)}"
+
+
+@cython.final
+cdef class TruthGuard(GuardBase):
+    """Passes truthy values."""
+
+    def __cinit__(self):
+        self.key = ()
+
+    cdef bint test(self, object value) except -1:
+        return value is True or PyObject_IsTrue(value)
+
+    cdef str expectation(self):
+        return "True"
+
+
+@cython.final
+cdef class GuardGroup(GuardBase):
+    """Passes values that pass all of `guards`, tried in order."""
+
+    cdef tuple members
+
+    def __cinit__(self, guards):
+        self.members = flatten(require_items("guards", guards, GuardBase))
+        self.key = tuple([identity_of(member) for member in self.members])
+        self.refs = tuple([ref for member in self.members for ref in (<GuardBase>member).refs])
+        self.is_native = all([(<GuardBase>member).is_native for member in self.members])
+        self.passes_when_missing = bool(self.members) and all(
+            [(<GuardBase>member).passes_when_missing for member in self.members]
+        )
+
+    cdef bint test(self, object value) except -1:
+        for member in self.members:
+            if not (<GuardBase>member).test(value):
+                return False
+        return True
+
+    cdef str expectation(self):
+        wanted = [(<GuardBase>member).expectation() for member in self.members]
+        return " and ".join(wanted) or "a value"
+
+    cdef object mismatch(self, object value, str name):
+        cdef GuardBase member
+        for member in self.members:
+            if member is self.members[-1] or (member.is_native and not member.test(value)):
+                return member.mismatch(value, name)
+            if not member.is_native:  # it cannot be asked again without running user code
+                break
+        return GuardBase.mismatch(self, value, name)
+
+
+cdef tuple flatten(tuple guards):
+    """Groups hold no groups, so that nesting cannot exhaust the stack."""
+    members = {}
+    for guard in guards:
+        for member in (<GuardGroup>guard).members if type(guard) is GuardGroup else (guard,):
+            members.setdefault(id(member), member)
+    return tuple(members.values())
+
+
+def merge_guard(py_guards):
+    """One guard that passes what all of `py_guards` pass."""
+    guards = require_items("py_guards", py_guards, GuardBase)
+    return guards[0] if len(guards) == 1 else GuardGroup(guards)

@@ -1,0 +1,1 @@
+cdef size_t digest_value(object value) except? 0

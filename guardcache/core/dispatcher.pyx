@@ -1,0 +1,140 @@
+"""The callable that stands in for a decorated function: bind, look up, call."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from guardcache.core.arguments cimport wrong_type
+from guardcache.core.binding cimport Signature, signature_of
+from guardcache.core.cache cimport CodeCache
+from guardcache.core.capi cimport (
+    Py_EnterRecursiveCall,
+    Py_LeaveRecursiveCall,
+    PyFunction_Check,
+    PyObject_Vectorcall,
+    PyVectorcall_Call,
+    PyVectorcall_NARGS,
+    gc_count,
+    gc_enable_vectorcall,
+    gc_function_code,
+    vectorcallfunc,
+)
+from guardcache.core.runs cimport Entry
+from guardcache.core.values cimport Values, as_tuple, init_values, release
+
+from functools import update_wrapper
+from types import MethodType
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Dispatcher:
+    """Serves calls of `function` from `cache`, which becomes its own.
+
+    On a miss it calls `handler(frame)`, which may add entries. The handler returns the callable
+    and the arguments that make this call's result, or None to run `function` itself.
+    """
+
+    cdef vectorcallfunc vectorcall
+    cdef Signature signature
+    cdef readonly object _function
+    cdef readonly CodeCache _cache
+    cdef readonly object _handler
+    cdef dict __dict__
+    cdef object __weakref__
+
+    def __cinit__(self, function, CodeCache cache not None, handler):
+        if not PyFunction_Check(function):
+            raise wrong_type("function", "a Python function", function)
+        if not callable(handler):
+            raise wrong_type("handler", "callable", handler)
+        if cache.pool.template is not None:
+            raise ValueError("cache already belongs to another dispatcher")
+        self._function, self._cache, self._handler = function, cache, handler
+        self.signature = signature_of(function)
+        cache.reset(self.signature.frame)
+        self.vectorcall = <vectorcallfunc>dispatch
+        gc_enable_vectorcall(self, &self.vectorcall)
+        update_wrapper(self, function)
+
+    def __call__(self, *args, **kwargs):
+        return PyVectorcall_Call(self, args, kwargs)
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self):
+        return self.__qualname__
+
+    def __repr__(self):
+        return f"<guarded function {self._function.__qualname__}>"
+
+    cdef inline Signature current_signature(self):
+        cdef Signature signature
+        with cython.critical_section(self):
+            signature = self.signature
+        if gc_function_code(self._function) == signature.code:
+            return signature
+        return self.follow_new_code()
+
+    cdef Signature follow_new_code(self):
+        cdef Signature signature = signature_of(self._function)
+        gc_count(&self._cache.invalidations, self._cache.reset(signature.frame))
+        with cython.critical_section(self):
+            self.signature = signature
+        return signature
+
+    cdef tuple ask_handler(self, Signature signature, PyObject** arguments):
+        frame = signature.frame.with_arguments(
+            as_tuple(arguments, len(signature.frame.parameters))
+        )
+        try:
+            answer = self._handler(frame)
+        except BaseException:
+            gc_count(&self._cache.misses, 1)
+            raise
+        gc_count(&self._cache.fallbacks if answer is None else &self._cache.misses, 1)
+        if gc_function_code(self._function) != signature.code:
+            self.follow_new_code()  # what the handler just added is for the old code
+        return answer
+
+
+cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
+    cdef Signature signature = self.current_signature()
+    cdef Py_ssize_t count = PyVectorcall_NARGS(nargsf)
+    cdef PyObject** arguments = args
+    cdef Values bound, inputs
+    cdef Entry entry
+    init_values(&bound)
+    init_values(&inputs)
+    try:
+        if names != NULL or count != signature.plain_count or args == NULL:
+            signature.bind(args, count, names, &bound)
+            arguments, count = bound.items, bound.count
+        entry = self._cache.find(signature.frame, arguments, &inputs)
+        if entry is None:
+            answer = self.ask_handler(signature, arguments)
+            if answer is not None:
+                compiled, values = answer
+                return compiled(*values)
+        elif entry.is_fallback:
+            gc_count(&self._cache.fallbacks, 1)
+        else:
+            gc_count(&self._cache.hits, 1)
+            if entry.inputs is None:
+                return call(entry.payload, arguments, count)
+            return call(entry.payload, inputs.items, inputs.count)
+    finally:
+        release(&inputs)
+        release(&bound)
+    return PyObject_Vectorcall(self._function, args, nargsf, names)
+
+
+cdef inline object call(object payload, PyObject** arguments, Py_ssize_t count):
+    if PyFunction_Check(payload):
+        return PyObject_Vectorcall(payload, arguments, count, NULL)
+    # A payload written in C could call us back without end, and no Python frame would notice.
+    Py_EnterRecursiveCall(" while calling a cached function")
+    try:
+        return PyObject_Vectorcall(payload, arguments, count, NULL)
+    finally:
+        Py_LeaveRecursiveCall()

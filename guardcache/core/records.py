@@ -1,0 +1,66 @@
+"""What a cache reports about itself. None of it holds an object of the user's."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """The counters of one cache. Each call is one of a hit, a miss and a fallback."""
+
+    hits: int
+    misses: int
+    fallbacks: int
+    entries: int
+    evictions: int
+    invalidations: int
+    graphs: int
+    breaks: int
+    compile_seconds: float
+
+    @property
+    def calls(self) -> int:
+        return self.hits + self.misses + self.fallbacks
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of calls that hit; 0.0 before the first call."""
+        return self.hits / self.calls if self.calls else 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    """A lookup that found nothing, compared with the entry that came nearest."""
+
+    cause: str
+    expression: str | None = None
+    expected: str | None = None
+    actual: str | None = None
+    guard_origin: str | None = None
+
+    def __str__(self) -> str:
+        if self.expression is None:
+            return self.cause
+        origin = f" (guard from {self.guard_origin})" if self.guard_origin else ""
+        return f"{self.expression}: expected {self.expected}, got {self.actual}{origin}"
+
+
+@dataclass(frozen=True, slots=True)
+class Break:
+    """A place where capture stopped."""
+
+    file: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason}"
+
+
+@dataclass(frozen=True, slots=True)
+class EntryReport:
+    """One entry: its guards, and what was compiled for it."""
+
+    guards: tuple[str, ...]
+    hits: int
+    is_fallback: bool
+    sir: str | None

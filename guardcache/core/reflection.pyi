@@ -1,0 +1,23 @@
+from typing import Self, final
+
+from guardcache.core.exprs import ExprNodeBase, MemberExprNode, VariableExprNode
+
+@final
+class TypeExprNode(ExprNodeBase):
+    def __new__(cls, expr: ExprNodeBase) -> Self: ...
+
+@final
+class StoredAttributeExprNode(MemberExprNode):
+    def __new__(cls, var_expr: ExprNodeBase, attr_name: str) -> Self: ...
+
+@final
+class FunctionExprNode(ExprNodeBase):
+    def __new__(cls) -> Self: ...
+
+@final
+class FunctionGlobalExprNode(VariableExprNode):
+    def __new__(cls, function_expr: ExprNodeBase, var_name: str) -> Self: ...
+
+@final
+class CellExprNode(VariableExprNode):
+    def __new__(cls, function_expr: ExprNodeBase, var_name: str) -> Self: ...

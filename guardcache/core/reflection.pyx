@@ -1,0 +1,110 @@
+"""Expressions that look inside objects and functions, and never run user code."""
+
+cimport cython
+
+from guardcache.core.arguments cimport require_name
+from guardcache.core.capi cimport (
+    PyFunction_Check,
+    gc_dict_get,
+    gc_function_builtins,
+    gc_function_globals,
+    gc_has_plain_getattribute,
+    gc_instance_dict,
+    gc_is_data_descriptor,
+    gc_type_lookup,
+)
+from guardcache.core.exprs cimport ExprNodeBase, require_expr
+from guardcache.core.frame cimport MISSING, OPAQUE, Frame, find_free_variable, find_global
+
+import types
+
+cdef object SlotDescriptor = types.MemberDescriptorType
+
+
+@cython.final
+cdef class TypeExprNode(ExprNodeBase):
+    """`type(expr)`."""
+
+    def __cinit__(self, expr):
+        self.define(None, require_expr("expr", expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        return type(left)
+
+    cdef str spell(self):
+        return f"type({self.left.spell()})"
+
+
+@cython.final
+cdef class StoredAttributeExprNode(MemberExprNode):
+    """What an object itself stores under `attr_name`.
+
+    For an instance or a module that is an item of `__dict__` or a slot; for a class, the first
+    entry along its MRO, unbound. If a property or a `__getattribute__` would intercept the read,
+    every guard on this expression fails.
+    """
+
+    def __cinit__(self, var_expr, attr_name):
+        self.attr_name = require_name("attr_name", attr_name)
+        self.define(self.attr_name, require_expr("var_expr", var_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        cls = type(left)
+        if not gc_has_plain_getattribute(cls):
+            return OPAQUE
+        entry = gc_type_lookup(cls, self.attr_name, MISSING)
+        if gc_is_data_descriptor(entry):
+            return read_slot(entry, left) if type(entry) is SlotDescriptor else OPAQUE
+        if isinstance(left, type):
+            return gc_type_lookup(left, self.attr_name, MISSING)
+        namespace = gc_instance_dict(left, None)
+        return MISSING if namespace is None else gc_dict_get(namespace, self.attr_name, MISSING)
+
+
+cdef object read_slot(object slot, object owner):
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return MISSING
+    except TypeError:  # the slot of another class, assigned to this one
+        return OPAQUE
+
+
+@cython.final
+cdef class FunctionExprNode(ExprNodeBase):
+    """The function whose call the frame stands for."""
+
+    def __cinit__(self):
+        self.define(None)
+
+    cdef object apply(self, Frame frame, object left, object right):
+        return MISSING if frame._function is None else frame._function
+
+    cdef str spell(self):
+        return "<function>"
+
+
+@cython.final
+cdef class FunctionGlobalExprNode(VariableExprNode):
+    """A global, or else a builtin, as the function `function_expr` sees it."""
+
+    def __cinit__(self, function_expr, var_name):
+        self.var_name = require_name("var_name", var_name)
+        self.define(self.var_name, require_expr("function_expr", function_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        if not PyFunction_Check(left):
+            return OPAQUE
+        return find_global(gc_function_globals(left), gc_function_builtins(left), self.var_name)
+
+
+@cython.final
+cdef class CellExprNode(VariableExprNode):
+    """The content of a free variable of the function `function_expr`."""
+
+    def __cinit__(self, function_expr, var_name):
+        self.var_name = require_name("var_name", var_name)
+        self.define(self.var_name, require_expr("function_expr", function_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        return find_free_variable(left, self.var_name) if PyFunction_Check(left) else OPAQUE

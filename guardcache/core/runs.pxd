@@ -1,0 +1,72 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from guardcache.core.guard cimport GuardBase
+from guardcache.core.terms cimport Check, Term
+
+
+@cython.final
+cdef class Entry:
+    cdef object payload
+    cdef Py_ssize_t serial  # lower is older
+    cdef Py_ssize_t last_used, hits
+    cdef tuple inputs  # the terms that a dispatcher passes on; None for the arguments as bound
+    cdef bint is_fallback
+    cdef tuple nodes, checks
+    cdef list watchers
+    cdef object detail
+
+
+# A check, laid out for the walk. The pointers are borrowed from the run's checks.
+cdef struct Step:
+    PyObject* guard
+    PyObject* term
+    int slot, verdict
+
+
+@cython.final
+cdef class Run:
+    cdef Step* steps
+    cdef Py_ssize_t length
+    cdef Py_ssize_t oldest  # no entry from here on has a lower serial
+    cdef size_t digest  # that of the first guard
+    cdef PyObject* next_in_bucket
+    cdef PyObject* fork  # the one that leads here; NULL in the root
+    cdef Entry entry  # the one whose chain ends here, or None
+    cdef list forks  # oldest first; None if there are none
+    cdef Step inline_steps[2]
+    cdef dict forks_by_key
+    cdef tuple checks
+    cdef Py_ssize_t depth  # how many checks come before this run
+
+    cdef int set_checks(self, tuple checks) except -1
+    cdef Run child(self, Check check)
+    cdef Run attach(self, tuple checks, Py_ssize_t oldest)
+    cdef int detach(self, Run child) except -1
+    cdef int split(self, Py_ssize_t length) except -1
+    cdef int absorb_only_child(self) except -1
+    cdef int take_over(self, Run other) except -1
+
+
+@cython.final
+cdef class Fork:
+    cdef PyObject* only  # the run, if there is just one
+    cdef Py_ssize_t oldest
+    cdef PyObject** buckets
+    cdef int shift  # from a digest to its bucket
+    cdef GuardBase sample  # any guard of the family, to compute digests
+    cdef Term term
+    cdef PyObject* owner
+    cdef Py_ssize_t position  # among the owner's forks
+    cdef dict runs  # by first check
+    cdef object key
+
+    cdef int add(self, Run run) except -1
+    cdef int remove(self, Run run) except -1
+    cdef int rebuild(self) except -1
+    cdef Run newest(self)
+
+
+cdef Run extend_path(Run root, tuple checks, Py_ssize_t serial)
+cdef Run end_of_path(Run root, tuple checks)
+cdef int prune(Run run) except -1

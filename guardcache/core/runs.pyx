@@ -1,0 +1,213 @@
+"""The shape of a guard tree: a radix tree over checks.
+
+A Run is a stretch of checks that all entries below it share. Where entries part, a Run has Forks.
+A Fork holds the runs that start with guards of one family on one term, in a hash table.
+Links downwards own; links upwards are borrowed.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
+
+cdef enum:
+    BUCKETS_PER_RUN = 4  # at least; a collision costs a mispredicted branch
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Entry:
+    """A chain and what it guards."""
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Run:
+    def __cinit__(self):
+        self.steps = self.inline_steps
+        self.checks = ()
+
+    def __dealloc__(self):
+        if self.steps != &self.inline_steps[0]:
+            PyMem_Free(self.steps)
+
+    cdef int set_checks(self, tuple checks) except -1:
+        cdef Step* steps = self.inline_steps
+        cdef Check check
+        cdef Py_ssize_t i
+        if len(checks) * sizeof(Step) > sizeof(self.inline_steps):
+            steps = <Step*>PyMem_Malloc(len(checks) * sizeof(Step))
+            if steps == NULL:
+                raise MemoryError()
+        if self.steps != &self.inline_steps[0]:
+            PyMem_Free(self.steps)
+        for i, check in enumerate(checks):
+            steps[i] = Step(
+                <PyObject*>check.node.guard, <PyObject*>check.term, check.term.slot, check.register
+            )
+        self.steps, self.length, self.checks = steps, len(checks), checks
+        return 0
+
+    cdef Run child(self, Check check):
+        """The run after this one that starts with `check`, or None."""
+        cdef Fork fork = None if self.forks is None else self.forks_by_key.get(fork_key(check))
+        return None if fork is None else fork.runs.get(check)
+
+    cdef Run attach(self, tuple checks, Py_ssize_t oldest):
+        cdef Check first = checks[0]
+        cdef Run run = Run.__new__(Run)
+        run.set_checks(checks)
+        run.oldest, run.depth = oldest, self.depth + self.length
+        run.digest = first.node.guard.digest
+        if self.forks is None:
+            self.forks, self.forks_by_key = [], {}
+        key = fork_key(first)
+        cdef Fork fork = self.forks_by_key.get(key)
+        if fork is None:
+            fork = self.forks_by_key[key] = Fork.__new__(Fork)
+            fork.key, fork.term, fork.oldest = key, first.term, oldest
+            fork.owner, fork.position = <PyObject*>self, len(self.forks)
+            self.forks.append(fork)
+        fork.add(run)
+        return run
+
+    cdef int detach(self, Run child) except -1:
+        cdef Fork fork = <Fork>child.fork
+        fork.remove(child)
+        if not fork.runs:
+            del self.forks[fork.position], self.forks_by_key[fork.key]
+            for later in self.forks[fork.position:]:
+                (<Fork>later).position -= 1
+            if not self.forks:
+                self.forks = self.forks_by_key = None
+        return 0
+
+    cdef int split(self, Py_ssize_t length) except -1:
+        """Keep the first `length` checks, and move all else to a new run after this one."""
+        cdef Run rest = Run.__new__(Run)
+        checks = self.checks
+        rest.take_over(self)
+        self.set_checks(checks[:length])
+        self.attach(checks[length:], self.oldest).take_over(rest)
+        return 0
+
+    cdef int absorb_only_child(self) except -1:
+        cdef Run child = <Run>(<Fork>self.forks[0]).only
+        self.set_checks(self.checks + child.checks)
+        self.take_over(child)
+        return 0
+
+    cdef int take_over(self, Run other) except -1:
+        self.entry, self.forks, self.forks_by_key = other.entry, other.forks, other.forks_by_key
+        other.entry = other.forks = other.forks_by_key = None
+        for fork in self.forks or ():
+            (<Fork>fork).owner = <PyObject*>self
+        return 0
+
+
+cdef object fork_key(Check check):
+    guard = check.node.guard
+    return check if guard.family is None else (id(type(guard)), guard.family, check.term)
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Fork:
+    def __cinit__(self):
+        self.runs = {}
+
+    def __dealloc__(self):
+        PyMem_Free(self.buckets)
+
+    cdef int add(self, Run run) except -1:
+        run.fork = <PyObject*>self
+        self.runs[run.checks[0]] = run
+        if self.buckets == NULL or len(self.runs) * BUCKETS_PER_RUN > bucket_count(self):
+            return self.rebuild()
+        put_in_bucket(self, run)
+        return 0
+
+    cdef int remove(self, Run run) except -1:
+        cdef Check first = run.checks[0]
+        cdef PyObject** link
+        del self.runs[first]
+        if len(self.runs) < 2:
+            return self.rebuild()
+        link = &self.buckets[run.digest >> self.shift]
+        while link[0] != <PyObject*>run:
+            link = &(<Run>link[0]).next_in_bucket
+        link[0] = run.next_in_bucket
+        if self.sample is first.node.guard:
+            self.sample = (<Check>self.newest().checks[0]).node.guard
+        return 0
+
+    cdef int rebuild(self) except -1:
+        """Lay the runs out afresh: one alone needs no table."""
+        cdef PyObject** buckets = NULL
+        cdef int bits = (len(self.runs) * BUCKETS_PER_RUN).bit_length()
+        if len(self.runs) > 1:
+            buckets = <PyObject**>PyMem_Calloc(<size_t>1 << bits, sizeof(PyObject*))
+            if buckets == NULL:
+                raise MemoryError()
+        PyMem_Free(self.buckets)
+        self.buckets, self.shift, self.only = buckets, 8 * sizeof(size_t) - bits, NULL
+        cdef Run run
+        for run in self.runs.values():
+            self.sample = (<Check>run.checks[0]).node.guard
+            if buckets == NULL:
+                self.only, run.next_in_bucket = <PyObject*>run, NULL
+            else:
+                put_in_bucket(self, run)
+        return 0
+
+    cdef Run newest(self):
+        return self.runs[next(reversed(self.runs))]
+
+
+cdef inline Py_ssize_t bucket_count(Fork fork) noexcept:
+    return <Py_ssize_t>1 << (8 * sizeof(size_t) - fork.shift)
+
+
+cdef inline void put_in_bucket(Fork fork, Run run) noexcept:
+    cdef PyObject** bucket = &fork.buckets[run.digest >> fork.shift]
+    run.next_in_bucket = bucket[0]
+    bucket[0] = <PyObject*>run
+
+
+cdef Run extend_path(Run root, tuple checks, Py_ssize_t serial):
+    """The run at whose end `checks` have all passed, made if need be."""
+    cdef Run run = root, child
+    cdef Py_ssize_t done = 0, shared
+    while done < len(checks):
+        child = run.child(checks[done])
+        if child is None:
+            return run.attach(checks[done:], serial)
+        shared = 1
+        while shared < min(child.length, len(checks) - done):
+            if child.checks[shared] is not checks[done + shared]:
+                break
+            shared += 1
+        if shared < child.length:
+            child.split(shared)
+        run = child
+        done += shared
+    return run
+
+
+cdef Run end_of_path(Run root, tuple checks):
+    """The last run of an entry that is in the tree."""
+    cdef Run run = root
+    while run.depth + run.length < len(checks):
+        run = run.child(checks[run.depth + run.length])
+    return run
+
+
+cdef int prune(Run run) except -1:
+    """Tidy up after `run` lost its entry: drop it if it leads nowhere, and join what is left."""
+    cdef Run parent
+    if run.forks is None:
+        parent = <Run>(<Fork>run.fork).owner
+        parent.detach(run)
+        run = parent
+    if run.fork != NULL and run.entry is None and len(run.forks) == 1:
+        if (<Fork>run.forks[0]).only != NULL:
+            run.absorb_only_child()
+    return 0

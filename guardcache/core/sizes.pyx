@@ -1,0 +1,75 @@
+"""Expectations of shapes and strides, shared by the array and the tensor guards."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.pyport cimport PY_SSIZE_T_MAX
+
+from guardcache.core.arguments cimport require_count, require_int, require_items
+
+from guardcache.core.wording import Mismatch
+
+
+cdef tuple parse_shape(Sizes* sizes, object shape, object minimum):
+    """Fill `sizes` from a guard's arguments, and return them as a key."""
+    cdef Py_ssize_t low = require_count("min_non_specialized_number", minimum)
+    cdef Py_ssize_t size
+    ranges = []
+    for axis, item in enumerate(require_items("shape", shape, object)):
+        size = -1 if item is None else require_int(f"shape[{axis}]", item)
+        ranges.append((low if size < 0 else size, PY_SSIZE_T_MAX if size < 0 else size))
+    return set_ranges(sizes, ranges)
+
+
+cdef tuple set_ranges(Sizes* sizes, list ranges):
+    cdef int axis
+    if len(ranges) > MAX_AXES:
+        raise ValueError(f"shape has more than {MAX_AXES} axes")
+    sizes.axes = sizes.inline_axes
+    if len(ranges) > INLINE_AXES:
+        sizes.axes = <Range*>PyMem_Malloc(len(ranges) * sizeof(Range))
+        if sizes.axes == NULL:
+            raise MemoryError()
+    sizes.ndim = len(ranges)
+    # Axes that are not there count as exact, so that shapes of any rank can share a family.
+    sizes.exact_axes = ~0ULL
+    for axis in range(sizes.ndim):
+        sizes.axes[axis].low, sizes.axes[axis].high = ranges[axis]
+        if sizes.axes[axis].low != sizes.axes[axis].high:
+            sizes.exact_axes &= ~(1ULL << axis)
+    return tuple(ranges)
+
+
+cdef void free_sizes(Sizes* sizes) noexcept:
+    if sizes.axes != &sizes.inline_axes[0]:
+        PyMem_Free(sizes.axes)
+
+
+cdef size_t digest_expected(Sizes* sizes, size_t digest) noexcept:
+    cdef Py_ssize_t smallest[MAX_AXES]
+    for axis in range(sizes.ndim):
+        smallest[axis] = sizes.axes[axis].low
+    return digest_sizes(sizes, digest, sizes.ndim, smallest)
+
+
+cdef str describe_range(Range allowed):
+    if allowed.low == allowed.high:
+        return str(allowed.low)
+    if allowed.high < PY_SSIZE_T_MAX:
+        return f"{allowed.low} to {allowed.high}"
+    return f"at least {allowed.low}" if allowed.low else "any"
+
+
+cdef str describe_sizes(Sizes* sizes):
+    axes = [describe_range(sizes.axes[axis]) for axis in range(sizes.ndim)]
+    return f"({', '.join(axes)}{',' if sizes.ndim == 1 else ''})"
+
+
+cdef object explain_sizes(Sizes* sizes, tuple actual, str name, str cause):
+    """The first axis that differs, or else the whole of `name`."""
+    cdef Range allowed
+    if len(actual) == sizes.ndim:
+        for axis in range(sizes.ndim):
+            allowed = sizes.axes[axis]
+            if not allowed.low <= actual[axis] <= allowed.high:
+                wanted = describe_range(allowed)
+                return Mismatch(f"{name}[{axis}]", cause, wanted, str(actual[axis]))
+    return Mismatch(name, cause, describe_sizes(sizes), str(actual))

@@ -1,0 +1,55 @@
+"""GuardTree: chains of guards, looked up by index."""
+
+cimport cython
+
+from guardcache.core.arguments cimport require_items
+from guardcache.core.frame cimport as_frame
+from guardcache.core.nodes cimport GuardNodeBase, require_chain
+from guardcache.core.runs cimport Entry
+from guardcache.core.trie cimport Trie
+
+
+@cython.final
+cdef class GuardTree(Trie):
+    """Chains of guard nodes, numbered from 0 in the order they were added."""
+
+    def __init__(self, guard_chain_list=()):
+        chains = require_items("guard_chain_list", guard_chain_list, object)
+        for nodes in [require_chain(f"guard_chain_list[{i}]", c) for i, c in enumerate(chains)]:
+            self.add_nodes(nodes)
+
+    cdef Py_ssize_t add_nodes(self, tuple nodes) except -1:
+        cdef Entry entry = Entry.__new__(Entry)
+        entry.nodes = nodes
+        self.add(entry, None, False)
+        return entry.serial
+
+    def add_guard_chain(self, guard_chain):
+        """Add a chain, and return its index."""
+        return self.add_nodes(require_chain("guard_chain", guard_chain))
+
+    def lookup(self, frame):
+        """The index of the first chain whose nodes all pass, or None."""
+        cdef Entry entry = self.find(as_frame(frame), NULL, NULL)
+        return None if entry is None else entry.serial
+
+    @property
+    def guard_nodes(self):
+        """The roots of a linked copy of the tree, in which chains share their common start."""
+        cdef Entry entry
+        cdef GuardNodeBase node
+        roots, copies = [], {}
+        for entry in self.entry_list():
+            siblings = roots
+            for check, original in zip(entry.checks, entry.nodes):
+                node = copies.get((id(siblings), check))
+                if node is None:
+                    node = copies[id(siblings), check] = (<GuardNodeBase>original).unlinked_copy()
+                    siblings.append(node)
+                siblings = node.successors
+            node.index = entry.serial
+        return roots
+
+    def stringify(self, indent=0):
+        """The tree as text, a node to a line."""
+        return "\n".join([root.stringify(indent) for root in self.guard_nodes])

@@ -1,0 +1,79 @@
+"""How guards and expressions speak of values, without keeping them or running their code."""
+
+import enum
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_MAX_LENGTH = 80
+_MAX_ITEMS = 8
+_MAX_DEPTH = 3
+_MAX_INT_BITS = 256
+_LITERALS = (type(None), bool, int, float, complex, range, type(...))
+_NAMED = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+_BRACKETS: dict[type, str] = {tuple: "()", list: "[]", set: "{}", frozenset: "{}"}
+
+
+class Mismatch(NamedTuple):
+    """Why a value fails a guard. `cause` is a short category such as "dtype" or "shape"."""
+
+    expression: str
+    cause: str
+    expected: str
+    actual: str
+
+    def __str__(self) -> str:
+        return f"{self.expression}: expected {self.expected}, got {self.actual}"
+
+
+def type_name(cls: type) -> str:
+    """The name of a class, without asking its metaclass."""
+    return str(type.__dict__["__name__"].__get__(cls))
+
+
+def brief(value: Any, depth: int = 0) -> str:
+    """A short `repr` that never calls a method of the user's."""
+    text = _spell(value, depth)
+    return text if len(text) <= _MAX_LENGTH else text[: _MAX_LENGTH - 3] + "..."
+
+
+def _spell(value: Any, depth: int) -> str:
+    cls = type(value)
+    if type(cls) is type:  # only then is comparing and hashing the class free of user code
+        if cls is int and value.bit_length() > _MAX_INT_BITS:
+            return f"<int of {value.bit_length()} bits>"
+        if cls in _LITERALS or (cls.__module__ == "numpy" and issubclass(cls, np.number | np.bool)):
+            return repr(value)
+        if cls in (str, bytes):
+            return repr(value[:_MAX_LENGTH])
+        if cls in _NAMED:
+            return str(value.__name__)
+        if cls is types.ModuleType:
+            return f"<module {brief(vars(value).get('__name__'))}>"
+        if cls is np.ndarray:
+            return f"<{value.dtype} array of shape {value.shape}>"
+        if depth < _MAX_DEPTH and (cls in _BRACKETS or cls in (dict, slice)):
+            return _spell_container(value, depth + 1)
+    if issubclass(cls, type):
+        return type_name(value)
+    if issubclass(cls, np.dtype):
+        return str(value)
+    if issubclass(cls, enum.Enum):
+        return f"{type_name(cls)}.{object.__getattribute__(value, '_name_')}"
+    return f"<{type_name(cls)} at {id(value):#x}>"
+
+
+def _spell_container(value: Any, depth: int) -> str:
+    if isinstance(value, slice):
+        return f"slice{brief((value.start, value.stop, value.step), depth)}"
+    if isinstance(value, dict):
+        pairs = list(value.items())[:_MAX_ITEMS]
+        items = [f"{brief(key, depth)}: {brief(item, depth)}" for key, item in pairs]
+    else:
+        items = [brief(item, depth) for item in list(value)[:_MAX_ITEMS]]
+    if len(value) > _MAX_ITEMS:
+        items.append("...")
+    brackets = _BRACKETS.get(type(value), "{}")
+    comma = "," if isinstance(value, tuple) and len(value) == 1 else ""
+    return f"{brackets[0]}{', '.join(items)}{comma}{brackets[1]}"

@@ -1,0 +1,1 @@
+"""What caches have done, and why."""

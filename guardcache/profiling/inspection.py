@@ -1,0 +1,69 @@
+"""Looking at one cache: `stats`, `explain` and `clear`."""
+
+import textwrap
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from guardcache.core import CodeCache, Dispatcher
+from guardcache.core.records import Break, EntryReport, Miss, Stats
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """A cache's entries, graph breaks and recent misses. `str()` gives them as text."""
+
+    name: str
+    stats: Stats
+    entries: tuple[EntryReport, ...]
+    breaks: tuple[Break, ...]
+    misses: tuple[Miss, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        counts = self.stats
+        yield (
+            f"{self.name}: calls {counts.calls}, hits {counts.hits} ({counts.hit_rate:.1%}), "
+            f"misses {counts.misses}, fallbacks {counts.fallbacks}"
+        )
+        for number, entry in enumerate(self.entries):
+            kind = ", runs as plain Python" if entry.is_fallback else ""
+            yield f"\nentry {number} (used {entry.hits} times{kind})"
+            yield from (f"  guard {guard}" for guard in entry.guards)
+            if entry.sir is not None:
+                yield textwrap.indent(entry.sir, "  ")
+        for title, items in (("breaks", self.breaks), ("recent misses", self.misses)):
+            if items:
+                yield f"\n{title}"
+                yield from (f"  {item}" for item in items)
+
+
+def stats(f: object) -> Stats:
+    """The counters of a decorated function or a `CodeCache`."""
+    return cache_of(f)._counters()
+
+
+def explain(f: object) -> Explanation:
+    """What a decorated function or a `CodeCache` holds, and why its recent calls missed."""
+    cache = cache_of(f)
+    breaks, misses = cache._history()
+    name = getattr(f, "__qualname__", "CodeCache")
+    return Explanation(name, cache._counters(), cache._entries(), breaks, misses)
+
+
+def clear(f: object) -> None:
+    """Drop the entries and the counters of a decorated function or a `CodeCache`."""
+    cache_of(f)._clear()
+
+
+def cache_of(f: object) -> CodeCache:
+    owner = f.__func__ if isinstance(f, types.MethodType) else f
+    if isinstance(owner, Dispatcher):
+        return owner._cache
+    if isinstance(owner, CodeCache):
+        return owner
+    raise TypeError(
+        f"f must be a function decorated by guardcache or a CodeCache, not {type(f).__name__}"
+    )

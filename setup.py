@@ -1,0 +1,41 @@
+"""Build the Cython core. GUARDCACHE_DEBUG=1 keeps assertions and writes annotated HTML."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CORE = Path("guardcache/core")
+DEBUG = os.environ.get("GUARDCACHE_DEBUG") == "1"
+GCC_FLAGS = ["-O0", "-g", "-UNDEBUG"] if DEBUG else ["-O2", "-g0", "-fno-plt"]
+
+extensions = [
+    Extension(
+        f"guardcache.core.{source.stem}",
+        [source.as_posix()],
+        include_dirs=[CORE.as_posix(), np.get_include()],
+        depends=[header.as_posix() for header in CORE.glob("*.h")],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+        ],
+        extra_compile_args=[] if os.name == "nt" else GCC_FLAGS,
+    )
+    for source in sorted(CORE.glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        annotate=DEBUG,
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

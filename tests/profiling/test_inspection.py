@@ -1,0 +1,66 @@
+import weakref
+
+import numpy as np
+import pytest
+
+from guardcache import CodeCache, Frame, explain
+from guardcache import guards as g
+from guardcache.exprs import LocalVarExprNode
+
+BATCH = LocalVarExprNode("batch")
+
+
+def last_miss(chains, **local_names):
+    cache = CodeCache()
+    for chain in chains:
+        cache.insert(chain, None)
+    cache.lookup(Frame(local_names))
+    return explain(cache).misses[-1]
+
+
+@pytest.mark.parametrize(
+    ("guard", "value", "text"),
+    [
+        (g.ArrayMatchGuard("f8", [32]), np.ones(17), "batch.shape[0]: expected 32, got 17"),
+        (g.ArrayMatchGuard("f4", [1]), np.ones(1), "batch.dtype: expected float32, got float64"),
+        (g.NumPyArrayShapeMatchGuard([None]), np.ones(()), "batch.shape: expected (any,), got ()"),
+        (g.TypeMatchGuard(int), "a", "type(batch): expected int, got str"),
+        (g.ValueMatchGuard((1,)), (True,), "batch: expected (1,), got (True,)"),
+        (g.LengthMatchGuard(1), [], "len(batch): expected 1, got 0"),
+        (
+            g.GuardGroup([g.TypeMatchGuard(list), g.LengthMatchGuard(1)]),
+            [],
+            "len(batch): expected 1, got 0",
+        ),
+    ],
+)
+def test_a_miss_is_told_in_the_users_names(guard, value, text):
+    assert str(last_miss([[g.GuardNode(guard, [BATCH])]], batch=value)) == text
+
+
+def test_a_miss_is_compared_with_the_entry_that_came_nearest():
+    def chain(kind, size):
+        return [
+            g.GuardNode(g.ValueMatchGuard(kind), [LocalVarExprNode("kind")]),
+            g.GuardNode(g.ValueMatchGuard(size), [BATCH], origin="model.py:7"),
+        ]
+
+    miss = last_miss([chain("a", 1), chain("b", 2), chain("c", 3)], kind="b", batch=5)
+    assert str(miss) == "batch: expected 2, got 5 (guard from model.py:7)"
+    assert last_miss([]).cause == "first call"
+
+
+def test_the_history_is_bounded_and_neither_keeps_nor_runs_the_users_objects():
+    class Hostile:
+        def __repr__(self):
+            raise AssertionError("user code ran")
+
+    cache, value = CodeCache(), Hostile()
+    cache.insert([g.GuardNode(g.ValueMatchGuard(1), [BATCH])], None)
+    for _ in range(1000):
+        cache.lookup(Frame({"batch": [value]}))
+    reference = weakref.ref(value)
+    del value
+    assert reference() is None
+    assert len(explain(cache).misses) == 32
+    assert "guard batch: 1" in str(explain(cache))
