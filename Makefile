@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
 CORE := $(wildcard $(addprefix guardcache/core/*.,pyx pxd h))
 
 .PHONY: build demo test lint bench clean
@@ -20,7 +21,8 @@ lint: build $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(filter-out %.h,$(CORE))
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest $(subst /,.,$(basename $(wildcard guardcache/core/*.pyi)))
+	$(BIN)/python -m mypy.stubtest --allowlist .ci/stubtest-allowlist \
+		$(subst /,.,$(basename $(wildcard guardcache/core/*.pyi)))
 
 bench: build
 	$(BIN)/python -m pytest -q bench

@@ -2,13 +2,15 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
+from libc.stdint cimport INT32_MAX
 
 from guardcache.core.arguments cimport require_int, require_items, wrong_type
 from guardcache.core.digests cimport digest_value
 from guardcache.core.dtypes cimport digest_dtype, dtype_key, require_dtype, same_dtype
 from guardcache.core.guard cimport GuardBase
+from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES, Shortcut
 from guardcache.core.sizes cimport (
     Sizes,
     describe_sizes,
@@ -44,6 +46,19 @@ cdef inline const Py_ssize_t* shape_of(cnp.ndarray array) noexcept:
 
 cdef inline const Py_ssize_t* strides_of(cnp.ndarray array) noexcept:
     return <const Py_ssize_t*>cnp.PyArray_STRIDES(array)
+
+
+cdef void offer_array_shortcut(Shortcut* shortcut, cnp.dtype dtype, Sizes* shape) noexcept:
+    cdef int axis
+    if shape.ndim > GC_SHORTCUT_AXES:
+        return
+    for axis in range(shape.ndim):
+        if shape.axes[axis].low > INT32_MAX:
+            return
+        shortcut.smallest[axis] = shape.axes[axis].low
+        shortcut.spread[axis] = min(shape.axes[axis].high - shape.axes[axis].low, INT32_MAX)
+    shortcut.kind, shortcut.ndim = GC_ARRAY, shape.ndim
+    shortcut.target, shortcut.dtype = <PyObject*>cnp.ndarray, <PyObject*>dtype
 
 
 cdef object explain_axes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str name, str what):
@@ -145,14 +160,17 @@ cdef class ArrayMatchGuard(GuardBase):
         self.is_native = True
         self.family = self.shape.exact_axes
         self.digest = digest_expected(&self.shape, digest_dtype(self.dtype))
+        if not self.checks_strides:
+            offer_array_shortcut(&self.shortcut, self.dtype, &self.shape)
 
     def __dealloc__(self):
         free_sizes(&self.shape)
         free_sizes(&self.strides)
 
     cdef tuple parse_strides(self, object strides):
+        any_step = [PY_SSIZE_T_MIN, PY_SSIZE_T_MAX]
         ranges = [
-            (PY_SSIZE_T_MIN, PY_SSIZE_T_MAX) if step is None else (require_int("strides", step),) * 2
+            tuple(any_step if step is None else [require_int("strides", step)] * 2)
             for step in require_items("strides", strides, object)
         ]
         if len(ranges) != self.shape.ndim:
@@ -181,7 +199,9 @@ cdef class ArrayMatchGuard(GuardBase):
 
     cdef str expectation(self):
         text = f"a {self.dtype} array of shape {describe_sizes(&self.shape)}"
-        return f"{text} and strides {describe_sizes(&self.strides)}" if self.checks_strides else text
+        if self.checks_strides:
+            text += f" and strides {describe_sizes(&self.strides)}"
+        return text
 
     cdef object mismatch(self, object value, str name):
         if not cnp.PyArray_CheckExact(value):

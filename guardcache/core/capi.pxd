@@ -31,6 +31,7 @@ cdef extern from "compat.h":
     object gc_function_defaults(object function)
     object gc_function_kwdefaults(object function)
 
+    object gc_call(object function, PyObject** args, size_t nargsf)
     void gc_enable_vectorcall(object instance, vectorcallfunc* field)
     bint gc_pause_collector()
     void gc_resume_collector(bint was_enabled)
@@ -41,9 +42,6 @@ cdef extern from "compat.h":
     Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
     object PyVectorcall_Call(object function, object args, object kwargs)
     object PyObject_Vectorcall(object function, PyObject** args, size_t nargsf, PyObject* kwnames)
-    int Py_EnterRecursiveCall(const char* where) except? 1
-    void Py_LeaveRecursiveCall()
-    PyObject** PySequence_Fast_ITEMS(object items)
     PyObject* Py_NewRef(PyObject* value)
 
 

@@ -7,19 +7,21 @@ from guardcache.core.arguments cimport wrong_type
 from guardcache.core.binding cimport Signature, signature_of
 from guardcache.core.cache cimport CodeCache
 from guardcache.core.capi cimport (
-    Py_EnterRecursiveCall,
-    Py_LeaveRecursiveCall,
+    GC_FREE_THREADED,
     PyFunction_Check,
     PyObject_Vectorcall,
     PyVectorcall_Call,
     PyVectorcall_NARGS,
+    gc_call,
     gc_count,
     gc_enable_vectorcall,
     gc_function_code,
     vectorcallfunc,
 )
 from guardcache.core.runs cimport Entry
+from guardcache.core.trie cimport note_use
 from guardcache.core.values cimport Values, as_tuple, init_values, release
+from guardcache.core.walk cimport glance
 
 from functools import update_wrapper
 from types import MethodType
@@ -99,6 +101,26 @@ cdef class Dispatcher:
 
 
 cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
+    """Serve the simplest hits at once: nothing to bind, fetch or release."""
+    cdef PyObject* cache = <PyObject*>self._cache
+    cdef PyObject* entry
+    if (
+        not GC_FREE_THREADED  # which needs the locks that `serve` takes
+        and names == NULL
+        and PyVectorcall_NARGS(nargsf) == self.signature.plain_count
+        and gc_function_code(self._function) == self.signature.code
+        and (<CodeCache>cache).pool.register_count == 0
+        and (<CodeCache>cache).pool.template is self.signature.frame
+    ):
+        entry = glance(<PyObject*>(<CodeCache>cache).root, args)
+        if entry != NULL and (<Entry>entry).inputs is None and not (<Entry>entry).is_fallback:
+            note_use(<CodeCache>cache, <Entry>entry)
+            (<CodeCache>cache).hits += 1
+            return gc_call((<Entry>entry).payload, args, nargsf)
+    return serve(self, args, nargsf, names)
+
+
+cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
     cdef Signature signature = self.current_signature()
     cdef Py_ssize_t count = PyVectorcall_NARGS(nargsf)
     cdef PyObject** arguments = args
@@ -121,20 +143,9 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
         else:
             gc_count(&self._cache.hits, 1)
             if entry.inputs is None:
-                return call(entry.payload, arguments, count)
-            return call(entry.payload, inputs.items, inputs.count)
+                return gc_call(entry.payload, arguments, count)
+            return gc_call(entry.payload, inputs.items, inputs.count)
     finally:
         release(&inputs)
         release(&bound)
     return PyObject_Vectorcall(self._function, args, nargsf, names)
-
-
-cdef inline object call(object payload, PyObject** arguments, Py_ssize_t count):
-    if PyFunction_Check(payload):
-        return PyObject_Vectorcall(payload, arguments, count, NULL)
-    # A payload written in C could call us back without end, and no Python frame would notice.
-    Py_EnterRecursiveCall(" while calling a cached function")
-    try:
-        return PyObject_Vectorcall(payload, arguments, count, NULL)
-    finally:
-        Py_LeaveRecursiveCall()

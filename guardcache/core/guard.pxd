@@ -1,4 +1,5 @@
 from guardcache.core.frame cimport MISSING, OPAQUE
+from guardcache.core.shortcut cimport Shortcut
 
 
 cdef class GuardBase:
@@ -6,6 +7,7 @@ cdef class GuardBase:
     cdef tuple refs  # the objects held weakly: once one is dead, nothing passes
     cdef bint passes_when_missing
     cdef bint is_native  # `test` runs no user code
+    cdef Shortcut shortcut
 
     # Guards of one class and family differ only in what they expect, so a tree can choose among
     # them by hash: `test(value)` implies `digest_of(value) == digest`. None if there is no family.

@@ -18,6 +18,7 @@ from guardcache.core.capi cimport (
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.ref cimport Ref, is_alive, refers_to
+from guardcache.core.shortcut cimport GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE
 
 import types
 from typing import Union, get_origin
@@ -43,6 +44,10 @@ cdef class IdentityGuard(GuardBase):
         self.digest = digest_address(target)
         return 0
 
+    cdef void offer_shortcut(self, int strong_kind, int weak_kind) noexcept:
+        self.shortcut.kind = weak_kind if self.target.is_weak else strong_kind
+        self.shortcut.target = <PyObject*>self.target.anchor
+
     cdef size_t digest_of(self, object value) except? 0:
         return digest_address(value)
 
@@ -61,6 +66,8 @@ cdef class TypeMatchGuard(IdentityGuard):
         if not isinstance(py_type, type):
             raise wrong_type("py_type", "a class", py_type)
         self.aim_at(py_type)
+        if py_type is not object:  # the type of MISSING
+            self.offer_shortcut(GC_TYPE, GC_WEAK_TYPE)
 
     cdef bint test(self, object value) except -1:
         return refers_to(self.target, type(value))
@@ -81,6 +88,7 @@ cdef class IdMatchGuard(IdentityGuard):
 
     def __cinit__(self, py_obj):
         self.aim_at(py_obj)
+        self.offer_shortcut(GC_OBJECT, GC_WEAK_OBJECT)
 
     cdef bint test(self, object value) except -1:
         return refers_to(self.target, value)

@@ -65,6 +65,6 @@ def splitter_for(cls: type) -> Callable[[Any], Parts] | None:
         if id(base) in _SPLITTERS_BY_ID:
             split_base = _SPLITTERS_BY_ID[id(base)]
             return lambda value: (*split_base(value), object.__getstate__(value))
-    if hasattr(cls, "__dataclass_fields__") and cls.__eq__ is not object.__eq__:
+    if hasattr(cls, "__dataclass_fields__") and cls.__eq__ is not vars(object)["__eq__"]:
         return lambda value: (object.__getstate__(value),)
     return None

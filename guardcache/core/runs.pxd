@@ -2,6 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.guard cimport GuardBase
+from guardcache.core.shortcut cimport Shortcut
 from guardcache.core.terms cimport Check, Term
 
 
@@ -19,9 +20,10 @@ cdef class Entry:
 
 # A check, laid out for the walk. The pointers are borrowed from the run's checks.
 cdef struct Step:
-    PyObject* guard
-    PyObject* term
     int slot, verdict
+    PyObject* term
+    Shortcut shortcut
+    PyObject* guard
 
 
 @cython.final
@@ -33,9 +35,9 @@ cdef class Run:
     cdef PyObject* next_in_bucket
     cdef PyObject* fork  # the one that leads here; NULL in the root
     cdef Entry entry  # the one whose chain ends here, or None
-    cdef list forks  # oldest first; None if there are none
+    cdef PyObject* first_fork  # the oldest, or NULL
     cdef Step inline_steps[2]
-    cdef dict forks_by_key
+    cdef dict forks  # by key, oldest first; None if there are none
     cdef tuple checks
     cdef Py_ssize_t depth  # how many checks come before this run
 
@@ -51,13 +53,14 @@ cdef class Run:
 @cython.final
 cdef class Fork:
     cdef PyObject* only  # the run, if there is just one
+    cdef PyObject* following  # the owner's next fork, or NULL
     cdef Py_ssize_t oldest
     cdef PyObject** buckets
     cdef int shift  # from a digest to its bucket
     cdef GuardBase sample  # any guard of the family, to compute digests
     cdef Term term
     cdef PyObject* owner
-    cdef Py_ssize_t position  # among the owner's forks
+    cdef PyObject* previous
     cdef dict runs  # by first check
     cdef object key
 

@@ -40,15 +40,15 @@ cdef class Run:
         if self.steps != &self.inline_steps[0]:
             PyMem_Free(self.steps)
         for i, check in enumerate(checks):
-            steps[i] = Step(
-                <PyObject*>check.node.guard, <PyObject*>check.term, check.term.slot, check.register
-            )
+            steps[i].slot, steps[i].verdict = check.term.slot, check.register
+            steps[i].term, steps[i].guard = <PyObject*>check.term, <PyObject*>check.node.guard
+            steps[i].shortcut = check.node.guard.shortcut
         self.steps, self.length, self.checks = steps, len(checks), checks
         return 0
 
     cdef Run child(self, Check check):
         """The run after this one that starts with `check`, or None."""
-        cdef Fork fork = None if self.forks is None else self.forks_by_key.get(fork_key(check))
+        cdef Fork fork = None if self.forks is None else self.forks.get(fork_key(check))
         return None if fork is None else fork.runs.get(check)
 
     cdef Run attach(self, tuple checks, Py_ssize_t oldest):
@@ -58,14 +58,17 @@ cdef class Run:
         run.oldest, run.depth = oldest, self.depth + self.length
         run.digest = first.node.guard.digest
         if self.forks is None:
-            self.forks, self.forks_by_key = [], {}
+            self.forks = {}
         key = fork_key(first)
-        cdef Fork fork = self.forks_by_key.get(key)
+        cdef Fork fork = self.forks.get(key)
         if fork is None:
-            fork = self.forks_by_key[key] = Fork.__new__(Fork)
-            fork.key, fork.term, fork.oldest = key, first.term, oldest
-            fork.owner, fork.position = <PyObject*>self, len(self.forks)
-            self.forks.append(fork)
+            fork = Fork.__new__(Fork)
+            fork.key, fork.term, fork.oldest, fork.owner = key, first.term, oldest, <PyObject*>self
+            if self.forks:
+                last = self.forks[next(reversed(self.forks))]
+                fork.previous = <PyObject*>last
+            self.forks[key] = fork
+            link_to(fork)[0] = <PyObject*>fork
         fork.add(run)
         return run
 
@@ -73,11 +76,12 @@ cdef class Run:
         cdef Fork fork = <Fork>child.fork
         fork.remove(child)
         if not fork.runs:
-            del self.forks[fork.position], self.forks_by_key[fork.key]
-            for later in self.forks[fork.position:]:
-                (<Fork>later).position -= 1
+            link_to(fork)[0] = fork.following
+            if fork.following != NULL:
+                (<Fork>fork.following).previous = fork.previous
+            del self.forks[fork.key]
             if not self.forks:
-                self.forks = self.forks_by_key = None
+                self.forks = None
         return 0
 
     cdef int split(self, Py_ssize_t length) except -1:
@@ -90,17 +94,23 @@ cdef class Run:
         return 0
 
     cdef int absorb_only_child(self) except -1:
-        cdef Run child = <Run>(<Fork>self.forks[0]).only
+        cdef Run child = <Run>(<Fork>self.first_fork).only
         self.set_checks(self.checks + child.checks)
         self.take_over(child)
         return 0
 
     cdef int take_over(self, Run other) except -1:
-        self.entry, self.forks, self.forks_by_key = other.entry, other.forks, other.forks_by_key
-        other.entry = other.forks = other.forks_by_key = None
-        for fork in self.forks or ():
+        self.entry, self.forks, self.first_fork = other.entry, other.forks, other.first_fork
+        other.entry, other.forks, other.first_fork = None, None, NULL
+        for fork in (self.forks or {}).values():
             (<Fork>fork).owner = <PyObject*>self
         return 0
+
+
+cdef inline PyObject** link_to(Fork fork) noexcept:
+    if fork.previous == NULL:
+        return &(<Run>fork.owner).first_fork
+    return &(<Fork>fork.previous).following
 
 
 cdef object fork_key(Check check):
@@ -175,21 +185,22 @@ cdef inline void put_in_bucket(Fork fork, Run run) noexcept:
 cdef Run extend_path(Run root, tuple checks, Py_ssize_t serial):
     """The run at whose end `checks` have all passed, made if need be."""
     cdef Run run = root, child
-    cdef Py_ssize_t done = 0, shared
-    while done < len(checks):
+    cdef Py_ssize_t done = 0
+    if root.entry is None and root.forks is None:
+        root.set_checks(checks)
+    while True:
+        while done < min(run.depth + run.length, len(checks)):
+            if run.checks[done - run.depth] is not checks[done]:
+                break
+            done += 1
+        if done < run.depth + run.length:
+            run.split(done - run.depth)
+        if done == len(checks):
+            return run
         child = run.child(checks[done])
         if child is None:
             return run.attach(checks[done:], serial)
-        shared = 1
-        while shared < min(child.length, len(checks) - done):
-            if child.checks[shared] is not checks[done + shared]:
-                break
-            shared += 1
-        if shared < child.length:
-            child.split(shared)
         run = child
-        done += shared
-    return run
 
 
 cdef Run end_of_path(Run root, tuple checks):
@@ -204,10 +215,11 @@ cdef int prune(Run run) except -1:
     """Tidy up after `run` lost its entry: drop it if it leads nowhere, and join what is left."""
     cdef Run parent
     if run.forks is None:
+        if run.fork == NULL:
+            return run.set_checks(())
         parent = <Run>(<Fork>run.fork).owner
         parent.detach(run)
         run = parent
-    if run.fork != NULL and run.entry is None and len(run.forks) == 1:
-        if (<Fork>run.forks[0]).only != NULL:
-            run.absorb_only_child()
+    if run.entry is None and len(run.forks) == 1 and (<Fork>run.first_fork).only != NULL:
+        run.absorb_only_child()
     return 0

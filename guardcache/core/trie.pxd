@@ -32,3 +32,9 @@ cdef class Trie:
     cdef Py_ssize_t reset(self, Frame template) except -1
     cdef list entry_list(self)
     cdef int record_miss(self, GuardNodeBase node, object value) except -1
+
+
+cdef inline void note_use(Trie trie, Entry entry) noexcept:
+    trie.clock += 1
+    entry.last_used = trie.clock
+    entry.hits += 1

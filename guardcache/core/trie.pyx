@@ -8,6 +8,7 @@ scans the entries one by one instead, which defines the right answer anyway.
 cimport cython
 from cpython.dict cimport PyDict_Values
 from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
+from cpython.tuple cimport PyTuple_GET_ITEM
 
 from guardcache.core.capi cimport gc_count, gc_pause_collector, gc_resume_collector
 from guardcache.core.exprs cimport evaluate
@@ -16,7 +17,7 @@ from guardcache.core.guard cimport passes
 from guardcache.core.nodes cimport GuardNodeBase
 from guardcache.core.ref cimport Ref
 from guardcache.core.runs cimport Fork, end_of_path, extend_path, prune
-from guardcache.core.terms cimport Check, Term, fetch
+from guardcache.core.terms cimport Check, Scope, Term, fetch
 from guardcache.core.values cimport as_tuple, push, reserve
 from guardcache.core.walk cimport FAILED, PASSED, RAISED, STALE, Verdict, Walk, search
 
@@ -51,7 +52,7 @@ cdef class Trie:
         cdef Registers registers
         cdef Epoch epoch
         with cython.critical_section(self):
-            if self.pool.template is (None if arguments == NULL else frame):
+            if self.pool.template is frame or (arguments == NULL and self.pool.template is None):
                 epoch, registers = self.epoch, borrow_registers(self)
                 walk.scope.frame, walk.scope.arguments = <PyObject*>frame, arguments
                 walk.scope.registers = <PyObject*>registers
@@ -59,7 +60,10 @@ cdef class Trie:
                 try:
                     verdict = (<UncheckedSearch>search)(<PyObject*>self.root, &walk)
                     if verdict == PASSED:
-                        return accept(self, <Entry>walk.entry, &walk, inputs)
+                        if inputs != NULL and (<Entry>walk.entry).inputs is not None:
+                            fetch_inputs((<Entry>walk.entry).inputs, &walk.scope, inputs)
+                        note_use(self, <Entry>walk.entry)
+                        return <Entry>walk.entry
                     if verdict == FAILED:
                         return reject(self, &walk)
                     if verdict == RAISED:
@@ -199,15 +203,12 @@ cdef inline Registers borrow_registers(Trie trie):
     return registers
 
 
-cdef inline Entry accept(Trie trie, Entry entry, Walk* walk, Values* inputs):
-    trie.clock += 1
-    entry.last_used = trie.clock
-    entry.hits += 1
-    if inputs != NULL and entry.inputs is not None:
-        reserve(inputs, len(entry.inputs))
-        for term in entry.inputs:
-            push(inputs, fetch(<Term>term, &walk.scope))
-    return entry
+cdef inline int fetch_inputs(tuple terms, Scope* scope, Values* inputs) except -1:
+    cdef Py_ssize_t i
+    reserve(inputs, len(terms))
+    for i in range(len(terms)):
+        push(inputs, fetch(<Term>PyTuple_GET_ITEM(terms, i), scope))
+    return 0
 
 
 cdef Entry reject(Trie trie, Walk* walk):
@@ -251,7 +252,8 @@ cdef Entry scan(Trie trie, Frame frame, Values* inputs):
                     value = evaluate((<Term>term).expr, frame, known)
                     push(inputs, <PyObject*>value)
             with cython.critical_section(trie):
-                return accept(trie, entry, NULL, NULL)
+                note_use(trie, entry)
+            return entry
     if nearest is None:
         trie.record_miss(None, None)
     else:

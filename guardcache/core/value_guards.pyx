@@ -8,6 +8,7 @@ from guardcache.core.arguments cimport require_count, require_items, require_nam
 from guardcache.core.capi cimport GC_FREE_THREADED, gc_attribute, gc_has_length, mix
 from guardcache.core.digests cimport digest_value
 from guardcache.core.frame cimport MISSING
+from guardcache.core.shortcut cimport GC_OBJECT
 from guardcache.core.snapshot cimport take_snapshot
 
 from guardcache.core.wording import Mismatch, brief, type_name
@@ -39,12 +40,14 @@ cdef class ValueMatchGuard(SnapshotGuard):
         self.remember("py_value", py_value)
         cls = type(py_value)
         is_atom = py_value is None or cls is bool or cls is int or cls is float or cls is str
-        self.atom = py_value if is_atom else MISSING
+        if is_atom:
+            self.atom = py_value
+            self.shortcut.kind, self.shortcut.target = GC_OBJECT, <PyObject*>py_value
         self.family = ()
         self.digest = digest_value(py_value)
 
     cdef bint test(self, object value) except -1:
-        return value is self.atom or self.snapshot.matches(value)
+        return self.snapshot.matches(value)
 
     cdef size_t digest_of(self, object value) except? 0:
         return digest_value(value)

@@ -1,13 +1,13 @@
 # The search for the oldest entry whose checks all pass. It is inline, to be compiled into the hit
 # path, and borrows everything: counting references would cost as much as the checks.
 
-from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport GuardBase, passes
 from guardcache.core.runs cimport Fork, Run, Step
+from guardcache.core.shortcut cimport surely_passes
 from guardcache.core.terms cimport Registers, Scope, Term, fetch, keep
 
 
@@ -45,26 +45,29 @@ cdef inline bint check_once(Step step, PyObject* value, Scope* scope) except -1:
     return <object>verdict is True
 
 
-cdef inline bint check_step(Step step, Scope* scope) except -1:
-    if step.slot >= 0 and step.verdict < 0:
-        return (<GuardBase>step.guard).test(<object>scope.arguments[step.slot])
-    cdef PyObject* value = fetch(<Term>step.term, scope)
+cdef inline bint check_step(Step* step, Walk* walk) except -1:
+    cdef PyObject* value
+    if step.slot >= 0:
+        value = walk.scope.arguments[step.slot]
+    else:
+        value = fetch(<Term>step.term, &walk.scope)
+        if is_stale(walk):
+            return False
+    if surely_passes(&step.shortcut, value):
+        return True
     if step.verdict < 0:
         return passes(<GuardBase>step.guard, <object>value)
-    return check_once(step, value, scope)
+    return check_once(step[0], value, &walk.scope) and not is_stale(walk)
 
 
-cdef inline Verdict check_run(PyObject* run, Walk* walk) except RAISED:
+cdef inline bint check_run(PyObject* run, Walk* walk) except -1:
     cdef Py_ssize_t i
-    cdef bint passed
     for i in range((<Run>run).length):
-        passed = check_step((<Run>run).steps[i], &walk.scope)
-        if is_stale(walk):
-            return STALE
-        if not passed:
-            note_failure(walk, (<Run>run).depth + i, run, i)
-            return FAILED
-    return PASSED
+        if not check_step(&(<Run>run).steps[i], walk):
+            if not is_stale(walk):
+                note_failure(walk, (<Run>run).depth + i, run, i)
+            return False
+    return True
 
 
 cdef inline PyObject* with_digest(PyObject* run, size_t digest) noexcept:
@@ -75,59 +78,88 @@ cdef inline PyObject* with_digest(PyObject* run, size_t digest) noexcept:
 
 cdef inline int choose(PyObject* fork, Walk* walk, PyObject** run) except -1:
     """Set `run` to the first of the fork's runs that could pass, if any."""
-    cdef GuardBase sample = (<Fork>fork).sample  # owned, because user code may replace it
+    cdef PyObject* sample = <PyObject*>(<Fork>fork).sample  # before user code can run
     cdef PyObject* value = fetch((<Fork>fork).term, &walk.scope)
     cdef size_t digest = 0
     if value != <PyObject*>MISSING and value != <PyObject*>OPAQUE:
-        digest = sample.digest_of(<object>value)
+        digest = (<GuardBase>sample).digest_of(<object>value)
     if not is_stale(walk):
         run[0] = with_digest((<Fork>fork).buckets[digest >> (<Fork>fork).shift], digest)
     return 0
 
 
-cdef inline int descend(PyObject* owner, Py_ssize_t position, Walk* walk, PyObject** run) except -1:
-    """Set `run` to the first candidate in the owner's forks from `position` on, or to NULL."""
-    cdef PyObject* fork
-    run[0] = NULL
-    if (<Run>owner).forks is None:
-        return 0
-    while position < PyList_GET_SIZE((<Run>owner).forks):
-        fork = PyList_GET_ITEM((<Run>owner).forks, position)
-        if (<Fork>fork).oldest >= walk.serial:
-            break
+cdef inline int descend(PyObject* fork, Walk* walk, PyObject** run) except -1:
+    """Set `run` to the first candidate of this fork or a later one, if there is any."""
+    cdef PyObject* owner
+    while fork != NULL and (<Fork>fork).oldest < walk.serial:
         run[0] = (<Fork>fork).only
         if run[0] == NULL:
             choose(fork, walk, run)
         if run[0] != NULL or is_stale(walk):
             break
+        owner = (<Fork>fork).owner
         note_failure(walk, (<Run>owner).depth + (<Run>owner).length, fork, -1)
-        position += 1
+        fork = (<Fork>fork).following
     return 0
 
 
-cdef inline Verdict search(PyObject* root, Walk* walk) except RAISED:
+cdef inline Verdict search(PyObject* run, Walk* walk) except RAISED:
     """Walk depth first, without a stack, past every branch that could hold an older entry."""
-    cdef PyObject* run = root
     cdef PyObject* following
     cdef PyObject* fork
-    cdef Verdict verdict = PASSED
     walk.entry, walk.serial = NULL, PY_SSIZE_T_MAX
     walk.failed_at, walk.failed_depth = NULL, 0
     while True:
         following = NULL
-        if verdict == PASSED:
+        if (<Run>run).oldest < walk.serial and check_run(run, walk):
             if (<Run>run).entry is not None and (<Run>run).entry.serial < walk.serial:
                 walk.entry, walk.serial = <PyObject*>(<Run>run).entry, (<Run>run).entry.serial
-            descend(run, 0, walk, &following)
+            if (<Run>run).first_fork != NULL:
+                descend((<Run>run).first_fork, walk, &following)
         while following == NULL:
             if is_stale(walk):
                 return STALE
-            if run == root:
-                return FAILED if walk.entry == NULL else PASSED
             fork = (<Run>run).fork
+            if fork == NULL:
+                return FAILED if walk.entry == NULL else PASSED
             following = with_digest((<Run>run).next_in_bucket, (<Run>run).digest)
             if following == NULL:
                 run = (<Fork>fork).owner
-                descend(run, (<Fork>fork).position + 1, walk, &following)
+                if (<Fork>fork).following != NULL:
+                    descend((<Fork>fork).following, walk, &following)
         run = following
-        verdict = check_run(run, walk) if (<Run>run).oldest < walk.serial else FAILED
+
+
+cdef inline PyObject* glance(PyObject* run, PyObject** arguments) except? NULL:
+    """The answer of `search` in the commonest case, without its bookkeeping; otherwise NULL.
+
+    It is for trees without registers, that is, with only native guards on arguments. The case is
+    that the first path leads to the oldest entry.
+    """
+    cdef Py_ssize_t i, rival = PY_SSIZE_T_MAX  # no entry on another path is older
+    cdef Step* steps
+    cdef PyObject* value
+    cdef PyObject* fork
+    cdef size_t digest
+    while True:
+        steps = (<Run>run).steps
+        for i in range((<Run>run).length):
+            value = arguments[steps[i].slot]
+            if not surely_passes(&steps[i].shortcut, value):
+                if not (<GuardBase>steps[i].guard).test(<object>value):
+                    return NULL
+        fork = (<Run>run).first_fork
+        if (<Run>run).entry is not None:
+            if fork != NULL:
+                rival = min(rival, (<Fork>fork).oldest)
+            return <PyObject*>(<Run>run).entry if (<Run>run).entry.serial <= rival else NULL
+        if fork == NULL:
+            return NULL
+        if (<Fork>fork).following != NULL:
+            rival = min(rival, (<Fork>(<Fork>fork).following).oldest)
+        run = (<Fork>fork).only
+        if run == NULL:
+            digest = (<Fork>fork).sample.digest_of(<object>arguments[(<Fork>fork).term.slot])
+            run = with_digest((<Fork>fork).buckets[digest >> (<Fork>fork).shift], digest)
+            if run == NULL or with_digest((<Run>run).next_in_bucket, digest) != NULL:
+                return NULL
