@@ -11,7 +11,7 @@ CORE := $(wildcard $(addprefix guardcache/core/*.,pyx pxd h))
 build: $(VENV)/.built
 
 demo: build
-	$(BIN)/python -m examples.demo
+	$(BIN)/python examples/demo.py
 
 test: build
 	$(BIN)/python -m pytest -q
