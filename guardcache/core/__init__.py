@@ -42,6 +42,7 @@ from guardcache.core.reflection import (
     StoredAttributeExprNode,
     TypeExprNode,
 )
+from guardcache.core.tensor_class import TensorClassGuard
 from guardcache.core.tree import GuardTree
 from guardcache.core.value_guards import (
     AttributeMatchGuard,
@@ -88,6 +89,7 @@ __all__ = [
     "NumPyDtypeMatchGuard",
     "PresenceGuard",
     "StoredAttributeExprNode",
+    "TensorClassGuard",
     "TypeExprNode",
     "TypeMatchGuard",
     "UnaryExprNode",

@@ -1,0 +1,25 @@
+"""Adapters, through which guards read the tensors of torch, Paddle, JAX and other frameworks.
+
+A built-in adapter is loaded once its framework is imported and one of its values is seen.
+"""
+
+import importlib
+from functools import partial
+
+from guardcache.core import adapters as _adapters
+from guardcache.core.adapters import DistInfo, TensorAdapter, TensorInfo, register_adapter
+from guardcache.core.tensors import describe_tensor
+
+__all__ = ["DistInfo", "TensorAdapter", "TensorInfo", "describe_tensor", "register_adapter"]
+
+# For each framework, the packages that define its classes.
+_BUILT_IN = {"torch": ["torch"], "paddle": ["paddle"], "jax": ["jax", "jaxlib"]}
+
+
+def _load(name: str) -> TensorAdapter:
+    adapter: TensorAdapter = importlib.import_module(f"{__name__}._{name}").Adapter()
+    return adapter
+
+
+for _name, _packages in _BUILT_IN.items():
+    _adapters.defer_adapter(_name, _packages, partial(_load, _name))

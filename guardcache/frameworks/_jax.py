@@ -1,0 +1,57 @@
+"""The adapter for JAX. Tracers and arrays of random keys are not tensors to it."""
+
+import importlib
+from typing import Any
+
+from guardcache.core.adapters import TensorAdapter, TensorInfo
+
+# Naming the class, rather than making an array, leaves the backends uninitialised.
+_ArrayImpl: type = importlib.import_module("jax._src.array").ArrayImpl
+
+
+class Adapter(TensorAdapter):
+    name = "jax"
+    tensor_types = (_ArrayImpl,)
+
+    def describe(self, tensor: Any) -> TensorInfo | None:
+        if tensor.is_deleted():
+            return None
+        sharding = tensor.sharding
+        devices = sharding._device_assignment
+        is_whole = len(devices) == 1
+        traits = ["weak type"] if tensor.weak_type else []
+        if not is_whole:
+            traits.append(str(sharding))
+        if sharding.memory_kind not in (None, devices[0].default_memory().kind):
+            traits.append(f"in {sharding.memory_kind}")
+        strides = _strides(tensor) if is_whole else None
+        return TensorInfo(
+            self.name,
+            type(tensor),
+            tensor.dtype,
+            tensor.shape,
+            strides,
+            layout="tiled" if is_whole else "sharded",
+            device=",".join([_device_name(device) for device in devices]),
+            itemsize=tensor.dtype.itemsize,
+            traits=tuple(traits),
+        )
+
+    def address(self, tensor: Any) -> int | None:
+        is_whole = len(tensor.sharding._device_assignment) == 1
+        return int(tensor.unsafe_buffer_pointer()) if is_whole else None
+
+
+def _device_name(device: Any) -> str:
+    return f"{device.platform}:{device.id}"
+
+
+def _strides(tensor: Any) -> tuple[int, ...] | None:
+    layout = tensor.format.layout
+    if layout is not None and layout.tiling:
+        return None
+    strides, step = [0] * tensor.ndim, 1
+    for axis in reversed(range(tensor.ndim) if layout is None else layout.major_to_minor):
+        strides[axis] = step
+        step *= tensor.shape[axis]
+    return tuple(strides)
