@@ -18,9 +18,8 @@ from guardcache.executor.variables import (
     literal,
     parts_of,
 )
-from guardcache.sir import Symbol, ValueKind
-
-_REUSABLE_BYTES = 256 * 1024  # NumPy reuses the buffer of a temporary from this size up
+from guardcache.sir import Symbol
+from guardcache.sir._statement import is_large
 
 
 def shape_of(array: GraphValue) -> tuple[int, ...]:
@@ -83,7 +82,7 @@ def _emit(
     except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
         raise Unsupported(str(error)) from None
     for symbol, operand in operands.items():
-        if operand.source is None and _may_be_reused(operand):
+        if operand.source is None and is_large(symbol):
             symbol.named = _is_held(trace, operand)
     outputs = [trace.graph.new_symbol(meta) for meta in inference.metas]
     trace.graph.emit(inference.statement(outputs, trace.graph.location()))
@@ -108,13 +107,6 @@ def _lower(trace: Trace, variable: Variable, operands: dict[Symbol, GraphValue])
     if isinstance(variable, Constant):
         return variable.value
     raise Unsupported(f"{trace.describe(variable)} is passed to an array operation")
-
-
-def _may_be_reused(array: GraphValue) -> bool:
-    meta = array.meta
-    sizes = [size if isinstance(size, int) else _REUSABLE_BYTES for size in meta.shape]
-    is_large: bool = math.prod(sizes) * meta.dtype.itemsize >= _REUSABLE_BYTES
-    return is_large and meta.kind is ValueKind.ARRAY
 
 
 def _is_held(trace: Trace, array: GraphValue) -> bool:

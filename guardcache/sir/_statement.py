@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
+import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from guardcache.sir._meta import MetaInfo
+from guardcache.sir._meta import MetaInfo, ValueKind
+
+_MIN_REUSED_BYTES = 256 * 1024  # NPY_MIN_ELIDE_BYTES
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +28,15 @@ class Symbol:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def is_large(symbol: Symbol) -> bool:
+    """Whether NumPy might reuse the buffer of this value, were it a temporary."""
+    meta = symbol.meta
+    if meta is None or meta.kind is not ValueKind.ARRAY:
+        return False
+    sizes = [size for size in meta.shape if isinstance(size, int)]
+    return len(sizes) < meta.ndim or math.prod(sizes) * meta.dtype.itemsize >= _MIN_REUSED_BYTES
 
 
 @dataclass(frozen=True, slots=True)

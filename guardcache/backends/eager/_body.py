@@ -6,27 +6,16 @@ large array must therefore be a temporary here exactly when it was one in the so
 """
 
 import ast
-import math
 import operator
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from guardcache.backends.eager._expressions import Speller, is_expression, operands, position
-from guardcache.sir import Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._statement import BUILD, symbols_in
+from guardcache.sir import Statement, StatementKind, Symbol
+from guardcache.sir._statement import BUILD, is_large, symbols_in
 
-_MIN_REUSED_BYTES = 256 * 1024  # NPY_MIN_ELIDE_BYTES
 _MAX_NESTING = 32  # the compiler recurses on expressions
-
-
-def is_large(symbol: Symbol) -> bool:
-    """Whether NumPy might reuse the buffer of this value, were it a temporary."""
-    meta = symbol.meta
-    if meta is None or meta.kind is not ValueKind.ARRAY:
-        return False
-    sizes = [size for size in meta.shape if isinstance(size, int)]
-    return len(sizes) < meta.ndim or math.prod(sizes) * meta.dtype.itemsize >= _MIN_REUSED_BYTES
 
 
 class _Deferred(NamedTuple):

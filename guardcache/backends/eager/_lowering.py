@@ -15,9 +15,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from guardcache.backends.eager._body import is_large
 from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._statement import symbols_in
+from guardcache.sir._statement import is_large, symbols_in
 from guardcache.sir._syntax import IN_PLACE
 
 Lowered: TypeAlias = list[Statement] | None
