@@ -134,3 +134,10 @@ def test_the_executor_is_imported_on_the_first_call():
         "assert 'guardcache.executor' in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("compiled", [lambda x: x + 1, lambda x: (), lambda x: (x, x)])
+def test_a_backend_that_returns_the_wrong_outputs_is_named(compiled):
+    f = jit(add_one, backend=lambda sir, example_inputs: compiled)
+    with pytest.raises(TypeError, match="backend's callable must return a tuple of 1"):
+        f(np.ones(1))

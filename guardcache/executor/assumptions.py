@@ -1,8 +1,11 @@
 """The guards that a translation collects, in the order in which they must be checked."""
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from guardcache.core import (
+    BinaryExprNode,
+    CallExprNode,
     DummyGuardNode,
     ExprGuardNode,
     ExprNodeBase,
@@ -10,6 +13,7 @@ from guardcache.core import (
     GuardNode,
     GuardNodeBase,
     IdMatchGuard,
+    LengthMatchGuard,
     PresenceGuard,
     TypeMatchGuard,
     UnaryExprNode,
@@ -17,6 +21,16 @@ from guardcache.core import (
 
 # Of the guards on one expression, each of these implies the ones before it.
 _PRESENCE, _TYPE, _EXACT = range(3)
+
+# Past this many pairs, one guard on all the objects is cheaper than a guard on each pair.
+_MAX_PAIRS = 16
+
+
+class Holder(NamedTuple):
+    """A dict, a namespace, a cell, a list or an object with slots."""
+
+    value: object
+    source: ExprNodeBase
 
 
 class Assumptions:
@@ -26,6 +40,9 @@ class Assumptions:
         self._origin = origin
         self._nodes: dict[Hashable, GuardNodeBase] = {}
         self._strengths: dict[ExprNodeBase, int] = {}
+        self._pairs: set[ExprNodeBase] = set()
+        self._enrolled: set[ExprNodeBase] = set()
+        self._distinct: dict[int, Holder] = {}  # by the id of its value
 
     def present(self, expr: ExprNodeBase) -> None:
         self._strengthen(expr, PresenceGuard(), _PRESENCE)
@@ -52,11 +69,49 @@ class Assumptions:
             self._nodes[expr, expected] = ExprGuardNode(test, origin=self._origin())
         return expected
 
+    def same(self, first: Holder, second: Holder) -> bool:
+        """Assume that two expressions keep reaching one object, or two, and return which."""
+        if first.source == second.source:
+            return True
+        if len(self._pairs) < _MAX_PAIRS:
+            test = BinaryExprNode(first.source, second.source, "is")
+            self._pairs.add(test)
+            return self.truth(test, first.value is second.value)
+        self.enrol(first)
+        self.enrol(second)
+        return first.value is second.value
+
+    def enrol(self, holder: Holder) -> None:
+        """Assume that its identity with every other enrolled holder stays as it is."""
+        if holder.source not in self._enrolled:
+            self._enrolled.add(holder.source)
+            earlier = self._distinct.setdefault(id(holder.value), holder)
+            if earlier is not holder:
+                self.truth(BinaryExprNode(earlier.source, holder.source, "is"), True)
+
     def chain(self) -> list[GuardNodeBase]:
-        return list(self._nodes.values()) or [DummyGuardNode()]
+        nodes = list(self._nodes.values())
+        if len(self._distinct) > 1:
+            # It can go last, because no guard needs it in order to be safe.
+            ids = _ids_of([holder.source for holder in self._distinct.values()])
+            guard = LengthMatchGuard(len(self._distinct))
+            nodes.append(GuardNode(guard, [CallExprNode(set, ids)], origin=self._origin()))
+        return nodes or [DummyGuardNode()]
 
     def _strengthen(self, expr: ExprNodeBase, guard: GuardBase, strength: int) -> None:
         # The stronger guard keeps the weaker one's place, ahead of the guards that rely on it.
         if strength > self._strengths.get(expr, -1):
             self._strengths[expr] = strength
             self._nodes[expr] = GuardNode(guard, [expr], origin=self._origin())
+
+
+def _ids_of(sources: list[ExprNodeBase]) -> ExprNodeBase:
+    """Make an expression for a tuple of ids, balanced because expressions may only nest so deep."""
+    if len(sources) <= 2:
+        return CallExprNode(_ids, sources[0], sources[-1])
+    middle = len(sources) // 2
+    return BinaryExprNode(_ids_of(sources[:middle]), _ids_of(sources[middle:]), "+")
+
+
+def _ids(first: object, second: object) -> tuple[int, int]:
+    return id(first), id(second)

@@ -11,12 +11,21 @@ from guardcache import ops
 from guardcache.core import (
     AttributeExprNode,
     Dispatcher,
-    ExprNodeBase,
     StoredAttributeExprNode,
 )
 from guardcache.executor import arrays
+from guardcache.executor.assumptions import Holder
+from guardcache.executor.classes import (
+    class_entry,
+    inherits,
+    is_data_descriptor,
+    is_honest,
+    own_entry,
+    resolution_order,
+)
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.heap import DELETED, Holder
+from guardcache.executor.heap import DELETED
+from guardcache.executor.introspection import ABSENT, is_one_of, name_of, peek
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     Class,
@@ -34,7 +43,6 @@ from guardcache.executor.variables import (
     literal,
 )
 
-_ABSENT = object()
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _PROPERTIES = (property, enum.property)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -42,43 +50,6 @@ _PLAIN_OWNERS = (object, types.ModuleType, types.SimpleNamespace, tuple, list, d
 _CONSTANT_FIELDS = frozenset(
     {"real", "imag", "start", "stop", "step", "itemsize", "kind", "char", "type", "name"}
 )
-
-
-def peek(cls: type, name: str) -> Any:
-    """Find a raw entry along the MRO without assuming that it stays."""
-    for base in vars(type)["__mro__"].__get__(cls):
-        namespace = vars(type)["__dict__"].__get__(base)
-        if name in namespace:
-            return namespace[name]
-    return _ABSENT
-
-
-def class_entry(trace: Trace, cls: Class | Constant, name: str) -> External | Constant | None:
-    """Find a raw entry along the MRO."""
-    if isinstance(cls, Constant):
-        entry = peek(cls.value, name)
-        return None if entry is _ABSENT else Constant(entry)
-    metaclass = type(cls.value)
-    is_plain = peek(metaclass, "__getattribute__") is peek(type, "__getattribute__")
-    if not is_plain or _is_data_descriptor(peek(metaclass, name)):
-        raise Unsupported(f"the metaclass of {trace.describe(cls)} intercepts `{name}`")
-    assert cls.source is not None
-    return trace.fetch(StoredAttributeExprNode(cls.source, name))
-
-
-def inherits(trace: Trace, cls: Class | Constant, name: str, *owners: type) -> bool:
-    """Whether `cls` has the method `name` of one of these builtin classes."""
-    entry = class_entry(trace, cls, name)
-    if entry is None or not any(entry.value is peek(owner, name) for owner in owners):
-        return False
-    if entry.source is not None:
-        trace.assume.identical(entry.source, entry.value)
-    return True
-
-
-def is_honest(cls: Class | Constant) -> bool:
-    """Whether `__class__` gives the real class of an instance, which it may not for a proxy."""
-    return peek(cls.value, "__class__") is peek(object, "__class__")
 
 
 def special_method(trace: Trace, owner: Variable, name: str) -> Variable | None:
@@ -97,7 +68,7 @@ def load_attribute(trace: Trace, owner: Variable, name: str) -> Variable:
 
 def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     """Read an attribute; None if there is none."""
-    if name == "__class__" and is_honest(trace.class_of(owner)):
+    if name == "__class__" and is_honest(trace, trace.class_of(owner)):
         return trace.class_of(owner)
     owner = trace.examine(owner)
     match owner:
@@ -122,11 +93,11 @@ def _builtin_attribute(trace: Trace, owner: Variable, name: str) -> Variable | N
         bound = entry.__get__(owner.value)
         if ops.find_function(bound):  # such as np.add.reduce
             return Constant(bound)
-    if type(entry) in _METHODS:
+    if is_one_of(type(entry), _METHODS):
         return Method(Constant(entry), owner)
-    if isinstance(owner, Constant) and entry is not _ABSENT and name in _CONSTANT_FIELDS:
+    if isinstance(owner, Constant) and entry is not ABSENT and name in _CONSTANT_FIELDS:
         return literal(getattr(owner.value, name))
-    if entry is _ABSENT and not (isinstance(owner, Constant) and callable(owner.value)):
+    if entry is ABSENT and not (isinstance(owner, Constant) and callable(owner.value)):
         return None
     raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is read")
 
@@ -141,10 +112,6 @@ def _numeric_limit(trace: Trace, limits: object, name: str) -> Variable:
     raise Unsupported(f"there is no rule for the numeric limit `{name}`")
 
 
-def _is_data_descriptor(entry: object) -> bool:
-    return any(peek(type(entry), name) is not _ABSENT for name in ("__set__", "__delete__"))
-
-
 def _instance_attribute(
     trace: Trace, owner: Instance | NewInstance | Sequence, name: str
 ) -> Variable | None:
@@ -153,7 +120,7 @@ def _instance_attribute(
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
     entry = peek(cls.value, name)
     is_slot = type(entry) is types.MemberDescriptorType and isinstance(cls, Class)
-    is_intercepted = _is_data_descriptor(entry) and not is_slot
+    is_intercepted = is_data_descriptor(entry) and not is_slot
     if not is_intercepted and not isinstance(owner, Sequence):
         own = _own_attribute(trace, owner, name)
         if own is not None:
@@ -162,7 +129,7 @@ def _instance_attribute(
     shared = class_entry(trace, cls, name)
     if is_slot and shared is not None:
         trace.class_of(shared)
-    has_getattr = peek(cls.value, "__getattr__") is not _ABSENT
+    has_getattr = peek(cls.value, "__getattr__") is not ABSENT
     if shared is not None and not is_slot and not (is_intercepted and has_getattr):
         return _bind(trace, shared, owner, cls)
     if class_entry(trace, cls, "__getattr__") or issubclass(cls.value, types.ModuleType):
@@ -175,7 +142,7 @@ def _own_attribute(trace: Trace, owner: Instance | NewInstance, name: str) -> Va
         _assume_no_interception(trace, owner.cls, name)
         return owner.fields.get(name)
     assert owner.source is not None
-    if trace.heap.was_stored(name) and (holder := _holder(owner, name)):
+    if trace.heap.was_stored(name) and (holder := _holder(trace, owner, name)):
         stored = trace.heap.load(holder, name)
         if stored is not None:
             _assume_no_interception(trace, owner.cls, name)
@@ -186,19 +153,27 @@ def _own_attribute(trace: Trace, owner: Instance | NewInstance, name: str) -> Va
 def _assume_no_interception(trace: Trace, cls: Class | Constant, name: str) -> None:
     inherits(trace, cls, "__getattribute__", *_PLAIN_OWNERS)
     if entry := class_entry(trace, cls, name):
-        trace.class_of(entry)
+        _intercepts_stores(trace, entry)
 
 
-def _holder(owner: Instance, name: str) -> Holder | None:
+def _intercepts_stores(trace: Trace, entry: External | Constant) -> bool:
+    """Whether a class's entry is a data descriptor, which its own class can make it at any time."""
+    kind = trace.class_of(entry)
+    return any(class_entry(trace, kind, name) for name in ("__set__", "__delete__"))
+
+
+def _holder(trace: Trace, owner: Instance, name: str) -> Holder | None:
     """Say where an attribute is kept. Objects can share a `__dict__`, so it is that dict."""
     assert owner.source is not None
     if type(peek(owner.cls.value, name)) is types.MemberDescriptorType:
         return Holder(owner.value, owner.source)
     accessor = peek(owner.cls.value, "__dict__")
-    if accessor is _ABSENT:
+    if accessor is ABSENT:
         return None
-    if type(accessor) not in (types.GetSetDescriptorType, types.MemberDescriptorType):
+    if not is_one_of(type(accessor), (types.GetSetDescriptorType, types.MemberDescriptorType)):
         raise Unsupported(f"`{owner.source}` has its own __dict__ property")
+    if not inherits(trace, owner.cls, "__getattribute__", *_PLAIN_OWNERS):
+        raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
     return Holder(accessor.__get__(owner.value), AttributeExprNode(owner.source, "__dict__"))
 
 
@@ -208,7 +183,7 @@ def _bind(
     """Apply the descriptor protocol to an entry of `cls`. With no owner, read it on the class."""
     entry_class = trace.class_of(entry)
     kind = entry_class.value
-    if kind in _METHODS or kind is Dispatcher:
+    if is_one_of(kind, _METHODS) or kind is Dispatcher:
         return entry if owner is None else Method(entry, owner)
     if kind is types.BuiltinFunctionType:
         return entry
@@ -219,7 +194,7 @@ def _bind(
             function = trace.examine(trace.field(entry, "__func__"))
             if isinstance(function, Function):
                 return Method(function, cls)
-        if kind in _PROPERTIES and owner is not None:
+        if is_one_of(kind, _PROPERTIES) and owner is not None:
             return trace.call(trace.field(entry, "fget"), owner)
         if kind is _TupleField and isinstance(owner, Sequence):
             trace.assume.identical(entry.source, entry.value)
@@ -227,7 +202,7 @@ def _bind(
             return trace.items_of(owner)[index]
         if class_entry(trace, entry_class, "__get__") is None:
             return entry
-    raise Unsupported(f"a descriptor of type {kind.__name__} is read")
+    raise Unsupported(f"a descriptor of type {name_of(kind)} is read")
 
 
 def _class_attribute(trace: Trace, cls: Class | Constant, name: str) -> Variable | None:
@@ -241,7 +216,7 @@ def _class_attribute(trace: Trace, cls: Class | Constant, name: str) -> Variable
         return trace.item(StoredAttributeExprNode(cls.source, "_member_map_"), name)
     overriding = class_entry(trace, metaclass, name)
     entry = class_entry(trace, cls, name)
-    if entry is not None and not (overriding and _is_data_descriptor(overriding.value)):
+    if entry is not None and not (overriding and is_data_descriptor(overriding.value)):
         return _bind(trace, entry, None, cls)
     if overriding or class_entry(trace, metaclass, "__getattr__"):
         raise Unsupported(f"`{name}` of {trace.describe(cls)} comes from its metaclass")
@@ -251,26 +226,15 @@ def _class_attribute(trace: Trace, cls: Class | Constant, name: str) -> Variable
 def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
     receiver = trace.examine(proxy.receiver)
     cls = receiver if isinstance(receiver, Class) else trace.class_of(receiver)
-    if not isinstance(cls, Class) or not inherits(
-        trace, trace.class_of(cls), "__getattribute__", type
-    ):
+    if not isinstance(cls, Class):
         raise Unsupported("super() is used with an unusual class")
-    order = trace.examine(trace.field(cls, "__mro__"))
-    assert isinstance(order, Sequence)
-    bases = (trace.examine(base) for base in trace.items_of(order))
+    bases = resolution_order(trace, cls)
     if not any(base is proxy.after for base in bases):
         raise Unsupported("super() is used with an unrelated object")
     for base in bases:
-        if entry := _own_entry(trace, base, name):
+        if entry := own_entry(trace, base, name):
             return _bind(trace, entry, None if receiver is cls else receiver, cls)
     return None
-
-
-def _own_entry(trace: Trace, cls: Variable, name: str) -> External | Constant | None:
-    if isinstance(cls, Constant):
-        return Constant(vars(cls.value)[name]) if name in vars(cls.value) else None
-    assert isinstance(cls.source, ExprNodeBase)
-    return trace.item(AttributeExprNode(cls.source, "__dict__"), name)
 
 
 def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
@@ -295,13 +259,13 @@ def store_plainly(
         trace.call(trace.field(entry, "fset"), owner, content)
         return
     is_slot = kind is types.MemberDescriptorType and isinstance(entry, External)
-    if entry is not None and _is_data_descriptor(entry.value) and not is_slot:
+    if entry is not None and _intercepts_stores(trace, entry) and not is_slot:
         raise Unsupported(f"`{name}` of {trace.describe(owner)} is set through a descriptor")
-    if not is_slot and peek(owner.cls.value, "__dict__") is _ABSENT:
+    if not is_slot and peek(owner.cls.value, "__dict__") is ABSENT:
         raise WouldRaise(f"{trace.describe(owner)} cannot have the attribute `{name}`")
     if owner.exists_at_run_time:
         trace.graph.effect(setter, owner, Constant(name), content)
     if isinstance(owner, NewInstance):
         owner.fields[name] = content
-    elif holder := _holder(owner, name):
+    elif holder := _holder(trace, owner, name):
         trace.heap.store(holder, name, content)

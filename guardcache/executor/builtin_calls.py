@@ -16,14 +16,22 @@ from typing import Any
 import numpy as np
 
 from guardcache import ops
-from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase
 from guardcache.executor import arrays, attributes, containers, operators, scopes
+from guardcache.executor.classes import (
+    class_entry,
+    inherits,
+    is_abstract,
+    is_honest,
+    is_subclass,
+    require_tuple_methods,
+)
 from guardcache.executor.container_methods import CONTAINER_RULES
 from guardcache.executor.containers import iterate, unpack
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.introspection import is_immutable_class, mro_of
 from guardcache.executor.numpy_queries import NUMPY_RULES
 from guardcache.executor.operators import truth
-from guardcache.executor.trace import SCALAR_TYPES, Trace, is_immutable_class
+from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import (
     NONE,
     Cell,
@@ -106,30 +114,36 @@ _RULES[object.__init__] = lambda trace, instance, /: NONE
 @_rule(isinstance)
 def _isinstance(trace: Trace, instance: Variable, classes: Variable, /) -> Variable:
     actual = trace.class_of(instance)
-    if not attributes.is_honest(actual):
-        raise Unsupported(f"{trace.describe(instance)} has its own __class__")
-    return Constant(_derives_from(trace, actual, classes, "__instancecheck__"))
+    for base in _alternatives(trace, classes, "__instancecheck__"):
+        if is_subclass(trace, actual, base):
+            return Constant(True)
+        if not is_honest(trace, actual):  # Python asks `__class__` next
+            raise Unsupported(f"{trace.describe(instance)} may have its own __class__")
+    return _FALSE
 
 
 @_rule(issubclass)
 def _issubclass(trace: Trace, cls: Variable, classes: Variable, /) -> Variable:
-    return Constant(_derives_from(trace, _as_class(trace, cls), classes, "__subclasscheck__"))
+    actual = _as_class(trace, cls)
+    bases = _alternatives(trace, classes, "__subclasscheck__")
+    return Constant(any(is_subclass(trace, actual, base) for base in bases))
 
 
-def _derives_from(trace: Trace, actual: Class | Constant, classes: Variable, hook: str) -> bool:
+def _alternatives(
+    trace: Trace, classes: Variable, hook: str
+) -> collections.abc.Iterator[Class | Constant]:
+    """Yield the classes in the second argument of `isinstance` or `issubclass`."""
     classes = trace.examine(classes)
     if isinstance(classes, Constant) and isinstance(classes.value, types.UnionType):
         classes = literal(classes.value.__args__)
     if isinstance(classes, Sequence) and not classes.is_list:
-        return any(_derives_from(trace, actual, each, hook) for each in trace.items_of(classes))
+        for each in trace.items_of(classes):
+            yield from _alternatives(trace, each, hook)
+        return
     base = _as_class(trace, classes)
-    if not attributes.inherits(trace, trace.class_of(base), hook, type):
+    if not inherits(trace, trace.class_of(base), hook, type):
         raise Unsupported(f"{trace.describe(base)} has its own {hook}")
-    answer = type.__subclasscheck__(base.value, actual.value)
-    if isinstance(actual, Class):  # its bases can be replaced
-        test = CallExprNode(type.__subclasscheck__, _expr_for(base), _expr_for(actual))
-        trace.assume.truth(test, answer)
-    return answer
+    yield base
 
 
 def _as_class(trace: Trace, cls: Variable) -> Class | Constant:
@@ -137,10 +151,6 @@ def _as_class(trace: Trace, cls: Variable) -> Class | Constant:
     if isinstance(cls, Class | Constant) and isinstance(cls.value, type):
         return cls
     raise Unsupported(f"{trace.describe(cls)} is used as a class")
-
-
-def _expr_for(cls: Class | Constant) -> ExprNodeBase:
-    return cls.source or ConstantExprNode(cls.value)
 
 
 def _name_of(trace: Trace, name: Variable) -> str:
@@ -188,7 +198,7 @@ def _set_plainly(trace: Trace, owner: Variable, name: Variable, content: Variabl
 
 @_rule(callable)
 def _callable(trace: Trace, candidate: Variable, /) -> Variable:
-    entry = attributes.class_entry(trace, trace.class_of(candidate), "__call__")
+    entry = class_entry(trace, trace.class_of(candidate), "__call__")
     return Constant(entry is not None)
 
 
@@ -197,9 +207,9 @@ def _new_object(trace: Trace, cls: Variable, /) -> Variable:
     cls = trace.examine(cls)
     if (
         not isinstance(cls, Class)
-        or any(map(is_immutable_class, cls.value.__mro__[:-1]))
-        or cls.value.__flags__ & inspect.TPFLAGS_IS_ABSTRACT
-        or attributes.class_entry(trace, cls, "__del__")
+        or any(map(is_immutable_class, mro_of(cls.value)[:-1]))
+        or is_abstract(trace, cls)
+        or class_entry(trace, cls, "__del__")
     ):
         raise Unsupported(f"{trace.describe(cls)} is not a plain class")
     return NewInstance(cls)
@@ -210,7 +220,9 @@ def _new_named_tuple(trace: Trace, cls: Variable, fields: Variable, /) -> Variab
     cls = trace.examine(cls)
     if not isinstance(cls, Class) or not trace.is_named_tuple(cls):
         raise Unsupported(f"{trace.describe(cls)} is not a named tuple")
-    return Sequence(cls, unpack(trace, fields))
+    made = Sequence(cls, unpack(trace, fields))
+    require_tuple_methods(trace, made, "__del__")
+    return made
 
 
 @_rule(super)
@@ -289,6 +301,7 @@ def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
     sequence = trace.examine(sequence)
     if not isinstance(sequence, Sequence | Constant | GraphValue):
         raise Unsupported(f"{trace.describe(sequence)} is reversed")
+    require_tuple_methods(trace, sequence, "__reversed__")
     positions = reversed(range(operators.length(trace, sequence)))
     return Iterator(operators.get_item(trace, sequence, Constant(at)) for at in positions)
 

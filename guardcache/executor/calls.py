@@ -6,8 +6,9 @@ import types
 
 from guardcache.core import Dispatcher
 from guardcache.executor import arrays, containers
-from guardcache.executor.attributes import class_entry, inherits, load_attribute, special_method
+from guardcache.executor.attributes import load_attribute, special_method
 from guardcache.executor.builtin_calls import call_builtin
+from guardcache.executor.classes import class_entry, inherits
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.operators import is_identical
 from guardcache.executor.trace import Trace

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from guardcache.executor import containers
 from guardcache.executor.containers import as_dict, as_list
-from guardcache.executor.errors import WouldRaise
+from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.operators import equals
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -12,6 +12,7 @@ from guardcache.executor.variables import (
     Constant,
     Mapping,
     MappingView,
+    Sequence,
     Variable,
     new_list,
 )
@@ -52,6 +53,16 @@ def _rearranging_rule(method: Callable[..., None]) -> Callable[..., Variable]:
     def rule(trace: Trace, target: Variable, /) -> Variable:
         containers.change_list(trace, as_list(trace, target), method, method)
         return NONE
+
+    return rule
+
+
+def _searching_rule(cls: type, search: Callable[..., Variable]) -> Callable[..., Variable]:
+    def rule(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable:
+        sequence = trace.examine(sequence)
+        if not isinstance(sequence, Sequence) or sequence.is_list != (cls is list):
+            raise Unsupported(f"{trace.describe(sequence)} is not a plain {cls.__name__}")
+        return search(trace, sequence, wanted)
 
     return rule
 
@@ -109,10 +120,10 @@ CONTAINER_RULES: dict[object, Callable[..., Variable]] = {
     list.clear: _rearranging_rule(list.clear),
     list.reverse: _rearranging_rule(list.reverse),
     list.copy: lambda trace, original, /: new_list(trace.items_of(as_list(trace, original))),
-    list.index: _index,
-    list.count: _count,
-    tuple.index: _index,
-    tuple.count: _count,
+    list.index: _searching_rule(list, _index),
+    list.count: _searching_rule(list, _count),
+    tuple.index: _searching_rule(tuple, _index),
+    tuple.count: _searching_rule(tuple, _count),
     dict.get: _get,
     dict.pop: _pop_entry,
     dict.setdefault: _setdefault,

@@ -8,10 +8,12 @@ from typing import Any
 
 from guardcache.core import DictKeysMatchGuard
 from guardcache.executor import arrays
+from guardcache.executor.assumptions import Holder
 from guardcache.executor.attributes import special_method
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.heap import DELETED, MAX_ITEMS, Holder, ListChange
-from guardcache.executor.trace import SCALAR_TYPES, STEP_BUDGET, Trace, is_immutable_class
+from guardcache.executor.heap import DELETED, MAX_ITEMS, ListChange
+from guardcache.executor.introspection import is_immutable_class, is_one_of
+from guardcache.executor.trace import SCALAR_TYPES, STEP_BUDGET, Trace
 from guardcache.executor.variables import (
     Constant,
     GraphValue,
@@ -66,6 +68,8 @@ def sequence_item(trace: Trace, sequence: Sequence, index: Variable) -> Variable
     except (IndexError, TypeError, ValueError) as error:
         raise WouldRaise(str(error)) from None
     if isinstance(found, list):
+        if sequence.cls.value is tuple and position.step in (None, 1) and found == sequence.items:
+            return sequence  # CPython does not copy a whole tuple
         return new_list(found) if sequence.is_list else new_tuple(found)
     return found
 
@@ -130,7 +134,7 @@ def pop_list_item(trace: Trace, target: Sequence, index: Variable) -> Variable:
 def _is_plain_key(key: Any) -> bool:
     if type(key) is tuple:
         return all(map(_is_plain_key, key))
-    return (type(key) in SCALAR_TYPES and key == key) or is_immutable_class(key)
+    return (is_one_of(type(key), SCALAR_TYPES) and key == key) or is_immutable_class(key)
 
 
 def key_of(trace: Trace, key: Variable) -> Any:
@@ -172,6 +176,7 @@ def dict_pop(trace: Trace, mapping: Mapping, key: Variable) -> Variable | None:
             trace.graph.effect(operator.delitem, mapping, key)
         if mapping.entries is not None:
             del mapping.entries[name]
+            mapping.removals += 1
         else:
             trace.heap.store(_holder(mapping), name, DELETED)
     return content
@@ -232,7 +237,7 @@ def iterate(trace: Trace, iterable: Variable) -> Variables:
         case Mapping():
             return iterate(trace, MappingView(iterable, "keys"))
         case MappingView():
-            return _iterate_view(trace, iterable, keys_of(trace, iterable.mapping))
+            return _iterate_view(trace, iterable, _layout_of(trace, iterable.mapping))
         case Constant(value=range() as values) if values[MAX_ITEMS:]:
             raise Unsupported("a loop is too long to unroll")
         case Constant(value=range() | str() | bytes() | frozenset() as values):
@@ -259,10 +264,20 @@ def _iterate_sequence(trace: Trace, sequence: Sequence) -> Variables:
         yield items[index]
 
 
-def _iterate_view(trace: Trace, view: MappingView, keys: list[Any]) -> Variables:
+def _layout_of(trace: Trace, mapping: Mapping) -> tuple[list[Any], int]:
+    """Return the keys and a count of removals: a key that is put back has moved in the table."""
+    keys = keys_of(trace, mapping)
+    if mapping.entries is not None:
+        return keys, mapping.removals
+    return keys, trace.heap.count_removals(_holder(mapping))
+
+
+def _iterate_view(trace: Trace, view: MappingView, layout: tuple[list[Any], int]) -> Variables:
+    keys, _ = layout
+
     def require_same_keys() -> None:
         trace.spend(len(keys) // 8)
-        if keys_of(trace, view.mapping) != keys:
+        if _layout_of(trace, view.mapping) != layout:
             raise Unsupported("a dict changes while it is iterated over")
 
     require_same_keys()

@@ -9,13 +9,12 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from guardcache.core import (
-    BinaryExprNode,
     ConstantExprNode,
     ExprNodeBase,
     ItemExprNode,
     LengthMatchGuard,
 )
-from guardcache.executor.assumptions import Assumptions
+from guardcache.executor.assumptions import Assumptions, Holder
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.variables import Sequence, Variable
 
@@ -24,14 +23,9 @@ CELL_CONTENT = object()  # the only key of a cell
 
 MAX_ITEMS = 10_000  # of a container that is read whole
 
+_FEW_STORES = 16
+
 ListChange = Callable[[list[Variable]], object]
-
-
-class Holder(NamedTuple):
-    """A dict, a namespace, a cell, a list or an object with slots."""
-
-    value: object
-    source: ExprNodeBase
 
 
 class Store(NamedTuple):
@@ -44,35 +38,46 @@ class Heap:
     def __init__(self, assume: Assumptions) -> None:
         self._assume = assume
         self._stores: list[Store] = []
+        self._removals: list[Holder] = []
         self._stores_by_key: dict[Hashable, list[Store]] = defaultdict(list)
+        self._enrolled_stores: dict[Hashable, int] = defaultdict(int)  # a count for each key
+        self._latest: dict[tuple[int, Hashable], Variable] = {}
         self.list_changes: list[tuple[Holder, ListChange]] = []
-
-    def is_same(self, first: Holder, second: Holder) -> bool:
-        if first.source == second.source:
-            return True
-        test = BinaryExprNode(first.source, second.source, "is")
-        return self._assume.truth(test, first.value is second.value)
 
     def store(self, holder: Holder, key: Hashable, content: Variable) -> None:
         store = Store(holder, key, content)
         self._stores.append(store)
         self._stores_by_key[key].append(store)
+        self._latest[id(holder.value), key] = content
+        if content is DELETED:
+            self._removals.append(holder)
 
     def was_stored(self, key: Hashable) -> bool:
         return key in self._stores_by_key
 
     def load(self, holder: Holder, key: Hashable) -> Variable | None:
         """Return what was last stored under `key`, which may be DELETED, or None if nothing was."""
-        for store in reversed(self._stores_by_key.get(key, [])):
-            if self.is_same(store.holder, holder):
+        stores = self._stores_by_key.get(key, [])
+        for store in reversed(stores[-_FEW_STORES:]):
+            if self._assume.same(store.holder, holder):
                 return store.content
-        return None
+        if len(stores) <= _FEW_STORES:
+            return None
+        # Comparing every read with every store would take quadratic time.
+        for store in stores[self._enrolled_stores[key] :]:
+            self._assume.enrol(store.holder)
+        self._enrolled_stores[key] = len(stores)
+        self._assume.enrol(holder)
+        return self._latest.get((id(holder.value), key))
 
     def stores_into(self, holder: Holder) -> Iterator[Store]:
         """Yield, oldest first, the stores into a dict."""
         for store in self._stores:
-            if type(store.holder.value) is dict and self.is_same(store.holder, holder):
+            if type(store.holder.value) is dict and self._assume.same(store.holder, holder):
                 yield store
+
+    def count_removals(self, holder: Holder) -> int:
+        return sum(self._assume.same(each, holder) for each in self._removals)
 
     def items_of(
         self, sequence: Sequence, read: Callable[[ExprNodeBase, object], Variable]
@@ -90,7 +95,7 @@ class Heap:
             ]
         if sequence.is_list:
             for holder, change in self.list_changes[sequence.changes_seen :]:
-                if self.is_same(holder, Holder(sequence.value, source)):
+                if self._assume.same(holder, Holder(sequence.value, source)):
                     change(sequence.items)
             sequence.changes_seen = len(self.list_changes)
         return sequence.items

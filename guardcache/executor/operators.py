@@ -1,6 +1,8 @@
 """Python's operators, and its notions of truth, length and identity."""
 
 import operator
+import re
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +11,10 @@ import numpy as np
 
 from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode, LengthMatchGuard
 from guardcache.executor import arrays, containers
-from guardcache.executor.attributes import class_entry, inherits, special_method
+from guardcache.executor.attributes import special_method
+from guardcache.executor.classes import class_entry, inherits, is_subclass, require_tuple_methods
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.introspection import is_one_of
 from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import (
     NONE,
@@ -33,6 +37,14 @@ Operator = Callable[..., Any]
 _FOLDED_TYPES = (range, slice, np.dtype, np.finfo, np.iinfo, types.UnionType)
 _UNIQUE_TYPES = (types.NoneType, types.EllipsisType, types.NotImplementedType, bool, type)
 _EQUALITIES = (operator.eq, operator.ne)
+_SETS = (set, frozenset)
+_TUPLE_OPERATORS = {
+    operator.add: ("__add__", "__radd__"),
+    operator.iadd: ("__add__", "__radd__", "__iadd__"),
+    operator.mul: ("__mul__", "__rmul__"),
+    operator.eq: ("__eq__",),
+    operator.ne: ("__ne__",),
+}
 _IN_PLACE = frozenset(
     {"iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul"}
     | {"ilshift", "irshift", "iand", "ior", "ixor"}
@@ -43,6 +55,7 @@ def fold(trace: Trace, function: Operator, /, *args: Variable, **kwargs: Variabl
     """Call a pure function of constants now."""
     values = [trace.known(arg) for arg in args]
     keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
+    _require_repeatable(function, values)
     try:
         result = function(*values, **keywords)
     except Exception as error:
@@ -51,7 +64,28 @@ def fold(trace: Trace, function: Operator, /, *args: Variable, **kwargs: Variabl
         trace.spend(len(result))
     elif type(result) not in SCALAR_TYPES and not isinstance(result, _FOLDED_TYPES):
         raise Unsupported(f"{trace.describe(Constant(function))} gives a {type(result).__name__}")
+    if type(result) in (str, bytes, int, float, complex):
+        for arg, value in zip(args, values, strict=True):
+            if value is result:  # as in `str(text)`, where the caller gets its own object back
+                return trace.examine(arg)
     return literal(result)
+
+
+def _require_repeatable(function: Operator, values: list[Any]) -> None:
+    """Give up on the few calls of pure functions that do more than depend on their arguments."""
+    if function is operator.invert and type(values[0]) is bool and sys.version_info >= (3, 12):
+        raise Unsupported("`~` on a bool warns")
+    texts = [value for value in values if type(value) is str]
+    if function is format:
+        specifications = texts[-1:] if len(values) == 2 else []
+    elif function is str.format and texts:
+        specifications = re.findall(r":([^{}]*)}", texts[0])
+        # A nested field can supply the specification.
+        specifications += texts[1:] if re.search(r":[^{}]*{", texts[0]) else []
+    else:
+        return
+    if any(specification.endswith("n") for specification in specifications):
+        raise Unsupported("the format `n` depends on the locale")
 
 
 def unary(trace: Trace, function: Operator, operand: Variable) -> Variable:
@@ -85,6 +119,8 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
 def _sequence_operator(
     trace: Trace, function: Operator, left: Sequence, right: Variable
 ) -> Variable:
+    for operand in (left, right):
+        require_tuple_methods(trace, operand, *_TUPLE_OPERATORS.get(function, ()))
     if function is operator.iadd and left.is_list:
         containers.extend_list(trace, left, right)
         return left
@@ -93,13 +129,19 @@ def _sequence_operator(
         first, second = trace.items_of(left), trace.items_of(right)
         if function in (operator.add, operator.iadd):
             trace.spend(len(first + second) // 8)
+            for whole, rest in ((left, second), (right, first)):
+                if whole.cls.value is tuple and not rest:
+                    return whole  # CPython does not copy a whole tuple
             return Sequence(kind, first + second)
         if function in _EQUALITIES:
-            is_equal = len(first) == len(second) and all(
-                equals(trace, *pair) for pair in zip(first, second, strict=True)
-            )
+            # Unlike lists, tuples of different lengths still compare their items first.
+            is_as_long = len(first) == len(second)
+            pairs = zip(first, second, strict=False) if is_as_long or not left.is_list else ()
+            is_equal = all(equals(trace, *pair) for pair in pairs) and is_as_long
             return Constant(is_equal == (function is operator.eq))
     if function is operator.mul and type(count := trace.known(right)) is int:
+        if left.cls.value is tuple and count == 1:
+            return left
         trace.spend(len(trace.items_of(left)) * max(count, 0))
         return Sequence(kind, trace.items_of(left) * count)
     return fold(trace, function, left, right)
@@ -110,8 +152,8 @@ def _object_operator(trace: Trace, function: Operator, left: Variable, right: Va
     classes = trace.class_of(left), trace.class_of(right)
     if function in _EQUALITIES and all(_compares_by_identity(trace, cls) for cls in classes):
         return Constant(is_identical(trace, left, right) == (function is operator.eq))
-    first, second = (cls.value for cls in classes)
-    right_goes_first = first is not second and type.__subclasscheck__(first, second)
+    first, second = classes
+    right_goes_first = first.value is not second.value and is_subclass(trace, second, first)
     if isinstance(left, Instance | NewInstance) and not right_goes_first:
         method = special_method(trace, left, f"__{name}__")
         if method is None and name in _IN_PLACE:
@@ -188,7 +230,7 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
             return containers.dict_get(trace, mapping, item) is not None
         case MappingView(part="keys"):
             return contains(trace, container.mapping, item)
-        case Instance(value=members) if container.cls.value in (set, frozenset):
+        case Instance(value=members) if is_one_of(container.cls.value, _SETS):
             assert container.source is not None
             key = containers.key_of(trace, item)
             test = CallExprNode(operator.contains, container.source, ConstantExprNode(key))
@@ -196,6 +238,7 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
         case Instance() | NewInstance():
             return truth(trace, _call_special(trace, container, "__contains__", item))
         case Sequence():
+            require_tuple_methods(trace, container, "__contains__")
             return any(equals(trace, each, item) for each in trace.items_of(container))
     return truth(trace, fold(trace, operator.contains, container, item))
 
@@ -222,7 +265,7 @@ def length(trace: Trace, sized: Variable) -> int:
             return length(trace, sized.mapping)
         case GraphValue():
             return arrays.length(sized)
-        case Instance(value=members) if sized.cls.value in (set, frozenset):
+        case Instance(value=members) if is_one_of(sized.cls.value, _SETS):
             assert sized.source is not None
             trace.assume.also(sized.source, LengthMatchGuard(len(members)))
             return len(members)
@@ -230,13 +273,13 @@ def length(trace: Trace, sized: Variable) -> int:
             result = trace.known(_call_special(trace, sized, "__len__"))
         case _:
             result = trace.known(fold(trace, len, sized))
-    if type(result) is not int or result < 0:
+    if type(result) is not int or not 0 <= result <= sys.maxsize:
         raise Unsupported("__len__ returns something other than a size")
     return result
 
 
 def truth(trace: Trace, variable: Variable) -> bool:
-    if isinstance(variable, External) and type(variable.value) in (int, float, str):
+    if isinstance(variable, External) and is_one_of(type(variable.value), (int, float, str)):
         # A number that is only tested may change without a miss.
         assert variable.source is not None
         trace.class_of(variable)
@@ -246,6 +289,7 @@ def truth(trace: Trace, variable: Variable) -> bool:
         case Constant():
             return bool(variable.value)
         case Sequence() | Mapping() | MappingView():
+            require_tuple_methods(trace, variable, "__bool__")
             return length(trace, variable) > 0
         case GraphValue():
             raise Unsupported("a branch depends on the contents of an array")

@@ -50,7 +50,7 @@ def delegate(
             raise TypeError(f"backend must return a callable, not {type(compiled).__name__}")
         delegated.append(
             Statement(
-                Op("compiled", compiled),
+                Op("compiled", _checked(compiled, len(outputs)) if outputs else compiled),
                 inputs,
                 outputs=outputs,
                 kind=StatementKind.PYTHON,
@@ -59,6 +59,22 @@ def delegate(
             )
         )
     return delegated
+
+
+def _checked(compiled: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """A bare array would unpack into its rows, and give a wrong result in place of an error."""
+
+    def run(*inputs: Any) -> Any:
+        outputs = compiled(*inputs)
+        is_sequence = isinstance(outputs, (tuple, list))
+        if is_sequence and len(outputs) == count:
+            return outputs
+        found = f"{len(outputs)} values" if is_sequence else type(outputs).__name__
+        raise TypeError(
+            f"the backend's callable must return a tuple of {count} output(s), not {found}"
+        )
+
+    return run
 
 
 def _example(symbol: Symbol, examples: dict[Symbol, Any], may_be_written: bool) -> Any:

@@ -3,8 +3,9 @@
 import operator
 
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
+from guardcache.executor.assumptions import Holder
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.heap import CELL_CONTENT, DELETED, Holder
+from guardcache.executor.heap import CELL_CONTENT, DELETED
 from guardcache.executor.trace import Trace, global_scopes
 from guardcache.executor.variables import Cell, Constant, Home, OuterCell, Variable
 

@@ -29,6 +29,7 @@ from guardcache.executor.errors import Unsupported
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import GraphBuilder
 from guardcache.executor.heap import Heap
+from guardcache.executor.introspection import is_immutable_class, is_one_of, name_of
 from guardcache.executor.variables import (
     Class,
     Constant,
@@ -53,15 +54,8 @@ SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
 _FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
 _FIXED_VALUES = (..., NotImplemented, np.issubdtype, np.finfo, np.iinfo)
 _MAX_SPELLING = 600
-_IMMUTABLE_TYPE_FLAG = 1 << 8
-
-
-def is_immutable_class(value: object) -> bool:
-    return issubclass(type(value), type) and bool(_flags_of(value) & _IMMUTABLE_TYPE_FLAG)
-
 
 global_scopes = operator.attrgetter("__globals__", "__builtins__")
-_flags_of = vars(type)["__flags__"].__get__
 
 
 def _is_fixed_object(value: Any) -> bool:
@@ -72,7 +66,7 @@ def _is_fixed_object(value: Any) -> bool:
         return owner is None or type(owner) is types.ModuleType or is_immutable_class(owner)
     if issubclass(cls, np.dtype):
         return value.names is None
-    if cls in _FIXED_TYPES or any(value is each for each in _FIXED_VALUES):
+    if is_one_of(cls, _FIXED_TYPES) or is_one_of(value, _FIXED_VALUES):
         return True
     return is_immutable_class(value) or ops.find_function(value) is not None
 
@@ -194,7 +188,7 @@ class Trace(abc.ABC):
         if isinstance(variable, Constant):
             return f"`{getattr(variable.value, '__qualname__', variable.value)}`"
         if isinstance(variable, NewInstance | Sequence):
-            return f"a new {variable.cls.value.__name__}"
+            return f"a new {name_of(variable.cls.value)}"
         return "an array" if isinstance(variable, GraphValue) else "a new object"
 
     def function_at(self, source: ExprNodeBase, function: types.FunctionType) -> Function:
@@ -235,7 +229,7 @@ class Trace(abc.ABC):
         value, source = variable.value, variable.source
         assert source is not None
         cls = type(value)
-        if type(cls) is type and cls in SCALAR_TYPES:
+        if is_one_of(cls, SCALAR_TYPES):
             self.assume.exactly(source, ValueMatchGuard(value))
             return Constant(value, source=source)
         if cls is np.ndarray or (issubclass(cls, np.generic) and is_immutable_class(cls)):

@@ -97,6 +97,7 @@ class Mapping(Variable):
 
     entries: dict[Any, Variable] | None
     value: Any = None
+    removals: int = 0  # from `entries`
 
 
 @dataclass(eq=False)

@@ -36,8 +36,9 @@ _CALLABLE_TYPES = (type, np.ufunc, types.FunctionType, types.BuiltinFunctionType
 
 def find_function(function: object) -> Operator | None:
     """The operator for `np.exp`, `np.add.reduce`, `operator.iadd`, `abs`, `np.float32`..."""
-    # Hashing an arbitrary callable could run user code.
-    return FUNCTIONS.get(function) if type(function) in _CALLABLE_TYPES else None
+    # Hashing or comparing an arbitrary callable, or its class, could run user code.
+    is_plain = any(type(function) is cls for cls in _CALLABLE_TYPES)
+    return FUNCTIONS.get(function) if is_plain else None
 
 
 def find_method(receiver: MetaInfo, name: str) -> Operator | None:

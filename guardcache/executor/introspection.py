@@ -1,0 +1,30 @@
+"""Questions about real classes, asked so that no metaclass gets to run its code."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+ABSENT = object()
+_IMMUTABLE_TYPE_FLAG = 1 << 8
+
+flags_of: Callable[[Any], int] = vars(type)["__flags__"].__get__
+mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+name_of: Callable[[type], str] = vars(type)["__name__"].__get__
+_namespace_of = vars(type)["__dict__"].__get__
+
+
+def is_one_of(value: object, candidates: Iterable[object]) -> bool:
+    """Like `in`, but without the `__eq__` and `__hash__` that a metaclass can define."""
+    return any(value is candidate for candidate in candidates)
+
+
+def is_immutable_class(value: object) -> bool:
+    return issubclass(type(value), type) and bool(flags_of(value) & _IMMUTABLE_TYPE_FLAG)
+
+
+def peek(cls: type, name: str) -> Any:
+    """Find a raw entry along the MRO without assuming that it stays."""
+    for base in mro_of(cls):
+        namespace = _namespace_of(base)
+        if name in namespace:
+            return namespace[name]
+    return ABSENT

@@ -1,0 +1,87 @@
+"""Which names are one object: among many arguments, and between arguments and results."""
+
+import random
+import sys
+import warnings
+
+import pytest
+
+from guardcache import explain, jit, stats
+
+
+class Counter:
+    def __init__(self):
+        self.count = 0
+
+
+def bump_attributes(counters):
+    for counter in counters:
+        counter.count += 1
+    return [counter.count for counter in counters]
+
+
+def bump_items(counters):
+    for counter in counters:
+        counter[0] += 1
+    return [counter[0] for counter in counters]
+
+
+KINDS = [(bump_attributes, Counter), (bump_items, lambda: {0: 0}), (bump_items, lambda: [0])]
+
+
+@pytest.mark.parametrize(("function", "make"), KINDS)
+def test_guards_grow_with_the_objects_and_not_with_their_pairs(function, make):
+    f = jit(function, fullgraph=True)
+    for _ in range(2):
+        assert f([make() for _ in range(100)]) == [1] * 100
+    assert stats(f).hits == 1
+    assert len(explain(f).entries[0].guards) < 600
+
+
+@pytest.mark.parametrize(("function", "make"), KINDS)
+def test_every_pattern_of_aliases_among_many_objects_is_told_apart(function, make):
+    f, rng, size = jit(function, fullgraph=True), random.Random(0), 24
+    patterns = [list(range(size)) for _ in range(16)]
+    for pattern in patterns[1:]:
+        for _ in range(rng.choice([1, 1, 3])):
+            pattern[rng.randrange(size)] = rng.randrange(size)
+    for pattern in patterns * 2:
+        pool = [make() for _ in range(size)]
+        assert f([pool[at] for at in pattern]) == [pattern.count(at) for at in pattern]
+    assert stats(f).hits >= len(patterns)
+
+
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (lambda t: t[:], lambda: tuple(range(2))),
+        (lambda t: t[::-1], lambda: tuple(range(2))),
+        (lambda t: t + (), lambda: tuple(range(2))),  # noqa: RUF005
+        (lambda t: () + t, lambda: tuple(range(2))),  # noqa: RUF005
+        (lambda t: t * 1, lambda: tuple(range(2))),
+        (lambda t: t[:], lambda: [0, 1]),
+        (lambda s: str(s).strip(), lambda: str(1234)),
+        (lambda n: float(n), lambda: float("nan")),
+    ],
+)
+def test_an_argument_comes_back_itself_where_python_makes_no_copy(function, make):
+    f = jit(function, fullgraph=True)
+    for argument in (make(), make()):
+        assert (f(argument) is argument) == (function(argument) is argument)
+    assert stats(f).hits == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda n: f"{n:n}", lambda n: "{:>8n}!".format(n), lambda n: "{:{}}".format(n, "n")],  # noqa: UP032
+)
+def test_a_format_that_depends_on_the_locale_is_not_folded(function, falls_back):
+    falls_back(function, (1234,), "locale")
+
+
+def test_a_warning_from_a_constant_is_given_on_every_call():
+    f = jit(lambda flag: ~flag)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert [f(True), f(True)] == [-2, -2]
+    assert len(caught) == (2 if sys.version_info >= (3, 12) else 0)
