@@ -5,6 +5,10 @@ class GuardCacheError(Exception):
     """The base of every exception that guardcache defines."""
 
 
+class CacheMissError(GuardCacheError):
+    """No entry matches a call, and none may be made. The message says what differs."""
+
+
 class GraphBreakError(GuardCacheError):
     """A function under `jit(fullgraph=True)` does something that cannot be captured."""
 

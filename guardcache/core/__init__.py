@@ -10,6 +10,7 @@ from guardcache.core.array_guards import (
     NumPyDtypeMatchGuard,
 )
 from guardcache.core.cache import CodeCache
+from guardcache.core.class_guards import ArrayClassGuard, IntClassGuard
 from guardcache.core.composite_guards import GuardGroup, LambdaGuard, merge_guard
 from guardcache.core.dispatcher import Dispatcher
 from guardcache.core.exprs import (
@@ -53,6 +54,7 @@ from guardcache.core.value_guards import (
 
 __all__ = [
     "AbsenceGuard",
+    "ArrayClassGuard",
     "ArrayMatchGuard",
     "AttributeExprNode",
     "AttributeMatchGuard",
@@ -79,6 +81,7 @@ __all__ = [
     "GuardTree",
     "IdMatchGuard",
     "InstanceCheckGuard",
+    "IntClassGuard",
     "ItemExprNode",
     "LambdaGuard",
     "LayerMatchGuard",

@@ -2,21 +2,27 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
-from libc.stdint cimport INT32_MAX
 
 from guardcache.core.arguments cimport require_int, require_items, wrong_type
+from guardcache.core.arrays cimport (
+    explain_axes,
+    explain_dtype,
+    has_dtype,
+    offer_array_shortcut,
+    shape_of,
+    strides_of,
+)
 from guardcache.core.digests cimport digest_value
 from guardcache.core.dtypes cimport digest_dtype, dtype_key, require_dtype, same_dtype
 from guardcache.core.guard cimport GuardBase
-from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES, Shortcut
 from guardcache.core.sizes cimport (
     Sizes,
     describe_sizes,
     digest_expected,
     digest_sizes,
-    explain_sizes,
+    family_of,
     free_sizes,
     parse_shape,
     set_ranges,
@@ -38,37 +44,6 @@ cdef inline cnp.ndarray as_array(object value):
     if cnp.PyArray_Check(value):
         return <cnp.ndarray>value
     return np.asarray(value) if PyObject_TypeCheck(value, <PyTypeObject*>NumPyScalar) else None
-
-
-cdef inline const Py_ssize_t* shape_of(cnp.ndarray array) noexcept:
-    return <const Py_ssize_t*>cnp.PyArray_DIMS(array)
-
-
-cdef inline const Py_ssize_t* strides_of(cnp.ndarray array) noexcept:
-    return <const Py_ssize_t*>cnp.PyArray_STRIDES(array)
-
-
-cdef void offer_array_shortcut(Shortcut* shortcut, cnp.dtype dtype, Sizes* shape) noexcept:
-    cdef int axis
-    if shape.ndim > GC_SHORTCUT_AXES:
-        return
-    for axis in range(shape.ndim):
-        if shape.axes[axis].low > INT32_MAX:
-            return
-        shortcut.smallest[axis] = shape.axes[axis].low
-        shortcut.spread[axis] = min(shape.axes[axis].high - shape.axes[axis].low, INT32_MAX)
-    shortcut.kind, shortcut.ndim = GC_ARRAY, shape.ndim
-    shortcut.target, shortcut.dtype = <PyObject*>cnp.ndarray, <PyObject*>dtype
-
-
-cdef object explain_axes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str name, str what):
-    return explain_sizes(sizes, tuple([actual[i] for i in range(ndim)]), f"{name}.{what}", what)
-
-
-cdef object explain_dtype(cnp.dtype expected, cnp.dtype actual, str name):
-    if str(expected) == str(actual):  # such as long and long long
-        return Mismatch(f"{name}.dtype.char", "dtype", expected.char, actual.char)
-    return Mismatch(f"{name}.dtype", "dtype", str(expected), str(actual))
 
 
 cdef object explain_type(object value, str name):
@@ -115,7 +90,7 @@ cdef class NumPyArrayShapeMatchGuard(GuardBase):
     def __cinit__(self, shape, min_non_specialized_number=0):
         self.key = parse_shape(&self.shape, shape, min_non_specialized_number)
         self.is_native = True
-        self.family = self.shape.exact_axes
+        self.family = family_of(&self.shape)
         self.digest = digest_expected(&self.shape, 0)
 
     def __dealloc__(self):
@@ -158,7 +133,7 @@ cdef class ArrayMatchGuard(GuardBase):
         strides_key = self.parse_strides(strides) if self.checks_strides else None
         self.key = (dtype_key(self.dtype), shape_key, strides_key)
         self.is_native = True
-        self.family = self.shape.exact_axes
+        self.family = family_of(&self.shape)
         self.digest = digest_expected(&self.shape, digest_dtype(self.dtype))
         if not self.checks_strides:
             offer_array_shortcut(&self.shortcut, self.dtype, &self.shape)
@@ -177,13 +152,8 @@ cdef class ArrayMatchGuard(GuardBase):
             raise ValueError(f"strides has {len(ranges)} axes, but shape has {self.shape.ndim}")
         return set_ranges(&self.strides, ranges)
 
-    cdef inline bint has_dtype(self, cnp.ndarray array) noexcept:
-        if cnp.PyArray_DESCR(array) == <cnp.PyArray_Descr*>self.dtype:
-            return True
-        return type(array.descr) is type(self.dtype) and same_dtype(array.descr, self.dtype)
-
     cdef bint test(self, object value) except -1:
-        if not cnp.PyArray_CheckExact(value) or not self.has_dtype(<cnp.ndarray>value):
+        if not cnp.PyArray_CheckExact(value) or not has_dtype(<cnp.ndarray>value, self.dtype):
             return False
         cdef int ndim = (<cnp.ndarray>value).ndim
         return sizes_match(&self.shape, ndim, shape_of(<cnp.ndarray>value)) and (
@@ -207,7 +177,7 @@ cdef class ArrayMatchGuard(GuardBase):
         if not cnp.PyArray_CheckExact(value):
             return explain_type(value, name)
         array = <cnp.ndarray>value
-        if not self.has_dtype(array):
+        if not has_dtype(array, self.dtype):
             return explain_dtype(self.dtype, array.descr, name)
         if self.checks_strides and sizes_match(&self.shape, array.ndim, shape_of(array)):
             return explain_axes(&self.strides, array.ndim, strides_of(array), name, "strides")

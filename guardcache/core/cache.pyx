@@ -4,9 +4,9 @@ cimport cython
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.arguments cimport require_int, require_items
-from guardcache.core.capi cimport gc_count
+from guardcache.core.capi cimport PySequence_Fast_ITEMS, gc_count
 from guardcache.core.exprs cimport ExprNodeBase, LocalVarExprNode
-from guardcache.core.frame cimport as_frame
+from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport explain_failure
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
 from guardcache.core.runs cimport Entry
@@ -14,6 +14,7 @@ from guardcache.core.runs cimport Entry
 from collections import deque
 from heapq import heapify, heappop, heappush
 
+from guardcache._errors import CacheMissError
 from guardcache.core.nodes import GuardNode
 from guardcache.core.object_guards import PresenceGuard
 from guardcache.core.records import Break, EntryReport, Miss, Stats
@@ -54,9 +55,39 @@ cdef class CodeCache(Trie):
 
     def lookup(self, frame, default=None):
         """The payload of the oldest entry whose guards all pass, or else `default`."""
-        cdef Entry entry = self.find(as_frame(frame), NULL, NULL)
+        cdef Entry entry = self.find(as_frame(frame), NULL, NULL, True)
+        if entry is None:
+            self.refuse_if_frozen("the cache")
         gc_count(&self.misses if entry is None else &self.hits, 1)
         return default if entry is None else entry.payload
+
+    cdef int refuse_if_frozen(self, str name) except -1:
+        if self.freezes:
+            gc_count(&self.misses, 1)
+            latest = list(self.recent_misses.copy())[-1:] or ["it was just cleared"]
+            raise CacheMissError(f"{name} is frozen, and no entry matches: {latest[0]}")
+        return 0
+
+    def _freeze(self, Py_ssize_t amount):
+        gc_count(&self.freezes, amount)
+
+    def _peek(self, frame, default=None):
+        """Like `lookup`, but it neither counts nor records a miss."""
+        cdef Frame scope = as_frame(frame)
+        cdef Frame template = self.pool.template
+        cdef Entry entry
+        arguments = scope._arguments
+        if arguments and is_call_of(scope, template):
+            entry = self.find(template, PySequence_Fast_ITEMS(arguments), NULL, False)
+        else:
+            entry = self.find(scope, NULL, NULL, False)
+        return default if entry is None else entry.payload
+
+    def _recount(self, Py_ssize_t hits=0, Py_ssize_t misses=0, Py_ssize_t fallbacks=0):
+        """Correct the counters, where a handler knows better than the dispatcher."""
+        gc_count(&self.hits, hits)
+        gc_count(&self.misses, misses)
+        gc_count(&self.fallbacks, fallbacks)
 
     def _add(self, chain, payload, *, inputs=None, bint fallback=False, detail=None):
         """Store an entry for a dispatcher, which on a hit calls `payload(*inputs)`.
@@ -150,6 +181,12 @@ cdef class CodeCache(Trie):
         self.recent_misses.clear()
         self.recent_breaks.clear()
         self.reset(template)
+
+
+cdef bint is_call_of(Frame frame, Frame template) noexcept:
+    if template is None:
+        return False
+    return frame._function is template._function and frame._code is template._code
 
 
 cdef tuple presence_checks(tuple inputs, tuple nodes, tuple arguments):

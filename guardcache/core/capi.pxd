@@ -32,7 +32,7 @@ cdef extern from "compat.h":
     object gc_function_kwdefaults(object function)
 
     object gc_call(object function, PyObject** args, size_t nargsf)
-    void gc_enable_vectorcall(object instance, vectorcallfunc* field)
+    void gc_enable_vectorcall(object instance, vectorcallfunc* field, bint is_method)
     bint gc_pause_collector()
     void gc_resume_collector(bint was_enabled)
     void gc_count(Py_ssize_t* counter, Py_ssize_t amount)
@@ -42,6 +42,7 @@ cdef extern from "compat.h":
     Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
     object PyVectorcall_Call(object function, object args, object kwargs)
     object PyObject_Vectorcall(object function, PyObject** args, size_t nargsf, PyObject* kwnames)
+    PyObject** PySequence_Fast_ITEMS(object items)
     PyObject* Py_NewRef(PyObject* value)
 
 

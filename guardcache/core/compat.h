@@ -149,10 +149,10 @@ static inline PyObject *gc_call(PyObject *function, PyObject *const *args, size_
 }
 
 /* Cython has no syntax for a class whose instances are called by vectorcall. */
-static inline void gc_enable_vectorcall(PyObject *instance, vectorcallfunc *field) {
+static inline void gc_enable_vectorcall(PyObject *instance, vectorcallfunc *field, int is_method) {
     PyTypeObject *type = Py_TYPE(instance);
     type->tp_vectorcall_offset = (char *)field - (char *)instance;
-    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | (is_method ? Py_TPFLAGS_METHOD_DESCRIPTOR : 0);
 }
 
 /* Before 3.12 any allocation can start a collection, and with it finalizers and other threads. */

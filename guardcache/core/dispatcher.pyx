@@ -55,7 +55,7 @@ cdef class Dispatcher:
         self.signature = signature_of(function)
         cache.reset(self.signature.frame)
         self.vectorcall = <vectorcallfunc>dispatch
-        gc_enable_vectorcall(self, &self.vectorcall)
+        gc_enable_vectorcall(self, &self.vectorcall, True)
         update_wrapper(self, function)
 
     def __call__(self, *args, **kwargs):
@@ -63,6 +63,9 @@ cdef class Dispatcher:
 
     def __get__(self, instance, owner):
         return self if instance is None else MethodType(self, instance)
+
+    def _resolver(self):
+        return Resolver(self)
 
     def __reduce__(self):
         return self.__qualname__
@@ -86,6 +89,7 @@ cdef class Dispatcher:
         return signature
 
     cdef tuple ask_handler(self, Signature signature, PyObject** arguments):
+        self._cache.refuse_if_frozen(self._function.__qualname__)
         frame = signature.frame.with_arguments(
             as_tuple(arguments, len(signature.frame.parameters))
         )
@@ -117,10 +121,11 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
             note_use(<CodeCache>cache, <Entry>entry)
             (<CodeCache>cache).hits += 1
             return gc_call((<Entry>entry).payload, args, nargsf)
-    return serve(self, args, nargsf, names)
+    return serve(self, args, nargsf, names, True)
 
 
-cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
+cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names, bint calls):
+    """Find or make the callable for a call. Then call it, or else return it."""
     cdef Signature signature = self.current_signature()
     cdef Py_ssize_t count = PyVectorcall_NARGS(nargsf)
     cdef PyObject** arguments = args
@@ -132,20 +137,42 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
         if names != NULL or count != signature.plain_count or args == NULL:
             signature.bind(args, count, names, &bound)
             arguments, count = bound.items, bound.count
-        entry = self._cache.find(signature.frame, arguments, &inputs)
+        entry = self._cache.find(signature.frame, arguments, &inputs, True)
         if entry is None:
             answer = self.ask_handler(signature, arguments)
             if answer is not None:
                 compiled, values = answer
-                return compiled(*values)
+                return compiled(*values) if calls else compiled
         elif entry.is_fallback:
             gc_count(&self._cache.fallbacks, 1)
         else:
             gc_count(&self._cache.hits, 1)
+            if not calls:
+                return entry.payload
             if entry.inputs is None:
                 return gc_call(entry.payload, arguments, count)
             return gc_call(entry.payload, inputs.items, inputs.count)
     finally:
         release(&inputs)
         release(&bound)
-    return PyObject_Vectorcall(self._function, args, nargsf, names)
+    return PyObject_Vectorcall(self._function, args, nargsf, names) if calls else self._function
+
+
+@cython.final
+cdef class Resolver:
+    """Takes the arguments of a call, and returns the callable that would serve it."""
+
+    cdef vectorcallfunc vectorcall
+    cdef Dispatcher dispatcher
+
+    def __cinit__(self, Dispatcher dispatcher not None):
+        self.dispatcher = dispatcher
+        self.vectorcall = <vectorcallfunc>resolve
+        gc_enable_vectorcall(self, &self.vectorcall, False)
+
+    def __call__(self, *args, **kwargs):
+        return PyVectorcall_Call(self, args, kwargs)
+
+
+cdef object resolve(Resolver self, PyObject** args, size_t nargsf, PyObject* names):
+    return serve(self.dispatcher, args, nargsf, names, False)

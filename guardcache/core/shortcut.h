@@ -16,6 +16,7 @@ typedef enum { GC_NONE, GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE, GC_ARR
 typedef struct {
     uint8_t kind;
     uint8_t ndim;
+    uint16_t flag_mask, flags, align_mask;
     PyObject *target; /* the object or type, or a weak reference to it */
     PyObject *dtype;
     uint32_t smallest[GC_SHORTCUT_AXES], spread[GC_SHORTCUT_AXES];
@@ -23,6 +24,8 @@ typedef struct {
 
 static inline int gc_array_fits(const gc_shortcut *shortcut, const PyArrayObject_fields *array) {
     if ((PyObject *)array->descr != shortcut->dtype || array->nd != shortcut->ndim) return 0;
+    if ((array->flags & shortcut->flag_mask) != shortcut->flags) return 0;
+    if ((uintptr_t)array->data & shortcut->align_mask) return 0;
     for (int axis = 0; axis < shortcut->ndim; axis++) {
         size_t excess = (size_t)array->dimensions[axis] - shortcut->smallest[axis];
         if (excess > shortcut->spread[axis]) return 0;

@@ -1,5 +1,5 @@
 from cpython.object cimport PyObject
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t
 
 
 cdef extern from "shortcut.h":
@@ -9,6 +9,7 @@ cdef extern from "shortcut.h":
 
     ctypedef struct Shortcut "gc_shortcut":
         uint8_t kind, ndim
+        uint16_t flag_mask, flags, align_mask
         PyObject* target
         PyObject* dtype
         uint32_t smallest[GC_SHORTCUT_AXES]

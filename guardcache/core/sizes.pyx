@@ -35,6 +35,8 @@ cdef tuple set_ranges(Sizes* sizes, list ranges):
         sizes.axes[axis].low, sizes.axes[axis].high = ranges[axis]
         if sizes.axes[axis].low != sizes.axes[axis].high:
             sizes.exact_axes &= ~(1ULL << axis)
+            if bucket_of(sizes.axes[axis].low) == bucket_of(sizes.axes[axis].high):
+                sizes.bucket_axes |= 1ULL << axis
     return tuple(ranges)
 
 

@@ -30,7 +30,7 @@ cdef class GuardTree(Trie):
 
     def lookup(self, frame):
         """The index of the first chain whose nodes all pass, or None."""
-        cdef Entry entry = self.find(as_frame(frame), NULL, NULL)
+        cdef Entry entry = self.find(as_frame(frame), NULL, NULL, False)
         return None if entry is None else entry.serial
 
     @property

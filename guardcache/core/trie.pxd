@@ -26,7 +26,7 @@ cdef class Trie:
     cdef Py_ssize_t invalidations
     cdef object __weakref__
 
-    cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs)
+    cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains)
     cdef Entry add(self, Entry entry, tuple inputs, bint replace)
     cdef bint remove(self, Py_ssize_t serial) except -1
     cdef Py_ssize_t reset(self, Frame template) except -1

@@ -41,11 +41,11 @@ cdef class Trie:
         self.registers = Registers(0)
         self.entries = {}
 
-    cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs):
+    cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains):
         """The oldest entry that passes, or None.
 
         A dispatcher passes its function's frame and the bound `arguments`, and gets the entry's
-        `inputs` filled in. Otherwise both are NULL.
+        `inputs` filled in. Otherwise both are NULL. With `explains`, a miss is recorded.
         """
         cdef Walk walk
         cdef Verdict verdict = STALE
@@ -65,7 +65,7 @@ cdef class Trie:
                         note_use(self, <Entry>walk.entry)
                         return <Entry>walk.entry
                     if verdict == FAILED:
-                        return reject(self, &walk)
+                        return reject(self, &walk) if explains else None
                     if verdict == RAISED:
                         forgive_exception(self)
                 finally:
@@ -74,7 +74,7 @@ cdef class Trie:
                     registers.is_busy = False
         if arguments != NULL:
             frame = frame.with_arguments(as_tuple(arguments, len(frame.parameters)))
-        return scan(self, frame, inputs)
+        return scan(self, frame, inputs, explains)
 
     cdef Entry add(self, Entry entry, tuple inputs, bint replace):
         """Add an entry that has its nodes, and return the one that now stands for its chain.
@@ -232,7 +232,7 @@ cdef int forgive_exception(Trie trie) except -1:
     return 0
 
 
-cdef Entry scan(Trie trie, Frame frame, Values* inputs):
+cdef Entry scan(Trie trie, Frame frame, Values* inputs, bint explains):
     cdef dict known = {}, verdicts = {}
     cdef Entry entry
     cdef Check check, nearest = None
@@ -254,8 +254,8 @@ cdef Entry scan(Trie trie, Frame frame, Values* inputs):
             with cython.critical_section(trie):
                 note_use(trie, entry)
             return entry
-    if nearest is None:
+    if explains and nearest is None:
         trie.record_miss(None, None)
-    else:
+    elif explains:
         trie.record_miss(nearest.node, known[nearest.node.expr])
     return None

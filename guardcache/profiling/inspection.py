@@ -1,5 +1,6 @@
-"""Looking at one cache: `stats`, `explain` and `clear`."""
+"""Looking at one cache: `stats`, `explain`, `clear` and `frozen`."""
 
+import contextlib
 import textwrap
 import types
 from collections.abc import Iterator
@@ -56,6 +57,17 @@ def explain(f: object) -> Explanation:
 def clear(f: object) -> None:
     """Drop the entries and the counters of a decorated function or a `CodeCache`."""
     cache_of(f)._clear()
+
+
+@contextlib.contextmanager
+def frozen(f: object) -> Iterator[None]:
+    """Within the block, a miss in any thread raises `CacheMissError` and compiles nothing."""
+    cache = cache_of(f)
+    cache._freeze(1)
+    try:
+        yield
+    finally:
+        cache._freeze(-1)
 
 
 def cache_of(f: object) -> CodeCache:

@@ -3,7 +3,7 @@ import weakref
 import numpy as np
 import pytest
 
-from guardcache import CodeCache, Frame, explain
+from guardcache import CacheMissError, CodeCache, Frame, explain, frozen, jit, stats
 from guardcache import guards as g
 from guardcache.exprs import LocalVarExprNode
 
@@ -64,3 +64,25 @@ def test_the_history_is_bounded_and_neither_keeps_nor_runs_the_users_objects():
     assert reference() is None
     assert len(explain(cache).misses) == 32
     assert "guard batch: 1" in str(explain(cache))
+
+
+def test_a_frozen_cache_raises_on_a_miss():
+    cache = CodeCache()
+    cache.insert([g.GuardNode(g.ValueMatchGuard(1), [BATCH])], "one")
+    with frozen(cache):
+        with frozen(cache):
+            assert cache.lookup(Frame({"batch": 1})) == "one"
+        with pytest.raises(CacheMissError, match="batch: expected 1, got 2"):
+            cache.lookup(Frame({"batch": 2}))
+    assert cache.lookup(Frame({"batch": 2})) is None
+    assert (stats(cache).hits, stats(cache).misses) == (1, 2)
+
+
+def test_a_frozen_function_compiles_nothing():
+    double = jit(lambda x: x * 2)
+    double(np.ones(2))
+    with frozen(double):
+        assert double(np.ones(2)).tolist() == [2, 2]
+        with pytest.raises(CacheMissError, match=r"x\.dtype: expected float64, got float32"):
+            double(np.ones(2, "f4"))
+    assert (stats(double).hits, stats(double).entries) == (1, 1)

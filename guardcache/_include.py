@@ -1,0 +1,8 @@
+"""Where extensions find the core's headers."""
+
+import os
+
+
+def get_include() -> str:
+    """The directory to give Cython and the C compiler, for an extension that defines a guard."""
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
