@@ -2,27 +2,37 @@
 
 from guardcache._errors import (
     CacheMissError,
+    GlobalChangeError,
     GraphBreakError,
     GuardCacheError,
     NotSupportedTensorArgumentError,
 )
 from guardcache._include import get_include
 from guardcache._jit import jit
+from guardcache._specialize import Array, Const, Identity, Ignore, Int, Key, specialize
 from guardcache.core import CodeCache, Frame, GuardTree
 from guardcache.profiling.inspection import clear, explain, frozen, stats
 
 __all__ = [
+    "Array",
     "CacheMissError",
     "CodeCache",
+    "Const",
     "Frame",
+    "GlobalChangeError",
     "GraphBreakError",
     "GuardCacheError",
     "GuardTree",
+    "Identity",
+    "Ignore",
+    "Int",
+    "Key",
     "NotSupportedTensorArgumentError",
     "clear",
     "explain",
     "frozen",
     "get_include",
     "jit",
+    "specialize",
     "stats",
 ]

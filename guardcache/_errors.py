@@ -22,3 +22,7 @@ class NotSupportedTensorArgumentError(GuardCacheError):
     def __init__(self, message: str, name: str | None = None) -> None:
         super().__init__(message)
         self.name = name
+
+
+class GlobalChangeError(GuardCacheError):
+    """Under `specialize(on_global_change="raise")`, something that a build relied on changed."""

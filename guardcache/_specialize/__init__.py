@@ -1,0 +1,94 @@
+"""`specialize`: a Dispatcher whose misses go to the user's own compiler."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
+from guardcache.core import CodeCache, Dispatcher
+
+if TYPE_CHECKING:
+    from guardcache._specialize.request import Request
+
+__all__ = ["Array", "Const", "Identity", "Ignore", "Int", "Key", "specialize"]
+
+
+class Specialized(Protocol):
+    """What `specialize` makes of a function."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def resolve(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        """The built callable for these arguments, uncalled."""
+
+
+def specialize(
+    build: Callable[[Request], Callable[..., Any]],
+    *,
+    params: Mapping[str, Spec] | None = None,
+    context: Iterable[Callable[[], object]] = (),
+    max_entries: int | None = 1024,
+    on_global_change: Literal["recompile", "raise", "ignore"] = "recompile",
+) -> Callable[[Callable[..., Any]], Specialized]:
+    """Serve each class of calls with the callable that `build(request)` returns for it.
+
+    `params` gives a spec by parameter name; other parameters are classed by what they hold. Each
+    function in `context` runs on every call, and its result is part of the class. So is whatever
+    the function and its callees read outside their arguments, unless `on_global_change` makes a
+    change an error or ignores it. The decorated function itself is never run.
+    """
+    from guardcache._specialize.handler import MissHandler  # to keep `import guardcache` quick
+
+    if not callable(build):
+        raise TypeError(f"build must be callable, not {type(build).__name__}")
+    if on_global_change not in ("recompile", "raise", "ignore"):
+        raise ValueError(
+            f"on_global_change must be 'recompile', 'raise' or 'ignore', not {on_global_change!r}"
+        )
+    specs, probes = _require_specs(params), _require_context(context)
+    CodeCache(max_entries)  # rejects a bad limit now, not when the decorator is applied
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, staticmethod | classmethod):
+            return type(target)(decorate(target.__func__))
+        if isinstance(target, types.MethodType):
+            return types.MethodType(decorate(target.__func__), target.__self__)
+        if not isinstance(target, types.FunctionType):
+            raise TypeError(
+                f"specialize takes a Python function or method, not {type(target).__name__}"
+            )
+        cache = CodeCache(max_entries)
+        handler = MissHandler(target, cache, build, specs, probes, on_global_change)
+        wrapper = Dispatcher(target, cache, handler)
+        vars(wrapper)["resolve"] = wrapper._resolver()
+        return wrapper
+
+    return decorate
+
+
+def _require_specs(params: object) -> dict[str, Spec]:
+    if params is None:
+        return {}
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must map names to specs, not be a {type(params).__name__}")
+    for name, spec in params.items():
+        if isinstance(spec, type) and issubclass(spec, Spec):
+            raise TypeError(f"params[{name!r}] is a class: write {spec.__name__}(...)")
+        if not isinstance(spec, Array | Int | Const | Identity | Key | Ignore):
+            raise TypeError(
+                f"params[{name!r}] must be an Array, Int, Const, Identity, Key or Ignore, "
+                f"not {type(spec).__name__}"
+            )
+    return dict(params)
+
+
+def _require_context(context: object) -> tuple[Callable[[], object], ...]:
+    if not isinstance(context, Iterable):
+        raise TypeError(f"context must be a list of functions, not {type(context).__name__}")
+    probes = tuple(context)
+    for position, probe in enumerate(probes):
+        if not callable(probe):
+            raise TypeError(f"context[{position}] must be callable, not {type(probe).__name__}")
+    return probes

@@ -1,0 +1,277 @@
+"""Sorting the arguments of one call into classes: their guards, descriptions and forms."""
+
+import dataclasses
+import enum
+import numbers
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from guardcache._specialize.forms import Form, class_name, form_of
+from guardcache._specialize.kinds import (
+    is_bound,
+    is_code,
+    is_label,
+    is_plain,
+    is_python_class,
+    namespace_of,
+)
+from guardcache._specialize.ledger import class_entry
+from guardcache._specialize.request import ArrayClass, IntClass
+from guardcache._specialize.specs import Array, Identity, Ignore, Int, Key, Spec
+from guardcache.core import (
+    ArrayClassGuard,
+    AttributeExprNode,
+    CallExprNode,
+    ConstantExprNode,
+    DictKeysMatchGuard,
+    ExprNodeBase,
+    GuardBase,
+    IdMatchGuard,
+    IntClassGuard,
+    ItemExprNode,
+    LengthMatchGuard,
+    TensorClassGuard,
+    TypeExprNode,
+    TypeMatchGuard,
+    ValueMatchGuard,
+)
+from guardcache.frameworks import describe_tensor
+
+_MAX_DEPTH = 64
+_WHOLE_SHAPE = Array()
+_ANY_SIZE = (0, sys.maxsize)
+
+
+class Classifier:
+    """Collects the checks that tell one call's class, and the code that its arguments bring."""
+
+    def __init__(self) -> None:
+        self.checks: list[tuple[GuardBase, ExprNodeBase]] = []
+        self.forms: list[Form] = []
+        self.to_follow: list[tuple[ExprNodeBase, object]] = []
+
+    def argument(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
+        """Add the checks for one argument, and describe its class."""
+        if isinstance(spec, Ignore):
+            self.forms.append("ignored")
+            return None
+        if isinstance(spec, Key):
+            return self._value(CallExprNode(spec.fn, expr), spec.fn(value))
+        return self._by_kind(expr, value, spec, 0)
+
+    def starred(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
+        """The same for `*args` or `**kwargs`, where a spec for single values goes to each item."""
+        if isinstance(spec, Array | Int | Identity):
+            return self._items(expr, value, spec, 0)
+        return self.argument(expr, value, spec)
+
+    def context(self, probe: Callable[[], object]) -> None:
+        self._value(CallExprNode(probe), probe())
+
+    def _add(self, guard: GuardBase, expr: ExprNodeBase, form: Form) -> None:
+        self.checks.append((guard, expr))
+        self.forms.append(form)
+
+    def _by_kind(self, expr: ExprNodeBase, value: Any, spec: Spec | None, depth: int) -> object:
+        if isinstance(spec, Identity):
+            return self._identity(expr, value)
+        if isinstance(spec, Array | Int):
+            return self._as_specified(expr, value, spec)
+        cls = type(value)  # from here on a spec is a Const, which takes numbers and arrays by value
+        if spec is None and (cls is int or cls is float):
+            return self._type(expr, cls)
+        if is_label(value) or (spec is not None and is_plain(value)):
+            if isinstance(value, enum.Enum):  # for the methods that it may have
+                self.to_follow.append((TypeExprNode(expr), cls))
+            return self._value(expr, value)
+        if isinstance(value, tuple | list | dict):
+            return self._items(expr, value, spec, depth)
+        if spec is None:
+            if isinstance(value, np.timedelta64 | np.datetime64):  # the unit is not in the type
+                self._type(expr, cls)
+                return self._value(AttributeExprNode(expr, "dtype"), value.dtype)
+            if isinstance(value, numbers.Number):
+                return self._type(expr, cls)
+            if (described := self._array(expr, value, _WHOLE_SHAPE)) is not None:
+                return described
+        if is_bound(value) or is_code(value):
+            return self._identity(expr, value)
+        if dataclasses.is_dataclass(value):
+            return self._fields(expr, value, spec, depth)
+        if spec is None:
+            raise TypeError(
+                f"{expr} is a {cls.__qualname__}, which could change unseen between calls. Say in "
+                "params how to class it: Identity(), Key(fn), Ignore(), or Const() for its value"
+            )
+        if class_entry(cls, "__eq__") is object.__eq__:  # its value is what it holds
+            self._add(IdMatchGuard(value), expr, None)
+            self.to_follow.append((expr, value))
+            return value
+        return self._value(expr, value)
+
+    def _as_specified(self, expr: ExprNodeBase, value: Any, spec: Array | Int) -> object:
+        if value is None:
+            return self._value(expr, None)
+        described = (
+            self._array(expr, value, spec)
+            if isinstance(spec, Array)
+            else self._int(expr, value, spec)
+        )
+        if described is None:
+            wanted = "an array or a tensor" if isinstance(spec, Array) else "an integer"
+            raise TypeError(f"{expr} must be {wanted} for its spec, not {type(value).__name__}")
+        return described
+
+    def _value(self, expr: ExprNodeBase, value: object) -> object:
+        try:
+            guard = ValueMatchGuard(value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{expr} cannot be classed by its value: {error}") from error
+        self._add(guard, expr, form_of(value))
+        return value
+
+    def _type(self, expr: ExprNodeBase, cls: type) -> type:
+        self._add(TypeMatchGuard(cls), expr, class_name(cls))
+        return cls
+
+    def _identity(self, expr: ExprNodeBase, value: Any) -> object:
+        if is_bound(value):  # a new object each time that it is fetched
+            self._type(expr, type(value))
+            owner = AttributeExprNode(expr, "__self__")
+            self._identity(owner, value.__self__)
+            if isinstance(value, types.MethodType):
+                self._identity(AttributeExprNode(expr, "__func__"), value.__func__)
+            else:
+                self._value(AttributeExprNode(expr, "__name__"), value.__name__)
+        elif is_code(value):
+            self._add(IdMatchGuard(value), expr, "code")
+            self.to_follow.append((expr, value))
+        else:
+            self._add(IdMatchGuard(value), expr, "None" if value is None else None)
+            if is_python_class(type(value)):  # for its methods
+                self.to_follow.append((TypeExprNode(expr), type(value)))
+        return value
+
+    def _items(self, expr: ExprNodeBase, value: Any, spec: Spec | None, depth: int) -> object:
+        _require_shallow(expr, depth)
+        cls = type(value)
+        if cls is not dict:
+            self._type(expr, cls)
+        if cls not in (tuple, list, dict):
+            self._attributes(expr, value, [], spec, depth)
+
+        def item(key: object, held: object) -> object:
+            return self._by_kind(ItemExprNode(expr, ConstantExprNode(key)), held, spec, depth + 1)
+
+        if isinstance(value, dict):
+            held = dict(value)
+            exact = expr if cls is dict else CallExprNode(dict, expr)
+            self._add(DictKeysMatchGuard(held), exact, form_of(tuple(held)))
+            return {key: item(key, held[key]) for key in held}
+        items = tuple(value)
+        self._add(LengthMatchGuard(len(items)), expr, f"length {len(items)}")
+        described = [item(index, held) for index, held in enumerate(items)]
+        return described if isinstance(value, list) else tuple(described)
+
+    def _fields(self, expr: ExprNodeBase, value: Any, spec: Spec | None, depth: int) -> object:
+        _require_shallow(expr, depth)
+        self._type(expr, type(value))
+        names = [field.name for field in dataclasses.fields(value)]
+        described = self._attributes(expr, value, names, spec, depth)
+        return described if spec is None else value
+
+    def _attributes(
+        self, expr: ExprNodeBase, value: object, names: list[str], spec: Spec | None, depth: int
+    ) -> dict[str, object]:
+        """Class the named attributes and any others that the object has, and follow its class."""
+        self.to_follow.append((TypeExprNode(expr), type(value)))
+        stored = namespace_of(value)
+        if hasattr(value, "__dict__"):
+            keys = DictKeysMatchGuard(stored)
+            self._add(keys, AttributeExprNode(expr, "__dict__"), form_of(tuple(stored)))
+        return {
+            name: self._by_kind(
+                AttributeExprNode(expr, name), getattr(value, name), spec, depth + 1
+            )
+            for name in dict.fromkeys([*names, *stored])
+        }
+
+    def _int(self, expr: ExprNodeBase, value: Any, spec: Int) -> IntClass | None:
+        if not isinstance(value, int | np.integer) or isinstance(value, bool | np.timedelta64):
+            return None
+        divisor = spec.divisible_by
+        is_one = int(value) == 1 if spec.equals_one else None
+        described = IntClass(
+            type(value), is_one, None if divisor is None else int(value) % divisor == 0
+        )
+        form = f"{class_name(type(value))} {is_one} {divisor} {described.divisible}"
+        self._add(IntClassGuard(value, spec.equals_one, divisor), expr, form)
+        return described
+
+    def _array(self, expr: ExprNodeBase, value: Any, spec: Array) -> ArrayClass | None:
+        guard: GuardBase
+        if isinstance(value, np.ndarray):
+            flags = value.flags
+            ranges, shape = _size_ranges(expr, value.shape, spec)
+            guard = ArrayClassGuard(value, ranges, spec.align)
+            layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "strided"
+            address = None if spec.align is None else value.ctypes.data
+            described = ArrayClass(
+                type(value), value.dtype, shape, layout, "cpu",
+                _is_aligned(address, spec.align), flags.writeable, False,
+            )  # fmt: skip
+            rest: object = flags.aligned
+            dtype = form_of(value.dtype)
+        elif (tensor := describe_tensor(value)) is not None:
+            ranges, shape = _size_ranges(expr, tensor.shape or (), spec)
+            guard = TensorClassGuard(value, ranges, spec.align)
+            described = ArrayClass(
+                type(value), tensor.dtype, shape, tensor.layout, tensor.device,
+                _is_aligned(tensor.address, spec.align), None, tensor.requires_grad,
+            )  # fmt: skip
+            rest = tensor.is_conj, tensor.is_neg
+            dtype = str(tensor.dtype)
+        else:
+            return None
+        c = described
+        facts = (ranges, c.layout, str(c.device), spec.align, c.aligned, c.writeable)
+        form = f"{class_name(c.type)} {dtype} {facts} {c.requires_grad} {rest}"
+        self._add(guard, expr, dtype and form)
+        return described
+
+
+def _is_aligned(address: int | None, align: int | None) -> bool | None:
+    return None if align is None else address is not None and address % align == 0
+
+
+def _size_ranges(
+    expr: ExprNodeBase, sizes: tuple[int, ...], spec: Array
+) -> tuple[list[tuple[int, int]], tuple[int | range | None, ...]]:
+    """The inclusive range of each size, and the shape as a compiler is told it."""
+    if spec.shape == "exact":
+        return [(size, size) for size in sizes], sizes
+    rules = ["any"] * len(sizes) if spec.shape == "rank" else spec.shape
+    if len(rules) != len(sizes):
+        raise ValueError(f"{expr} has {len(sizes)} axes, but its spec has rules for {len(rules)}")
+    ranges: list[tuple[int, int]] = []
+    shape: list[int | range | None] = []
+    for size, rule in zip(sizes, rules, strict=True):
+        if rule == "pow2":
+            high = size and min(1 << (size - 1).bit_length(), sys.maxsize)
+            low = size and high // 2 + 1
+            ranges.append((low, high))
+            shape.append(range(low, high + 1))
+        else:
+            ranges.append((size, size) if rule == "exact" else _ANY_SIZE)
+            shape.append(size if rule == "exact" else None)
+    return ranges, tuple(shape)
+
+
+def _require_shallow(expr: ExprNodeBase, depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        name = str(expr).partition("[")[0].partition(".")[0]
+        raise ValueError(f"{name} contains itself or is nested more than {_MAX_DEPTH} deep")

@@ -1,0 +1,144 @@
+"""Stable forms: text that stands for a value, and is the same in every process.
+
+A form is None where there is no such text, and so is whatever is made from it.
+"""
+
+import dataclasses
+import enum
+import hashlib
+import struct
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from guardcache._specialize.kinds import is_framework_constant, namespace_of, package_of
+
+Form = str | None
+
+_MAX_DEPTH = 100
+
+
+def join(tag: str, parts: Iterable[Form]) -> Form:
+    """One form for several. Lengths keep the parts from running into each other."""
+    texts = []
+    for part in parts:
+        if part is None:
+            return None
+        texts.append(f"{len(part)}:{part}")
+    return f"{tag}({''.join(texts)})"
+
+
+def digest(form: Form) -> Form:
+    if form is None:
+        return None
+    return hashlib.sha256(form.encode(errors="surrogatepass")).hexdigest()
+
+
+def form_of(value: Any, depth: int = 0) -> Form:
+    """The form of data, or else of something that can be imported by name."""
+    cls = type(value)
+    if cls is int:
+        return hex(value)  # `repr` refuses very long ones
+    if cls is float:
+        return f"float {struct.pack('>d', value).hex()}"
+    if value is None or value is ... or cls in (bool, str, bytes, bytearray):
+        return repr(value)
+    if is_framework_constant(value):
+        return f"{class_name(cls)} {value}"
+    if isinstance(value, np.dtype):
+        return repr(value) if value.metadata is None else None
+    parts = _parts_of(value)
+    if parts is None:
+        return _imported_name(value)
+    if depth > _MAX_DEPTH:
+        return None
+    forms: Iterable[Form] = (form_of(part, depth + 1) for part in parts)
+    if isinstance(value, set | frozenset):  # their order depends on the hash seed
+        forms = sorted(forms, key=str)
+    return join(class_name(cls), forms)
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _parts_of(value: Any) -> Iterable[object] | None:
+    if isinstance(value, enum.Enum):
+        return value.name, value.value
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        has_pointers_or_padding = array.dtype.hasobject or array.dtype.names
+        contents: object
+        if has_pointers_or_padding:
+            contents = array.tolist()
+        elif array.dtype.char in "gG":
+            contents = [str(item) for item in array.flat]
+        else:
+            contents = hashlib.sha256(array.tobytes()).digest()
+        return array.dtype, array.shape, contents, namespace_of(value)
+    state = namespace_of(value)
+    if isinstance(value, tuple | list | set | frozenset):
+        return [*value, state] if state else value
+    if isinstance(value, dict):
+        return [*value.items(), state] if state else value.items()
+    if type(value) is complex:
+        return value.real, value.imag
+    if isinstance(value, slice | range):
+        return value.start, value.stop, value.step
+    if isinstance(value, types.CodeType):
+        return _parts_of_code(value)
+    if isinstance(value, types.SimpleNamespace):
+        return [state]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [state, *[getattr(value, f.name, None) for f in dataclasses.fields(value)]]
+    for base in (int, float, str, bytes):
+        if isinstance(value, base):
+            return base.__getnewargs__(value), state  # type: ignore[arg-type]
+    return None
+
+
+def _parts_of_code(code: types.CodeType) -> Iterable[object]:
+    """All that decides what the code does, and not where it is: a moved file keeps its key."""
+    return (
+        sys.implementation.cache_tag,
+        code.co_name,
+        code.co_code,
+        code.co_consts,
+        code.co_names,
+        code.co_varnames,
+        code.co_freevars,
+        code.co_cellvars,
+        code.co_exceptiontable,
+        code.co_argcount,
+        code.co_posonlyargcount,
+        code.co_kwonlyargcount,
+        code.co_flags,
+    )
+
+
+def _imported_name(value: Any) -> Form:
+    if isinstance(value, types.ModuleType):
+        return f"module {namespace_of(value).get('__name__')} {_version_of(value)}"
+    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return join(value.__name__, [_imported_name(value.__objclass__)])
+    if isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)"):
+        return f"ufunc {value.__name__} {value.types} {np.__version__}"
+    if not callable(value):
+        return None
+    module = getattr(value, "__module__", None)
+    for name in (getattr(value, "__qualname__", None), getattr(value, "__name__", None)):
+        if isinstance(module, str) and isinstance(name, str):
+            found: object = sys.modules.get(module)
+            for part in name.split("."):
+                found = getattr(found, part, None)
+            if found is value:
+                return f"{module}:{name} {_version_of(value)}"
+    return None
+
+
+def _version_of(value: object) -> str:
+    version = namespace_of(sys.modules.get(package_of(value))).get("__version__")
+    return str(version) if isinstance(version, str) else ""

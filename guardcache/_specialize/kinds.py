@@ -1,0 +1,110 @@
+"""Telling values apart: plain data, things that stand for code, and library code."""
+
+import enum
+import functools
+import os
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from guardcache.core import Dispatcher
+
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, bytearray, range, type(...)}
+_FRAMEWORK_CONSTANTS = {"dtype", "device", "layout", "memory_format", "DataType", "VarType"}
+_MAX_PLAIN_DEPTH = 16
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
+
+
+def is_label(value: object) -> bool:
+    """Whether the value names a choice, as a string, an enum or a dtype does."""
+    cls = type(value)
+    if value is None or value is ...:
+        return True
+    if issubclass(cls, (bool, str, bytes, enum.Enum, np.bool_, np.dtype)):
+        return True
+    return is_framework_constant(value)
+
+
+def is_framework_constant(value: object) -> bool:
+    cls = type(value)
+    return cls.__name__ in _FRAMEWORK_CONSTANTS and package_of(cls) in ("torch", "paddle")
+
+
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether one `ValueMatchGuard` sees all that there is to the value."""
+    cls = type(value)
+    if type(cls) is type and cls in _ATOMS:
+        return True
+    if cls is slice:
+        return is_plain((value.start, value.stop, value.step), depth)
+    if cls is dict:
+        return is_plain([*value, *value.values()], depth)
+    if cls is tuple or cls is list or cls is set or cls is frozenset:
+        return depth < _MAX_PLAIN_DEPTH and all(is_plain(item, depth + 1) for item in tuple(value))
+    return issubclass(cls, (np.generic, np.dtype)) or is_framework_constant(value)
+
+
+def is_code(value: object) -> bool:
+    """Whether the value is a function, a class, a module, or a wrapper around a function."""
+    if issubclass(type(value), (types.FunctionType, type, types.ModuleType, functools.partial)):
+        return True
+    if not callable(value):
+        return False
+    if isinstance(value, Dispatcher | np.ufunc | types.MethodDescriptorType):
+        return True
+    if isinstance(value, types.BuiltinFunctionType):
+        return not is_bound(value)
+    names = namespace_of(value)
+    return "__wrapped__" in names or "py_func" in names or hasattr(value, "__code__")
+
+
+def is_bound(value: object) -> bool:
+    """Whether the value is a method that holds its object."""
+    if isinstance(value, types.BuiltinFunctionType):
+        return value.__self__ is not None and not isinstance(value.__self__, types.ModuleType)
+    return isinstance(value, types.MethodType | types.MethodWrapperType)
+
+
+def namespace_of(value: object) -> dict[str, Any]:
+    """An object's own `__dict__`, without asking its `__getattr__`."""
+    try:
+        namespace = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return namespace if isinstance(namespace, dict) else {}
+
+
+def package_of(value: object) -> str:
+    """The top-level package that defines a function, a class or a module."""
+    if isinstance(value, types.FunctionType):
+        name = value.__globals__.get("__name__")
+    elif isinstance(value, types.ModuleType):
+        name = namespace_of(value).get("__name__")
+    else:
+        name = getattr(value, "__module__", None)
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def is_installed(value: object) -> bool:
+    """Whether a function, class or module belongs to Python or to an installed package."""
+    package = package_of(value)
+    if package == "guardcache" or package in sys.builtin_module_names:
+        # A class that `exec` defines without a `__name__` claims to be from builtins.
+        return not (package == "builtins" and isinstance(value, type) and is_python_class(value))
+    if package == "__main__":
+        return False
+    module = value if isinstance(value, types.ModuleType) else sys.modules.get(package)
+    names = namespace_of(module)
+    file = names.get("__file__") or next(iter(names.get("__path__", ())), None)
+    if not isinstance(file, str):
+        return False
+    if package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY):
+        return True
+    return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+
+
+def is_python_class(cls: type) -> bool:
+    heap_type, immutable_type = 1 << 9, 1 << 8
+    return cls.__flags__ & (heap_type | immutable_type) == heap_type

@@ -1,0 +1,78 @@
+"""What a compiler is told about the call that it builds for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, final
+
+from guardcache._specialize.forms import Form, digest, join
+from guardcache.core import GuardNodeBase, GuardTree
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayClass:
+    """What the arrays or tensors of one class have in common.
+
+    A size in `shape` is an int if it is exact, a range if it is in a bucket, and else None.
+    `aligned` is None unless the spec has an `align`.
+    """
+
+    type: type
+    dtype: Any
+    shape: tuple[int | range | None, ...]
+    layout: str
+    device: Any
+    aligned: bool | None
+    writeable: bool | None
+    requires_grad: bool
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class IntClass:
+    """What the integers of one class have in common. What the spec does not ask is None."""
+
+    type: type
+    equals_one: bool | None
+    divisible: bool | None
+
+
+@final
+class Request:
+    """The argument of `build`. `arguments` and `classes` go by name, in signature order."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: dict[str, Any],
+        classes: dict[str, Any],
+        forms: list[Form],
+    ) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.classes = classes
+        self._forms = forms
+        self._nodes: list[GuardNodeBase] | None = []
+
+    @property
+    def key(self) -> str | None:
+        """A digest of all that the entry stands for, or None if some of it has no stable form."""
+        return digest(join("request", self._forms))
+
+    def guard(self, node: GuardNodeBase) -> None:
+        """Use what is being built only while `node` passes too. It is no part of `key`."""
+        if not isinstance(node, GuardNodeBase):
+            raise TypeError(f"node must be a guard node, not {type(node).__name__}")
+        if self._nodes is None:
+            raise RuntimeError("request.guard() comes too late once build has returned")
+        GuardTree([[node]])  # rejects a linked node here, where the traceback shows who gave it
+        self._nodes.append(node)
+
+    def _close(self) -> list[GuardNodeBase]:
+        nodes, self._nodes = self._nodes, None
+        return nodes or []
+
+    def __repr__(self) -> str:
+        return f"<request to build {self.function.__qualname__} for {self.classes}>"
