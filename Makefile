@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 CORE := $(wildcard $(addprefix guardcache/core/*.,pyx pxd h))
 
-.PHONY: build demo test lint bench clean
+.PHONY: build demo test test-all lint bench bench-peers clean
 
 build: $(VENV)/.built
 
@@ -16,15 +16,22 @@ demo: build
 test: build
 	$(BIN)/python -m pytest -q
 
+test-all: build $(VENV)/.group-frameworks
+	$(BIN)/python -c "import jax, numba, paddle, torch"
+	$(BIN)/python -m pytest -q
+
 lint: build $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter-out %.h,$(CORE))
+	$(BIN)/cython-lint $(filter-out %.h,$(CORE)) tests/core/extension/*.pyx
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --allowlist .ci/stubtest-allowlist \
 		$(subst /,.,$(basename $(wildcard guardcache/core/*.pyi)))
 
 bench: build
+	$(BIN)/python -m pytest -q bench --ignore bench/peers
+
+bench-peers: build $(VENV)/.group-frameworks
 	$(BIN)/python -m pytest -q bench
 
 clean:

@@ -55,7 +55,7 @@ def report(request, benchmark):
     def add(what, ratio, target, times):
         benchmark.extra_info[what] = ratio
         detail = ", ".join(f"{label} {readable(seconds)}" for label, seconds in times.items())
-        line = f"{what}: {ratio:.2f}x ({target}); {detail}"
+        line = f"{what}: {ratio:.2f}x ({target}) {detail}"
         request.config.stash.setdefault(RATIOS, []).append(line)
 
     return add

@@ -1,4 +1,4 @@
-"""Where extensions find the core's headers."""
+"""Where extensions find the core's declarations."""
 
 import os
 

@@ -53,6 +53,7 @@ cdef class GuardGroup(GuardBase):
         self.key = tuple([identity_of(member) for member in self.members])
         self.refs = tuple([ref for member in self.members for ref in (<GuardBase>member).refs])
         self.is_native = all([(<GuardBase>member).is_native for member in self.members])
+        self.is_stable = all([(<GuardBase>member).is_stable for member in self.members])
         self.passes_when_missing = bool(self.members) and all(
             [(<GuardBase>member).passes_when_missing for member in self.members]
         )

@@ -7,6 +7,7 @@ cdef class GuardBase:
     cdef tuple refs  # the objects held weakly: once one is dead, nothing passes
     cdef bint passes_when_missing
     cdef bint is_native  # `test` runs no user code
+    cdef bint is_stable  # it is native, and an object that passed once passes for life
     cdef Shortcut shortcut
 
     # Guards of one class and family differ only in what they expect, so a tree can choose among

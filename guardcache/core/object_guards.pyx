@@ -10,6 +10,7 @@ from guardcache.core.capi cimport (
     gc_function_builtins,
     gc_function_code,
     gc_function_globals,
+    gc_is_heap_type,
     gc_method_function,
     gc_method_self,
     gc_supports_weakrefs,
@@ -68,6 +69,8 @@ cdef class TypeMatchGuard(IdentityGuard):
         self.aim_at(py_type)
         if py_type is not object:  # the type of MISSING
             self.offer_shortcut(GC_TYPE, GC_WEAK_TYPE)
+        # Other objects can be given a new `__class__`.
+        self.is_stable = not gc_is_heap_type(py_type) and not issubclass(py_type, types.ModuleType)
 
     cdef bint test(self, object value) except -1:
         return refers_to(self.target, type(value))
@@ -88,6 +91,7 @@ cdef class IdMatchGuard(IdentityGuard):
 
     def __cinit__(self, py_obj):
         self.aim_at(py_obj)
+        self.is_stable = True
         self.offer_shortcut(GC_OBJECT, GC_WEAK_OBJECT)
 
     cdef bint test(self, object value) except -1:
@@ -107,6 +111,7 @@ cdef class WeakRefMatchGuard(IdentityGuard):
         if not gc_supports_weakrefs(target):
             raise wrong_type("func", "an object that can be weakly referenced", target)
         self.aim_at(target)
+        self.is_stable = True
         if isinstance(func, types.MethodType):
             self.function = Ref(func.__func__)
             self.refs += (self.function,) if self.function.is_weak else ()
@@ -254,7 +259,7 @@ cdef class PresenceGuard(GuardBase):
 
     def __cinit__(self):
         self.key = ()
-        self.is_native = True
+        self.is_native = self.is_stable = True
 
     cdef bint test(self, object value) except -1:
         return True
@@ -269,7 +274,7 @@ cdef class AbsenceGuard(GuardBase):
 
     def __cinit__(self):
         self.key = ()
-        self.is_native = self.passes_when_missing = True
+        self.is_native = self.is_stable = self.passes_when_missing = True
 
     cdef bint test(self, object value) except -1:
         return False

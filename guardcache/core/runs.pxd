@@ -2,7 +2,8 @@ cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.guard cimport GuardBase
-from guardcache.core.shortcut cimport Shortcut
+from guardcache.core.plans cimport Plan
+from guardcache.core.steps cimport Step, Walk
 from guardcache.core.terms cimport Check, Term
 
 
@@ -18,14 +19,6 @@ cdef class Entry:
     cdef object detail
 
 
-# A check, laid out for the walk. The pointers are borrowed from the run's checks.
-cdef struct Step:
-    int slot, verdict
-    PyObject* term
-    Shortcut shortcut
-    PyObject* guard
-
-
 @cython.final
 cdef class Run:
     cdef Step* steps
@@ -36,12 +29,15 @@ cdef class Run:
     cdef PyObject* fork  # the one that leads here; NULL in the root
     cdef Entry entry  # the one whose chain ends here, or None
     cdef PyObject* first_fork  # the oldest, or NULL
+    cdef Plan plan  # or None
+    cdef int passes_before_plan, patience
     cdef Step inline_steps[2]
     cdef dict forks  # by key, oldest first; None if there are none
     cdef tuple checks
     cdef Py_ssize_t depth  # how many checks come before this run
 
     cdef int set_checks(self, tuple checks) except -1
+    cdef int consider_plan(self, Walk* walk) except -1
     cdef Run child(self, Check check)
     cdef Run attach(self, tuple checks, Py_ssize_t oldest)
     cdef int detach(self, Run child) except -1

@@ -8,8 +8,13 @@ Links downwards own; links upwards are borrowed.
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 
+from guardcache.core.plans cimport make_plan
+from guardcache.core.steps cimport is_stale, step_for
+
 cdef enum:
     BUCKETS_PER_RUN = 4  # at least; a collision costs a mispredicted branch
+    FIRST_PATIENCE = 2  # passes before a run gets its first plan
+    MAX_PATIENCE = 1 << 20
 
 
 @cython.final
@@ -40,10 +45,22 @@ cdef class Run:
         if self.steps != &self.inline_steps[0]:
             PyMem_Free(self.steps)
         for i, check in enumerate(checks):
-            steps[i].slot, steps[i].verdict = check.term.slot, check.register
-            steps[i].term, steps[i].guard = <PyObject*>check.term, <PyObject*>check.node.guard
-            steps[i].shortcut = check.node.guard.shortcut
-        self.steps, self.length, self.checks = steps, len(checks), checks
+            steps[i] = step_for(check)
+        self.steps, self.length, self.checks, self.plan = steps, len(checks), checks, None
+        self.patience = FIRST_PATIENCE
+        reads_deeper = any([(<Check>check).term.slot < 0 for check in checks])
+        self.passes_before_plan = FIRST_PATIENCE if reads_deeper else 0
+        return 0
+
+    cdef int consider_plan(self, Walk* walk) except -1:
+        """Count a pass that had no help from a plan, and after enough of them make a new one."""
+        cdef Run kept = self  # making a plan can collect garbage, which can change the tree
+        self.passes_before_plan -= 1
+        if self.passes_before_plan == 0:
+            self.passes_before_plan = self.patience = min(4 * self.patience, MAX_PATIENCE)
+            plan = make_plan(self.checks, &walk.scope)
+            if not is_stale(walk):
+                kept.plan = plan
         return 0
 
     cdef Run child(self, Check check):

@@ -185,24 +185,28 @@ cdef class Camera:
     cdef Snapshot take_identity(self, object value):
         cdef SameObject snapshot = SameObject()
         snapshot.target = self.hold(value)
+        snapshot.is_stable = True
         snapshot.key = ("is", snapshot.target.key())
         return snapshot
 
     cdef Snapshot take_literal(self, object value):
         cdef Literal snapshot = Literal()
         snapshot.expected = value
+        snapshot.is_stable = True
         snapshot.key = (type(value).__name__, value)
         return snapshot
 
     cdef Snapshot take_float(self, object value):
         cdef Float snapshot = Float()
         snapshot.expected = value
+        snapshot.is_stable = True
         snapshot.key = ("float", struct.pack("d", value))
         return snapshot
 
     cdef Snapshot take_dtype(self, object value):
         cdef Dtype snapshot = Dtype()
         snapshot.expected = frozen_dtype(value)
+        snapshot.is_stable = snapshot.expected is value
         snapshot.key = ("dtype", dtype_key(value))
         return snapshot
 
@@ -213,6 +217,9 @@ cdef class Camera:
         snapshot.split = split
         snapshot.parts = tuple([self.take(part, depth + 1) for part in parts])
         snapshot.key = (snapshot.cls.key(), *[(<Snapshot>part).key for part in snapshot.parts])
+        snapshot.is_stable = type(value) is tuple and all(
+            [(<Snapshot>part).is_stable for part in snapshot.parts]
+        )
         snapshot.runs_user_code = split is not None or any(
             [(<Snapshot>part).runs_user_code for part in snapshot.parts]
         )

@@ -17,9 +17,10 @@ from guardcache.core.guard cimport passes
 from guardcache.core.nodes cimport GuardNodeBase
 from guardcache.core.ref cimport Ref
 from guardcache.core.runs cimport Fork, end_of_path, extend_path, prune
+from guardcache.core.steps cimport Walk
 from guardcache.core.terms cimport Check, Scope, Term, fetch
 from guardcache.core.values cimport as_tuple, push, reserve
-from guardcache.core.walk cimport FAILED, PASSED, RAISED, STALE, Verdict, Walk, search
+from guardcache.core.walk cimport FAILED, PASSED, RAISED, STALE, Verdict, search
 
 import weakref
 from functools import partial
@@ -52,7 +53,7 @@ cdef class Trie:
         cdef Registers registers
         cdef Epoch epoch
         with cython.critical_section(self):
-            if self.pool.template is frame or (arguments == NULL and self.pool.template is None):
+            if self.pool.template is None if arguments == NULL else self.pool.template is frame:
                 epoch, registers = self.epoch, borrow_registers(self)
                 walk.scope.frame, walk.scope.arguments = <PyObject*>frame, arguments
                 walk.scope.registers = <PyObject*>registers

@@ -38,6 +38,7 @@ cdef class ValueMatchGuard(SnapshotGuard):
 
     def __cinit__(self, py_value):
         self.remember("py_value", py_value)
+        self.is_stable = self.snapshot.is_stable
         cls = type(py_value)
         is_atom = py_value is None or cls is bool or cls is int or cls is float or cls is str
         if is_atom:

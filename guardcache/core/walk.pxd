@@ -5,10 +5,12 @@ from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.frame cimport MISSING, OPAQUE
-from guardcache.core.guard cimport GuardBase, passes
-from guardcache.core.runs cimport Fork, Run, Step
+from guardcache.core.guard cimport GuardBase
+from guardcache.core.plans cimport ALL_PASSED, UNDECIDED, follow
+from guardcache.core.runs cimport Fork, Run
 from guardcache.core.shortcut cimport surely_passes
-from guardcache.core.terms cimport Registers, Scope, Term, fetch, keep
+from guardcache.core.steps cimport Step, Walk, check_step, is_stale
+from guardcache.core.terms cimport fetch
 
 
 cdef enum Verdict:
@@ -18,56 +20,30 @@ cdef enum Verdict:
     STALE = 2  # user code changed the tree, so the walk's pointers cannot be trusted
 
 
-cdef struct Walk:
-    Scope scope
-    bint* has_changed  # whether the tree has, since the walk began
-    PyObject* entry  # the oldest so far that passed
-    Py_ssize_t serial  # of that entry
-    # The failure that came after the most passes: a fork without a match, or a step of a run.
-    Py_ssize_t failed_depth
-    PyObject* failed_at
-    Py_ssize_t failed_step
-
-
-cdef inline bint is_stale(Walk* walk) noexcept:
-    return walk.has_changed[0]
-
-
 cdef inline void note_failure(Walk* walk, Py_ssize_t depth, PyObject* at, Py_ssize_t step) noexcept:
     if depth >= walk.failed_depth:
         walk.failed_depth, walk.failed_at, walk.failed_step = depth, at, step
 
 
-cdef inline bint check_once(Step step, PyObject* value, Scope* scope) except -1:
-    cdef PyObject* verdict = (<Registers>scope.registers).values[step.verdict]
-    if verdict == NULL:
-        verdict = keep(scope, step.verdict, passes(<GuardBase>step.guard, <object>value))
-    return <object>verdict is True
-
-
-cdef inline bint check_step(Step* step, Walk* walk) except -1:
-    cdef PyObject* value
-    if step.slot >= 0:
-        value = walk.scope.arguments[step.slot]
-    else:
-        value = fetch(<Term>step.term, &walk.scope)
-        if is_stale(walk):
-            return False
-    if surely_passes(&step.shortcut, value):
-        return True
-    if step.verdict < 0:
-        return passes(<GuardBase>step.guard, <object>value)
-    return check_once(step[0], value, &walk.scope) and not is_stale(walk)
-
-
-cdef inline bint check_run(PyObject* run, Walk* walk) except -1:
+cdef inline Py_ssize_t check_in_order(PyObject* run, Walk* walk) except -1:
     cdef Py_ssize_t i
     for i in range((<Run>run).length):
         if not check_step(&(<Run>run).steps[i], walk):
-            if not is_stale(walk):
-                note_failure(walk, (<Run>run).depth + i, run, i)
-            return False
-    return True
+            return i
+    if (<Run>run).passes_before_plan:
+        (<Run>run).consider_plan(walk)
+    return UNDECIDED if is_stale(walk) else ALL_PASSED
+
+
+cdef inline bint check_run(PyObject* run, Walk* walk) except -1:
+    cdef Py_ssize_t outcome = UNDECIDED
+    if (<Run>run).plan is not None:
+        outcome = follow((<Run>run).plan, walk)
+    if outcome == UNDECIDED and not is_stale(walk):
+        outcome = check_in_order(run, walk)
+    if outcome >= 0 and not is_stale(walk):
+        note_failure(walk, (<Run>run).depth + outcome, run, outcome)
+    return outcome == ALL_PASSED
 
 
 cdef inline PyObject* with_digest(PyObject* run, size_t digest) noexcept:

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Witness: ...
+
+def renewal_count() -> int: ...

@@ -1,0 +1,208 @@
+"""Skipping unchanged objects never changes an answer. Each test runs with it on and off."""
+
+import builtins
+import os
+import random
+import subprocess
+import sys
+import types
+
+import pytest
+
+from guardcache import CodeCache, Frame
+from guardcache import exprs as e
+from guardcache import guards as g
+from guardcache.core.stamps import set_skipping
+from guardcache.core.witness import renewal_count
+
+X = e.LocalVarExprNode("x")
+WARM = 300
+
+
+@pytest.fixture(autouse=True, params=[True, False], ids=["skipping", "not skipping"])
+def is_skipping(request):
+    yield set_skipping(request.param)
+    set_skipping(os.environ.get("GUARDCACHE_SKIP_UNCHANGED") != "0")
+
+
+@pytest.fixture(params=[e.AttributeExprNode, e.StoredAttributeExprNode])
+def attribute(request):
+    return request.param
+
+
+def equals(expr, value):
+    return g.GuardNode(g.ValueMatchGuard(value), [expr])
+
+
+def warmed(chain, frame):
+    cache = CodeCache()
+    cache.insert(chain, "hit")
+    assert all(cache.lookup(frame) == "hit" for _ in range(10))
+    return cache
+
+
+def make_object(dict_kind="split"):
+    obj = type("Box", (type("Base", (), {}),), {})()
+    if dict_kind == "combined":
+        obj.__dict__ = {}
+    obj.gain, obj.bias = 2, 0
+    return obj
+
+
+def test_unchanged_objects_are_skipped(is_skipping, attribute):
+    obj = make_object("combined")
+    frame = Frame({"x": obj}, {"scale": 1})
+    chain = [equals(attribute(X, "gain"), 2), equals(e.GlobalVarExprNode("scale"), 1)]
+    cache, before = warmed(chain, frame), renewal_count()
+    assert (cache.lookup(frame), renewal_count()) == ("hit", before)
+    obj.unrelated = 1
+    assert [cache.lookup(frame) for _ in range(3)] == ["hit"] * 3
+    assert renewal_count() == before + is_skipping
+
+
+CHANGES = {
+    "store": lambda obj: setattr(obj, "gain", 3),
+    "delete": lambda obj: delattr(obj, "gain"),
+    "update": lambda obj: vars(obj).update(gain=3),
+    "pop": lambda obj: vars(obj).pop("gain"),
+    "popitem": lambda obj: [vars(obj).popitem() for _ in range(2)],
+    "clear": lambda obj: vars(obj).clear(),
+    "new dict": lambda obj: setattr(obj, "__dict__", {"gain": 3}),
+    "property": lambda obj: setattr(type(obj).__base__, "gain", property(lambda _: 3)),
+    "getattribute": lambda obj: setattr(type(obj), "__getattribute__", lambda *_: 3),
+    "class": lambda obj: setattr(obj, "__class__", type("New", (), {"gain": property(id)})),
+}
+
+
+@pytest.mark.parametrize("dict_kind", ["split", "combined"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_every_change_of_an_attribute_is_seen(attribute, change, dict_kind):
+    obj = make_object(dict_kind)
+    frame = Frame({"x": obj})
+    cache, old_dict = warmed([equals(attribute(X, "gain"), 2)], frame), vars(obj)
+    CHANGES[change](obj)
+    assert cache.lookup(frame) is None
+    del old_dict
+
+
+@pytest.mark.parametrize("dict_kind", ["split", "combined"])
+@pytest.mark.parametrize("through_dict", [False, True])
+def test_warm_stores_are_seen(attribute, dict_kind, through_dict):
+    exec("def store(obj, value):\n    obj.gain = value", names := {})
+    store, obj = names["store"], make_object(dict_kind)
+    frame = Frame({"x": vars(obj) if through_dict else obj})
+    expr = e.ItemExprNode(X, e.ConstantExprNode("gain")) if through_dict else attribute(X, "gain")
+    cache = warmed([equals(expr, 2)], frame)
+    for _ in range(WARM):
+        store(obj, 3)
+        assert cache.lookup(frame) is None
+        store(obj, 2)
+        assert [cache.lookup(frame) for _ in range(3)] == ["hit"] * 3
+
+
+def test_a_finalizer_sees_the_store_that_triggered_it(attribute):
+    exec("def store(obj, value):\n    obj.gain = value", names := {})
+    obj, cache, seen = make_object("combined"), CodeCache(), []
+    frame = Frame({"x": obj})
+
+    class Noisy:
+        def __del__(self):
+            seen.append(cache.lookup(frame))
+
+    cache.insert([g.GuardNode(g.TypeMatchGuard(Noisy), [attribute(X, "gain")])], "hit")
+    for _ in range(WARM):
+        names["store"](obj, Noisy())
+        assert [cache.lookup(frame) for _ in range(3)] == ["hit"] * 3
+        names["store"](obj, None)
+    assert seen == [None] * WARM
+
+
+def test_class_attributes_globals_and_builtins(monkeypatch):
+    obj, module_names = make_object(), {}
+    type(obj).__base__.shared = 1
+    frame = Frame({"x": obj}, module_names)
+    chain = [
+        equals(e.StoredAttributeExprNode(e.TypeExprNode(X), "shared"), 1),
+        equals(e.AttributeExprNode(X, "shared"), 1),
+        g.GuardNode(g.IdMatchGuard(oct), [e.GlobalVarExprNode("oct")]),
+    ]
+    for owner, name in [(type(obj).__base__, "shared"), (obj, "shared"), (builtins, "oct")]:
+        cache = warmed(chain, frame)
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, 2)
+            assert cache.lookup(frame) is None
+        vars(obj).pop("shared", None)
+    cache = warmed(chain, frame)
+    assert cache.lookup(Frame({"x": obj}, {"oct": hex})) is None
+    module_names["oct"] = hex
+    assert cache.lookup(frame) is None
+
+
+def test_what_changes_without_notice_is_always_checked(attribute):
+    class Slotted:
+        __slots__ = ("__dict__", "gain")
+
+    obj = Slotted()
+    obj.gain, obj.items, obj.inner = 2, ([1],), make_object()
+    frame = Frame({"x": obj})
+    for node, change in [
+        (equals(attribute(X, "gain"), 2), lambda: setattr(obj, "gain", 3)),
+        (equals(attribute(X, "items"), ([1],)), obj.items[0].clear),
+        (
+            g.GuardNode(g.TypeMatchGuard(type(obj.inner)), [attribute(X, "inner")]),
+            lambda: CHANGES["class"](obj.inner),
+        ),
+    ]:
+        cache = warmed([node], frame)
+        change()
+        assert cache.lookup(frame) is None
+
+
+def test_a_skipped_check_does_not_overtake_an_earlier_one():
+    obj = types.SimpleNamespace(gain=2, bias=0)
+    frame = Frame({"x": obj})
+    divides = g.GuardNode(g.LambdaGuard(lambda obj: 1 / (1 - obj.bias)), [X])
+    gain, bias = (e.AttributeExprNode(X, name) for name in ("gain", "bias"))
+    cache = warmed([equals(gain, 2), divides, equals(bias, 0)], frame)
+    obj.bias = 1
+    with pytest.raises(ZeroDivisionError):
+        cache.lookup(frame)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_changes_to_a_graph_of_objects(attribute, seed):
+    choices = random.Random(seed)
+    objects = [make_object(kind) for kind in ("split", "combined") * 2]
+    for obj in objects:
+        obj.inner = choices.choice(objects)
+    inner = attribute(X, "inner")
+    places = [attribute(owner, "gain") for owner in (X, inner, attribute(inner, "inner"))]
+    cache, root = CodeCache(4), objects[0]
+    for _ in range(3000):
+        if choices.random() < 0.1:
+            obj, root = choices.choice(objects), choices.choice([root, root, *objects])
+            if choices.random() < 0.5:
+                obj.gain = choices.randrange(2)
+            else:
+                obj.inner = choices.choice(objects)
+        state = (root.gain, root.inner.gain, root.inner.inner.gain)
+        found = cache.lookup(Frame({"x": root}))
+        if found is None:
+            cache.insert(list(map(equals, places, state)), state)
+        assert found in (None, state)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 needs no watcher")
+def test_without_a_free_watcher_id_everything_is_checked(is_skipping):
+    program = """
+import ctypes
+callback = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
+try:
+    while True:
+        ctypes.pythonapi.PyDict_AddWatcher(callback)
+except RuntimeError:
+    from guardcache.core.stamps import set_skipping
+    print(set_skipping(True))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout == "False\n", result.stderr
