@@ -118,7 +118,7 @@ cdef class NumPyArrayShapeMatchGuard(GuardBase):
 cdef class ArrayMatchGuard(GuardBase):
     """The exact type `ndarray`, a dtype, a shape and optionally strides, in one check.
 
-    The dtype must have the same scalar type too: `long` is not `long long`.
+    The dtype must have the same scalar type and metadata too: `long` is not `long long`.
     """
 
     cdef cnp.dtype dtype

@@ -1,6 +1,6 @@
 cimport numpy as cnp
 
-from guardcache.core.dtypes cimport same_dtype
+from guardcache.core.dtypes cimport is_interchangeable
 from guardcache.core.shortcut cimport Shortcut
 from guardcache.core.sizes cimport Sizes
 
@@ -17,8 +17,7 @@ cdef inline const Py_ssize_t* strides_of(cnp.ndarray array) noexcept:
     return <const Py_ssize_t*>cnp.PyArray_STRIDES(array)
 
 
-cdef inline bint has_dtype(cnp.ndarray array, cnp.dtype dtype) noexcept:
-    """An equal dtype with the same scalar type: `long` is not `long long`."""
+cdef inline bint has_dtype(cnp.ndarray array, cnp.dtype dtype) except -1:
     if cnp.PyArray_DESCR(array) == <cnp.PyArray_Descr*>dtype:
         return True
-    return type(array.descr) is type(dtype) and same_dtype(array.descr, dtype)
+    return is_interchangeable(array.descr, dtype)

@@ -7,7 +7,7 @@ from libc.stdint cimport INT32_MAX
 from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES
 from guardcache.core.sizes cimport explain_sizes
 
-from guardcache.core.wording import Mismatch
+from guardcache.core.wording import Mismatch, brief
 
 cnp.import_array()
 
@@ -30,6 +30,9 @@ cdef object explain_axes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str n
 
 
 cdef object explain_dtype(cnp.dtype expected, cnp.dtype actual, str name):
-    if str(expected) == str(actual):  # such as long and long long
+    if str(expected) != str(actual):
+        return Mismatch(f"{name}.dtype", "dtype", str(expected), str(actual))
+    if expected.char != actual.char:  # such as long and long long
         return Mismatch(f"{name}.dtype.char", "dtype", expected.char, actual.char)
-    return Mismatch(f"{name}.dtype", "dtype", str(expected), str(actual))
+    metadata = [brief(dict((<object>dtype).metadata or {})) for dtype in (expected, actual)]
+    return Mismatch(f"{name}.dtype.metadata", "dtype", *metadata)

@@ -3,6 +3,7 @@ cimport numpy as cnp
 from guardcache.core.capi cimport mix
 
 cdef object dtype_key(cnp.dtype dtype)
+cdef bint is_interchangeable(cnp.dtype a, cnp.dtype b) except -1
 cdef cnp.dtype frozen_dtype(cnp.dtype dtype)
 cdef cnp.dtype require_dtype(str name, object value)
 

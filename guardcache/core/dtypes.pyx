@@ -10,12 +10,32 @@ cnp.import_array()
 
 
 cdef object dtype_key(cnp.dtype dtype):
-    return (dtype.num, dtype.str, repr(dtype))
+    metadata = (<object>dtype).metadata
+    tags = None if metadata is None else addresses_in(metadata)
+    return (dtype.num, dtype.str, repr(dtype), tags)
+
+
+cdef bint is_interchangeable(cnp.dtype a, cnp.dtype b) except -1:
+    """Stricter than `==`, to which `long` is `long long` and metadata is nothing."""
+    if type(a) is not type(b) or not same_dtype(a, b):
+        return False
+    first, second = (<object>a).metadata, (<object>b).metadata
+    if first is None or second is None:
+        return first is second
+    return addresses_in(first) == addresses_in(second)
+
+
+cdef tuple addresses_in(object metadata):
+    # Comparing the items themselves could run user code.
+    return tuple([id(part) for item in metadata.items() for part in item])
 
 
 cdef cnp.dtype frozen_dtype(cnp.dtype dtype):
     # The fields of a structured dtype can be renamed in place.
-    return copy.deepcopy(dtype) if cnp.PyDataType_HASFIELDS(dtype) else dtype
+    if not cnp.PyDataType_HASFIELDS(dtype):
+        return dtype
+    metadata = (<object>dtype).metadata or {}
+    return copy.deepcopy(dtype, {id(value): value for value in metadata.values()})
 
 
 cdef cnp.dtype require_dtype(str name, object value):

@@ -15,6 +15,10 @@ def _flatten(pairs: Iterable[tuple[Any, Any]]) -> Parts:
     return tuple(chain.from_iterable(list(pairs)))
 
 
+def _attributes(value: Any) -> Parts:
+    return (vars(value),)
+
+
 def _array_parts(value: Any) -> Parts:
     array = np.ndarray.view(value, np.ndarray) if isinstance(value, np.ndarray) else np.array(value)
     dtype = array.dtype
@@ -48,9 +52,12 @@ _SPLITTERS: dict[type, Callable[[Any], Parts]] = {
     collections.OrderedDict: lambda value: _flatten(collections.OrderedDict.items(value)),
     collections.defaultdict: lambda value: (*_flatten(dict.items(value)), value.default_factory),
     collections.deque: lambda value: (*collections.deque.__iter__(value), value.maxlen),
+    collections.ChainMap: _attributes,
+    collections.UserDict: _attributes,
+    collections.UserList: _attributes,
     types.MappingProxyType: lambda value: _flatten(value.items()),
     types.MethodType: lambda value: (value.__func__, value.__self__),
-    types.SimpleNamespace: lambda value: (vars(value),),
+    types.SimpleNamespace: _attributes,
     np.ndarray: _array_parts,
     np.generic: _array_parts,
 }

@@ -14,5 +14,3 @@ cdef extern from "shortcut.h":
         PyObject* dtype
         uint32_t smallest[GC_SHORTCUT_AXES]
         uint32_t spread[GC_SHORTCUT_AXES]
-
-    bint surely_passes "gc_surely_passes" (const Shortcut* shortcut, PyObject* value)

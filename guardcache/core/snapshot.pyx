@@ -7,7 +7,7 @@ from libc.string cimport memcmp
 
 from guardcache.core.capi cimport gc_list_get
 from guardcache.core.digests cimport digest_value
-from guardcache.core.dtypes cimport dtype_key, frozen_dtype, same_dtype
+from guardcache.core.dtypes cimport dtype_key, frozen_dtype, is_interchangeable
 from guardcache.core.frame cimport MISSING
 from guardcache.core.ref cimport Ref, refers_to
 
@@ -73,7 +73,7 @@ cdef class Dtype(Snapshot):
     cdef cnp.dtype expected
 
     cdef bint matches(self, object value) except -1:
-        return type(value) is type(self.expected) and same_dtype(<cnp.dtype>value, self.expected)
+        return isinstance(value, cnp.dtype) and is_interchangeable(value, self.expected)
 
 
 @cython.final

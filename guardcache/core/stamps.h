@@ -10,7 +10,7 @@
 #if PY_VERSION_HEX < 0x030C0000
 #define GC_HAS_DICT_TAGS 1
 #define gc_dict_tag(dict) (((PyDictObject *)(dict))->ma_version_tag)
-#define gc_add_watcher(callback) (-1)
+#define gc_add_watcher(callback) ((void)(callback), -1)
 #define gc_watch(id, dict) 0
 #define gc_unwatch(id, dict) 0
 #else

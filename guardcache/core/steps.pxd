@@ -3,8 +3,12 @@
 from cpython.object cimport PyObject
 
 from guardcache.core.guard cimport GuardBase, passes
-from guardcache.core.shortcut cimport Shortcut, surely_passes
+from guardcache.core.shortcut cimport Shortcut
 from guardcache.core.terms cimport Check, Registers, Scope, Term, fetch, keep
+
+
+cdef extern from "steps.h":
+    bint surely_passes "gc_surely_passes" (const Shortcut* shortcut, PyObject* value)
 
 
 # A check, laid out for the walk. The pointers are borrowed from the Check.

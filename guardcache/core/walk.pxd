@@ -8,8 +8,7 @@ from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.plans cimport ALL_PASSED, UNDECIDED, follow
 from guardcache.core.runs cimport Fork, Run
-from guardcache.core.shortcut cimport surely_passes
-from guardcache.core.steps cimport Step, Walk, check_step, is_stale
+from guardcache.core.steps cimport Step, Walk, check_step, is_stale, surely_passes
 from guardcache.core.terms cimport fetch
 
 

@@ -49,6 +49,8 @@ def _spell(value: Any, depth: int) -> str:
             return repr(value[:_MAX_LENGTH])
         if cls in _NAMED:
             return str(value.__name__)
+        if cls in (types.MethodDescriptorType, types.WrapperDescriptorType):
+            return str(value.__qualname__)
         if cls is types.ModuleType:
             return f"<module {brief(vars(value).get('__name__'))}>"
         if cls is np.ndarray:

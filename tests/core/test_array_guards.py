@@ -87,3 +87,13 @@ def test_contents_are_a_snapshot_that_keeps_no_array_alive():
     del array
     assert reference() is None
     assert guard.check(np.zeros(2))
+
+
+@pytest.mark.parametrize("plain", [np.dtype("f8"), np.dtype([("a", "i1")])])
+def test_array_guard_tells_metadata_apart(plain):
+    tagged, other = (np.dtype(plain, metadata={"unit": [unit]}) for unit in "ms")
+    for expected in (plain, tagged):
+        guard = ArrayMatchGuard(expected, [2])
+        for dtype in (plain, tagged, other):
+            assert guard.check(np.zeros(2, dtype)) == (dtype is expected)
+            assert (guard == ArrayMatchGuard(dtype, [2])) <= (dtype is expected)

@@ -1,3 +1,4 @@
+import array
 import collections
 import copy
 import dataclasses
@@ -52,6 +53,7 @@ VALUES = [
     *(pathlib.PurePosixPath("a"), np.dtype("<f4"), np.dtype(">f4"), np.float64(1), np.float32(1)),
     *(np.float64(0.0), np.float64(-0.0), np.longdouble(1), np.array(1.0), np.ones(1), np.ones(2)),
     *(np.array([NAN]), np.array([1], object), np.array([True], object), np.array(["a"], "T")),
+    *(collections.UserList([1]), collections.UserList([True]), np.dtype("f4", metadata={"a": 1})),
     *(np.ma.array([1.0], mask=[0]), np.ma.array([1.0], mask=[1])),
     np.zeros(1, np.dtype([("a", "i1"), ("b", "f8")], align=True)),
 ]
@@ -92,7 +94,7 @@ def test_sets_match_in_any_order_but_count_their_nans():
         (bytearray(b"a"), lambda v: v.append(0)),
         (np.zeros(2), lambda v: v.fill(1)),
         (Config([1]), lambda v: v.gain.pop()),
-        (collections.UserList([1]), lambda v: v.pop()),
+        (array.array("b", [1]), lambda v: v.pop()),
         (np.dtype([("a", "i1")]), lambda v: setattr(v, "names", ("b",))),
     ],
 )
@@ -107,12 +109,12 @@ def test_objects_without_equality_are_held_weakly_by_identity():
     class Plain:
         pass
 
-    obj, array = Plain(), np.ones(2)
-    guard = ValueMatchGuard([obj, array])
+    obj, ones = Plain(), np.ones(2)
+    guard = ValueMatchGuard([obj, ones])
     assert guard.check([obj, np.ones(2)])
     assert not guard.check([Plain(), np.ones(2)])
-    references = weakref.ref(obj), weakref.ref(array)
-    del obj, array
+    references = weakref.ref(obj), weakref.ref(ones)
+    del obj, ones
     assert [reference() for reference in references] == [None, None]
 
 

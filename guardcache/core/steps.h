@@ -1,0 +1,32 @@
+/* Testing a shortcut. This is apart from shortcut.h so that extensions need no NumPy headers. */
+#ifndef GUARDCACHE_STEPS_H
+#define GUARDCACHE_STEPS_H
+
+#include "compat.h"
+#include "shortcut.h"
+#include <numpy/ndarraytypes.h>
+
+static inline int gc_array_fits(const gc_shortcut *shortcut, const PyArrayObject_fields *array) {
+    if ((PyObject *)array->descr != shortcut->dtype || array->nd != shortcut->ndim) return 0;
+    if ((array->flags & shortcut->flag_mask) != shortcut->flags) return 0;
+    if ((uintptr_t)array->data & shortcut->align_mask) return 0;
+    for (int axis = 0; axis < shortcut->ndim; axis++) {
+        size_t excess = (size_t)array->dimensions[axis] - shortcut->smallest[axis];
+        if (excess > shortcut->spread[axis]) return 0;
+    }
+    return 1;
+}
+
+static inline int gc_surely_passes(const gc_shortcut *shortcut, PyObject *value) {
+    PyObject *type = (PyObject *)Py_TYPE(value), *target = shortcut->target;
+    if (type == target) {
+        if (shortcut->kind == GC_ARRAY)
+            return gc_array_fits(shortcut, (PyArrayObject_fields *)value);
+        return shortcut->kind == GC_TYPE;
+    }
+    if (shortcut->kind == GC_OBJECT) return value == target;
+    if (shortcut->kind == GC_WEAK_TYPE) return type == gc_weak_target(target);
+    return shortcut->kind == GC_WEAK_OBJECT && value == gc_weak_target(target) && value != Py_None;
+}
+
+#endif
