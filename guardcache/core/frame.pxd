@@ -21,13 +21,18 @@ cdef class Frame:
     cdef object _function
     cdef tuple parameters
     cdef tuple _arguments
+    cdef bint has_expired
 
     cdef object find_local(self, str name)
     cdef Frame with_arguments(self, tuple arguments)
+    cdef tuple live_arguments(self)
+    cdef void expire(self) noexcept
 
 
 cdef Frame as_frame(object frame)
 cdef Frame frame_of_function(object function, object code)
+cdef Frame blank_frame()
+cdef tuple parameters_of(object code)
 
 
 cdef inline object find_name(object namespace, str name):

@@ -11,6 +11,7 @@ import guardcache.core
 from guardcache import CodeCache, Frame, GuardTree
 from guardcache import exprs as e
 from guardcache import guards as g
+from guardcache.hook import set_eval_frame
 
 X = e.LocalVarExprNode("x")
 ANY = g.PresenceGuard()
@@ -77,6 +78,8 @@ def compiled_callables():
         imported = importlib.import_module(module.name)
         if not imported.__file__.endswith(".py"):
             for value in vars(imported).values():
+                if value is set_eval_frame:
+                    continue  # a junk callback would take over the test itself
                 if callable(value) and getattr(value, "__module__", None) == module.name:
                     yield value
 

@@ -1,0 +1,62 @@
+/* How much C stack this thread has left.
+ *
+ * Under a frame evaluator every Python call nests C calls, which the recursion limit does not
+ * allow for. */
+#ifndef GUARDCACHE_C_STACK_H
+#define GUARDCACHE_C_STACK_H
+
+#include <Python.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define GC_THREAD_LOCAL __declspec(thread)
+#else
+#include <pthread.h>
+#define GC_THREAD_LOCAL __thread
+#endif
+
+/* Kept free for whatever C code the deepest frame calls. */
+#define GC_STACK_RESERVE (256 * 1024)
+/* Assumed to be left where the system does not tell. */
+#define GC_STACK_GUESS (512 * 1024)
+
+/* A stack grows down, towards `end`. */
+typedef struct {
+    uintptr_t end;
+    size_t size;
+} gc_stack;
+
+static gc_stack gc_find_stack(uintptr_t here) {
+    gc_stack stack = {here - GC_STACK_GUESS, GC_STACK_GUESS};
+#if defined(_WIN32)
+    ULONG_PTR low, high;
+    GetCurrentThreadStackLimits(&low, &high);
+    stack.end = low;
+    stack.size = high - low;
+#elif defined(__APPLE__)
+    stack.size = pthread_get_stacksize_np(pthread_self());
+    stack.end = (uintptr_t)pthread_get_stackaddr_np(pthread_self()) - stack.size;
+#elif defined(__linux__)
+    pthread_attr_t attributes;
+    void *end;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        if (pthread_attr_getstack(&attributes, &end, &stack.size) == 0) stack.end = (uintptr_t)end;
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+    return stack;
+}
+
+static inline int gc_stack_is_low(void) {
+    static GC_THREAD_LOCAL gc_stack reserve;
+    char marker;
+    uintptr_t here = (uintptr_t)&marker;
+    if (!reserve.size) {
+        reserve = gc_find_stack(here);
+        reserve.size = Py_MIN(reserve.size / 2, GC_STACK_RESERVE);
+    }
+    /* Unsigned, so a fiber whose stack lies elsewhere is never low. */
+    return here - reserve.end < reserve.size;
+}
+
+#endif
