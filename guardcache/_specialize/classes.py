@@ -233,7 +233,7 @@ class Classifier:
                 type(value), tensor.dtype, shape, tensor.layout, tensor.device,
                 _is_aligned(tensor.address, spec.align), None, tensor.requires_grad,
             )  # fmt: skip
-            rest = tensor.is_conj, tensor.is_neg
+            rest = tensor.is_conj, tensor.is_neg, tensor.is_allocated, tensor.traits
             dtype = str(tensor.dtype)
         else:
             return None

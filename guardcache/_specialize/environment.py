@@ -204,8 +204,10 @@ class Environment:
                 if base is not object:
                     bases = AttributeExprNode(expr, "__bases__")
                     self._later(ItemExprNode(bases, ConstantExprNode(index)), base)
+            # Syntax calls special methods unnamed, and a library's base class may call any.
+            has_library_base = any(map(self._is_library, owner.__mro__[:-1]))
             for name, member in list(vars(owner).items()):
-                if _is_special(name) and self._is_written_method(member):
+                if (has_library_base or _is_special(name)) and self._is_written_method(member):
                     self._later(*_member(expr, owner, name))
         self._open_objects.append((expr, owner, set()))
 

@@ -19,6 +19,7 @@ from guardcache._specialize.kinds import is_framework_constant, namespace_of, pa
 Form = str | None
 
 _MAX_DEPTH = 100
+_FAITHFUL_REPRS = {"fractions.Fraction", "decimal.Decimal"}
 
 
 def join(tag: str, parts: Iterable[Form]) -> Form:
@@ -44,12 +45,16 @@ def form_of(value: Any, depth: int = 0) -> Form:
         return hex(value)  # `repr` refuses very long ones
     if cls is float:
         return f"float {struct.pack('>d', value).hex()}"
-    if value is None or value is ... or cls in (bool, str, bytes, bytearray):
+    if value is None or value is ... or value is NotImplemented:
+        return repr(value)
+    if cls in (bool, str, bytes, bytearray) or class_name(cls) in _FAITHFUL_REPRS:
         return repr(value)
     if is_framework_constant(value):
         return f"{class_name(cls)} {value}"
     if isinstance(value, np.dtype):
-        return repr(value) if value.metadata is None else None
+        if value.metadata is not None:
+            return None
+        return f"dtype {value.str}" if value.kind in "biuc" or value.char in "efd" else repr(value)
     parts = _parts_of(value)
     if parts is None:
         return _imported_name(value)

@@ -48,9 +48,10 @@ def _attribute(ledger: Ledger, expr: ExprNodeBase, owner: Any, name: str) -> Par
         return None
     if name == "__dict__" or (isinstance(owner, enum.EnumType) and name in owner.__members__):
         return None
-    if isinstance(owner, types.ModuleType):
-        getattr(owner, name, None)  # lets a lazy module load it
-    own, inherited = stored(owner, name), class_entry(cls, name)
+    inherited = class_entry(cls, name)
+    if isinstance(owner, types.ModuleType) or isinstance(inherited, functools.cached_property):
+        getattr(owner, name, None)  # the first read may store it
+    own = stored(owner, name)
     is_stored = own is not ABSENT and own is not OPAQUE
     if is_stored and (not isinstance(owner, type) or _binds_nothing(own)):
         ledger.same_object(expr, owner)
@@ -88,7 +89,5 @@ def _is_method(entry: object) -> bool:
     """Whether a class's entry hands the object to a method, or to a getter that can be followed."""
     if isinstance(entry, property):
         return not kinds.is_installed(entry.fget)
-    if isinstance(entry, functools.cached_property):
-        return False  # reading it stores it
     is_bindable = hasattr(type(entry), "__get__")
     return is_bindable and (callable(entry) or isinstance(entry, classmethod))

@@ -13,7 +13,7 @@ def helper(): return N
 """
 PRELUDE = """
 import argparse, array, collections, dataclasses, enum, functools, logging, math, types
-import numpy as np, guardcache, settings
+import fractions, string, numpy as np, guardcache, settings
 
 N = UNREAD = 1
 TABLE = {"a": 1, "b": 1}
@@ -46,6 +46,8 @@ class Config(Base):
     def inherited(self): return super().inherited()
     @property
     def twice(self): return 2 * self.n
+    @functools.cached_property
+    def once(self): return 1
     @staticmethod
     def static(): return N
     @classmethod
@@ -54,6 +56,8 @@ class Slots:
     __slots__ = ("n",)
 class Lazy:
     def __getattr__(self, name): return TABLE[name]
+class Formatter(string.Formatter):
+    def format_field(self, value, spec): return str(N)
 class Adder:
     def __call__(self): return N
 class Color(enum.Enum):
@@ -66,6 +70,7 @@ class Tile:
 
 CONFIG, SLOTS, LAZY, ADDER, TILE, COLOR = Config(), Slots(), Lazy(), Adder(), Tile(), Color.RED
 SLOTS.n = 1
+FORMATTER, HALF = Formatter(), fractions.Fraction(1, 2)
 closure, decorated, cached = make(1), decorate(helper), functools.cache(helper)
 partial, jitted, bound = functools.partial(helper, 1), guardcache.jit(helper), CONFIG.method
 POINT = collections.namedtuple('Point', 'x y')(1, 1)
@@ -123,6 +128,9 @@ CASES = [
     ("take_n(SLOTS)", "SLOTS.n = 2", ""),
     ("take_n(TILE)", "TILE.n = 2", ""),
     ("(s := settings) and s.LATER", "settings.LATER = 2", "settings.N = 2"),
+    ("CONFIG.once", "CONFIG.once = 2", "CONFIG.unread = 2"),
+    ("FORMATTER.format('{}', x)", "N = 2", ""),
+    ("HALF", "HALF /= 2", ""),
     ("COLOR.shade()", "N = 2", ""),
     ("POINT.x", "POINT = POINT._replace(x=2)", ""),
     ("SLOTS.n", "SLOTS.n = 2", ""),
