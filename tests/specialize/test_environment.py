@@ -1,3 +1,4 @@
+import sys
 import types
 
 import numpy as np
@@ -340,4 +341,18 @@ def test_a_tensor_that_is_written_to(compiler):
     f = specialize(compiler)(lambda: weights.sum())
     assert [f(), f()] == [1, 1]
     weights.add_(1)
+    assert f() == 2
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports are new in 3.15")
+@pytest.mark.parametrize(
+    ("statement", "result"),
+    [("import settings", "settings.N"), ("from settings import helper", "helper()")],
+)
+def test_lazy_imports(compiler, module, statement, result):
+    source = module(f"lazy {statement}\nkernel = lambda: {result}")
+    settings = module(SETTINGS, "settings")
+    f = specialize(compiler)(source.kernel)
+    assert [f(), f()] == [1, 1]
+    settings.N = 2
     assert f() == 2
