@@ -50,9 +50,9 @@ def fill(count):
 
 def seconds_to_fill(count):
     gc.collect()
-    started = time.perf_counter()
+    started = time.process_time()
     cache = fill(count)
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     assert guardcache.stats(cache).entries == count
     return seconds
 
