@@ -1,5 +1,6 @@
 """Expressions, which fetch from a frame the value that a guard tests."""
 
+import guardcache.frameworks  # noqa: F401  (announces the built-in adapters)
 from guardcache.core import (
     AttributeExprNode,
     BinaryExprNode,
@@ -12,6 +13,7 @@ from guardcache.core import (
     GlobalVarExprNode,
     ItemExprNode,
     LocalVarExprNode,
+    MemoryOverlapExprNode,
     StoredAttributeExprNode,
     TypeExprNode,
     UnaryExprNode,
@@ -29,6 +31,7 @@ __all__ = [
     "GlobalVarExprNode",
     "ItemExprNode",
     "LocalVarExprNode",
+    "MemoryOverlapExprNode",
     "StoredAttributeExprNode",
     "TypeExprNode",
     "UnaryExprNode",

@@ -44,6 +44,21 @@ from guardcache.core.reflection import (
     TypeExprNode,
 )
 from guardcache.core.tensor_class import TensorClassGuard
+from guardcache.core.tensor_guards import (
+    AlignmentMatchGuard,
+    DeviceMatchGuard,
+    DtypeMatchGuard,
+    IsNotDenseTensorHoldAllocationMatchGuard,
+    LayoutMatchGuard,
+    RequiresGradMatchGuard,
+    ShapeMatchGuard,
+    StridesMatchGuard,
+)
+from guardcache.core.tensor_nodes import (
+    IsGradEnabledGuardNode,
+    MemoryOverlapExprNode,
+    TensorDistMetaMatchGuardNode,
+)
 from guardcache.core.tree import GuardTree
 from guardcache.core.value_guards import (
     AttributeMatchGuard,
@@ -54,6 +69,7 @@ from guardcache.core.value_guards import (
 
 __all__ = [
     "AbsenceGuard",
+    "AlignmentMatchGuard",
     "ArrayClassGuard",
     "ArrayMatchGuard",
     "AttributeExprNode",
@@ -63,8 +79,10 @@ __all__ = [
     "CellExprNode",
     "CodeCache",
     "ConstantExprNode",
+    "DeviceMatchGuard",
     "DictKeysMatchGuard",
     "Dispatcher",
+    "DtypeMatchGuard",
     "DummyGuardNode",
     "ExprGuardNode",
     "ExprNodeBase",
@@ -82,17 +100,25 @@ __all__ = [
     "IdMatchGuard",
     "InstanceCheckGuard",
     "IntClassGuard",
+    "IsGradEnabledGuardNode",
+    "IsNotDenseTensorHoldAllocationMatchGuard",
     "ItemExprNode",
     "LambdaGuard",
     "LayerMatchGuard",
+    "LayoutMatchGuard",
     "LengthMatchGuard",
     "LocalVarExprNode",
+    "MemoryOverlapExprNode",
     "NumPyArrayShapeMatchGuard",
     "NumPyArrayValueMatchGuard",
     "NumPyDtypeMatchGuard",
     "PresenceGuard",
+    "RequiresGradMatchGuard",
+    "ShapeMatchGuard",
     "StoredAttributeExprNode",
+    "StridesMatchGuard",
     "TensorClassGuard",
+    "TensorDistMetaMatchGuardNode",
     "TypeExprNode",
     "TypeMatchGuard",
     "UnaryExprNode",

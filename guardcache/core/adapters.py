@@ -34,8 +34,14 @@ class DistInfo(NamedTuple):
     mesh_shape: tuple[int, ...]
     process_ids: tuple[int, ...]
     dim_names: tuple[str, ...] | None
-    placements: tuple[Hashable, ...]
+    placements: tuple[str, ...]
     local_shape: tuple[int, ...]
+
+    @staticmethod
+    def from_tensor(tensor: object) -> "DistInfo | None":
+        """None unless `tensor` is a distributed tensor."""
+        adapter = adapter_for(type(tensor))
+        return None if adapter is None else adapter.dist_info(tensor)
 
 
 class TensorAdapter(abc.ABC):
@@ -57,9 +63,13 @@ class TensorAdapter(abc.ABC):
         """None unless the tensor is distributed."""
         return None
 
-    def is_grad_enabled(self) -> bool:
-        """Whether operators in this thread record gradients."""
-        return False
+    def device_name(self, device: object) -> str | None:
+        """How `describe` spells one of the framework's device objects; None for anything else."""
+        return None
+
+    def is_grad_enabled(self) -> bool | None:
+        """Whether operators in this thread record gradients; None if there is no such mode."""
+        return None
 
     def _fast_reader(self, tensor_type: type) -> "TensorReader | None":
         """A quicker way than `describe` to read instances of exactly `tensor_type`."""
@@ -102,7 +112,11 @@ def defer_adapter(name: str, packages: Sequence[str], load: Callable[[], TensorA
 def adapter_for(cls: type) -> TensorAdapter | None:
     """The adapter for the instances of `cls`, if they are tensors."""
     bases = type.__dict__["__mro__"].__get__(cls)
-    return _registered_for(bases) or (_registered_for(bases) if _load_owner(bases) else None)
+    _load_owner(bases)
+    for base in bases:
+        if id(base) in _by_type:
+            return _by_type[id(base)]
+    return None
 
 
 def adapter_named(name: str) -> TensorAdapter:
@@ -117,29 +131,23 @@ def adapter_named(name: str) -> TensorAdapter:
     return _by_name[name]
 
 
-def imported_frameworks() -> list[str]:
-    """The names that `adapter_named` takes at this moment."""
-    return sorted({*_by_name, *(name for name in list(_deferred) if sys.modules.get(name))})
+def imported_adapters() -> list[TensorAdapter]:
+    """The adapters of all frameworks that are imported."""
+    names = [name for name in list(_deferred) if sys.modules.get(name)]
+    return [adapter_named(name) for name in sorted({*names, *_by_name})]
 
 
-def is_framework_dtype(value: object) -> bool:
+def adapters_after_seeing(value: object) -> list[TensorAdapter]:
+    """The loaded adapters, among them that of the framework which `value` comes from."""
     _load_owner(type(value).__mro__)
-    return any(isinstance(value, adapter.dtype_types) for adapter in list(_by_name.values()))
+    return list(_by_name.values())
 
 
-def _registered_for(bases: tuple[type, ...]) -> TensorAdapter | None:
-    for base in bases:
-        if id(base) in _by_type:
-            return _by_type[id(base)]
-    return None
-
-
-def _load_owner(bases: tuple[type, ...]) -> bool:
-    """Load the adapter of the framework that defines one of `bases`; whether to look again."""
+def _load_owner(bases: tuple[type, ...]) -> None:
+    """Load the adapter of the framework that defines one of `bases`."""
     for name, deferred in list(_deferred.items()):
         if sys.modules.get(name) and any(_package(base) in deferred.packages for base in bases):
             _load(name)
-    return bool(_by_type)  # another thread may have loaded it meanwhile
 
 
 def _package(cls: type) -> str | None:

@@ -93,7 +93,8 @@ cdef class TensorClassGuard(GuardBase):
 
     cdef inline size_t state_of(self, View* view) noexcept:
         """What tensors of one kind and shape can still differ in."""
-        return <size_t>order_of(view) << 2 | view.requires_grad << 1 | self.is_aligned(view)
+        cdef size_t alignment = (self.align != 0 and view.has_address) + self.is_aligned(view)
+        return <size_t>order_of(view) << 3 | alignment << 1 | view.requires_grad
 
     cdef inline bint read(self, object value, View* view) except -1:
         return refers_to(self.tensor_type, type(value)) and self.reader.read(
@@ -119,7 +120,9 @@ cdef class TensorClassGuard(GuardBase):
     cdef tuple facts_of(self, View* view):
         """All but the shape in words: the attribute, the cause of a miss and the value."""
         kind = <Kind>view.kind
-        alignment = f"{'a' if self.is_aligned(view) else 'no'} multiple of {self.align}"
+        alignment = "unknown"
+        if self.align and view.has_address:
+            alignment = f"{'a' if self.is_aligned(view) else 'no'} multiple of {self.align}"
         return (
             ("{}.dtype", "dtype", str(kind.dtype)),
             ("{}.device", "device", kind.device),
@@ -127,7 +130,6 @@ cdef class TensorClassGuard(GuardBase):
             ("{}.requires_grad", "requires_grad", str(view.requires_grad)),
             ("{}.is_conj()", "layout", str(kind.is_conj)),
             ("{}.is_neg()", "layout", str(kind.is_neg)),
-            ("storage of {}", "layout", "allocated" if kind.is_allocated else "not allocated"),
             ("traits of {}", "type", ", ".join(kind.traits) or "none"),
             ("address of {}", "alignment", alignment),
         )
@@ -136,7 +138,7 @@ cdef class TensorClassGuard(GuardBase):
         dtype, device, layout = [fact[2] for fact in self.facts[:3]]
         notes = [f"layout {layout}", *self.kind.traits]
         flags = {
-            "requires_grad": self.state & 2,
+            "requires_grad": self.state & 1,
             "conjugate": self.kind.is_conj,
             "negative": self.kind.is_neg,
             f"address {self.facts[-1][2]}": self.align,

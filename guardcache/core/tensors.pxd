@@ -10,7 +10,7 @@ cdef class Kind:
     cdef object dtype  # interned
     cdef str device  # interned
     cdef str layout  # None if it follows from the strides
-    cdef bint is_conj, is_neg, is_allocated
+    cdef bint is_conj, is_neg
     cdef Py_ssize_t itemsize
     cdef tuple traits
 
@@ -27,10 +27,12 @@ cdef struct View:
     PyObject* kind
     int ndim  # -1 if the shape is unknown
     const Py_ssize_t* shape
-    const Py_ssize_t* strides  # in items; NULL unless the layout is dense
-    size_t address
+    const Py_ssize_t* strides  # NULL unless the layout is dense
+    Py_ssize_t item_stride  # of adjacent items: 1 in a tensor, the item size in a NumPy array
+    size_t address  # 0 for an empty tensor
     bint has_address
     bint requires_grad
+    bint is_allocated
     Py_ssize_t copied_shape[<int>MAX_AXES]
     Py_ssize_t copied_strides[<int>MAX_AXES]
 
@@ -39,6 +41,7 @@ cdef struct View:
 cdef enum:
     WITH_ADDRESS = 1
     WITH_GRAD = 2
+    WITH_ALLOCATION = 4
 
 
 cdef class TensorReader:
@@ -49,14 +52,22 @@ cdef class TensorReader:
 
 cdef TensorReader reader_for(object cls)
 cdef bint read_tensor(object value, View* view, int wanted) except -1
+cdef bint read_array_or_tensor(object value, View* view, int wanted) except -1
 cdef void detach(View* view) noexcept
 cdef object intern_dtype(object dtype)
 cdef str layout_name(View* view)
 
 
+cdef inline bint is_empty(View* view) noexcept:
+    for axis in range(view.ndim):
+        if view.shape[axis] == 0:
+            return True
+    return False
+
+
 cdef inline Order order_of(View* view) noexcept:
     """As in NumPy and torch, axes of size 1 do not count, and an empty tensor is contiguous."""
-    cdef Py_ssize_t step = 1
+    cdef Py_ssize_t step = view.item_stride
     cdef bint is_c = True
     cdef int axis
     if view.strides == NULL:
@@ -66,7 +77,7 @@ cdef inline Order order_of(View* view) noexcept:
         step *= view.shape[axis]
     if is_c or step == 0:
         return C_ORDER
-    step = 1
+    step = view.item_stride
     for axis in range(view.ndim):
         if view.strides[axis] != step and view.shape[axis] != 1:
             return STRIDED

@@ -1,12 +1,17 @@
 """Reading the metadata of any framework's tensor into one C structure."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from guardcache.core.capi cimport gc_dict_get
 
 from guardcache.core.adapters import TensorInfo, adapter_for
 
+cnp.import_array()
+
+cdef int EVERYTHING = WITH_ADDRESS | WITH_GRAD | WITH_ALLOCATION
+cdef tuple ORDER_NAMES = tuple([intern(name) for name in ("strided", "C", "F", "strided")])
 cdef dict dtypes = {}
 cdef dict kinds = {}
 cdef dict readers = {}  # by the address of a class that an adapter lists, and so keeps alive
@@ -23,16 +28,15 @@ cdef object intern_dtype(object dtype):
 
 
 cdef Kind kind_of(object info):
-    layout = info.layout if info.strides is None else None
+    layout = intern(info.layout) if info.strides is None else None
     dtype = intern_dtype(info.dtype)
-    flags = (info.is_conj, info.is_neg, info.is_allocated)
-    key = (id(dtype), info.device, layout, flags, info.itemsize, info.traits)
+    key = (id(dtype), info.device, layout, info.is_conj, info.is_neg, info.itemsize, info.traits)
     cdef Kind kind = gc_dict_get(kinds, key, None)
     if kind is not None:
         return kind
     kind = Kind()
     kind.dtype, kind.device, kind.layout = dtype, intern(info.device), layout
-    kind.is_conj, kind.is_neg, kind.is_allocated = flags
+    kind.is_conj, kind.is_neg = info.is_conj, info.is_neg
     kind.itemsize, kind.traits = info.itemsize, info.traits
     return kinds.setdefault(key, kind)
 
@@ -54,9 +58,9 @@ cdef class TensorReader:
         shape, strides = info.shape, info.strides
         kind = kind_of(info)
         view.kind = <PyObject*>kind
-        view.requires_grad = info.requires_grad
+        view.requires_grad, view.is_allocated = info.requires_grad, info.is_allocated
         view.ndim = -1 if shape is None or len(shape) > MAX_AXES else len(shape)
-        view.shape, view.strides = view.copied_shape, NULL
+        view.shape, view.strides, view.item_stride = view.copied_shape, NULL, 1
         for axis in range(view.ndim):
             view.copied_shape[axis] = shape[axis]
         if strides is not None and view.ndim >= 0:
@@ -68,7 +72,7 @@ cdef class TensorReader:
         needs_address = wanted & WITH_ADDRESS and info.is_allocated
         address = self.adapter.address(tensor) if needs_address else None
         view.has_address = address is not None
-        view.address = address or 0
+        view.address = 0 if address is None or is_empty(view) else address
         return True
 
 
@@ -90,15 +94,33 @@ cdef bint read_tensor(object value, View* view, int wanted) except -1:
     return reader is not None and reader.read(value, view, wanted)
 
 
+cdef Kind NUMPY_KIND = kind_of(TensorInfo("numpy", cnp.ndarray, None, (), (), itemsize=1))
+
+
+cdef bint read_array_or_tensor(object value, View* view, int wanted) except -1:
+    """Of a NumPy array, the kind tells only the device, and that strides count bytes."""
+    if not cnp.PyArray_Check(value):
+        return read_tensor(value, view, wanted)
+    array = <cnp.ndarray>value
+    view.kind, view.ndim = <PyObject*>NUMPY_KIND, cnp.PyArray_NDIM(array)
+    view.shape = <const Py_ssize_t*>cnp.PyArray_DIMS(array)
+    view.strides = <const Py_ssize_t*>cnp.PyArray_STRIDES(array)
+    view.item_stride = cnp.PyArray_ITEMSIZE(array)
+    view.address = <size_t>cnp.PyArray_DATA(array)
+    view.has_address, view.is_allocated, view.requires_grad = True, True, False
+    return True
+
+
 cdef str layout_name(View* view):
-    return ((<Kind>view.kind).layout or "strided", "C", "F", "strided")[<int>order_of(view)]
+    """An interned string."""
+    return (<Kind>view.kind).layout or ORDER_NAMES[<int>order_of(view)]
 
 
 def describe_tensor(value):
     """The `TensorInfo` of a tensor of any adapted framework; None for anything else."""
     cdef View view
     reader = reader_for(type(value))
-    if reader is None or not reader.read(value, &view, WITH_ADDRESS | WITH_GRAD):
+    if reader is None or not reader.read(value, &view, EVERYTHING):
         return None
     detach(&view)
     kind = <Kind>view.kind
@@ -115,7 +137,7 @@ def describe_tensor(value):
         is_neg=kind.is_neg,
         address=view.address if view.has_address else None,
         itemsize=kind.itemsize,
-        is_allocated=kind.is_allocated,
+        is_allocated=view.is_allocated,
         traits=kind.traits,
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from guardcache.core.adapters import TensorAdapter, TensorInfo
 
+_Device: type = importlib.import_module("jax").Device
 # Naming the class, rather than making an array, leaves the backends uninitialised.
 _ArrayImpl: type = importlib.import_module("jax._src.array").ArrayImpl
 
@@ -40,6 +41,9 @@ class Adapter(TensorAdapter):
     def address(self, tensor: Any) -> int | None:
         is_whole = len(tensor.sharding._device_assignment) == 1
         return int(tensor.unsafe_buffer_pointer()) if is_whole else None
+
+    def device_name(self, device: object) -> str | None:
+        return _device_name(device) if isinstance(device, _Device) else None
 
 
 def _device_name(device: Any) -> str:

@@ -3,7 +3,8 @@
 import importlib
 from typing import Any
 
-from guardcache.core.adapters import TensorAdapter, TensorInfo
+from guardcache.core.adapters import DistInfo, TensorAdapter, TensorInfo
+from guardcache.core.tensor_readers import DLPackReader, has_exchange_api
 
 paddle: Any = importlib.import_module("paddle")  # untyped, so that mypy agrees with or without it
 
@@ -27,7 +28,7 @@ class Adapter(TensorAdapter):
             shape if all(size >= 0 for size in shape) else None,
             strides=tuple(tensor.get_strides()) if is_dense else None,
             layout=layout,
-            device=str(tensor.place).removeprefix("Place(").removesuffix(")"),
+            device=_device(tensor),
             requires_grad=not tensor.stop_gradient,
             itemsize=tensor.element_size() if is_dense else 0,
             is_allocated=is_dense,
@@ -35,6 +36,43 @@ class Adapter(TensorAdapter):
 
     def address(self, tensor: Any) -> int | None:
         return int(tensor.data_ptr())
+
+    def device_name(self, device: object) -> str | None:
+        return _place_name(device) if isinstance(device, paddle.base.core.Place) else None
+
+    def dist_info(self, tensor: Any) -> DistInfo | None:
+        if not tensor.is_dist():
+            return None
+        mesh = tensor.process_mesh
+        return DistInfo(
+            tuple(mesh.shape),
+            tuple(mesh.process_ids),
+            tuple(mesh.dim_names),
+            tuple(map(str, tensor.placements)),
+            tuple(tensor._local_shape),
+        )
+
+    def _fast_reader(self, tensor_type: type) -> DLPackReader | None:
+        if not has_exchange_api(tensor_type):
+            return None
+        return DLPackReader(
+            self,
+            tensor_type,
+            paddle.Tensor.stop_gradient,
+            grad_value=False,
+            precondition=paddle.Tensor.is_dense,  # the export takes that on trust
+        )
+
+
+def _place_name(place: object) -> str:
+    return str(place).removeprefix("Place(").removesuffix(")")
+
+
+def _device(tensor: Any) -> str:
+    try:
+        return _place_name(tensor.place)
+    except RuntimeError:  # its memory was released
+        return "undefined:0"
 
 
 def _layout(tensor: Any) -> str | None:

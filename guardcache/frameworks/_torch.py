@@ -1,9 +1,12 @@
 """The adapter for torch."""
 
 import importlib
+import sys
 from typing import Any
 
-from guardcache.core.adapters import TensorAdapter, TensorInfo
+from guardcache.core.adapters import DistInfo, TensorAdapter, TensorInfo
+from guardcache.core.tensor_readers import DLPackReader, TorchReader, has_exchange_api
+from guardcache.frameworks._torch_fields import locate_fields
 
 torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
 
@@ -37,6 +40,37 @@ class Adapter(TensorAdapter):
     def address(self, tensor: Any) -> int | None:
         with torch._C.DisableTorchFunction():
             return int(torch.Tensor.data_ptr(tensor))
+
+    def device_name(self, device: object) -> str | None:
+        return str(device) if isinstance(device, torch.device) else None
+
+    def dist_info(self, tensor: Any) -> DistInfo | None:
+        module = sys.modules.get("torch.distributed.tensor")
+        if module is None or not isinstance(tensor, module.DTensor):
+            return None
+        mesh = tensor.device_mesh
+        return DistInfo(
+            tuple(mesh.shape),
+            tuple(mesh.mesh.flatten().tolist()),
+            mesh.mesh_dim_names,
+            tuple(map(repr, tensor.placements)),
+            tuple(tensor._local_tensor.shape),
+        )
+
+    def _fast_reader(self, tensor_type: type) -> TorchReader | DLPackReader | None:
+        base = torch._C.TensorBase
+        if fields := locate_fields(torch):
+            return TorchReader(self, fields, base.requires_grad)
+        if not has_exchange_api(tensor_type):
+            return None
+        return DLPackReader(
+            self,
+            tensor_type,
+            base.requires_grad,
+            grad_value=True,
+            flags=(base.is_conj, base.is_neg),
+            dtype=base.dtype,  # uint4 exports as uint8
+        )
 
 
 def _describe(tensor: Any) -> TensorInfo:
