@@ -205,7 +205,10 @@ def test_a_jit_wrapper_can_be_the_replacement():
 
     wrapper = guardcache.jit(function)
     assert [run(replacing(function, wrapper), function, 4) for _ in range(3)] == [8, 8, 8]
-    assert guardcache.stats(wrapper).calls == 3
+    stats = guardcache.stats(wrapper)
+    if stats.fallbacks:
+        pytest.skip("jit does not translate on this Python")
+    assert (stats.misses, stats.hits) == (1, 2)
 
 
 def test_module_and_class_bodies_keep_their_namespace():
