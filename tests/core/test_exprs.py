@@ -133,7 +133,7 @@ def test_equality_is_by_structure_and_exact_constants():
 
 
 def test_is_tells_equal_constants_apart():
-    first, second = int("1000"), int("1000")
+    first, second = int("100000"), int("100000")
     assert BinaryExprNode(X, ConstantExprNode(first), "is") != BinaryExprNode(
         X, ConstantExprNode(second), "is"
     )
