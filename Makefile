@@ -4,7 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
-CORE := $(wildcard $(addprefix guardcache/core/*.,pyx pxd h))
+CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+STUBS := $(shell find guardcache/core -name '*.pyi')
 
 .PHONY: build demo test test-all lint bench bench-peers clean
 
@@ -26,7 +27,7 @@ lint: build $(VENV)/.group-lint
 	$(BIN)/cython-lint $(filter-out %.h,$(CORE)) tests/core/extension/*.pyx
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --allowlist .ci/stubtest-allowlist \
-		$(subst /,.,$(basename $(wildcard guardcache/core/*.pyi)))
+		$(subst /,.,$(basename $(STUBS)))
 
 bench: build
 	$(BIN)/python -m pytest -q bench --ignore bench/peers
@@ -35,7 +36,7 @@ bench-peers: build $(VENV)/.group-frameworks
 	$(BIN)/python -m pytest -q bench
 
 clean:
-	rm -rf build .venv* guardcache/core/*.so *.egg-info
+	rm -rf build .venv* *.egg-info $(shell find guardcache -name '*.so')
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)

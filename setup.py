@@ -8,22 +8,23 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CORE = Path("guardcache/core")
+HEADERS = sorted(CORE.rglob("*.h"))
 DEBUG = os.environ.get("GUARDCACHE_DEBUG") == "1"
 GCC_FLAGS = ["-O0", "-g", "-UNDEBUG"] if DEBUG else ["-O2", "-g0", "-fno-plt"]
 
 extensions = [
     Extension(
-        f"guardcache.core.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [source.as_posix()],
-        include_dirs=[CORE.as_posix(), np.get_include()],
-        depends=[header.as_posix() for header in CORE.glob("*.h")],
+        include_dirs=[*sorted({header.parent.as_posix() for header in HEADERS}), np.get_include()],
+        depends=[header.as_posix() for header in HEADERS],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
         extra_compile_args=[] if os.name == "nt" else GCC_FLAGS,
     )
-    for source in sorted(CORE.glob("*.pyx"))
+    for source in sorted(CORE.rglob("*.pyx"))
 ]
 
 setup(

@@ -1,7 +1,7 @@
 """The frame hook, which lets a framework intercept calls of undecorated functions."""
 
-from guardcache.core.hook import has_custom_getattro, set_eval_frame
-from guardcache.core.hook_filter import (
+from guardcache.core.hook.evaluator import has_custom_getattro, set_eval_frame
+from guardcache.core.hook.selection import (
     eval_frame_no_skip_codes,
     eval_frame_skip_file_prefix,
     sot_set_with_graph,

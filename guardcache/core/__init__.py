@@ -3,15 +3,7 @@
 Outside programs import these names from `guardcache`, `guardcache.guards` and `guardcache.exprs`.
 """
 
-from guardcache.core.array_guards import (
-    ArrayMatchGuard,
-    NumPyArrayShapeMatchGuard,
-    NumPyArrayValueMatchGuard,
-    NumPyDtypeMatchGuard,
-)
 from guardcache.core.cache import CodeCache
-from guardcache.core.class_guards import ArrayClassGuard, IntClassGuard
-from guardcache.core.composite_guards import GuardGroup, LambdaGuard, merge_guard
 from guardcache.core.dispatcher import Dispatcher
 from guardcache.core.exprs import (
     AttributeExprNode,
@@ -24,8 +16,15 @@ from guardcache.core.exprs import (
 )
 from guardcache.core.frame import Frame
 from guardcache.core.guard import GuardBase
-from guardcache.core.nodes import DummyGuardNode, ExprGuardNode, GuardNode, GuardNodeBase
-from guardcache.core.object_guards import (
+from guardcache.core.guards.arrays import (
+    ArrayMatchGuard,
+    NumPyArrayShapeMatchGuard,
+    NumPyArrayValueMatchGuard,
+    NumPyDtypeMatchGuard,
+)
+from guardcache.core.guards.classes import ArrayClassGuard, IntClassGuard
+from guardcache.core.guards.composite import GuardGroup, LambdaGuard, merge_guard
+from guardcache.core.guards.objects import (
     AbsenceGuard,
     FunctionMatchGuard,
     IdMatchGuard,
@@ -35,6 +34,13 @@ from guardcache.core.object_guards import (
     TypeMatchGuard,
     WeakRefMatchGuard,
 )
+from guardcache.core.guards.values import (
+    AttributeMatchGuard,
+    DictKeysMatchGuard,
+    LengthMatchGuard,
+    ValueMatchGuard,
+)
+from guardcache.core.nodes import DummyGuardNode, ExprGuardNode, GuardNode, GuardNodeBase
 from guardcache.core.operators import BinaryExprNode, CallExprNode, UnaryExprNode
 from guardcache.core.reflection import (
     CellExprNode,
@@ -43,8 +49,8 @@ from guardcache.core.reflection import (
     StoredAttributeExprNode,
     TypeExprNode,
 )
-from guardcache.core.tensor_class import TensorClassGuard
-from guardcache.core.tensor_guards import (
+from guardcache.core.tensors.classes import TensorClassGuard
+from guardcache.core.tensors.guards import (
     AlignmentMatchGuard,
     DeviceMatchGuard,
     DtypeMatchGuard,
@@ -54,18 +60,12 @@ from guardcache.core.tensor_guards import (
     ShapeMatchGuard,
     StridesMatchGuard,
 )
-from guardcache.core.tensor_nodes import (
+from guardcache.core.tensors.nodes import (
     IsGradEnabledGuardNode,
     MemoryOverlapExprNode,
     TensorDistMetaMatchGuardNode,
 )
 from guardcache.core.tree import GuardTree
-from guardcache.core.value_guards import (
-    AttributeMatchGuard,
-    DictKeysMatchGuard,
-    LengthMatchGuard,
-    ValueMatchGuard,
-)
 
 __all__ = [
     "AbsenceGuard",

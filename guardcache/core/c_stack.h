@@ -1,7 +1,7 @@
 /* How much C stack this thread has left.
  *
- * Under a frame evaluator every Python call nests C calls, which the recursion limit does not
- * allow for. */
+ * A call through a dispatcher, or any call under a frame evaluator, nests C calls, which the
+ * recursion limit does not allow for. */
 #ifndef GUARDCACHE_C_STACK_H
 #define GUARDCACHE_C_STACK_H
 
@@ -57,6 +57,28 @@ static inline int gc_stack_is_low(void) {
     }
     /* Unsigned, so a fiber whose stack lies elsewhere is never low. */
     return here - reserve.end < reserve.size;
+}
+
+/* A vectorcall that cannot overflow the stack.
+ * `function` may be borrowed from an entry that the call evicts. */
+static inline PyObject *gc_call(PyObject *function, PyObject *const *args, size_t nargsf,
+                                PyObject *names) {
+    /* The reserve is many pages deep, so one look for each page that calls reach is enough. */
+    static uintptr_t checked_page;
+    char marker;
+    if ((uintptr_t)&marker >> 12 != checked_page) {
+        if (gc_stack_is_low()) {
+            PyErr_SetString(PyExc_RecursionError, "maximum recursion depth exceeded");
+            return NULL;
+        }
+        checked_page = (uintptr_t)&marker >> 12;
+    }
+    Py_INCREF(function);
+    vectorcallfunc call = PyObject_Vectorcall;
+    if (PyFunction_Check(function)) call = ((PyFunctionObject *)function)->vectorcall;
+    PyObject *result = call(function, args, nargsf, names);
+    Py_DECREF(function);
+    return result;
 }
 
 #endif

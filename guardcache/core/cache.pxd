@@ -1,6 +1,6 @@
 cimport cython
 
-from guardcache.core.trie cimport Trie
+from guardcache.core.lookup.trie cimport Trie
 
 
 @cython.final

@@ -4,9 +4,9 @@ from typing import Any, Self, final
 
 from guardcache.core.exprs import ExprNodeBase
 from guardcache.core.frame import Frame
+from guardcache.core.lookup.trie import Trie
 from guardcache.core.nodes import GuardNodeBase
 from guardcache.core.records import Break, EntryReport, Miss, Stats
-from guardcache.core.trie import Trie
 
 @final
 class CodeCache(Trie):

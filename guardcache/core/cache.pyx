@@ -8,15 +8,15 @@ from guardcache.core.capi cimport PySequence_Fast_ITEMS, gc_count
 from guardcache.core.exprs cimport ExprNodeBase, LocalVarExprNode
 from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport explain_failure
+from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
-from guardcache.core.runs cimport Entry
 
 from collections import deque
 from heapq import heapify, heappop, heappush
 
 from guardcache._errors import CacheMissError
+from guardcache.core.guards.objects import PresenceGuard
 from guardcache.core.nodes import GuardNode
-from guardcache.core.object_guards import PresenceGuard
 from guardcache.core.records import Break, EntryReport, Miss, Stats
 
 cdef enum:

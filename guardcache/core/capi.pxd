@@ -31,10 +31,10 @@ cdef extern from "compat.h":
     object gc_function_defaults(object function)
     object gc_function_kwdefaults(object function)
 
-    object gc_call(object function, PyObject** args, size_t nargsf)
     void gc_enable_vectorcall(object instance, vectorcallfunc* field, bint is_method)
     bint gc_pause_collector()
     void gc_resume_collector(bint was_enabled)
+    void gc_prefetch(const void* address)
     void gc_count(Py_ssize_t* counter, Py_ssize_t amount)
 
     # The same in every version, but missing from Cython's declarations.
@@ -43,6 +43,8 @@ cdef extern from "compat.h":
     object PyVectorcall_Call(object function, object args, object kwargs)
     object PyObject_Vectorcall(object function, PyObject** args, size_t nargsf, PyObject* kwnames)
     PyObject** PySequence_Fast_ITEMS(object items)
+    bint PyObject_GC_IsTracked(object value)
+    void PyObject_GC_Track(PyObject* value)
     PyObject* Py_NewRef(PyObject* value)
 
 

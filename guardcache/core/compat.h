@@ -133,21 +133,6 @@ static inline PyObject *gc_function_field(PyObject *function, PyObject **field, 
     gc_function_field(function, &((PyFunctionObject *)(function))->func_kwdefaults, \
                       "__kwdefaults__")
 
-/* Call by position. `function` may be borrowed from an entry that the call evicts. */
-static inline PyObject *gc_call(PyObject *function, PyObject *const *args, size_t nargsf) {
-    PyObject *result = NULL;
-    Py_INCREF(function);
-    if (PyFunction_Check(function)) {
-        result = ((PyFunctionObject *)function)->vectorcall(function, args, nargsf, NULL);
-    } else if (!Py_EnterRecursiveCall(" while calling a cached function")) {
-        /* C code could call us back without end, and no Python frame would notice. */
-        result = PyObject_Vectorcall(function, args, nargsf, NULL);
-        Py_LeaveRecursiveCall();
-    }
-    Py_DECREF(function);
-    return result;
-}
-
 /* Cython has no syntax for a class whose instances are called by vectorcall. */
 static inline void gc_enable_vectorcall(PyObject *instance, vectorcallfunc *field, int is_method) {
     PyTypeObject *type = Py_TYPE(instance);
@@ -162,6 +147,12 @@ static inline void gc_enable_vectorcall(PyObject *instance, vectorcallfunc *fiel
 #else
 #define gc_pause_collector() 0
 #define gc_resume_collector(was_enabled) ((void)(was_enabled))
+#endif
+
+#ifdef __GNUC__
+#define gc_prefetch(address) __builtin_prefetch(address)
+#else
+#define gc_prefetch(address) ((void)(address))
 #endif
 
 #ifdef Py_GIL_DISABLED

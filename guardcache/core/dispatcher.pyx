@@ -9,22 +9,24 @@ from guardcache.core.cache cimport CodeCache
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     PyFunction_Check,
-    PyObject_Vectorcall,
     PyVectorcall_Call,
     PyVectorcall_NARGS,
-    gc_call,
     gc_count,
     gc_enable_vectorcall,
     gc_function_code,
     vectorcallfunc,
 )
-from guardcache.core.runs cimport Entry
-from guardcache.core.trie cimport note_use
+from guardcache.core.lookup.runs cimport Entry
+from guardcache.core.lookup.trie cimport note_use
+from guardcache.core.lookup.walk cimport glance
 from guardcache.core.values cimport Values, as_tuple, init_values, release
-from guardcache.core.walk cimport glance
 
 from functools import update_wrapper
 from types import MethodType
+
+
+cdef extern from "c_stack.h":
+    object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
 
 
 @cython.final
@@ -120,7 +122,7 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
         if entry != NULL and (<Entry>entry).inputs is None and not (<Entry>entry).is_fallback:
             note_use(<CodeCache>cache, <Entry>entry)
             (<CodeCache>cache).hits += 1
-            return gc_call((<Entry>entry).payload, args, nargsf)
+            return gc_call((<Entry>entry).payload, args, nargsf, NULL)
     return serve(self, args, nargsf, names, True)
 
 
@@ -150,12 +152,12 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
             if not calls:
                 return entry.payload
             if entry.inputs is None:
-                return gc_call(entry.payload, arguments, count)
-            return gc_call(entry.payload, inputs.items, inputs.count)
+                return gc_call(entry.payload, arguments, count, NULL)
+            return gc_call(entry.payload, inputs.items, inputs.count, NULL)
     finally:
         release(&inputs)
         release(&bound)
-    return PyObject_Vectorcall(self._function, args, nargsf, names) if calls else self._function
+    return gc_call(self._function, args, nargsf, names) if calls else self._function
 
 
 @cython.final

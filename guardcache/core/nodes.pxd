@@ -6,7 +6,7 @@ cdef class GuardNodeBase:
     # Every kind of node comes down to one guard on one expression.
     cdef GuardBase guard
     cdef ExprNodeBase expr
-    cdef list successors
+    cdef tuple successors
     cdef Py_ssize_t index  # -1 if there is none
     cdef readonly str origin
 

@@ -1,13 +1,15 @@
 """Guard nodes: a guard together with the expression that it checks."""
 
 cimport cython
+from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport require_count, require_items, wrong_type
+from guardcache.core.capi cimport PyObject_GC_IsTracked, PyObject_GC_Track
 from guardcache.core.exprs cimport ConstantExprNode, evaluate, require_expr
 from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport passes, require_guard
 
-from guardcache.core.composite_guards import TruthGuard
+from guardcache.core.guards.composite import TruthGuard
 
 cdef GuardBase TRUTH = TruthGuard()
 
@@ -20,7 +22,7 @@ cdef class GuardNodeBase:
     """
 
     def __cinit__(self, *args, **kwargs):
-        self.successors = []
+        self.successors = ()
         self.index = -1
 
     def __init__(self, *args, **kwargs):
@@ -50,8 +52,10 @@ cdef class GuardNodeBase:
 
     @next_guard_nodes.setter
     def next_guard_nodes(self, nodes):
-        cdef list successors = list(require_items("next_guard_nodes", nodes, GuardNodeBase))
+        cdef tuple successors = require_items("next_guard_nodes", nodes, GuardNodeBase)
         with cython.critical_section(self):
+            if not PyObject_GC_IsTracked(self):  # a tree took it for immutable
+                PyObject_GC_Track(<PyObject*>self)
             self.successors = successors
 
     @property

@@ -3,8 +3,8 @@ from types import FrameType
 from typing import final
 
 from guardcache.core.frame import Frame
+from guardcache.core.lookup.trie import Trie
 from guardcache.core.nodes import GuardNodeBase
-from guardcache.core.trie import Trie
 
 @final
 class GuardTree(Trie):

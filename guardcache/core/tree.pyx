@@ -4,9 +4,9 @@ cimport cython
 
 from guardcache.core.arguments cimport require_items
 from guardcache.core.frame cimport as_frame
+from guardcache.core.lookup.runs cimport Entry
+from guardcache.core.lookup.trie cimport Trie
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
-from guardcache.core.runs cimport Entry
-from guardcache.core.trie cimport Trie
 
 
 @cython.final
@@ -38,17 +38,19 @@ cdef class GuardTree(Trie):
         """The roots of a linked copy of the tree, in which chains share their common start."""
         cdef Entry entry
         cdef GuardNodeBase node
-        roots, copies = [], {}
+        successors = {None: {}}  # of each copy, by check
         for entry in self.entry_list():
-            siblings = roots
+            node = None
             for check, original in zip(entry.checks, entry.nodes):
-                node = copies.get((id(siblings), check))
-                if node is None:
-                    node = copies[id(siblings), check] = (<GuardNodeBase>original).unlinked_copy()
-                    siblings.append(node)
-                siblings = node.successors
+                siblings = successors.setdefault(node, {})
+                if check not in siblings:
+                    siblings[check] = (<GuardNodeBase>original).unlinked_copy()
+                node = siblings[check]
             node.index = entry.serial
-        return roots
+        roots = successors.pop(None)
+        for node, siblings in successors.items():
+            node.successors = tuple(siblings.values())
+        return list(roots.values())
 
     def stringify(self, indent=0):
         """The tree as text, a node to a line."""

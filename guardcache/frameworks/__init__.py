@@ -6,9 +6,9 @@ A built-in adapter is loaded once its framework is imported and one of its value
 import importlib
 from functools import partial
 
-from guardcache.core import adapters as _adapters
-from guardcache.core.adapters import DistInfo, TensorAdapter, TensorInfo, register_adapter
-from guardcache.core.tensors import describe_tensor
+from guardcache.core.tensors import adapters as _adapters
+from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo, register_adapter
+from guardcache.core.tensors.views import describe_tensor
 
 __all__ = ["DistInfo", "TensorAdapter", "TensorInfo", "describe_tensor", "register_adapter"]
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from guardcache.core.adapters import TensorAdapter, TensorInfo
+from guardcache.core.tensors.adapters import TensorAdapter, TensorInfo
 
 _Device: type = importlib.import_module("jax").Device
 # Naming the class, rather than making an array, leaves the backends uninitialised.

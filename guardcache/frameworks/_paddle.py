@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from guardcache.core.adapters import DistInfo, TensorAdapter, TensorInfo
-from guardcache.core.tensor_readers import DLPackReader, has_exchange_api
+from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
+from guardcache.core.tensors.readers import DLPackReader, has_exchange_api
 
 paddle: Any = importlib.import_module("paddle")  # untyped, so that mypy agrees with or without it
 

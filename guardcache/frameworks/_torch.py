@@ -4,8 +4,8 @@ import importlib
 import sys
 from typing import Any
 
-from guardcache.core.adapters import DistInfo, TensorAdapter, TensorInfo
-from guardcache.core.tensor_readers import DLPackReader, TorchReader, has_exchange_api
+from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
+from guardcache.core.tensors.readers import DLPackReader, TorchReader, has_exchange_api
 from guardcache.frameworks._torch_fields import locate_fields
 
 torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it

@@ -74,7 +74,7 @@ def test_the_error_names_the_argument(function, args, name):
 
 
 def compiled_callables():
-    for module in pkgutil.iter_modules(guardcache.core.__path__, "guardcache.core."):
+    for module in pkgutil.walk_packages(guardcache.core.__path__, "guardcache.core."):
         imported = importlib.import_module(module.name)
         if not imported.__file__.endswith(".py"):
             for value in vars(imported).values():

@@ -181,3 +181,11 @@ def test_threads_that_insert_evict_and_clear_get_right_answers():
         sys.setswitchinterval(interval)
     assert wrong == []
     assert stats(cache).entries <= 8
+
+
+def test_plain_entries_give_the_collector_little_to_do():
+    gc.collect()
+    cache, before = CodeCache(None), len(gc.get_objects())
+    for n in range(1000):
+        cache.insert([equals(n), GuardNode(IdMatchGuard(int), [X])], n)
+    assert len(gc.get_objects()) - before < 3000

@@ -12,8 +12,8 @@ import pytest
 from guardcache import CodeCache, Frame
 from guardcache import exprs as e
 from guardcache import guards as g
-from guardcache.core.stamps import set_skipping
-from guardcache.core.witness import renewal_count
+from guardcache.core.lookup.stamps import set_skipping
+from guardcache.core.lookup.witness import renewal_count
 
 X = e.LocalVarExprNode("x")
 WARM = 300
@@ -201,7 +201,7 @@ try:
     while True:
         ctypes.pythonapi.PyDict_AddWatcher(callback)
 except RuntimeError:
-    from guardcache.core.stamps import set_skipping
+    from guardcache.core.lookup.stamps import set_skipping
     print(set_skipping(True))
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -1,0 +1,1 @@
+"""Guards on Python objects and NumPy arrays."""

@@ -1,0 +1,264 @@
+"""Frozen copies of values, compared exactly: by type all the way down, and floats by bits."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from libc.string cimport memcmp
+
+from guardcache.core.capi cimport gc_list_get
+from guardcache.core.frame cimport MISSING
+from guardcache.core.guards.digests cimport digest_value
+from guardcache.core.guards.dtypes cimport dtype_key, frozen_dtype, is_interchangeable
+from guardcache.core.ref cimport Ref, refers_to
+
+import collections
+import copy
+import enum
+import pickle
+import struct
+
+import numpy as np
+
+from guardcache.core.guards.parts import splitter_for
+from guardcache.core.wording import type_name
+
+cnp.import_array()
+
+MAX_DEPTH = 100
+MAX_SIZE = 1_000_000
+
+
+cdef class Snapshot:
+    cdef bint matches(self, object value) except -1:
+        return False
+
+
+@cython.final
+@cython.internal
+cdef class SameObject(Snapshot):
+    cdef Ref target
+
+    cdef bint matches(self, object value) except -1:
+        return refers_to(self.target, value)
+
+
+@cython.final
+@cython.internal
+cdef class Literal(Snapshot):
+    """An int, a str or bytes."""
+
+    cdef object expected
+
+    cdef bint matches(self, object value) except -1:
+        if type(value) is not type(self.expected):
+            return False
+        return PyObject_RichCompareBool(value, self.expected, Py_EQ)
+
+
+@cython.final
+@cython.internal
+cdef class Float(Snapshot):
+    cdef double expected
+
+    cdef bint matches(self, object value) except -1:
+        if type(value) is not float:
+            return False
+        cdef double actual = value
+        return memcmp(&actual, &self.expected, sizeof(double)) == 0
+
+
+@cython.final
+@cython.internal
+cdef class Dtype(Snapshot):
+    cdef cnp.dtype expected
+
+    cdef bint matches(self, object value) except -1:
+        return isinstance(value, cnp.dtype) and is_interchangeable(value, self.expected)
+
+
+@cython.final
+@cython.internal
+cdef class Compound(Snapshot):
+    """A value of one class whose parts match, in order."""
+
+    cdef Ref cls
+    cdef object split  # None for a list or a tuple, which is its own parts
+    cdef tuple parts
+
+    cdef bint matches(self, object value) except -1:
+        if not refers_to(self.cls, type(value)):
+            return False
+        parts = value if self.split is None else self.split(value)
+        if len(parts) != len(self.parts):
+            return False
+        cdef Py_ssize_t i
+        for i in range(len(self.parts)):
+            part = gc_list_get(parts, i, MISSING) if type(parts) is list else (<tuple>parts)[i]
+            if not (<Snapshot>self.parts[i]).matches(part):
+                return False
+        return True
+
+
+@cython.final
+@cython.internal
+cdef class Set(Snapshot):
+    cdef object cls
+    cdef Py_ssize_t length
+    cdef dict members  # lists of snapshots, by digest
+
+    cdef bint matches(self, object value) except -1:
+        if type(value) is not self.cls or len(value) != self.length:
+            return False
+        used = set()  # two NaNs are two members
+        for item in tuple(value):
+            for member in self.members.get(digest_value(item), ()):
+                if member not in used and (<Snapshot>member).matches(item):
+                    used.add(member)
+                    break
+            else:
+                return False
+        return True
+
+
+@cython.final
+@cython.internal
+cdef class Equal(Snapshot):
+    """A copy of an object whose insides are unknown, compared by its own `==`."""
+
+    cdef object expected
+
+    cdef bint matches(self, object value) except -1:
+        return type(value) is type(self.expected) and is_true(self.expected == value)
+
+
+cdef bint is_true(object result) noexcept:
+    return result is True or result is np.True_
+
+
+def split_complex(value):
+    return value.real, value.imag
+
+
+@cython.final
+@cython.internal
+cdef class Camera:
+    """The state of taking one snapshot."""
+
+    cdef str name
+    cdef list refs
+    cdef Py_ssize_t size
+
+    cdef Snapshot take(self, object value, int depth):
+        self.size += 1
+        if depth > MAX_DEPTH:
+            raise ValueError(f"{self.name} contains itself or is nested more than {MAX_DEPTH} deep")
+        if self.size > MAX_SIZE:
+            raise ValueError(f"{self.name} has more than {MAX_SIZE} parts")
+        cls = type(value)
+        if cls is int or cls is str or cls is bytes:
+            return self.take_literal(value)
+        if cls is float:
+            return self.take_float(value)
+        if cls is tuple or cls is list:
+            return self.take_compound(value, None, depth)
+        if cls is complex:
+            return self.take_compound(value, split_complex, depth)
+        if cls is set or cls is frozenset:
+            return self.take_set(value, depth)
+        if value is None or cls is bool or issubclass(cls, (enum.Enum, type)):
+            return self.take_identity(value)
+        if issubclass(cls, np.dtype):
+            return self.take_dtype(value)
+        split = splitter_for(cls)
+        if split is not None:
+            return self.take_compound(value, split, depth)
+        if cls.__eq__ is object.__eq__:
+            return self.take_identity(value)
+        return self.take_copy(value)
+
+    cdef Ref hold(self, object target):
+        cdef Ref ref = Ref(target)
+        if ref.is_weak:
+            self.refs.append(ref)
+        return ref
+
+    cdef Snapshot take_identity(self, object value):
+        cdef SameObject snapshot = SameObject()
+        snapshot.target = self.hold(value)
+        snapshot.is_stable = True
+        snapshot.key = ("is", snapshot.target.key())
+        return snapshot
+
+    cdef Snapshot take_literal(self, object value):
+        cdef Literal snapshot = Literal()
+        snapshot.expected = value
+        snapshot.is_stable = True
+        snapshot.key = (type(value).__name__, value)
+        return snapshot
+
+    cdef Snapshot take_float(self, object value):
+        cdef Float snapshot = Float()
+        snapshot.expected = value
+        snapshot.is_stable = True
+        snapshot.key = ("float", struct.pack("d", value))
+        return snapshot
+
+    cdef Snapshot take_dtype(self, object value):
+        cdef Dtype snapshot = Dtype()
+        snapshot.expected = frozen_dtype(value)
+        snapshot.is_stable = snapshot.expected is value
+        snapshot.key = ("dtype", dtype_key(value))
+        return snapshot
+
+    cdef Snapshot take_compound(self, object value, object split, int depth):
+        cdef Compound snapshot = Compound()
+        parts = tuple(value) if split is None else split(value)
+        snapshot.cls = self.hold(type(value))
+        snapshot.split = split
+        snapshot.parts = tuple([self.take(part, depth + 1) for part in parts])
+        snapshot.key = (snapshot.cls.key(), *[(<Snapshot>part).key for part in snapshot.parts])
+        snapshot.is_stable = type(value) is tuple and all(
+            [(<Snapshot>part).is_stable for part in snapshot.parts]
+        )
+        snapshot.runs_user_code = split is not None or any(
+            [(<Snapshot>part).runs_user_code for part in snapshot.parts]
+        )
+        return snapshot
+
+    cdef Snapshot take_set(self, object value, int depth):
+        cdef Set snapshot = Set()
+        cdef Snapshot member
+        keys = collections.Counter()
+        snapshot.cls, snapshot.members = type(value), {}
+        for item in tuple(value):
+            member = self.take(item, depth + 1)
+            snapshot.members.setdefault(digest_value(item), []).append(member)
+            snapshot.length += 1
+            snapshot.runs_user_code |= member.runs_user_code
+            keys[member.key] += 1
+        snapshot.key = (snapshot.cls.__name__, frozenset(keys.items()))
+        return snapshot
+
+    cdef Snapshot take_copy(self, object value):
+        cdef Equal snapshot = Equal()
+        problem = f"{self.name} holds a {type_name(type(value))}, which cannot be compared by value"
+        try:
+            snapshot.expected = copy.deepcopy(value)
+            is_faithful = snapshot.matches(value)
+        except Exception as error:
+            raise TypeError(f"{problem}: {error}") from error
+        if not is_faithful:
+            raise TypeError(f"{problem}: `==` with a copy of it does not give True")
+        try:
+            snapshot.key = ("pickle", id(type(value)), pickle.dumps(snapshot.expected))
+        except Exception:
+            snapshot.key = ("copy", id(snapshot.expected))
+        snapshot.runs_user_code = True
+        return snapshot
+
+
+cdef Snapshot take_snapshot(str name, object value, list refs):
+    """Snapshot the argument `name`, and add the objects it holds weakly to `refs`."""
+    cdef Camera camera = Camera()
+    camera.name, camera.refs = name, refs
+    return camera.take(value, 0)

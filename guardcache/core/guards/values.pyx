@@ -1,0 +1,170 @@
+"""Guards on what an object holds."""
+
+cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject
+
+from guardcache.core.arguments cimport require_count, require_items, require_name
+from guardcache.core.capi cimport GC_FREE_THREADED, gc_attribute, gc_has_length, mix
+from guardcache.core.frame cimport MISSING
+from guardcache.core.guards.digests cimport digest_value
+from guardcache.core.guards.snapshot cimport take_snapshot
+from guardcache.core.shortcut cimport GC_OBJECT
+
+from guardcache.core.wording import Mismatch, brief, type_name
+
+
+cdef class SnapshotGuard(GuardBase):
+    """What the guards that compare with a snapshot share."""
+
+    cdef int remember(self, str name, object value) except -1:
+        cdef list refs = []
+        self.snapshot = take_snapshot(name, value, refs)
+        self.refs = tuple(refs)
+        self.key = self.snapshot.key
+        self.is_native = not self.snapshot.runs_user_code
+        self.text = brief(value)
+        return 0
+
+    cdef str expectation(self):
+        return str(self.text)
+
+
+@cython.final
+cdef class ValueMatchGuard(SnapshotGuard):
+    """Passes what `py_value` was when the guard was made, with exact types all the way down."""
+
+    cdef object atom  # the value, if it cannot change and holds nothing alive
+
+    def __cinit__(self, py_value):
+        self.remember("py_value", py_value)
+        self.is_stable = self.snapshot.is_stable
+        cls = type(py_value)
+        is_atom = py_value is None or cls is bool or cls is int or cls is float or cls is str
+        if is_atom:
+            self.atom = py_value
+            self.shortcut.kind, self.shortcut.target = GC_OBJECT, <PyObject*>py_value
+        self.family = ()
+        self.digest = digest_value(py_value)
+
+    cdef bint test(self, object value) except -1:
+        return self.snapshot.matches(value)
+
+    cdef size_t digest_of(self, object value) except? 0:
+        return digest_value(value)
+
+    cdef object mismatch(self, object value, str name):
+        actual = brief(value)
+        return Mismatch(name, "value", self.text, "another" if actual == self.text else actual)
+
+
+@cython.final
+cdef class AttributeMatchGuard(SnapshotGuard):
+    """Passes values whose `attr_name` matches what that of `obj` was when the guard was made."""
+
+    cdef str attr_name
+
+    def __cinit__(self, obj, attr_name):
+        self.attr_name = require_name("attr_name", attr_name)
+        expected = gc_attribute(obj, self.attr_name, MISSING)
+        if expected is MISSING:
+            raise ValueError(f"attr_name: {type_name(type(obj))} has no attribute {attr_name!r}")
+        self.remember(f"obj.{self.attr_name}", expected)
+        self.key = (self.attr_name, self.key)
+        self.is_native = False
+
+    cdef bint test(self, object value) except -1:
+        attribute = gc_attribute(value, self.attr_name, MISSING)
+        return attribute is not MISSING and self.snapshot.matches(attribute)
+
+    cdef str expectation(self):
+        return f"an object whose {self.attr_name} is {self.text}"
+
+    cdef object mismatch(self, object value, str name):
+        return Mismatch(f"{name}.{self.attr_name}", "value", self.text, "something else")
+
+
+@cython.final
+cdef class DictKeysMatchGuard(SnapshotGuard):
+    """Passes exact dicts with these keys in this order, whatever their values."""
+
+    cdef tuple names  # the keys if all are strings, which are usually the same objects
+
+    def __cinit__(self, keys):
+        items = tuple(keys) if isinstance(keys, dict) else require_items("keys", keys, object)
+        self.remember("keys", items)
+        if not GC_FREE_THREADED and all([type(key) is str for key in items]):
+            self.names = items
+        self.family = ()
+        self.digest = digest_value(items)
+
+    cdef bint test(self, object value) except -1:
+        if type(value) is not dict:
+            return False
+        return self.has_same_names(<dict>value) or self.snapshot.matches(tuple(value))
+
+    cdef bint has_same_names(self, dict value) noexcept:
+        cdef Py_ssize_t position = 0
+        cdef PyObject* key
+        if self.names is None or len(value) != len(self.names):
+            return False
+        for name in self.names:
+            if not PyDict_Next(value, &position, &key, NULL) or key != <PyObject*>name:
+                return False
+        return True
+
+    cdef size_t digest_of(self, object value) except? 0:
+        return digest_value(tuple(value)) if type(value) is dict else 0
+
+    cdef str expectation(self):
+        return f"a dict with keys {self.text}"
+
+    cdef object mismatch(self, object value, str name):
+        if type(value) is not dict:
+            return Mismatch(f"type({name})", "type", "dict", type_name(type(value)))
+        return Mismatch(f"{name}.keys()", "value", self.text, brief(tuple(value)))
+
+
+@cython.final
+cdef class LengthMatchGuard(GuardBase):
+    """Passes values whose `len` is `length`."""
+
+    cdef Py_ssize_t length
+
+    def __cinit__(self, length):
+        self.length = require_count("length", length)
+        self.key = self.length
+        self.family = ()
+        self.digest = mix(0, self.length)
+
+    cdef bint test(self, object value) except -1:
+        return length_of(value) == self.length
+
+    cdef size_t digest_of(self, object value) except? 0:
+        return mix(0, length_of(value))
+
+    cdef str expectation(self):
+        return f"length {self.length}"
+
+    cdef object mismatch(self, object value, str name):
+        cls = type(value)
+        if cls is list or cls is tuple or cls is dict or cls is set or cls is str:
+            actual = str(len(value))
+        else:
+            actual = f"that of {brief(value)}"
+        return Mismatch(f"len({name})", "length", str(self.length), actual)
+
+
+cdef inline Py_ssize_t length_of(object value) except -2:
+    """`len(value)`, or -1 if it has none."""
+    if type(value) is list or type(value) is tuple:
+        return len(value)
+    if not gc_has_length(value):
+        return -1
+    try:
+        return len(value)
+    except TypeError:
+        # Arrays and tensors without dimensions have a `__len__` that refuses.
+        if getattr(value, "ndim", None) == 0:
+            return -1
+        raise

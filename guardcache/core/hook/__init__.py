@@ -1,0 +1,1 @@
+"""The frame evaluator behind `guardcache.hook`."""

@@ -1,0 +1,73 @@
+"""Stamps on dicts, and the probe that decides at start-up whether to trust them."""
+
+cimport cython
+
+from guardcache.core.capi cimport GC_FREE_THREADED
+
+import os
+
+from guardcache.core.lookup.probe import notices_all_stores
+
+cdef dict watches = {}  # by the address of the dict
+cdef int watcher = -1
+cdef bint is_on = False, trusts_combined = False, trusts_split = False
+
+
+@cython.final
+cdef class Watch:
+    pass
+
+
+cdef int on_event(int event, PyObject* mapping, PyObject* key, PyObject* value) except -1:
+    cdef Watch watch = None if watches is None else watches.pop(<size_t>mapping, None)
+    if watch is not None:
+        watch.mapping = NULL
+    # Further stores to a busy dict should cost nothing.
+    return gc_unwatch(watcher, mapping)
+
+
+cdef bint skipping_is_on() noexcept:
+    return is_on
+
+
+cdef object take_stamp(Stamp* stamp, object mapping):
+    """What must be kept for the stamp to stay usable, or None if `mapping` cannot be stamped."""
+    if not (trusts_split if gc_dict_is_split(<PyObject*>mapping) else trusts_combined):
+        return None
+    if GC_HAS_DICT_TAGS:
+        stamp.tag = gc_dict_tag(<PyObject*>mapping)
+        return True
+    address = <size_t><PyObject*>mapping
+    cdef Watch watch = watches.get(address)
+    if watch is None:
+        watch = Watch.__new__(Watch)
+        gc_watch(watcher, <PyObject*>mapping)
+        watch.mapping = <PyObject*>mapping
+        watches[address] = watch
+    stamp.watch = <PyObject*>watch
+    return watch
+
+
+def changes_stamp(dict mapping not None, action):
+    """Whether a stamp on `mapping` notices `action()`. Without a stamp, nothing can be missed."""
+    cdef Stamp stamp = Stamp(0, NULL)
+    keepsake = take_stamp(&stamp, mapping)
+    action()
+    return keepsake is None or not is_unchanged(&stamp, <PyObject*>mapping)
+
+
+def set_skipping(bint enabled):
+    """Turn skipping on, if it works here, or off. Return whether it is on."""
+    global is_on, trusts_combined, trusts_split, watcher
+    if enabled and not trusts_combined and not GC_FREE_THREADED:
+        if not GC_HAS_DICT_TAGS and watcher < 0:
+            watcher = gc_add_watcher(<void*>on_event)
+        if GC_HAS_DICT_TAGS or watcher >= 0:
+            trusts_combined = trusts_split = True
+            trusts_split = notices_all_stores(changes_stamp, split=True)
+            trusts_combined = notices_all_stores(changes_stamp, split=False)
+    is_on = enabled and trusts_combined
+    return is_on
+
+
+set_skipping(os.environ.get("GUARDCACHE_SKIP_UNCHANGED") != "0")

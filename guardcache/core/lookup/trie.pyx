@@ -1,0 +1,264 @@
+"""The entries of a GuardTree or a CodeCache: adding, finding and removing them safely.
+
+Changing the tree runs no user code, so under the lock (the GIL, or a critical section) it is
+atomic. A lookup does run user code, and so can see the tree change. It then stops walking and
+scans the entries one by one instead, which defines the right answer anyway.
+"""
+
+cimport cython
+from cpython.dict cimport PyDict_Values
+from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
+from cpython.tuple cimport PyTuple_GET_ITEM
+
+from guardcache.core.capi cimport gc_count, gc_pause_collector, gc_resume_collector
+from guardcache.core.exprs cimport evaluate
+from guardcache.core.frame cimport MISSING
+from guardcache.core.guard cimport passes
+from guardcache.core.lookup.runs cimport Fork, end_of_path, extend_path, gc_untrack_if_acyclic, prune
+from guardcache.core.lookup.steps cimport Walk
+from guardcache.core.lookup.terms cimport Check, Scope, Term, fetch
+from guardcache.core.lookup.walk cimport FAILED, PASSED, RAISED, STALE, Verdict, search
+from guardcache.core.nodes cimport GuardNodeBase
+from guardcache.core.ref cimport Ref
+from guardcache.core.values cimport as_tuple, push, reserve
+
+import weakref
+from functools import partial
+
+# A call through this type leaves an exception pending, which spares the hit path a `try`.
+ctypedef Verdict (*UncheckedSearch)(PyObject*, Walk*) noexcept
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Epoch:
+    """The time between two changes. A lookup holds it, and so all that is removed from then on."""
+
+
+@cython.trashcan(True)
+cdef class Trie:
+    def __cinit__(self, *args, **kwargs):
+        self.root, self.epoch, self.pool = Run.__new__(Run), Epoch.__new__(Epoch), Pool()
+        self.registers = Registers(0)
+        self.entries = {}
+
+    cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains):
+        """The oldest entry that passes, or None.
+
+        A dispatcher passes its function's frame and the bound `arguments`, and gets the entry's
+        `inputs` filled in. Otherwise both are NULL. With `explains`, a miss is recorded.
+        """
+        cdef Walk walk
+        cdef Verdict verdict = STALE
+        cdef Registers registers
+        cdef Epoch epoch
+        with cython.critical_section(self):
+            if self.pool.template is None if arguments == NULL else self.pool.template is frame:
+                epoch, registers = self.epoch, borrow_registers(self)
+                walk.scope.frame, walk.scope.arguments = <PyObject*>frame, arguments
+                walk.scope.registers = <PyObject*>registers
+                walk.has_changed = &epoch.has_ended
+                try:
+                    verdict = (<UncheckedSearch>search)(<PyObject*>self.root, &walk)
+                    if verdict == PASSED:
+                        if inputs != NULL and (<Entry>walk.entry).inputs is not None:
+                            fetch_inputs((<Entry>walk.entry).inputs, &walk.scope, inputs)
+                        note_use(self, <Entry>walk.entry)
+                        return <Entry>walk.entry
+                    if verdict == FAILED:
+                        return reject(self, &walk) if explains else None
+                    if verdict == RAISED:
+                        forgive_exception(self)
+                finally:
+                    if registers.filled_count:
+                        registers.clear()
+                    registers.is_busy = False
+        if arguments != NULL:
+            frame = frame.with_arguments(as_tuple(arguments, len(frame.parameters)))
+        return scan(self, frame, inputs, explains)
+
+    cdef Entry add(self, Entry entry, tuple inputs, bint replace):
+        """Add an entry that has its nodes, and return the one that now stands for its chain.
+
+        If there is an equal chain it stays, or with `replace` hands its age to the new entry.
+        If one of the chain's objects is dead nothing is added, and the result is None.
+        """
+        cdef list referents = [
+            (<Ref>ref).get() for node in entry.nodes for ref in (<GuardNodeBase>node).guard.refs
+        ]
+        cdef Epoch ended
+        cdef bint collects
+        with cython.critical_section(self):
+            entry.serial = self.next_serial
+            self.next_serial += 1
+            if any([referent is MISSING for referent in referents]):
+                self.invalidations += 1
+                return None
+            collects = gc_pause_collector()
+            try:
+                ended = advance(self)
+                entry = link(self, entry, inputs, replace, ended)
+                if entry.watchers is None:
+                    watch(self, entry, referents)
+            finally:
+                gc_resume_collector(collects)
+        return entry
+
+    cdef bint remove(self, Py_ssize_t serial) except -1:
+        cdef Epoch ended
+        cdef Entry entry
+        cdef Run run
+        cdef bint collects
+        with cython.critical_section(self):
+            entry = self.entries.pop(serial, None)
+            if entry is None:
+                return False
+            collects = gc_pause_collector()
+            try:
+                ended = advance(self)
+                run = end_of_path(self.root, entry.checks)
+                run.entry = None
+                prune(run)
+                retire(self, entry, ended)
+            finally:
+                gc_resume_collector(collects)
+        return True
+
+    cdef Py_ssize_t reset(self, Frame template) except -1:
+        """Drop all entries, and return how many. From now on `template` gives the slots."""
+        cdef Run root = Run.__new__(Run)
+        cdef Pool pool = Pool(template)
+        cdef dict entries = {}
+        cdef list garbage = [None, None, None]
+        cdef Epoch ended
+        with cython.critical_section(self):
+            ended = advance(self)
+            garbage[0], garbage[1], garbage[2] = self.root, self.pool, self.entries
+            ended.garbage = garbage
+            self.root, self.pool, self.entries = root, pool, entries
+        return len(garbage[2])
+
+    cdef list entry_list(self):
+        with cython.critical_section(self):
+            return PyDict_Values(self.entries)
+
+    cdef int record_miss(self, GuardNodeBase node, object value) except -1:
+        """Told on a miss which node of the nearest entry failed: None if there is no entry."""
+        return 0
+
+
+cdef int watch(Trie trie, Entry entry, list referents) except -1:
+    if referents:
+        on_death = partial(invalidate, weakref.ref(trie), entry.serial)
+        distinct = {id(referent): referent for referent in referents}.values()
+        entry.watchers = [weakref.ref(referent, on_death) for referent in distinct]
+    return 0
+
+
+def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
+    cdef Trie trie = trie_ref()
+    if trie is not None and trie.remove(serial):
+        gc_count(&trie.invalidations, 1)
+
+
+cdef Epoch advance(Trie trie):
+    """End the epoch. The caller holds it until the tree is whole, as freeing runs user code."""
+    cdef Epoch following = Epoch.__new__(Epoch)
+    cdef Epoch ended = trie.epoch
+    ended.has_ended = True
+    trie.epoch = ended.following = following
+    return ended
+
+
+cdef Entry link(Trie trie, Entry entry, tuple inputs, bint replace, Epoch ended):
+    entry.checks = tuple([trie.pool.acquire_check(node) for node in entry.nodes])
+    gc_untrack_if_acyclic(entry.nodes)
+    gc_untrack_if_acyclic(entry.checks)
+    if inputs is not None:
+        entry.inputs = tuple([trie.pool.acquire_term(expr) for expr in inputs])
+    cdef Run run = extend_path(trie.root, entry.checks, entry.serial)
+    if run.entry is not None:
+        if not replace:
+            retire(trie, entry, ended)
+            return run.entry
+        entry.serial = run.entry.serial
+        retire(trie, run.entry, ended)
+    trie.clock += 1
+    entry.last_used = trie.clock
+    run.entry = trie.entries[entry.serial] = entry
+    return entry
+
+
+cdef int retire(Trie trie, Entry entry, Epoch ended) except -1:
+    ended.garbage, entry.watchers = entry, None
+    for check in entry.checks:
+        trie.pool.release_check(check)
+    for term in entry.inputs or ():
+        trie.pool.release_term(term)
+    return 0
+
+
+cdef inline Registers borrow_registers(Trie trie):
+    cdef Registers registers = trie.registers
+    if registers.is_busy or registers.capacity < trie.pool.register_count:
+        registers = trie.registers = Registers(trie.pool.register_count * 2)
+    registers.is_busy = True
+    return registers
+
+
+cdef inline int fetch_inputs(tuple terms, Scope* scope, Values* inputs) except -1:
+    cdef Py_ssize_t i
+    reserve(inputs, len(terms))
+    for i in range(len(terms)):
+        push(inputs, fetch(<Term>PyTuple_GET_ITEM(terms, i), scope))
+    return 0
+
+
+cdef Entry reject(Trie trie, Walk* walk):
+    cdef Check check
+    if walk.failed_at == NULL:
+        trie.record_miss(None, None)
+        return None
+    if walk.failed_step < 0:
+        check = (<Fork>walk.failed_at).newest().checks[0]
+    else:
+        check = (<Run>walk.failed_at).checks[walk.failed_step]
+    trie.record_miss(check.node, <object>fetch(check.term, &walk.scope))
+    return None
+
+
+cdef int forgive_exception(Trie trie) except -1:
+    """Clear the pending exception if an older entry might pass before its guard is reached."""
+    if len(trie.entries) < 2 or not PyErr_ExceptionMatches(Exception):
+        return -1
+    PyErr_Clear()
+    return 0
+
+
+cdef Entry scan(Trie trie, Frame frame, Values* inputs, bint explains):
+    cdef dict known = {}, verdicts = {}
+    cdef Entry entry
+    cdef Check check, nearest = None
+    cdef Py_ssize_t depth, nearest_depth = 0
+    for entry in trie.entry_list():
+        for depth, check in enumerate(entry.checks):
+            if check not in verdicts:
+                verdicts[check] = passes(check.node.guard, evaluate(check.node.expr, frame, known))
+            if not verdicts[check]:
+                if depth >= nearest_depth:
+                    nearest, nearest_depth = check, depth
+                break
+        else:
+            if inputs != NULL and entry.inputs is not None:
+                reserve(inputs, len(entry.inputs))
+                for term in entry.inputs:
+                    value = evaluate((<Term>term).expr, frame, known)
+                    push(inputs, <PyObject*>value)
+            with cython.critical_section(trie):
+                note_use(trie, entry)
+            return entry
+    if explains and nearest is None:
+        trie.record_miss(None, None)
+    elif explains:
+        trie.record_miss(nearest.node, known[nearest.node.expr])
+    return None

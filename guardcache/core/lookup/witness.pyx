@@ -1,0 +1,227 @@
+"""Witnesses: one stands for all the checks under one object or namespace while that is unchanged.
+
+A witness runs no user code, and only ever confirms that checks pass.
+"""
+
+cimport cython
+from cpython.dict cimport PyDict_GetItem
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.module cimport PyModule_CheckExact
+from cpython.object cimport Py_TYPE
+
+from guardcache.core.capi cimport (
+    PyFunction_Check,
+    gc_dict_get,
+    gc_function_builtins,
+    gc_function_globals,
+    gc_has_plain_getattribute,
+    gc_instance_dict,
+    gc_is_data_descriptor,
+    gc_is_heap_type,
+    gc_type_lookup,
+)
+from guardcache.core.exprs cimport (
+    AttributeExprNode,
+    GlobalVarExprNode,
+    ItemExprNode,
+    MemberExprNode,
+)
+from guardcache.core.frame cimport MISSING, OPAQUE, Frame
+from guardcache.core.guard cimport passes
+from guardcache.core.lookup.stamps cimport (
+    GC_HAS_DICT_TAGS,
+    gc_has_getter,
+    gc_type_version,
+    is_unchanged,
+    take_stamp,
+)
+from guardcache.core.lookup.terms cimport Registers, fetch, keep
+from guardcache.core.reflection cimport FunctionGlobalExprNode, StoredAttributeExprNode
+
+cdef enum:
+    # An owner that changes on every call is stamped only this often, as stamping has a price.
+    EAGER_RENEWALS = 4
+    RENEWALS_PER_STAMP = 32
+
+cdef Py_ssize_t total_renewals = 0
+
+
+@cython.final
+cdef class Witness:
+    def __dealloc__(self):
+        PyMem_Free(self.members)
+
+
+cdef Access access_of(Term term) noexcept:
+    kind = type(term.expr)
+    if kind is GlobalVarExprNode or kind is FunctionGlobalExprNode:
+        return GLOBALS
+    if kind is StoredAttributeExprNode or kind is AttributeExprNode:
+        return ATTRIBUTES
+    return ITEMS if kind is ItemExprNode and type(term.right.constant) is str else OTHER
+
+
+cdef inline tuple namespaces_of(object owner):
+    if type(owner) is Frame:
+        return (<Frame>owner)._globals, (<Frame>owner)._builtins
+    return gc_function_globals(owner), gc_function_builtins(owner)
+
+
+cdef object read_plainly(Term term, object owner, Scope* scope):
+    """The term's value if only the owner's dicts and classes decide it, and otherwise OPAQUE."""
+    cdef Access access = access_of(term)
+    if owner is MISSING or owner is OPAQUE:
+        return OPAQUE
+    if access == ITEMS:
+        return gc_dict_get(owner, term.right.constant, MISSING) if type(owner) is dict else OPAQUE
+    if access == GLOBALS:
+        if term.left is not None and not PyFunction_Check(owner):
+            return OPAQUE
+        if any([type(namespace) is not dict for namespace in namespaces_of(owner)]):
+            return OPAQUE
+        return term.expr.apply(<Frame>scope.frame, owner, None)
+    name = (<MemberExprNode>term.expr).attr_name
+    entry = gc_type_lookup(type(owner), name, MISSING)
+    # The class of an entry could gain a `__get__` or `__set__` without the owner's class changing.
+    if gc_is_data_descriptor(entry) or gc_is_heap_type(type(entry)):
+        return OPAQUE
+    if type(term.expr) is StoredAttributeExprNode:
+        return term.expr.apply(<Frame>scope.frame, owner, None)
+    if isinstance(owner, type) or not gc_has_plain_getattribute(type(owner)):
+        return OPAQUE
+    namespace = gc_instance_dict(owner, None)
+    value = MISSING if namespace is None else gc_dict_get(namespace, name, MISSING)
+    if value is not MISSING:
+        return value
+    return OPAQUE if entry is MISSING or gc_has_getter(entry) else entry
+
+
+cdef bint vouches(Witness witness, Scope* scope) except -1:
+    """Whether all its checks pass. If so, it hands later steps the values they need."""
+    cdef PyObject* owner = scope.frame if witness.owner is None else fetch(witness.owner, scope)
+    if witness.is_valid and holds(witness, <object>owner, scope):
+        witness.renewals = 0
+        return True
+    return renew(witness, <object>owner, scope)
+
+
+cdef inline bint holds(Witness witness, object owner, Scope* scope) except -1:
+    if witness.access == GLOBALS:
+        return globals_hold(witness, owner) and hand_over(witness, None, scope)
+    if witness.access == ITEMS:
+        namespace = owner if type(owner) is dict else None
+    elif gc_type_version(<PyObject*>Py_TYPE(owner)) != witness.type_version:
+        return False
+    elif isinstance(owner, type):
+        if gc_type_version(<PyObject*>owner) != witness.class_version:
+            return False
+        return hand_over(witness, None, scope)
+    else:
+        namespace = gc_instance_dict(owner, None)
+    if namespace is None or not is_unchanged(&witness.first, <PyObject*>namespace):
+        return False
+    return witness.member_count == 0 or hand_over(witness, namespace, scope)
+
+
+cdef inline bint globals_hold(Witness witness, object owner) except -1:
+    if witness.owner is None:
+        module_names, builtin_names = (<Frame>owner)._globals, (<Frame>owner)._builtins
+    elif PyFunction_Check(owner):
+        module_names, builtin_names = gc_function_globals(owner), gc_function_builtins(owner)
+    else:
+        return False
+    return (
+        type(module_names) is dict and is_unchanged(&witness.first, <PyObject*>module_names)
+        and type(builtin_names) is dict and is_unchanged(&witness.second, <PyObject*>builtin_names)
+    )
+
+
+cdef inline bint hand_over(Witness witness, object namespace, Scope* scope) noexcept:
+    cdef Member* member
+    cdef Py_ssize_t i
+    for i in range(witness.member_count):
+        member = &witness.members[i]
+        if member.name != NULL and PyDict_GetItem(namespace, <object>member.name) != member.value:
+            return False
+        if member.register >= 0:
+            offer(scope, member.register, <object>member.value)
+    return True
+
+
+cdef inline void offer(Scope* scope, Py_ssize_t register, object value) noexcept:
+    if (<Registers>scope.registers).values[register] == NULL:
+        keep(scope, register, value)
+
+
+cdef bint renew(Witness witness, object owner, Scope* scope) except -1:
+    """Run the checks after all, and remember the state in which they passed."""
+    global total_renewals
+    cdef Term term
+    cdef Member member
+    cdef Py_ssize_t count = 0
+    total_renewals += 1
+    witness.is_valid = False
+    witness.renewals += 1
+    if witness.members == NULL:
+        witness.members = <Member*>PyMem_Calloc(len(witness.guards), sizeof(Member))
+        if witness.members == NULL:
+            raise MemoryError()
+    for term, guards in witness.guards.items():
+        value = read_plainly(term, owner, scope)
+        if value is OPAQUE:
+            return False
+        for guard in guards:
+            if not passes(guard, value):
+                return False
+        member = Member(<PyObject*>value, NULL, term.register if term in witness.wanted else -1)
+        if member.register >= 0:
+            offer(scope, member.register, value)
+        if needs_confirming(witness, owner, value):
+            name = term.right.constant if witness.access == ITEMS else term.expr.attr_name
+            member.name = <PyObject*>name
+        if member.register >= 0 or member.name != NULL:
+            witness.members[count] = member
+            count += 1
+    witness.member_count = count
+    if witness.renewals <= EAGER_RENEWALS or witness.renewals % RENEWALS_PER_STAMP == 0:
+        witness.is_valid = take_stamps(witness, owner)
+    return True
+
+
+cdef bint needs_confirming(Witness witness, object owner, object value) noexcept:
+    """A warm attribute store on 3.11 frees the old value before it changes the dict's tag.
+
+    Freeing any but the simplest value can run code, which could call us in between.
+    """
+    if not GC_HAS_DICT_TAGS or witness.access == GLOBALS:
+        return False
+    if isinstance(owner, type) or PyModule_CheckExact(owner) or value is MISSING or value is None:
+        return False
+    cls = type(value)
+    return not (cls is int or cls is float or cls is bool or cls is str)
+
+
+cdef bint take_stamps(Witness witness, object owner) except -1:
+    first = second = True
+    if witness.access == GLOBALS:
+        module_names, builtin_names = namespaces_of(owner)
+        first = take_stamp(&witness.first, module_names)
+        second = take_stamp(&witness.second, builtin_names)
+    elif witness.access == ITEMS:
+        first = take_stamp(&witness.first, owner)
+    else:
+        witness.type_version = gc_type_version(<PyObject*>Py_TYPE(owner))
+        if isinstance(owner, type):
+            witness.class_version = gc_type_version(<PyObject*>owner)
+            return witness.type_version != 0 and witness.class_version != 0
+        namespace = gc_instance_dict(owner, None)
+        if namespace is None or witness.type_version == 0:
+            return False
+        first = take_stamp(&witness.first, namespace)
+    witness.keepsakes = (first, second)
+    return first is not None and second is not None
+
+
+def renewal_count():
+    """How often any witness had to run its checks."""
+    return total_renewals

@@ -1,0 +1,1 @@
+"""Guards on the tensors of any framework that has an adapter."""
