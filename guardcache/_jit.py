@@ -14,7 +14,7 @@ from guardcache._errors import GraphBreakError
 from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
 
 if TYPE_CHECKING:
-    from guardcache.executor import Refusal, Translation
+    from guardcache.executor import Dynamism, Refusal, Translation
     from guardcache.executor.payload import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -81,7 +81,8 @@ def jit(
         if not isinstance(target, types.FunctionType):
             raise TypeError(f"fn must be a Python function or method, not {type(target).__name__}")
         cache = CodeCache(max_entries)
-        handler = _MissHandler(cache, None if isinstance(backend, str) else backend, fullgraph)
+        compiler = None if isinstance(backend, str) else backend
+        handler = _MissHandler(cache, compiler, fullgraph, dynamic)
         return Dispatcher(target, cache, handler)
 
     return decorate if fn is None else decorate(fn)
@@ -92,11 +93,16 @@ class _MissHandler:
 
     preserves_behaviour = True  # so the executor may inline the function in place of the wrapper
 
-    def __init__(self, cache: CodeCache, backend: Backend | None, fullgraph: bool) -> None:
+    def __init__(
+        self, cache: CodeCache, backend: Backend | None, fullgraph: bool, dynamic: bool | None
+    ) -> None:
         self._cache = cache
         self._backend = backend
         self._fullgraph = fullgraph
         self._churn = _Churn(cache)
+        self._dynamic = dynamic
+        self._dynamism: Dynamism | None = None
+        self._generation = cache._generation
 
     def __call__(self, frame: Frame) -> _Plan | None:
         from guardcache import executor  # only now, to keep `import guardcache` quick
@@ -125,8 +131,11 @@ class _MissHandler:
     def _translate(self, frame: Frame) -> Translation | Refusal:
         from guardcache import executor
 
+        if self._dynamism is None or self._generation != self._cache._generation:
+            self._dynamism = executor.Dynamism(self._dynamic)
+            self._generation = self._cache._generation
         try:
-            outcome = executor.translate(frame)
+            outcome = executor.translate(frame, self._dynamism)
             if executor.guards_hold(outcome, frame):
                 return outcome
             raise RuntimeError("the new guards reject the call that made them")

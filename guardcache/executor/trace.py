@@ -25,6 +25,7 @@ from guardcache.core import (
     ValueMatchGuard,
 )
 from guardcache.executor.assumptions import Assumptions
+from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import GraphBuilder
@@ -74,9 +75,10 @@ def _is_fixed_object(value: Any) -> bool:
 class Trace(abc.ABC):
     """The guards, the graph and the changes that the interpreted code has produced so far."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, dynamism: Dynamism) -> None:
         assert frame.code is not None, "only the frame of a call can be translated"
         self.frame = frame
+        self.dynamism = dynamism
         self.code = frame.code
         self.function: Any = frame.function
         self.frames: list[SymbolicFrame] = []  # the decorated function first

@@ -8,6 +8,7 @@ from typing import Any
 
 from guardcache.backends.eager import compile_function
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase, GuardTree
+from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.interpreter import Interpreter
 from guardcache.executor.payload import Backend, delegate, is_python
@@ -52,9 +53,9 @@ class Translation:
         return compile_function(graph.inputs, statements, self.result, self.location)
 
 
-def translate(frame: Frame) -> Translation | Refusal:
+def translate(frame: Frame, dynamism: Dynamism) -> Translation | Refusal:
     """Interpret the call that `frame` stands for. This changes nothing and runs no user code."""
-    interpreter = Interpreter(frame)
+    interpreter = Interpreter(frame, dynamism)
     try:
         return _finish(interpreter, interpreter.run())
     except Unsupported as error:
