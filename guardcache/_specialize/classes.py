@@ -1,5 +1,6 @@
 """Sorting the arguments of one call into classes: their guards, descriptions and forms."""
 
+import collections
 import dataclasses
 import enum
 import numbers
@@ -14,10 +15,12 @@ from guardcache._specialize.forms import Form, class_name, form_of
 from guardcache._specialize.kinds import (
     is_bound,
     is_code,
+    is_installed,
     is_label,
     is_plain,
     is_python_class,
     namespace_of,
+    package_of,
 )
 from guardcache._specialize.ledger import class_entry
 from guardcache._specialize.request import ArrayClass, IntClass
@@ -60,7 +63,7 @@ class Classifier:
             self.forms.append("ignored")
             return None
         if isinstance(spec, Key):
-            return self._value(CallExprNode(spec.fn, expr), spec.fn(value))
+            return self._result(CallExprNode(spec.fn, expr), spec.fn(value))
         return self._by_kind(expr, value, spec, 0)
 
     def starred(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
@@ -70,7 +73,7 @@ class Classifier:
         return self.argument(expr, value, spec)
 
     def context(self, probe: Callable[[], object]) -> None:
-        self._value(CallExprNode(probe), probe())
+        self._result(CallExprNode(probe), probe())
 
     def _add(self, guard: GuardBase, expr: ExprNodeBase, form: Form) -> None:
         self.checks.append((guard, expr))
@@ -85,16 +88,16 @@ class Classifier:
         if spec is None and (cls is int or cls is float):
             return self._type(expr, cls)
         if is_label(value) or (spec is not None and is_plain(value)):
-            if isinstance(value, enum.Enum):  # for the methods that it may have
-                self.to_follow.append((TypeExprNode(expr), cls))
+            self._follow_subclass(expr, value)
             return self._value(expr, value)
         if isinstance(value, tuple | list | dict):
             return self._items(expr, value, spec, depth)
         if spec is None:
-            if isinstance(value, np.timedelta64 | np.datetime64):  # the unit is not in the type
+            if isinstance(value, np.timedelta64 | np.datetime64 | np.void):  # one type, many dtypes
                 self._type(expr, cls)
                 return self._value(AttributeExprNode(expr, "dtype"), value.dtype)
             if isinstance(value, numbers.Number):
+                self._follow_subclass(expr, value)
                 return self._type(expr, cls)
             if (described := self._array(expr, value, _WHOLE_SHAPE)) is not None:
                 return described
@@ -103,6 +106,7 @@ class Classifier:
         if dataclasses.is_dataclass(value):
             return self._fields(expr, value, spec, depth)
         if spec is None:
+            _reject_unusable_array(expr, value)
             raise TypeError(
                 f"{expr} is a {cls.__qualname__}, which could change unseen between calls. Say in "
                 "params how to class it: Identity(), Key(fn), Ignore(), or Const() for its value"
@@ -122,6 +126,8 @@ class Classifier:
             else self._int(expr, value, spec)
         )
         if described is None:
+            if isinstance(spec, Array):
+                _reject_unusable_array(expr, value)
             wanted = "an array or a tensor" if isinstance(spec, Array) else "an integer"
             raise TypeError(f"{expr} must be {wanted} for its spec, not {type(value).__name__}")
         return described
@@ -130,9 +136,47 @@ class Classifier:
         try:
             guard = ValueMatchGuard(value)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"{expr} cannot be classed by its value: {error}") from error
+            reason = str(error).replace("py_value", "it", 1)
+            raise type(error)(f"{expr} cannot be classed by its value: {reason}") from error
         self._add(guard, expr, form_of(value))
         return value
+
+    def _result(self, expr: ExprNodeBase, value: object) -> object:
+        """Class what a `Key` or a context function gave."""
+        self._value(expr, value)
+        self._follow_code_in(expr, value)
+        return value
+
+    def _follow_code_in(self, expr: ExprNodeBase, value: Any) -> None:
+        """A value's guard and form know a function by its identity and name, not by its code."""
+        if is_plain(value):
+            return
+        if is_bound(value):  # a new object each time that it is fetched
+            if isinstance(value, types.MethodType):
+                self._follow_code_in(AttributeExprNode(expr, "__func__"), value.__func__)
+        elif is_code(value) or isinstance(value, enum.Enum):
+            self.to_follow.append((expr, value))
+        elif isinstance(value, dict):
+            self._follow_code_in(CallExprNode(_pairs, expr), _pairs(value))
+        elif isinstance(value, set | frozenset):
+            self.forms.append(None)  # the order of its items differs between processes
+            self._follow_code_in(CallExprNode(tuple, expr), tuple(value))
+        elif isinstance(value, tuple | list):
+            for index, item in enumerate(value):
+                self._follow_code_in(ItemExprNode(expr, ConstantExprNode(index)), item)
+        elif class_entry(type(value), "__eq__") is object.__eq__:
+            self.forms.append(None)  # only its identity is guarded, whatever its fields say
+        elif dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace):
+            fields = getattr(value, "__dataclass_fields__", ())
+            for name in dict.fromkeys([*fields, *namespace_of(value)]):
+                self._follow_code_in(AttributeExprNode(expr, name), getattr(value, name, None))
+
+    def _follow_subclass(self, expr: ExprNodeBase, value: object) -> None:
+        """The user's own kind of label, number or array may have methods that read globals."""
+        if isinstance(value, enum.Enum):
+            self.to_follow.append((expr, value))
+        elif not is_installed(type(value)):
+            self.to_follow.append((TypeExprNode(expr), type(value)))
 
     def _type(self, expr: ExprNodeBase, cls: type) -> type:
         self._add(TypeMatchGuard(cls), expr, class_name(cls))
@@ -163,6 +207,8 @@ class Classifier:
             self._type(expr, cls)
         if cls not in (tuple, list, dict):
             self._attributes(expr, value, [], spec, depth)
+        if isinstance(value, collections.defaultdict):
+            self._identity(AttributeExprNode(expr, "default_factory"), value.default_factory)
 
         def item(key: object, held: object) -> object:
             return self._by_kind(ItemExprNode(expr, ConstantExprNode(key)), held, spec, depth + 1)
@@ -171,6 +217,7 @@ class Classifier:
             held = dict(value)
             exact = expr if cls is dict else CallExprNode(dict, expr)
             self._add(DictKeysMatchGuard(held), exact, form_of(tuple(held)))
+            self._follow_code_in(CallExprNode(tuple, expr), tuple(held))
             return {key: item(key, held[key]) for key in held}
         items = tuple(value)
         self._add(LengthMatchGuard(len(items)), expr, f"length {len(items)}")
@@ -237,11 +284,25 @@ class Classifier:
             dtype = str(tensor.dtype)
         else:
             return None
+        self._follow_subclass(expr, value)
         c = described
         facts = (ranges, c.layout, str(c.device), spec.align, c.aligned, c.writeable)
         form = f"{class_name(c.type)} {dtype} {facts} {c.requires_grad} {rest}"
         self._add(guard, expr, dtype and form)
         return described
+
+
+def _pairs(mapping: dict[Any, Any]) -> tuple[tuple[object, object], ...]:
+    return tuple(mapping.items())
+
+
+def _reject_unusable_array(expr: ExprNodeBase, value: object) -> None:
+    is_from_jax = package_of(type(value)) in ("jax", "jaxlib")
+    if is_from_jax and isinstance(value, sys.modules["jax"].Array):
+        raise TypeError(
+            f"{expr} is a JAX array without plain data: it was deleted, is being traced, or "
+            "holds random keys"
+        )
 
 
 def _is_aligned(address: int | None, align: int | None) -> bool | None:

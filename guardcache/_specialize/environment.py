@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize import kinds
-from guardcache._specialize.forms import Form, class_name, form_of
+from guardcache._specialize import kinds, libraries
+from guardcache._specialize.forms import class_name, form_of
 from guardcache._specialize.ledger import ABSENT, OPAQUE, Ledger, Part, class_entry, stored
 from guardcache._specialize.paths import COLLECTIONS, take_step
 from guardcache._specialize.reads import Import, Path, Step, reads_of
@@ -39,22 +39,13 @@ from guardcache.core import (
     LocalVarExprNode,
     StoredAttributeExprNode,
     TypeExprNode,
+    ValueMatchGuard,
 )
 from guardcache.frameworks import describe_tensor
 
 _MODULES = ExternVarExprNode("sys.modules", sys.modules)
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
-_REFLECTIVE_BUILTINS = {"getattr", "hasattr", "vars", "dir"}
 _UNTRACEABLE_BUILTINS = {"globals", "eval", "exec", "__import__"}
-_HOLDERS: dict[type, tuple[str, ...]] = {
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget",),
-    functools.cached_property: ("func",),
-    functools.partial: ("func", "args", "keywords"),
-    types.MethodType: ("__func__", "__self__"),
-    Dispatcher: ("_function",),
-}
 
 
 class Environment:
@@ -121,11 +112,9 @@ class Environment:
         name, names, builtins = path.name, function.__globals__, function.__builtins__
         if isinstance(names.get(name), _LAZY_IMPORT):
             eval(name, names)  # reading it puts the real object in its place
-        if name not in names:
-            self._is_reflective |= name in _REFLECTIVE_BUILTINS
-            if name in _UNTRACEABLE_BUILTINS:
-                self.ledger.note(None)
-                self.ledger.blind_spots.append(f"{function.__qualname__} uses {name}()")
+        if name not in names and name in _UNTRACEABLE_BUILTINS:
+            self.ledger.note(None)
+            self.ledger.blind_spots.append(f"{function.__qualname__} uses {name}()")
         reader = self._readers.setdefault((id(names), id(builtins)), expr)
         is_root = isinstance(reader, FunctionExprNode)
         found = GlobalVarExprNode(name) if is_root else FunctionGlobalExprNode(reader, name)
@@ -167,6 +156,7 @@ class Environment:
 
     def _guard_whole(self, expr: ExprNodeBase, value: Any) -> None:
         ledger, cls = self.ledger, type(value)
+        self._is_reflective |= libraries.is_reflective(value)
         if value is ABSENT:
             ledger.absent(expr)
         elif kinds.is_plain(value):
@@ -175,10 +165,10 @@ class Environment:
             return
         elif isinstance(value, types.FunctionType) and not self._is_library(value):
             self._guard_function(expr, value)
-        elif cls in _HOLDERS:
+        elif cls in libraries.HOLDERS:
             if cls is Dispatcher:
                 self._own_packages.add(kinds.package_of(value._function))
-            for name in _HOLDERS[cls]:
+            for name in libraries.HOLDERS[cls]:
                 self._later(AttributeExprNode(expr, name), getattr(value, name))
         elif kinds.is_bound(value):
             ledger.note(value.__name__)
@@ -198,6 +188,8 @@ class Environment:
             return
         else:
             self.ledger.note(class_name(owner))
+            if not self._is_library(type(owner)):
+                self._later(TypeExprNode(expr), type(owner))
             if isinstance(owner, enum.EnumType):
                 self.ledger.note(form_of(dict(owner.__members__)))
             for index, base in enumerate(owner.__bases__):  # `super()` finds what a name hides
@@ -244,7 +236,9 @@ class Environment:
             return
         found, member = _member(expr, cls, name)
         is_accessor = hasattr(type(member), "__get__") and not callable(member)
-        is_inert = is_accessor and type(member) not in _HOLDERS and self._is_library(type(member))
+        is_inert = (
+            is_accessor and type(member) not in libraries.HOLDERS and self._is_library(type(member))
+        )
         if is_inert or self._is_library(source):
             self.ledger.same_object(found, member)
         else:
@@ -257,21 +251,33 @@ class Environment:
             self._later(TypeExprNode(expr), cls)
         if isinstance(value, enum.Enum):
             self.ledger.note(form_of(value))
+            for name, held in list(vars(value).items()):
+                if _is_member_state(name, held):
+                    self._later(AttributeExprNode(expr, name), held)
             return
         if isinstance(value, np.ndarray):
             self.ledger.same_value(expr, value)
             return
+        has_state = is_own or cls is types.SimpleNamespace
+        if isinstance(value, collections.defaultdict):
+            self._later(AttributeExprNode(expr, "default_factory"), value.default_factory)
+        if libraries.is_mutable_tensor(value):
+            state = CallExprNode(libraries.tensor_state, expr)
+            self.ledger.check(ValueMatchGuard(libraries.tensor_state(value)), state, None)
         if isinstance(value, COLLECTIONS):
             self._guard_items(expr, value)
         elif isinstance(value, int | float | str | bytes):
             self.ledger.note(form_of(value))
-        elif is_own or cls is types.SimpleNamespace:
+        elif libraries.is_filled_by_user(value) and not is_own:
+            self.ledger.note(form_of(cls))
+            has_state = True
+        elif has_state:
             bases = [base for base in cls.__mro__[:-1] if base is not types.SimpleNamespace]
             if not all(map(kinds.is_python_class, bases)):
                 self.ledger.note(None)  # it has state that Python does not show
         else:
             self._guard_library_object(expr, value)
-        if is_own or cls is types.SimpleNamespace:
+        if has_state:
             self._guard_state(expr, value)
 
     def _guard_items(self, expr: ExprNodeBase, value: Any) -> None:
@@ -286,6 +292,10 @@ class Environment:
         if isinstance(snapshot, dict):
             self.ledger.check(DictKeysMatchGuard(snapshot), expr, form_of(tuple(snapshot)))
             items = snapshot.items()
+            if not kinds.is_plain(tuple(snapshot)):
+                for index, key in enumerate(snapshot):
+                    keys = CallExprNode(tuple, expr)
+                    self._later(ItemExprNode(keys, ConstantExprNode(index)), key)
         else:
             has_order = not isinstance(value, set | frozenset)
             self.ledger.check(LengthMatchGuard(len(snapshot)), expr, "" if has_order else None)
@@ -322,14 +332,12 @@ class Environment:
             cells = [Path("cell", name, ()) for name in value.__code__.co_freevars]
             found = [self._find_cell(expr, value, cell) for cell in cells]
             wrapped += [part for part in found if self._is_own_code(part[1])]
+        if libraries.is_single_dispatch(value):
+            wrapped.append((AttributeExprNode(expr, "registry"), members["registry"]))
         for part in wrapped:
             self._later(*part)
-        self.ledger.note(_wrapper_form(value, members) if wrapped else form_of(value))
-        if describe_tensor(value) is not None:
-            for counter in ("_version", "inplace_version"):  # how torch and Paddle count writes
-                if _counts(value, counter):
-                    self._later(AttributeExprNode(expr, counter), getattr(value, counter))
-        elif _is_buffer(value):
+        self.ledger.note(libraries.wrapper_form(value, members) if wrapped else form_of(value))
+        if describe_tensor(value) is None and libraries.is_buffer(value):
             self.ledger.same_value(CallExprNode(bytes, expr), bytes(value))
         if members and not kinds.is_code(value):
             self._open_objects.append((expr, value, set()))
@@ -351,27 +359,12 @@ def _member(expr: ExprNodeBase, cls: type, name: str) -> Part:
     return CallExprNode(class_entry, expr, ConstantExprNode(name)), class_entry(cls, name)
 
 
-def _is_buffer(value: Any) -> bool:
-    try:
-        with memoryview(value):
-            return True
-    except (TypeError, ValueError, BufferError):
-        return False
+def _is_member_state(name: str, held: object) -> bool:
+    """Whether this attribute of an enum's member can change, and is not the enum's bookkeeping."""
+    if name == "_value_":
+        return not isinstance(held, int | float | str | bytes | types.NoneType)
+    return not (name.startswith("_") and name.endswith("_"))
 
 
 def _is_special(name: object) -> bool:
     return not isinstance(name, str) or (name.startswith("__") and name.endswith("__"))
-
-
-def _counts(tensor: object, counter: str) -> bool:
-    try:
-        return type(getattr(tensor, counter, None)) is int
-    except RuntimeError:  # torch's inference tensors
-        return False
-
-
-def _wrapper_form(wrapper: object, members: dict[str, Any]) -> Form:
-    """A form for a library's wrapper, if we know where it keeps the options that it was given."""
-    if "targetoptions" in members and not members.get("locals"):  # Numba's
-        return form_of((type(wrapper), members["targetoptions"]))
-    return "lru_cache" if "cache_parameters" in members else None

@@ -3,6 +3,7 @@
 A form is None where there is no such text, and so is whatever is made from it.
 """
 
+import copyreg
 import dataclasses
 import enum
 import hashlib
@@ -14,7 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize.kinds import is_framework_constant, namespace_of, package_of
+from guardcache._specialize.kinds import (
+    is_framework_constant,
+    is_installed,
+    namespace_of,
+    package_of,
+)
 
 Form = str | None
 
@@ -38,8 +44,11 @@ def digest(form: Form) -> Form:
     return hashlib.sha256(form.encode(errors="surrogatepass")).hexdigest()
 
 
-def form_of(value: Any, depth: int = 0) -> Form:
-    """The form of data, or else of something that can be imported by name."""
+def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
+    """The form of data, or else of something that can be imported by name.
+
+    A name stands for the user's own code only if the caller also takes a form of that code.
+    """
     cls = type(value)
     if cls is int:
         return hex(value)  # `repr` refuses very long ones
@@ -57,10 +66,14 @@ def form_of(value: Any, depth: int = 0) -> Form:
         return f"dtype {value.str}" if value.kind in "biuc" or value.char in "efd" else repr(value)
     parts = _parts_of(value)
     if parts is None:
-        return _imported_name(value)
+        if (name := _imported_name(value)) is not None:
+            return name if names_own_code or is_installed(value) else None
+        if (parts := _parts_of_library_value(value)) is None:
+            return None
+        names_own_code = False
     if depth > _MAX_DEPTH:
         return None
-    forms: Iterable[Form] = (form_of(part, depth + 1) for part in parts)
+    forms: Iterable[Form] = (form_of(part, depth + 1, names_own_code) for part in parts)
     if isinstance(value, set | frozenset):  # their order depends on the hash seed
         forms = sorted(forms, key=str)
     return join(class_name(cls), forms)
@@ -103,6 +116,31 @@ def _parts_of(value: Any) -> Iterable[object] | None:
         if isinstance(value, base):
             return base.__getnewargs__(value), state  # type: ignore[arg-type]
     return None
+
+
+def _parts_of_library_value(value: Any) -> Iterable[object] | None:
+    """What a library's immutable value is made of, such as a pattern, a date or a Numba type.
+
+    Its name would not do, since a module's attribute can be set. Nor would the state of an object
+    that can change, since only its identity is guarded. A hash by value is the promise that it
+    cannot.
+    """
+    cls: Any = type(value)
+    if not is_installed(cls) or package_of(cls) in ("torch", "paddle"):  # tensors hash by identity
+        return None
+    if cls.__hash__ in (None, object.__hash__) or cls.__eq__ is object.__eq__:
+        return None
+    if isinstance(value, types.MethodType | types.BuiltinFunctionType):  # and so do their owners
+        return None
+    if any(class_name(base) == "numba.core.types.abstract.Type" for base in cls.__mro__):
+        return cls, value.name, value.key  # its pickle has a number that depends on the process
+    try:
+        hash(value)
+        reducer = copyreg.dispatch_table.get(cls)
+        recipe = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # however it refuses
+        return None
+    return None if isinstance(recipe, str) else (cls, *recipe)
 
 
 def _parts_of_code(code: types.CodeType) -> Iterable[object]:

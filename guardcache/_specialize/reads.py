@@ -1,6 +1,7 @@
 """What a code object reads from outside itself, found in its bytecode without running it."""
 
 import dis
+import re
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -84,6 +85,10 @@ def _scan(code: CodeType, outer_cells: set[str], reads: Reads) -> None:
     if any(i.opname == "MATCH_CLASS" for i in instructions):  # its attributes are constants
         patterns = [constant for constant in code.co_consts if type(constant) is tuple]
         reads.loose_names += [name for names in patterns for name in names if type(name) is str]
+    if "format" in code.co_names or "format_map" in code.co_names:  # as in "{0.size}"
+        templates = [constant for constant in code.co_consts if type(constant) is str]
+        for replaced in re.findall(r"\{[^{}]*", "}".join(templates)):
+            reads.loose_names += re.findall(r"\.([^\W\d]\w*)", replaced)
 
 
 def _steps_from(instructions: list[dis.Instruction], position: int) -> Iterator[Step]:

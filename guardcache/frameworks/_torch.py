@@ -77,6 +77,8 @@ def _describe(tensor: Any) -> TensorInfo:
     layout = _layout(tensor)
     shape = None if tensor.is_nested else _concrete(tensor.shape)
     is_dense = layout == "strided" and shape is not None
+    is_allocated = is_dense and _holds_memory(tensor)
+    is_hollow = is_dense and not is_allocated and not tensor.is_meta
     return TensorInfo(
         "torch",
         type(tensor),
@@ -89,7 +91,8 @@ def _describe(tensor: Any) -> TensorInfo:
         is_conj=tensor.is_conj(),
         is_neg=tensor.is_neg(),
         itemsize=tensor.dtype.itemsize,
-        is_allocated=is_dense and _holds_memory(tensor),
+        is_allocated=is_allocated,
+        traits=("no memory",) if is_hollow else (),
     )
 
 

@@ -1,0 +1,118 @@
+"""What is known about the objects of libraries, whose insides are otherwise taken on trust."""
+
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from guardcache._specialize.forms import Form, form_of
+from guardcache._specialize.kinds import namespace_of, package_of
+from guardcache.core import Dispatcher
+from guardcache.frameworks import TensorInfo, describe_tensor
+
+# Objects that are no more than these attributes.
+HOLDERS: dict[type, tuple[str, ...]] = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget",),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.singledispatchmethod: ("dispatcher",),
+    types.MethodType: ("__func__", "__self__"),
+    Dispatcher: ("_function",),
+}
+
+_GETTER_TYPES = (operator.attrgetter, operator.methodcaller)
+_REFLECTORS = (getattr, hasattr, vars, dir, inspect.getattr_static, inspect.getmembers)
+_LAYER_BASES = {("torch", "Module"), ("paddle", "Layer")}
+
+
+def is_reflective(value: object) -> bool:
+    """Whether calling it reads attributes whose names are not in the caller's bytecode."""
+    known = (*_REFLECTORS, *_GETTER_TYPES)
+    return issubclass(type(value), _GETTER_TYPES) or any(value is each for each in known)
+
+
+def is_filled_by_user(value: object) -> bool:
+    """Whether it is a dataclass or a network's layer, whose attributes are its user's to set."""
+    bases = {(package_of(base), base.__name__) for base in type(value).__mro__}
+    return dataclasses.is_dataclass(type(value)) or not bases.isdisjoint(_LAYER_BASES)
+
+
+def is_mutable_tensor(value: object) -> bool:
+    info = describe_tensor(value)
+    return info is not None and info.framework != "jax"
+
+
+def is_single_dispatch(value: object) -> bool:
+    is_function = isinstance(value, types.FunctionType) and package_of(value) == "functools"
+    return is_function and "registry" in namespace_of(value)
+
+
+def is_buffer(value: Any) -> bool:
+    try:
+        with memoryview(value):
+            return True
+    except (TypeError, ValueError, BufferError):
+        return False
+
+
+def wrapper_form(wrapper: object, members: dict[str, Any]) -> Form:
+    """A form for a library's wrapper, if we know where it keeps the options that it was given."""
+    if "targetoptions" in members and not members.get("locals"):  # Numba's
+        return form_of((type(wrapper), members["targetoptions"]))
+    if is_single_dispatch(wrapper):
+        return "singledispatch"
+    return "lru_cache" if "cache_parameters" in members else None
+
+
+def tensor_state(tensor: Any) -> tuple[object, ...] | None:
+    """All that can change in a tensor while it stays the same object.
+
+    The count of writes misses those through `.data`, a NumPy view or `set_value`, so the contents
+    are read where that does not mean waiting for a device.
+    """
+    info = describe_tensor(tensor)
+    if info is None:
+        return None
+    contents = _contents(tensor, info)
+    return (
+        (info.type, str(info.dtype), info.shape, info.strides, info.layout, info.device),
+        (info.requires_grad, info.is_conj, info.is_neg, info.traits, info.address),
+        _count_of_writes(tensor) if contents is None else contents,
+    )
+
+
+def _contents(tensor: Any, info: TensorInfo) -> bytes | None:
+    if info.device != "cpu" or not info.is_allocated:
+        return None
+    if info.framework == "paddle":
+        return bytes(tensor.numpy().tobytes())
+    if info.framework != "torch" or info.shape is None or info.strides is None:
+        return None
+    if 0 in info.shape:
+        return b""
+    # As bytes, because NumPy lacks many of torch's dtypes.
+    torch, size = sys.modules["torch"], info.itemsize
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        memory = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+        start = tensor.storage_offset() * size
+        strides = [*[stride * size for stride in info.strides], 1]
+        try:  # unlike `numpy()`, DLPack leaves the storage resizable
+            view = np.ndarray((*info.shape, size), np.uint8, np.from_dlpack(memory), start, strides)
+        except (TypeError, ValueError):  # the storage has shrunk under it
+            return None
+        return view.tobytes()
+
+
+def _count_of_writes(tensor: object) -> object:
+    try:
+        return getattr(tensor, "_version", None), getattr(tensor, "inplace_version", None)
+    except RuntimeError:  # torch's inference tensors
+        return None
