@@ -1,42 +1,94 @@
-"""Rules for the NumPy functions that ask about shapes and dtypes, and so make no statement."""
+"""Rules for the parts of NumPy that are more, or less, than one statement."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from guardcache.core import ExternVarExprNode
 from guardcache.executor import arrays, attributes, operators
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.trace import Trace
-from guardcache.executor.variables import GraphValue, Variable
+from guardcache.executor.variables import Class, Constant, GraphValue, Instance, Sequence, Variable
 from guardcache.sir import ValueKind
 
+Rule = Callable[..., Variable]
 
-def _attribute_rule(function: Callable[..., object], name: str) -> Callable[..., Variable]:
+
+def _attribute_rule(function: Callable[..., object], name: str) -> Rule:
     def rule(trace: Trace, subject: Variable, /) -> Variable:
-        if isinstance(trace.examine(subject), GraphValue):
+        subject = trace.examine(subject)
+        if isinstance(subject, GraphValue) and subject.meta.kind is not ValueKind.NUMBER:
             return attributes.load_attribute(trace, subject, name)
-        return operators.fold(trace, function, subject)
+        return operators.fold(trace, function, _of_the_same_type(trace, subject))
 
     return rule
 
 
-def _dtype_or_constant(trace: Trace, subject: Variable) -> Variable:
+def _of_the_same_type(trace: Trace, subject: Variable) -> Variable:
+    """For a graph value, a constant that does as well in a question about types."""
     subject = trace.examine(subject)
     if not isinstance(subject, GraphValue):
         return subject
-    if subject.meta.kind is ValueKind.NUMBER:
-        raise Unsupported("the dtype of a computed Python number is needed")
-    return arrays.attribute(trace, subject, "dtype") or subject
+    meta = subject.meta
+    if meta.kind is ValueKind.NUMBER:
+        return Constant(meta.python_type(1))
+    return Constant(
+        np.ones((1,) * meta.ndim, meta.dtype)
+        if meta.kind is ValueKind.ARRAY
+        else np.ones((), meta.dtype)[()]
+    )
+
+
+def _type_query(function: Callable[..., object]) -> Rule:
+    def rule(trace: Trace, /, *subjects: Variable, **options: Variable) -> Variable:
+        examples = [_of_the_same_type(trace, subject) for subject in subjects]
+        return operators.fold(trace, function, *examples, **options)
+
+    return rule
 
 
 def _result_type(trace: Trace, /, *subjects: Variable) -> Variable:
-    dtypes = [_dtype_or_constant(trace, subject) for subject in subjects]
-    return operators.fold(trace, np.result_type, *dtypes)
+    # Alone, a Python int gets its dtype by its value.
+    if len(subjects) == 1 and trace.class_of(subjects[0]).value is int:
+        return operators.fold(trace, np.result_type, *subjects)
+    return _type_query(np.result_type)(trace, *subjects)
 
 
-NUMPY_RULES: dict[object, Callable[..., Variable]] = {
+def _grid_item(trace: Trace, grid: Variable, key: Variable, /) -> Variable:
+    grid = trace.examine(grid)
+    if not isinstance(grid, Instance) or grid.source is None:
+        raise Unsupported("the grid is neither np.mgrid nor np.ogrid")
+    trace.assume.identical(grid.source, grid.value)
+    trace.known(attributes.load_attribute(trace, grid, "sparse"))
+    return arrays.apply(trace, type(np.mgrid).__getitem__, Constant(grid.value), key)
+
+
+def _naming_results(function: Callable[..., object]) -> Rule:
+    """For a function that may give a named tuple, whose class has to be guarded like any other."""
+
+    def rule(trace: Trace, /, *args: Variable, **kwargs: Variable) -> Variable:
+        result = arrays.apply(trace, function, *args, **kwargs)
+        if not isinstance(result, Sequence):
+            return result
+        kind = result.cls.value
+        cls = trace.examine(trace.external(ExternVarExprNode(kind.__name__, kind), kind))
+        if not isinstance(cls, Class) or not trace.is_named_tuple(cls):
+            raise Unsupported(f"{kind.__name__} is not a named tuple")
+        return Sequence(cls, result.items)
+
+    return rule
+
+
+_TYPE_QUERIES: tuple[Any, ...] = (np.iscomplexobj, np.isrealobj, np.can_cast, np.promote_types)
+_WITH_NAMED_RESULTS = (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
+
+NUMPY_RULES: dict[object, Rule] = {
     np.ndim: _attribute_rule(np.ndim, "ndim"),
     np.shape: _attribute_rule(np.shape, "shape"),
     np.size: _attribute_rule(np.size, "size"),
     np.result_type: _result_type,
+    type(np.mgrid).__getitem__: _grid_item,
+    **{function: _type_query(function) for function in _TYPE_QUERIES},
+    **{function: _naming_results(function) for function in _WITH_NAMED_RESULTS},
 }

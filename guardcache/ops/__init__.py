@@ -13,10 +13,18 @@ symbol for a symbolic size from `SIZE_OF`, whose arguments are an array and an a
 from guardcache.ops import (  # noqa: F401
     _creation,
     _elementwise,
+    _fourier,
+    _grids,
     _indexing,
+    _joins,
     _linalg,
+    _memory,
+    _products,
     _reductions,
+    _searching,
+    _series,
     _shapes,
+    _statistics,
 )
 from guardcache.ops._infer import Inference, infer
 from guardcache.ops._registry import Operator, find_attribute, find_function, find_method

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from guardcache.ops._registry import register, rule_for
 from guardcache.ops._rule import (
     NUMPY_SCALAR_TYPES,
@@ -10,13 +12,15 @@ from guardcache.ops._rule import (
     constant,
     describe,
     is_array,
+    is_number,
+    padded,
     refuse,
     stand_in,
 )
-from guardcache.sir import MetaInfo, Op, Size
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize
 
 # `np.arange` finds its length by a true division, which is exact only for modest integers.
-_MODEST = 2**32
+MODEST = 2**32
 
 
 @rule_for("zeros ones empty ndarray")
@@ -33,9 +37,12 @@ def _full(call: Call, shape: Any, fill_value: Any, dtype: Any = None, order: Any
 
 
 @rule_for("zeros_like ones_like empty_like")
-def _zeros_like(call: Call, a: Any, /, dtype: Any = None, order: Any = "K") -> Any:
-    constant(dtype)
-    return call.result(call.shape(a))
+def _zeros_like(
+    call: Call, a: Any, /, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+) -> Any:
+    like = call.shape(a)
+    sizes = like if shape is None else call.new_shape(shape)
+    return describe(call.probe(a, constant(dtype), order, subok, (1,) * len(sizes)), sizes)
 
 
 @rule_for("full_like")
@@ -58,13 +65,19 @@ def _identity(call: Call, n: Any, dtype: Any = None) -> MetaInfo:
 
 
 @rule_for("arange")
-def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> MetaInfo:
+def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> Any:
     if not 1 <= len(bounds) <= 3:
         refuse("a start, a stop and a step are all that is supported by position")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    constant((step, dtype))
+    constant(dtype)
+    if any(map(_is_numpy, bounds)):
+        if any(stand_in(bound).dtype != np.int64 for bound in bounds if _is_numpy(bound)):
+            refuse("a bound that depends on data must be an int64 or a Python number")
+        if not call.shape(bounds)[1:]:
+            return call.result((SymbolicSize.unknown(),))
+    constant(step)
     examples = stand_in(bounds)
-    if not all(type(bound) in (int, float) and abs(bound) < _MODEST for bound in examples):
+    if not all(type(bound) in (int, float) and abs(bound) < MODEST for bound in examples):
         refuse("the bounds must be Python numbers of a modest size")
     length: Size
     if float in map(type, examples):
@@ -75,11 +88,15 @@ def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> MetaInfo:
     else:
         call.shape(bounds)  # they must fit in int64
         span = (call.size(stop) - call.size(start)) * (1 if step > 0 else -1)
-        length = (span + abs(step) - 1) // abs(step) if call.sizes.at_least(span, 0) else 0
+        length = (call.or_zero(span) + abs(step) - 1) // abs(step)
     return describe(call.probe(*[type(bound)(1) for bound in examples], dtype=dtype), (length,))
 
 
-@rule_for("linspace")
+def _is_numpy(bound: Any) -> bool:
+    return isinstance(bound, Symbol) and not is_number(bound)
+
+
+@rule_for("linspace geomspace")
 def _linspace(
     call: Call, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
 ) -> MetaInfo:
@@ -87,15 +104,38 @@ def _linspace(
     return describe(call.probe(start, stop, 2, constant(endpoint), dtype=constant(dtype)), shape)
 
 
+@rule_for("logspace")
+def _logspace(
+    call: Call, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0
+) -> MetaInfo:
+    if call.shape(base):
+        refuse("the base must be a scalar")
+    shape = call.new_shape((num,)) + call.broadcast(call.shape(start), call.shape(stop))
+    return describe(call.probe(start, stop, 2, constant(endpoint), base), shape)
+
+
 @rule_for("array")
-def _array(call: Call, a: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
+def _array(
+    call: Call,
+    a: Any,
+    /,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: Any = False,
+    ndmin: Any = 0,
+) -> Any:
+    constant(ndmin)
     if constant(copy) is not True and is_array(a):
         call.aliases.append(a)
     return _converted(call, a, dtype)
 
 
-@rule_for("asarray asanyarray ascontiguousarray asfortranarray")
-def _asarray(call: Call, a: Any, /, dtype: Any = None, order: Any = None) -> Any:
+@rule_for("asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite")
+def _asarray(
+    call: Call, a: Any, /, dtype: Any = None, order: Any = None, *, copy: Any = None
+) -> Any:
     if is_array(a):
         call.aliases.append(a)
     return _converted(call, a, dtype)
@@ -103,8 +143,8 @@ def _asarray(call: Call, a: Any, /, dtype: Any = None, order: Any = None) -> Any
 
 def _converted(call: Call, a: Any, dtype: Any) -> MetaInfo:
     constant(dtype)
-    shape, example = call.shape(a), call.example()
-    return describe(example, shape or example.shape)  # `ascontiguousarray` makes a scalar 1-d
+    example = call.example()  # first, so that it is the items of a list that are converted
+    return describe(example, padded(call.shape(a), example.ndim))
 
 
 @rule_for("copy", methods="copy")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.ops._linalg import matmul_shape
+from guardcache.ops._products import matmul_shape
 from guardcache.ops._registry import register, rule_for
 from guardcache.ops._rule import (
     Call,
@@ -75,9 +75,7 @@ def _operator(call: Call, /, *operands: Any) -> Any:
         return call.result(shape, operands[0])
     if name == "pow":
         _require_one_type_of_power(call, *operands)
-    example = call.example()
-    # `1j + np.float64(1)` is a Python complex.
-    return _number_like(example) if is_number(example) else describe(example, shape)
+    return call.result_or_number(shape)  # `1j + np.float64(1)` is a Python complex
 
 
 def _number_like(example: Any) -> MetaInfo:
@@ -169,7 +167,7 @@ def _complex_part(call: Call, a: Any, /) -> Any:
     return call.result(call.shape(a))
 
 
-@rule_for("angle sinc isposinf isneginf")
+@rule_for("angle sinc isposinf isneginf isreal iscomplex fix i0")
 def _same_shape(call: Call, a: Any, /) -> Any:
     return call.result(call.shape(a))
 
@@ -183,6 +181,23 @@ def _nan_to_num(call: Call, a: Any, /, *, nan: Any = 0, posinf: Any = 0, neginf:
 @rule_for("isclose")
 def _isclose(call: Call, a: Any, b: Any, rtol: Any = 0, atol: Any = 0, equal_nan: Any = 0) -> Any:
     return call.result(call.broadcast(*map(call.shape, (a, b, rtol, atol))))
+
+
+@rule_for("allclose")
+def _allclose(call: Call, a: Any, b: Any, rtol: Any = 0, atol: Any = 0, equal_nan: Any = 0) -> Any:
+    call.broadcast(*map(call.shape, (a, b, rtol, atol)))
+    return call.result_or_number()
+
+
+@rule_for("array_equal array_equiv")
+def _array_equal(call: Call, a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    call.shape(a1), call.shape(a2)
+    return call.result_or_number()
+
+
+@rule_for("select")
+def _select_by_conditions(call: Call, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    return call.result(call.broadcast(*map(call.shape, (*condlist, *choicelist, default))))
 
 
 @rule_for("copyto", mutates=True)

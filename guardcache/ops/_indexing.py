@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from guardcache.ops._elementwise import UFUNCS
 from guardcache.ops._registry import register, rule_for
 from guardcache.ops._rule import (
     Call,
@@ -13,11 +14,14 @@ from guardcache.ops._rule import (
     describe,
     is_array,
     is_number,
+    is_unknown,
+    is_unknown_scalar,
     meta_of,
     refuse,
+    replaced,
     stand_in,
 )
-from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
+from guardcache.sir import MetaInfo, Op, Size, SymbolicSize, ValueKind
 from guardcache.sir._sizes import product
 
 
@@ -31,7 +35,7 @@ def slice_length(call: Call, part: slice, size: Size) -> Size:
     bounds = (part.start, part.stop, part.step)
     if part == slice(None):
         return size
-    if any(map(_is_unknown_integer, bounds)) or _is_unknown(size):
+    if any(map(is_unknown_scalar, bounds)) or is_unknown(size):
         slice(*stand_in(bounds)).indices(1)  # rejects what is not an integer
         return SymbolicSize.unknown()
     step = 1 if part.step is None else call.sizes.specialize(call.size(constant(part.step)))
@@ -54,17 +58,6 @@ def slice_length(call: Call, part: slice, size: Size) -> Size:
     return (span + abs(step) - 1) // abs(step) if call.sizes.at_least(span, 0) else 0
 
 
-def _is_unknown(size: Size) -> bool:
-    return isinstance(size, SymbolicSize) and size.is_data_dependent
-
-
-def _is_unknown_integer(bound: Any) -> bool:
-    if not isinstance(bound, Symbol):
-        return False
-    meta = meta_of(bound)
-    return not meta.shape and (meta.value is None or _is_unknown(meta.value))
-
-
 class _Part(NamedTuple):
     """An integer or an array among the parts of an index."""
 
@@ -73,6 +66,8 @@ class _Part(NamedTuple):
 
 
 def _classify(call: Call, part: Any) -> _Part:
+    if type(part) is int:
+        return _Part((), False)
     shape = () if is_number(part) else call.shape(part)
     kind = np.asarray(stand_in(part)).dtype.kind
     if kind not in "biu" or (kind == "b" and not shape):
@@ -149,7 +144,7 @@ def _setitem(call: Call, array: Any, index: Any, value: Any, /) -> None:
     while len(shape) > len(selection.shape) and shape[0] == 1 and not selection.is_item:
         shape = shape[1:]
     # `x[mask] = y[mask]`: the statement itself compares the counts.
-    if not any(map(_is_unknown, shape + selection.shape)):
+    if not any(map(is_unknown, shape + selection.shape)):
         call.require_broadcasts_to(shape, selection.shape)
 
 
@@ -157,40 +152,52 @@ register(Op.of_function(operator.getitem), _getitem)
 register(Op.of_function(operator.setitem), _setitem, mutates=True)
 
 
+def _ufunc_at(call: Call, a: Any, indices: Any, /, *operands: Any) -> None:
+    selection = _select(call, a, indices)
+    for operand in operands:
+        call.require_broadcasts_to(call.shape(operand), selection.shape)
+    scalars = [np.asarray(stand_in(operand)).dtype.type(1) for operand in operands]
+    call.probe(np.ones(1, meta_of(a).dtype), [0], *scalars)
+
+
+for _ufunc in UFUNCS:
+    if _ufunc.nout == 1:
+        register(Op(f"np.{_ufunc.__name__}.at", _ufunc.at), _ufunc_at, mutates=True)
+
+
+@rule_for("put putmask place put_along_axis fill_diagonal", methods="put", mutates=True)
+def _put(call: Call, a: Any, /, *args: Any, **options: Any) -> None:
+    """There is no result to describe, so the statement is left to check its arguments."""
+    if not is_array(a):
+        refuse("only an array can be stored to")
+
+
+@rule_for("take_along_axis")
+def _take_along_axis(call: Call, arr: Any, indices: Any, axis: Any = -1) -> MetaInfo:
+    shape, picks = call.shape(arr), call.shape(indices)
+    if axis is not None:
+        picks = call.broadcast(replaced(shape, call.axis(axis, len(shape)), 1), picks)
+    call.stand_in_size = 2  # so that an index of one is in bounds
+    return describe(call.example(), picks)
+
+
 @rule_for("take", methods="take")
-def _take(call: Call, a: Any, indices: Any, axis: Any = None) -> Any:
+def _take(call: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     shape = (product(call.shape(a)),) if axis is None else call.shape(a)
     position = 0 if axis is None else call.axis(axis, len(shape))
-    example = call.probe(a, np.zeros_like(stand_in(indices)), axis)
+    example = call.probe(a, np.zeros_like(stand_in(indices)), axis, mode=mode)
     return describe(example, shape[:position] + call.shape(indices) + shape[position + 1 :])
 
 
-@rule_for("nonzero", methods="nonzero")
-def _nonzero(call: Call, a: Any, /) -> tuple[MetaInfo, ...]:
-    count = SymbolicSize.unknown()
-    return tuple(describe(example, (count,)) for example in call.example())
-
-
-@rule_for("where")
-def _where(call: Call, /, *args: Any) -> Any:
-    if len(args) == 1:
-        return _nonzero(call, *args)
-    return call.result(call.broadcast(*map(call.shape, args)))
-
-
-@rule_for("flatnonzero unique")
-def _some_items(call: Call, a: Any, /) -> Any:
-    call.shape(a)
-    return call.result((SymbolicSize.unknown(),))
-
-
 @rule_for("diagonal", methods="diagonal", aliases=True)
-def _diagonal(call: Call, a: Any, offset: Any = 0) -> Any:
-    rows, columns, *others = call.shape(a)
+def _diagonal(call: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    shape = call.shape(a)
+    axes = call.axes((axis1, axis2), len(shape))
+    rows, columns = (shape[axis] for axis in axes)
+    others = [size for axis, size in enumerate(shape) if axis not in axes]
     offset = call.size(constant(offset))
     rows, columns = rows + min(offset, 0), columns - max(offset, 0)
-    length = columns if call.sizes.at_least(rows, columns) else rows
-    return call.result((*others, length if call.sizes.at_least(length, 0) else 0))
+    return call.result((*others, call.or_zero(call.smaller(rows, columns))))
 
 
 @rule_for("diag", aliases=True)
@@ -199,6 +206,11 @@ def _diag(call: Call, v: Any, k: Any = 0) -> Any:
     if len(shape) != 1:
         return _diagonal(call, v, k)
     return call.result((shape[0] + abs(constant(k)),) * 2)
+
+
+@rule_for("diagflat")
+def _diagflat(call: Call, v: Any, k: Any = 0) -> Any:
+    return call.result((product(call.shape(v)) + abs(constant(k)),) * 2)
 
 
 @rule_for("triu tril")

@@ -131,6 +131,8 @@ def _key(value: Any, symbols: list[Symbol]) -> tuple[Any, ...]:
         return kind, value
     if kind in NUMPY_SCALAR_TYPES:
         return kind, value
+    if value is np.mgrid or value is np.ogrid:
+        return kind, value.sparse
     raise UnsupportedCallError(f"an argument of type {kind.__name__} is not supported")
 
 

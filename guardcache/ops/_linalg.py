@@ -1,104 +1,64 @@
-"""Products of arrays, and the common parts of `np.linalg`."""
+"""Norms, factorisations and solvers. `eig` has no rule: its dtype depends on the data."""
 
-from collections import Counter
 from typing import Any
 
+from guardcache.ops._products import matmul_shape
+from guardcache.ops._reductions import reduced
 from guardcache.ops._registry import rule_for
-from guardcache.ops._rule import Call, Shape, is_array, refuse
-from guardcache.sir import Size
-from guardcache.sir._sizes import product
+from guardcache.ops._rule import Call, Shape, constant, refuse
+from guardcache.sir import Size, SymbolicSize
 
 
-def _contract(call: Call, left: Size, right: Size) -> None:
-    if not call.sizes.equal(left, right):
-        refuse(f"sizes {left} and {right} are not aligned")
+@rule_for("linalg.norm")
+def _norm(call: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    return call.result(reduced(call, x, axis, keepdims, needs_items=constant(ord) is not None))
 
 
-def _columns(shape: Shape) -> Shape:
-    return shape[-1:] if len(shape) > 1 else ()
+@rule_for("linalg.vector_norm")
+def _vector_norm(
+    call: Call, x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2
+) -> Any:
+    return _norm(call, x, ord, axis, keepdims)
 
 
-def matmul_shape(call: Call, left: Shape, right: Shape) -> Shape:
-    if not left or not right:
-        refuse("a scalar cannot be multiplied as a matrix")
-    _contract(call, left[-1], right[-2:][0])
-    return call.broadcast(left[:-2], right[:-2]) + left[-2:-1] + _columns(right)
-
-
-@rule_for("matmul")
-def _matmul(call: Call, a: Any, b: Any, /, out: Any = None) -> Any:
-    return call.result(matmul_shape(call, call.shape(a), call.shape(b)), out)
-
-
-@rule_for("dot", methods="dot")
-def _dot(call: Call, a: Any, b: Any, out: Any = None) -> Any:
-    left, right = call.shape(a), call.shape(b)
-    if not left or not right:
-        return call.result(left + right, out)
-    _contract(call, left[-1], right[-2:][0])
-    return call.result(left[:-1] + right[:-2] + _columns(right), out)
-
-
-@rule_for("inner")
-def _inner(call: Call, a: Any, b: Any, /) -> Any:
-    left, right = call.shape(a), call.shape(b)
-    if not left or not right:
-        return call.result(left + right)
-    _contract(call, left[-1], right[-1])
-    return call.result(left[:-1] + right[:-1])
-
-
-@rule_for("vdot")
-def _vdot(call: Call, a: Any, b: Any, /) -> Any:
-    _contract(call, product(call.shape(a)), product(call.shape(b)))
-    return call.result(())
-
-
-@rule_for("outer")
-def _outer(call: Call, a: Any, b: Any, out: Any = None) -> Any:
-    return call.result((product(call.shape(a)), product(call.shape(b))), out)
-
-
-@rule_for("einsum")
-def _einsum(call: Call, subscripts: Any, /, *operands: Any) -> Any:
-    if not isinstance(subscripts, str):
-        refuse("the subscripts must be a string")
-    call.example()  # NumPy checks the syntax and the ranks
-    terms, arrow, output = subscripts.replace(" ", "").replace("...", ".").partition("->")
-    sizes: dict[str, Shape] = {".": ()}
-    for term, operand in zip(terms.split(","), operands, strict=True):
-        for label, shape in _label_axes(call, term, call.shape(operand)).items():
-            sizes[label] = call.broadcast(sizes.get(label, ()), shape)
-    if not arrow:
-        counts = Counter(filter(str.isalpha, terms))
-        output = "." + "".join(sorted(label for label in counts if counts[label] == 1))
-    if len(operands) == 1:
-        call.aliases += filter(is_array, operands)
-    return call.result([size for label in output for size in sizes[label]])
-
-
-def _label_axes(call: Call, term: str, shape: Shape) -> dict[str, Shape]:
-    """The sizes under each label of one operand. The ellipsis, ".", takes the spare axes."""
-    labelled: dict[str, Shape] = {}
-    spare = len(shape) - len(term) + 1
-    for label in term:
-        count = spare if label == "." else 1
-        sizes, shape = shape[:count], shape[count:]
-        if not call.same_shape(labelled.setdefault(label, sizes), sizes):
-            refuse(f"the axes labelled {label!r} differ in size")
-    return labelled
+@rule_for("linalg.matrix_norm")
+def _matrix_norm(call: Call, x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return _norm(call, x, ord, (-2, -1), keepdims)
 
 
 def _square_shape(call: Call, a: Any) -> Shape:
     shape = call.shape(a)
-    if len(shape) < 2 or not call.sizes.equal(shape[-1], shape[-2]):
+    if len(shape) < 2 or not call.same_size(shape[-1], shape[-2]):
         refuse("the last two axes must form square matrices")
     return shape
 
 
+def _matrices(call: Call, a: Any) -> tuple[Shape, Size, Size]:
+    shape = call.filled_shape(a)
+    if len(shape) < 2:
+        refuse("the array is not a matrix")
+    return shape[:-2], shape[-2], shape[-1]
+
+
 @rule_for("linalg.inv linalg.cholesky")
-def _inv(call: Call, a: Any, /) -> Any:
+def _inv(call: Call, a: Any, /, *, upper: Any = False) -> Any:
     return call.result(_square_shape(call, a))
+
+
+@rule_for("linalg.matrix_power", aliases=True)
+def _matrix_power(call: Call, a: Any, n: Any) -> Any:
+    constant(n)
+    return call.result(_square_shape(call, a))
+
+
+@rule_for("linalg.pinv")
+def _pinv(call: Call, a: Any, rcond: Any = None, hermitian: Any = False) -> Any:
+    stack, rows, columns = _matrices(call, a)
+    if constant(hermitian):
+        _square_shape(call, a)
+    if rcond is not None and call.shape(rcond):
+        refuse("`rcond` must be a scalar")
+    return call.result((*stack, columns, rows))
 
 
 @rule_for("linalg.det")
@@ -106,14 +66,61 @@ def _det(call: Call, a: Any, /) -> Any:
     return call.result(_square_shape(call, a)[:-2])
 
 
+@rule_for("linalg.slogdet")
+def _slogdet(call: Call, a: Any, /) -> Any:
+    return call.results(*[_square_shape(call, a)[:-2]] * 2)
+
+
+@rule_for("linalg.matrix_rank linalg.cond")
+def _matrix_rank(call: Call, a: Any, /) -> Any:
+    return call.result(_matrices(call, a)[0])
+
+
 @rule_for("linalg.solve")
 def _solve(call: Call, a: Any, b: Any, /) -> Any:
     return call.result(matmul_shape(call, _square_shape(call, a), call.shape(b)))
 
 
-@rule_for("fft.fft fft.ifft")
-def _fft(call: Call, a: Any, /, *, axis: Any = -1, norm: Any = None) -> Any:
-    shape = call.shape(a)
-    if not call.sizes.at_least(shape[call.axis(axis, len(shape))], 1):
-        refuse("there are no points to transform")
-    return call.result(shape)
+@rule_for("linalg.lstsq")
+def _lstsq(call: Call, a: Any, b: Any, rcond: Any = None) -> Any:
+    (rows, columns), (equations, *sides) = call.filled_shape(a), call.filled_shape(b)
+    if not call.same_size(rows, equations):
+        refuse("the matrix and the right-hand side differ in their rows")
+    residuals = (SymbolicSize.unknown(),)  # empty unless the rank is full
+    return call.results((columns, *sides), residuals, (), (call.smaller(rows, columns),))
+
+
+@rule_for("linalg.eigvalsh")
+def _eigvalsh(call: Call, a: Any, UPLO: Any = "L") -> Any:
+    return call.result(_square_shape(call, a)[:-1])
+
+
+@rule_for("linalg.eigh")
+def _eigh(call: Call, a: Any, UPLO: Any = "L") -> Any:
+    shape = _square_shape(call, a)
+    return call.results(shape[:-1], shape)
+
+
+@rule_for("linalg.svdvals")
+def _svdvals(call: Call, a: Any, /) -> Any:
+    return _svd(call, a, compute_uv=False)
+
+
+@rule_for("linalg.svd")
+def _svd(call: Call, a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    stack, rows, columns = _matrices(call, a)
+    rank = call.smaller(rows, columns)
+    if not constant(compute_uv):
+        return call.result((*stack, rank))
+    left, right = (rows, columns) if constant(full_matrices) else (rank, rank)
+    return call.results((*stack, rows, left), (*stack, rank), (*stack, right, columns))
+
+
+@rule_for("linalg.qr")
+def _qr(call: Call, a: Any, mode: Any = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        refuse("the mode must be 'reduced', 'complete' or 'r'")
+    stack, rows, columns = _matrices(call, a)
+    inner = rows if mode == "complete" else call.smaller(rows, columns)
+    triangle = (*stack, inner, columns)
+    return call.result(triangle) if mode == "r" else call.results((*stack, rows, inner), triangle)

@@ -1,36 +1,53 @@
-"""Operators that run along axes: reductions, scans and sorts."""
+"""Reductions and scans along axes."""
 
 from typing import Any
 
 from guardcache.ops._elementwise import UFUNCS
 from guardcache.ops._registry import register, rule_for
-from guardcache.ops._rule import Call, Shape, constant, refuse
-from guardcache.sir import Op, SymbolicSize
+from guardcache.ops._rule import Call, Shape, constant, is_number, is_unknown, refuse, replaced
+from guardcache.sir import Op
 from guardcache.sir._sizes import product
 
 
-def _reduced(call: Call, a: Any, axis: Any, keepdims: Any, *, needs_items: bool = False) -> Shape:
+def reduced(call: Call, a: Any, axis: Any, keepdims: Any, *, needs_items: bool = False) -> Shape:
     shape = call.shape(a)
     axes = call.axes(axis, len(shape))
     # With an unknown size, an empty array is left to raise when the graph runs.
     for size in (shape[axis] for axis in axes if needs_items):
-        is_unknown = isinstance(size, SymbolicSize) and size.is_data_dependent
-        if not is_unknown and call.sizes.equal(size, 0):
+        if not is_unknown(size) and call.sizes.equal(size, 0):
             refuse("a reduction without an identity is given no items")
     if constant(keepdims):
         return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
-@rule_for("sum prod mean nansum nanprod", methods="sum prod mean")
+def _has_initial(call: Call, a: Any, options: dict[str, Any]) -> bool:
+    """Checks `where=` and `initial=`, which never change the shape of the result."""
+    if options.keys() - {"where", "initial"}:
+        refuse(f"there is no rule for the options {sorted(options)}")
+    call.require_broadcasts_to(call.shape(options.get("where", True)), call.shape(a))
+    initial = options.get("initial")
+    if initial is not None and not is_number(initial) and call.shape(initial):
+        refuse("`initial` must be a scalar")
+    return initial is not None
+
+
+@rule_for("sum prod mean nansum nanprod nanmean", methods="sum prod mean")
 def _sum(
-    call: Call, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+    call: Call,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    **options: Any,
 ) -> Any:
     constant(dtype)
-    return call.result(_reduced(call, a, axis, keepdims), out)
+    _has_initial(call, a, options)
+    return call.result(reduced(call, a, axis, keepdims), out)
 
 
-@rule_for("var std", methods="var std")
+@rule_for("var std nanvar nanstd", methods="var std")
 def _var(
     call: Call,
     a: Any,
@@ -39,29 +56,26 @@ def _var(
     out: Any = None,
     ddof: Any = 0,
     keepdims: Any = False,
+    **options: Any,
 ) -> Any:
-    constant((dtype, ddof))
-    return call.result(_reduced(call, a, axis, keepdims), out)
+    constant((dtype, ddof, options.pop("correction", None)))
+    _has_initial(call, a, options)
+    return call.result(reduced(call, a, axis, keepdims), out)
 
 
-@rule_for("max min amax amin ptp argmax argmin", methods="max min argmax argmin")
-def _max(call: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return call.result(_reduced(call, a, axis, keepdims, needs_items=True), out)
+@rule_for("max min amax amin nanmax nanmin ptp", methods="max min")
+@rule_for("argmax argmin nanargmax nanargmin", methods="argmax argmin")
+def _max(
+    call: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, **options: Any
+) -> Any:
+    needs_items = not _has_initial(call, a, options)
+    return call.result(reduced(call, a, axis, keepdims, needs_items=needs_items), out)
 
 
-@rule_for("any all", methods="any all")
-def _any(call: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return call.result(_reduced(call, a, axis, keepdims))
-
-
-@rule_for("median")
-def _median(call: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return call.result(_reduced(call, a, axis, keepdims, needs_items=True))
-
-
-@rule_for("linalg.norm")
-def _norm(call: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    return call.result(_reduced(call, x, axis, keepdims, needs_items=constant(ord) is not None))
+@rule_for("any all count_nonzero", methods="any all")
+def _any(call: Call, a: Any, axis: Any = None, *, keepdims: Any = False, **options: Any) -> Any:
+    _has_initial(call, a, options)
+    return call.result_or_number(reduced(call, a, axis, keepdims))
 
 
 def _ufunc_reduce(
@@ -71,11 +85,19 @@ def _ufunc_reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
+    **options: Any,
 ) -> Any:
     constant(dtype)
     reduce: Any = call.op.function
-    needs_items = reduce.__self__.identity is None
-    return call.result(_reduced(call, array, axis, keepdims, needs_items=needs_items), out)
+    needs_items = not _has_initial(call, array, options) and reduce.__self__.identity is None
+    return call.result(reduced(call, array, axis, keepdims, needs_items=needs_items), out)
+
+
+def _ufunc_reduceat(call: Call, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    shape, (count,) = call.shape(array), call.shape(indices)
+    constant(dtype)
+    call.stand_in_size = 2  # so that an index of one is in bounds
+    return call.result(replaced(shape, call.axis(axis, len(shape)), count))
 
 
 def _ufunc_accumulate(
@@ -89,44 +111,23 @@ for _ufunc in UFUNCS:
     if (_ufunc.nin, _ufunc.nout) == (2, 1):
         register(Op(f"np.{_ufunc.__name__}.reduce", _ufunc.reduce), _ufunc_reduce)
         register(Op(f"np.{_ufunc.__name__}.accumulate", _ufunc.accumulate), _ufunc_accumulate)
+        register(Op(f"np.{_ufunc.__name__}.reduceat", _ufunc.reduceat), _ufunc_reduceat)
 
 
-def _along(call: Call, a: Any, axis: Any) -> Shape:
+def along(call: Call, a: Any, axis: Any) -> Shape:
     """The shape of `a`, flattened if `axis` is None."""
     return (product(call.shape(a)),) if constant(axis) is None else call.shape(a)
 
 
-@rule_for("cumsum cumprod", methods="cumsum cumprod")
+@rule_for("cumsum cumprod nancumsum nancumprod", methods="cumsum cumprod")
 def _cumsum(call: Call, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     constant(dtype)
-    return call.result(_along(call, a, axis), out)
-
-
-@rule_for("sort argsort", methods="argsort")
-def _sorted(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return call.result(_along(call, a, axis))
-
-
-@rule_for(methods="sort", mutates=True)
-def _sort(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    call.axis(axis, len(call.shape(a)))
-    call.example()
-
-
-@rule_for("diff", aliases=True)
-def _diff(call: Call, a: Any, n: Any = 1, axis: Any = -1) -> Any:
-    shape = list(call.shape(a))
-    axis, n = call.axis(axis, len(shape)), call.size(constant(n))
-    shape[axis] = shape[axis] - n if call.sizes.at_least(shape[axis], n) else 0
-    return call.result(shape)
+    return call.result(along(call, a, axis), out)
 
 
 @rule_for("trace", methods="trace")
-def _trace(call: Call, a: Any, offset: Any = 0) -> Any:
-    call.size(offset)
-    return call.result(call.shape(a)[2:])
-
-
-@rule_for("searchsorted", methods="searchsorted")
-def _searchsorted(call: Call, a: Any, v: Any, side: Any = "left") -> Any:
-    return call.result(call.shape(v))
+def _trace(
+    call: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None
+) -> Any:
+    call.size(offset), constant(dtype)
+    return call.result(reduced(call, a, (axis1, axis2), False))

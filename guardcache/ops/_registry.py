@@ -30,6 +30,8 @@ class Operator:
 FUNCTIONS: dict[Any, Operator] = {}
 METHODS: dict[str, Operator] = {}
 ATTRIBUTES: dict[str, Operator] = {}
+# What `rule_for` was given, even if the installed NumPy lacks it, as `np.sum`, `x.sum()`, `x.T`.
+DECLARED: dict[str, Rule] = {}
 
 _CALLABLE_TYPES = (type, np.ufunc, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
@@ -82,8 +84,11 @@ def rule_for(
         for name in functions.split():
             function: Any = np
             for part in name.split("."):
-                function = getattr(function, part)
-            ops.append(Op(f"np.{name}", function))
+                function = getattr(function, part, None)
+            if function is not None:  # a later NumPy added it
+                ops.append(Op(f"np.{name}", function))
+        for form, names in (("np.{}", functions), ("x.{}()", methods), ("x.{}", attributes)):
+            DECLARED.update({form.format(name): rule for name in names.split()})
         for op in ops:
             register(op, rule, mutates=mutates, aliases=aliases)
         return rule

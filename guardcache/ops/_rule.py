@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from guardcache._errors import GuardCacheError, NotSupportedTensorArgumentError
 from guardcache.ops._quiet import quietly
-from guardcache.sir import MetaInfo, Op, Size, Symbol, ValueKind
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import SizeOracle
 from guardcache.sir._statement import map_symbols, symbols_in
 
@@ -24,6 +24,7 @@ NUMPY_SCALAR_TYPES = tuple(
     np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
 )
 _INT64_LIMIT = 2**63
+_MAX_STAND_IN_ITEMS = 4096
 
 
 class UnsupportedCallError(GuardCacheError):
@@ -52,6 +53,26 @@ def is_number(value: Any) -> bool:
     if isinstance(value, Symbol):
         return meta_of(value).kind is ValueKind.NUMBER
     return type(value) in (bool, int, float, complex)
+
+
+def is_unknown(size: Size) -> bool:
+    return isinstance(size, SymbolicSize) and size.is_data_dependent
+
+
+def is_unknown_scalar(value: Any) -> bool:
+    """Whether `value` is a scalar that is only known once the graph runs."""
+    if not isinstance(value, Symbol):
+        return False
+    meta = meta_of(value)
+    return not meta.shape and (meta.value is None or is_unknown(meta.value))
+
+
+def replaced(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def padded(shape: Shape, ndim: int) -> Shape:
+    return (1,) * (ndim - len(shape)) + shape
 
 
 def constant(value: Any) -> Any:
@@ -86,6 +107,12 @@ def describe(example: Any, shape: Iterable[Size] = ()) -> MetaInfo:
     return MetaInfo(shape, example.dtype, kind=kind)
 
 
+def describe_each(examples: Any, shapes: Iterable[Iterable[Size]]) -> Any:
+    """Metas in the same kind of list or tuple as `examples`."""
+    metas = [describe(*pair) for pair in zip(examples, shapes, strict=True)]
+    return getattr(type(examples), "_make", type(examples))(metas)
+
+
 class Call:
     """The call that a rule is asked about. The rule adds to `mutates` and `aliases`."""
 
@@ -98,11 +125,27 @@ class Call:
         self.sizes = oracle or SizeOracle()
         self.mutates: list[Symbol] = []
         self.aliases: list[Symbol] = []
+        self.stand_in_size = 1  # along each axis. A rule raises it if its operator needs more
+        self._array_likes: dict[int, Any] = {}
 
     def probe(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the operator on stand-ins for these arguments."""
+        keywords = {name: self._stand_in(value) for name, value in kwargs.items()}
         with quietly():
-            return self.op(*stand_in(args), **stand_in(kwargs))
+            return self.op(*map(self._stand_in, args), **keywords)
+
+    def _stand_in(self, value: Any) -> Any:
+        """A sequence whose `shape` was asked for is an array, and shrinks as arrays do."""
+        if is_array(value) or id(value) in self._array_likes:
+            small = np.asarray(stand_in(value))
+            if self.stand_in_size**small.ndim > _MAX_STAND_IN_ITEMS:
+                refuse("the array has too many axes")
+            if small.size == self.stand_in_size == 1:
+                return small
+            return np.ones((self.stand_in_size,) * small.ndim, small.dtype)
+        if type(value) in (tuple, list):
+            return type(value)(map(self._stand_in, value))
+        return stand_in(value)
 
     def example(self) -> Any:
         """Run the call itself on stand-ins."""
@@ -118,12 +161,25 @@ class Call:
         self.mutates.append(out)
         return out  # type: ignore[no-any-return]
 
+    def result_or_number(self, shape: Shape = ()) -> MetaInfo:
+        """The result of a call that, by the types of its arguments, may be a Python number."""
+        example = self.example()
+        if is_number(example):
+            return MetaInfo.from_number_type(type(example))
+        return describe(example, shape)
+
+    def results(self, *shapes: Iterable[Size]) -> Any:
+        """The results of a call that gives a list, a tuple or a named tuple of them."""
+        return describe_each(self.example(), shapes)
+
     def shape(self, value: Any) -> Shape:
         """The shape of `np.asarray(value)`."""
         if isinstance(value, Symbol):
             if meta_of(value).python_type is int:
                 self._require_int64(value)
             return meta_of(value).shape
+        if isinstance(value, tuple | list | range):
+            self._array_likes[id(value)] = value
         if isinstance(value, tuple | list):
             first, *others = [self.shape(item) for item in value] or [()]
             if not all(self.same_shape(first, other) for other in others):
@@ -157,10 +213,35 @@ class Call:
         return tuple(map(self.size, value if isinstance(value, tuple | list) else (value,)))
 
     def new_shape(self, value: Any) -> Shape:
-        shape = self.size_list(value)
-        if not all(self.sizes.at_least(size, 0) for size in shape):
+        return tuple(map(self.count, value if isinstance(value, tuple | list) else (value,)))
+
+    def count(self, value: Any) -> Size:
+        """An integer argument that NumPy rejects if it is negative. It may depend on data."""
+        if is_unknown_scalar(value) and meta_of(value).dtype.kind in "iu":
+            size = meta_of(value).value
+            return SymbolicSize.unknown() if size is None else size
+        size = self.size(value)
+        if not self.sizes.at_least(size, 0):
             refuse("negative dimensions are not allowed")
+        return size
+
+    def filled_shape(self, value: Any) -> Shape:
+        """The shape of an operand for which NumPy has another path, should it be empty."""
+        shape = self.shape(value)
+        if not all(self.sizes.at_least(size, 1) for size in shape):
+            refuse("an empty array is not supported")
         return shape
+
+    def smaller(self, left: Size, right: Size) -> Size:
+        if is_unknown(left) or is_unknown(right):
+            return SymbolicSize.unknown()
+        return right if self.sizes.at_least(left, right) else left
+
+    def or_zero(self, size: Size) -> Size:
+        """`max(size, 0)`."""
+        if is_unknown(size):
+            return SymbolicSize.unknown()
+        return size if self.sizes.at_least(size, 0) else 0
 
     def axis(self, axis: Any, ndim: int) -> int:
         return normalize_axis_index(constant(axis), ndim)
@@ -170,7 +251,11 @@ class Call:
         return tuple(range(ndim)) if axes is None else normalize_axis_tuple(constant(axes), ndim)
 
     def same_shape(self, left: Sequence[Size], right: Sequence[Size]) -> bool:
-        return len(left) == len(right) and all(map(self.sizes.equal, left, right))
+        return len(left) == len(right) and all(map(self.same_size, left, right))
+
+    def same_size(self, left: Size, right: Size) -> bool:
+        """For sizes that NumPy requires to be equal. The statement compares the unknown ones."""
+        return is_unknown(left) or is_unknown(right) or self.sizes.equal(left, right)
 
     def broadcast(self, *shapes: Shape) -> Shape:
         ndim = max(map(len, shapes), default=0)
@@ -183,6 +268,11 @@ class Call:
     def _broadcast_sizes(self, left: Size, right: Size) -> Size:
         if left == 1 or right == 1:
             return right if left == 1 else left
+        if left != right and (is_unknown(left) or is_unknown(right)):
+            unknown, other = (left, right) if is_unknown(left) else (right, left)
+            if is_unknown(other):
+                return SymbolicSize.unknown()
+            return unknown if self.sizes.equal(other, 1) else other
         if self.sizes.equal(left, right):
             return right if isinstance(right, int) else left
         if self.sizes.equal(left, 1):

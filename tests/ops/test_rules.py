@@ -3,6 +3,7 @@
 import itertools
 import operator
 import random
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.ops import UnsupportedCallError, find_function, infer
 from guardcache.ops._registry import ATTRIBUTES, FUNCTIONS, METHODS
-from guardcache.sir import MetaInfo, Symbol
+from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 from guardcache.sir._oracle import SizeOracle
 from guardcache.sir._sizes import evaluate
 from guardcache.sir._statement import map_symbols
@@ -21,13 +22,22 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 OPERATORS = [*FUNCTIONS.values(), *METHODS.values(), *ATTRIBUTES.values()]
 DTYPES = ["f4", "i8", "?", ">f8", "u1", "c16"]
 RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge, "<": operator.lt}
-TAKES_NO_NUMBERS = {"np.isnat"}
+TAKES_NO_NUMBERS = {"np.isnat", "np.isnat.at"}
+CORNER_DTYPES = ["f4", "i8"]
+# Ufuncs, operators and scalar types: corners are tried on `add` and `float32` alone.
+SHARING_A_RULE = {
+    each
+    for each in OPERATORS
+    if each.rule.__name__.startswith(("_ufunc", "_operator", "_scalar_type"))
+    and not re.search(r"\b(i?add|float32)\b", each.op.name)
+}
 
 
 class Case:
     """A sample call on symbols, which can be given values for any sizes."""
 
-    def __init__(self, sample, dtype, symbolic):
+    def __init__(self, sample, dtype, symbolic, resized=None):
+        self.resized = resized or {}
         self.oracle = SizeOracle()
         self.dtype, self.symbolic = dtype, symbolic
         self.symbols, self.numbers, self.variables = [], {}, {}
@@ -59,6 +69,8 @@ class Case:
         return MetaInfo(tuple(map(self.size, spec.shape)), dtype)
 
     def size(self, size):
+        if size in self.resized:
+            return self.resized[size]
         if not self.symbolic or size < 2:
             return size
         if size not in self.variables:
@@ -106,7 +118,7 @@ def check(operator, sample, dtype, symbolic, rng):
         args, kwargs = map_symbols((case.args, case.kwargs), values.get)
         try:
             result = operator.op(*args, **kwargs)
-        except (IndexError, ArithmeticError, ValueError) as error:
+        except (IndexError, ArithmeticError, ValueError, TypeError) as error:
             if is_left_to_run_time(error, operator, symbolic):
                 continue
             raise
@@ -114,16 +126,50 @@ def check(operator, sample, dtype, symbolic, rng):
     return True
 
 
+def check_corners(operator, sample, dtype):
+    """NumPy has paths of its own for empty arrays, axes of one, zeros and NaNs.
+
+    Here a statement may raise, as the plain call would. If it returns, the rule must be right.
+    """
+    sizes = {size for symbol in Case(sample, dtype, False).symbols for size in symbol.meta.shape}
+    unknowns = {size: SymbolicSize.unknown() for size in sizes if size > 1}
+    corners = [({}, {}, fill) for fill in (0, np.nan, -1)]
+    for size, unknown in unknowns.items():
+        corners += [({size: small}, {}, None) for small in (0, 1)]
+        corners += [({size: unknown}, {str(unknown): n}, None) for n in (0, 1, size)]
+    for resized, sizes, fill in corners:
+        case = Case(sample, dtype, False, resized)
+        try:
+            inference = infer(operator, case.args, case.kwargs, case.oracle)
+        except (UnsupportedCallError, NotSupportedTensorArgumentError):
+            continue
+        values = {symbol: case.value(symbol, sizes) for symbol in case.symbols}
+        for value in values.values() if fill is not None else ():
+            if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
+                value[...] = fill
+        args, kwargs = map_symbols((case.args, case.kwargs), values.get)
+        try:
+            result = operator.op(*args, **kwargs)
+        except (IndexError, ArithmeticError, ValueError, TypeError):
+            continue
+        compare(inference, result, values, sizes)
+
+
 def is_left_to_run_time(error, operator, symbolic):
     """Errors that depend on values which the metas of the result do not depend on."""
+    if operator.rule.__name__ == "_put" or isinstance(error, np.linalg.LinAlgError):
+        return "read-only" not in str(error)
+    if isinstance(error, TypeError):
+        return False
     if isinstance(error, ValueError):
         stores_unknown_count = operator.op.name == "setitem" and "read-only" not in str(error)
-        return stores_unknown_count or "negative" in str(error)
-    return symbolic or isinstance(error, ArithmeticError)
+        return stores_unknown_count or re.search("negative|out of bounds|include zero", str(error))
+    counts_a_mask = "shape mismatch" in str(error) and "etitem" in operator.op.name
+    return symbolic or counts_a_mask or isinstance(error, ArithmeticError)
 
 
 def compare(inference, result, values, sizes):
-    if inference.returns or not inference.metas:
+    if inference.returns or not (inference.metas or inference.container):
         assert result is values.get(inference.returns)
         return
     assert type(result) is inference.container or not inference.container
@@ -152,6 +198,8 @@ def accepts_anything(operator, dtypes, rng):
         try:
             static, symbolic = (check(operator, sample, dtype, flag, rng) for flag in (False, True))
             assert symbolic or not static
+            if dtype in CORNER_DTYPES and operator not in SHARING_A_RULE:
+                check_corners(operator, sample, dtype)
         except Exception as error:
             error.add_note(f"{operator.op} on {sample} with {dtype}")
             raise
@@ -162,7 +210,7 @@ def accepts_anything(operator, dtypes, rng):
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.op.name)
 def test_rule_agrees_with_numpy(operator):
     rng = random.Random(operator.op.name)
-    # The hundreds of ufuncs and their methods share four rules, so each gets fewer dtypes.
+    # The hundreds of ufuncs and their methods share a few rules, so each gets fewer dtypes.
     is_ufunc = operator.rule.__name__.startswith("_ufunc")
     accepted = accepts_anything(operator, rng.sample(DTYPES, 1) if is_ufunc else DTYPES, rng)
     if not accepted and operator.op.name not in TAKES_NO_NUMBERS:

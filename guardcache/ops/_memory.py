@@ -1,0 +1,51 @@
+"""An array as memory: its bytes, strides and other views of them."""
+
+from typing import Any
+
+import numpy as np
+
+from guardcache.ops._registry import rule_for
+from guardcache.ops._rule import Call, constant, describe, meta_of, padded, refuse, replaced
+from guardcache.sir import MetaInfo
+from guardcache.sir._sizes import product
+
+
+@rule_for(attributes="nbytes")
+def _nbytes(call: Call, a: Any, /) -> MetaInfo:
+    return MetaInfo.from_number_type(int, product(call.shape(a)) * meta_of(a).dtype.itemsize)
+
+
+@rule_for(attributes="strides")
+def _strides(call: Call, a: Any, /) -> tuple[MetaInfo, ...]:
+    """Layouts are not guarded, so strides are read when the graph runs."""
+    return (MetaInfo.from_number_type(int),) * len(call.shape(a))
+
+
+@rule_for(methods="view", aliases=True)
+def _view(call: Call, a: Any, /, *args: Any, **dtype: Any) -> MetaInfo:
+    shape, old = call.shape(a), meta_of(a).dtype
+    constant((args, dtype))
+    if not shape:
+        return describe(call.example())
+    # 32 items of any dtype make a whole number of any other.
+    example = call.probe(np.ones(padded((32,), len(shape)), old), *args, **dtype)
+    width = shape[-1] * old.itemsize
+    if not call.same_size(width % example.itemsize, 0):
+        refuse("the last axis does not hold a whole number of the new items")
+    return describe(example, (*shape[:-1], width // example.itemsize))
+
+
+@rule_for("lib.stride_tricks.sliding_window_view", aliases=True)
+def _sliding_window_view(call: Call, x: Any, window_shape: Any, axis: Any = None) -> MetaInfo:
+    shape, windows = call.shape(x), call.new_shape(window_shape)
+    for position, window in zip(call.axes(axis, len(shape)), windows, strict=True):
+        if not call.sizes.at_least(shape[position], window):
+            refuse("the window is larger than the array")
+        shape = replaced(shape, position, shape[position] - window + 1)
+    return describe(call.probe(x, (1,) * len(windows), axis), shape + windows)
+
+
+@rule_for("shares_memory may_share_memory")
+def _shares_memory(call: Call, a: Any, b: Any, /) -> Any:
+    call.shape(a), call.shape(b)
+    return call.result_or_number()

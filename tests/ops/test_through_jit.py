@@ -1,0 +1,52 @@
+"""Operators that need more than a meta rule to be captured, as programs call them."""
+
+import numpy as np
+import pytest
+
+X = np.random.default_rng(0).normal(size=(4, 4))
+
+
+def add_a_list(x):
+    x += [1, 2, 3, 4]
+    return np.dot(x, [1, 2, 3, 4])
+
+
+def scatter(x):
+    total = np.ndarray((3,), dtype=x.dtype)
+    total[:] = 0
+    np.add.at(total, [0, 0, 2, 1], x[0])
+    np.fill_diagonal(x, total[0])
+    return total
+
+
+def update_a_selection(x):
+    positive = x > 0
+    x[positive] += (2 * x)[positive] * x[positive]
+    return np.zeros(np.sum(positive)), x[positive].reshape(-1, 1)
+
+
+def factorise(x):
+    q, r = np.linalg.qr(x)
+    symmetric = np.linalg.eigh(x + x.T)
+    return q @ r, symmetric.eigenvalues, symmetric, np.linalg.svd(x)[1], np.linalg.slogdet(x).sign
+
+
+PROGRAMS = {
+    "lists": add_a_list,
+    "scatter": scatter,
+    "unknown sizes": update_a_selection,
+    "named tuples": factorise,
+    "mgrid": lambda x: np.mgrid[0 : x.shape[0], 0:1:4j] * x,
+    "ogrid": lambda x: sum(np.ogrid[:4, :4]) * x,
+    "memory": lambda x: (x.nbytes, x.T.strides, x[0, 0].strides, x.view(np.int32)),
+    "complex": lambda x: (abs(x + 1j * x.T), (x[0, 0] * 2j).conjugate(), np.fft.rfft2(x).imag),
+    "types": lambda x: +x if np.iscomplexobj(x) or np.can_cast(x.dtype, "f4") else -x,
+    "histogram": lambda x: np.histogram(x, 5, weights=x)[0] / np.histogram(x, 5)[1][1:],
+    "unique": lambda x: np.unique(x.round(), return_counts=True),
+    "masked sum": lambda x: x.sum(axis=0, where=x > 0, initial=1),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program_is_captured(name, captures):
+    captures(PROGRAMS[name], (X,), (X.astype(np.float32),), (-X,))
