@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache.core import ExternVarExprNode
 from guardcache.executor import arrays, attributes, operators
@@ -80,6 +81,30 @@ def _naming_results(function: Callable[..., object]) -> Rule:
     return rule
 
 
+def _folded(function: Callable[..., object]) -> Rule:
+    return lambda trace, /, *args, **kwargs: operators.fold(trace, function, *args, **kwargs)
+
+
+def _kind_query(function: Callable[..., object]) -> Rule:
+    def rule(trace: Trace, subject: Variable, /) -> Variable:
+        subject = trace.examine(subject)
+        if isinstance(subject, Sequence) and isinstance(subject.cls, Constant):
+            return Constant(function(()))
+        return _type_query(function)(trace, subject)
+
+    return rule
+
+
+def _array(trace: Trace, /, *args: Variable, **options: Variable) -> Variable:
+    """SciPy says whether to copy with a member of NumPy's enum."""
+    mode = trace.examine(options["copy"]) if "copy" in options else None
+    if isinstance(mode, Instance) and mode.source and mode.cls.value is _COPY_MODE:
+        trace.assume.identical(mode.source, mode.value)
+        options["copy"] = Constant({"ALWAYS": True, "NEVER": False}.get(mode.value.name))
+    return arrays.apply(trace, np.array, *args, **options)
+
+
+_COPY_MODE = getattr(np, "_CopyMode", None)
 _TYPE_QUERIES: tuple[Any, ...] = (np.iscomplexobj, np.isrealobj, np.can_cast, np.promote_types)
 _WITH_NAMED_RESULTS = (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
 
@@ -88,6 +113,10 @@ NUMPY_RULES: dict[object, Rule] = {
     np.shape: _attribute_rule(np.shape, "shape"),
     np.size: _attribute_rule(np.size, "size"),
     np.result_type: _result_type,
+    np.array: _array,
+    np.isscalar: _kind_query(np.isscalar),
+    np.iterable: _kind_query(np.iterable),
+    normalize_axis_index: _folded(normalize_axis_index),
     type(np.mgrid).__getitem__: _grid_item,
     **{function: _type_query(function) for function in _TYPE_QUERIES},
     **{function: _naming_results(function) for function in _WITH_NAMED_RESULTS},

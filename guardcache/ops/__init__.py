@@ -19,6 +19,7 @@ from guardcache.ops import (  # noqa: F401
     _joins,
     _linalg,
     _memory,
+    _numbers,
     _products,
     _reductions,
     _searching,

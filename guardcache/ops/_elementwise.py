@@ -19,10 +19,12 @@ from guardcache.ops._rule import (
     stand_in,
 )
 from guardcache.sir import MetaInfo, Op, Size, Symbol
+from guardcache.sir._sizes import product
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 
 UFUNCS = [value for value in vars(np).values() if type(value) is np.ufunc and not value.signature]
 
+_MAX_POWER = 4  # of a size that stays an expression
 _SIZE_ARITHMETIC = {"add", "sub", "mul", "floordiv", "mod", "neg", "pos"}
 
 
@@ -96,6 +98,10 @@ def _python_arithmetic(call: Call, name: str, operands: tuple[Any, ...]) -> Any:
         return tuple(map(_number_like, example))
     if name == "pow":
         _require_one_type_of_python_power(*operands)
+        base, exponent = operands
+        size = meta_of(base).value if isinstance(base, Symbol) else None
+        if size is not None and type(exponent) is int and 0 <= exponent <= _MAX_POWER:
+            return MetaInfo.from_number_type(int, product([size] * exponent))
     if type(example) is not int or name not in _SIZE_ARITHMETIC:
         return _number_like(example)
     sizes: list[Size | None] = [

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 
 from guardcache.ops._registry import rule_for
-from guardcache.ops._rule import Call, constant, describe, meta_of, padded, refuse, replaced
+from guardcache.ops._rule import (
+    Call,
+    constant,
+    describe,
+    is_array,
+    meta_of,
+    padded,
+    refuse,
+    replaced,
+)
 from guardcache.sir import MetaInfo
 from guardcache.sir._sizes import product
 
@@ -43,6 +52,14 @@ def _sliding_window_view(call: Call, x: Any, window_shape: Any, axis: Any = None
             refuse("the window is larger than the array")
         shape = replaced(shape, position, shape[position] - window + 1)
     return describe(call.probe(x, (1,) * len(windows), axis), shape + windows)
+
+
+@rule_for("lib.stride_tricks.as_strided", aliases=True)
+def _as_strided(call: Call, x: Any, shape: Any, strides: Any, *, writeable: Any = True) -> MetaInfo:
+    sizes = call.new_shape(shape)
+    if not is_array(x) or call.shape(strides) != (len(sizes),):
+        refuse("an array is needed, and one stride for each axis")
+    return describe(call.probe(x, (1,) * len(sizes), (0,) * len(sizes)), sizes)
 
 
 @rule_for("shares_memory may_share_memory")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class Operator:
 FUNCTIONS: dict[Any, Operator] = {}
 METHODS: dict[str, Operator] = {}
 ATTRIBUTES: dict[str, Operator] = {}
+_SPECIAL: dict[np.ufunc, Operator] = {}
 # What `rule_for` was given, even if the installed NumPy lacks it, as `np.sum`, `x.sum()`, `x.T`.
 DECLARED: dict[str, Rule] = {}
 
@@ -40,7 +42,19 @@ def find_function(function: object) -> Operator | None:
     """The operator for `np.exp`, `np.add.reduce`, `operator.iadd`, `abs`, `np.float32`..."""
     # Hashing or comparing an arbitrary callable, or its class, could run user code.
     is_plain = any(type(function) is cls for cls in _CALLABLE_TYPES)
+    if type(function) is np.ufunc and function not in FUNCTIONS:
+        return _special_function(function)
     return FUNCTIONS.get(function) if is_plain else None
+
+
+def _special_function(ufunc: np.ufunc) -> Operator | None:
+    """A ufunc of `scipy.special`. Those of unknown origin might run user code when probed."""
+    name = ufunc.__name__
+    if ufunc.signature or getattr(sys.modules.get("scipy.special"), name, None) is not ufunc:
+        return None
+    return _SPECIAL.setdefault(
+        ufunc, Operator(Op(f"scipy.special.{name}", ufunc), FUNCTIONS[np.add].rule)
+    )
 
 
 def find_method(receiver: MetaInfo, name: str) -> Operator | None:

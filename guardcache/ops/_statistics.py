@@ -40,15 +40,24 @@ def _quantile(
 
 @rule_for("average")
 def _average(
-    call: Call, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False
+    call: Call,
+    a: Any,
+    axis: Any = None,
+    weights: Any = None,
+    returned: Any = False,
+    *,
+    keepdims: Any = False,
 ) -> Any:
     if weights is not None:
+        if constant(returned):
+            refuse("the type of the sum of the weights depends on their shape")
         shape, weighted = call.shape(a), call.shape(weights)
         if len(weighted) != len(shape):
             shape = tuple(shape[position] for position in call.axes(axis, len(shape)))
         if not call.same_shape(weighted, shape):
             refuse("the weights do not match the array")
-    return call.result(reduced(call, a, axis, keepdims, needs_items=True))
+    shape = reduced(call, a, axis, keepdims, needs_items=True)
+    return call.results(shape, shape) if constant(returned) else call.result(shape)
 
 
 def _variables(call: Call, observations: Any, rowvar: Any) -> tuple[Size, Size]:

@@ -4,12 +4,15 @@ import numpy as np
 
 from guardcache.backends.eager import compile_function
 from guardcache.ops import find_function, find_method, infer
-from guardcache.sir import MetaInfo, Symbol
+from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 
 
 class Builder:
-    def __init__(self, *arrays):
+    def __init__(self, *arrays, unknown_sizes=False):
         self.inputs = [Symbol(f"x{i}", MetaInfo.from_numpy(a)) for i, a in enumerate(arrays)]
+        for symbol in self.inputs if unknown_sizes else ():
+            shape = [SymbolicSize.unknown() for _ in symbol.meta.shape]
+            symbol.meta = MetaInfo(shape, symbol.meta.dtype)
         self.statements = []
 
     def __call__(self, function, *args, at=None, named=False, **kwargs):

@@ -28,18 +28,20 @@ def arrays(dtype):
         yield np.array(
             [[limits.max, -limits.max, 1], [np.nan, np.inf, 0], [limits.tiny, 0, 0]], dtype
         )
+        yield np.array([limits.tiny, 0, 0], dtype)
+        yield np.array([limits.max, limits.max], dtype)
 
 
 def run_recording_warnings(function, *args, **kwargs):
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn"):
         warnings.simplefilter("always")
-        return function(*args, **kwargs), [str(warning.message) for warning in caught]
+        return function(*args, **kwargs), [(w.category, str(w.message)) for w in caught]
 
 
-def assert_same_as_numpy(function, array, *args, **kwargs):
+def assert_same_as_numpy(function, array, *args, unknown_sizes=False, **kwargs):
     plain = getattr(np.ndarray, function) if isinstance(function, str) else function
     first, second = (array.copy("K") if function is operator.itruediv else array for _ in range(2))
-    build = Builder(array)
+    build = Builder(array, unknown_sizes=unknown_sizes)
     try:
         compiled = build.compile(build(function, *build.inputs, *args, **kwargs))
     except UnsupportedCallError:
@@ -63,6 +65,17 @@ def test_reductions_keep_their_bits_and_warnings(name, dtype):
             assert_same_as_numpy(name, array, axis, ddof=3)
         if name in ("sum", "prod", "mean"):
             assert_same_as_numpy(name, array, axis, np.complex128)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("name", ["mean", "var", "std"])
+def test_averages_over_symbolic_axes_keep_their_bits_and_warnings(name, dtype):
+    for array, axis in itertools.product(arrays(dtype), [None, 0, -1, (0, 2)]):
+        for options in [{}, {"keepdims": True}] + [{"ddof": 1}, {"ddof": 3}] * (name != "mean"):
+            assert_same_as_numpy(name, array, axis, unknown_sizes=True, **options)
+    build = Builder(np.ones((4, 6), dtype), unknown_sizes=True)
+    build(name, *build.inputs, axis=-1)
+    assert name not in [statement.op.name for statement in lower(build.statements)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -166,6 +166,13 @@ SAMPLES = {
     "_copy": UNARY,
     "_astype": [c(M, np.float32), c(M, "f8", copy=False), c(S, int), c(M, str)],
     "_scalar_type": UNARY,
+    "_math": [c(S), c(Number(0.5)), c(N), c(V), c(S, 2), c(Number(0.5), N)],
+    "_round_scalar": [*UNARY, c(S, 1), c(Number(2.5), -1), c(N, N)],
+    "_index": UNARY,
+    "_extreme": [*BINARY, c(S, S, S), c(Number(0.5), 1.5)],
+    "_tolist": UNARY,
+    "_is_kind": UNARY,
+    "_as_strided": [c(V, (N, 2), (0, 0)), c(M, (2,), (0, 0)), c(S, (1,), (0,))],
     "_logspace": [c(0, 1), c(V, 1, N, base=2), c(0, S, 4, False, S), c(0, 1, base=V)],
     "_grid": [
         c(grid, key)
@@ -212,7 +219,14 @@ SAMPLES = {
         *[c(M, q) for q in (0.5, 1, Number(0.5), [0.2, 0.8], Scalar("f8"))],
         *(c(T, 0.5, (0, 2)), c(M, [0.5], 1, keepdims=True), c(V, 0.5, method="lower")),
     ],
-    "_average": [*REDUCE, c(M, 1, V), c(M, weights=M), c(M, weights=V), c(V, weights=SIX)],
+    "_average": [
+        *REDUCE,
+        c(M, 1, V),
+        c(M, weights=M),
+        c(M, weights=V),
+        c(V, weights=SIX),
+        c(M, 0, returned=True),
+    ],
     "_cov": [
         *UNARY,
         c(V, V),

@@ -157,7 +157,7 @@ def check_corners(operator, sample, dtype):
 
 def is_left_to_run_time(error, operator, symbolic):
     """Errors that depend on values which the metas of the result do not depend on."""
-    if operator.rule.__name__ == "_put" or isinstance(error, np.linalg.LinAlgError):
+    if operator.rule.__name__ in ("_put", "_math") or isinstance(error, np.linalg.LinAlgError):
         return "read-only" not in str(error)
     if isinstance(error, TypeError):
         return False

@@ -1,5 +1,7 @@
 """Operators that need more than a meta rule to be captured, as programs call them."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,9 @@ PROGRAMS = {
     "types": lambda x: +x if np.iscomplexobj(x) or np.can_cast(x.dtype, "f4") else -x,
     "histogram": lambda x: np.histogram(x, 5, weights=x)[0] / np.histogram(x, 5)[1][1:],
     "unique": lambda x: np.unique(x.round(), return_counts=True),
+    "math": lambda x: x * math.sqrt(abs(x[0, 0])) + math.floor(x.max()) + round(x.min()),
+    "kinds": lambda x: [(np.isscalar(v), np.iterable(v)) for v in (x, x[0, 0], [x], 2, "a")],
+    "tolist": lambda x: sum(x[0].tolist()[:1]) * x,
     "masked sum": lambda x: x.sum(axis=0, where=x > 0, initial=1),
 }
 
@@ -50,3 +55,15 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program_is_captured(name, captures):
     captures(PROGRAMS[name], (X,), (X.astype(np.float32),), (-X,))
+
+
+def test_special_functions_are_captured(captures):
+    special = pytest.importorskip("scipy.special")
+    captures(lambda x: special.erf(x) * special.xlogy(x, 2), (X,), (X.astype(np.float32),))
+
+
+def test_a_ufunc_made_from_python_is_not_run_while_translating(falls_back):
+    calls = []
+    ufunc = np.frompyfunc(calls.append, 1, 1)
+    falls_back(lambda x: ufunc(x[0, 0]), (X,), "no rule")
+    assert calls == [X[0, 0]] * 4

@@ -8,33 +8,26 @@ import dataclasses
 import functools
 import inspect
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.backends.eager._averages import lower_mean, lower_std, lower_var
+from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
+from guardcache.ops._rule import meta_of
+from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._statement import is_large, symbols_in
 from guardcache.sir._syntax import IN_PLACE
 
-Lowered: TypeAlias = list[Statement] | None
-
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_EXACT_IN_FLOAT32 = 2**24
 _FLOAT32 = np.finfo(np.float32)
 _ARITHMETIC = {
     getattr(operator, prefix + name)
     for prefix in ("", "i")
     for name in ("add", "sub", "mul", "truediv")
 }
-_SUM = Op("np.add.reduce", np.add.reduce)
-_DIVIDE = Op.of_function(operator.truediv)
-_DIVIDE_IN_PLACE = Op.of_function(operator.itruediv)
 _GETITEM = Op.of_function(operator.getitem)
-# `np.var` changed its spelling of the square, which shows in the text of an overflow warning.
-_VAR_CALLS_SQUARE = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
 
 def lower(statements: Sequence[Statement]) -> list[Statement]:
@@ -61,25 +54,7 @@ _signature = functools.cache(inspect.signature)
 
 
 def _is_array(value: Any) -> bool:
-    return isinstance(value, Symbol) and bool(value.meta and value.meta.kind is ValueKind.ARRAY)
-
-
-def _meta(symbol: Symbol) -> MetaInfo:
-    assert symbol.meta is not None
-    return symbol.meta
-
-
-def _step(source: Statement, op: Op, args: tuple[Any, ...], *outputs: Symbol) -> Statement:
-    aliases = source.aliases
-    return Statement(op, args, {}, outputs, location=source.location, aliases=aliases)
-
-
-@functools.lru_cache(maxsize=1024)
-def _as_operand(number: float, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    """A ufunc takes a 0-d array as it is, but converts a number anew on every call."""
-    array = np.array(number, dtype)
-    array.flags.writeable = False
-    return array
+    return type(value) is Symbol and value.meta is not None and value.meta.kind is ValueKind.ARRAY
 
 
 def _convert_number(statement: Statement) -> Lowered:
@@ -87,12 +62,12 @@ def _convert_number(statement: Statement) -> Lowered:
     array, number = (left, right) if _is_array(left) else (right, left)
     if not _is_array(array) or type(number) not in (int, float) or is_large(array):
         return None
-    meta = _meta(array)
-    converts_silently = float(_FLOAT32.tiny) <= abs(number) <= _EXACT_IN_FLOAT32
+    meta = meta_of(array)
+    converts_silently = float(_FLOAT32.tiny) <= abs(number) <= EXACT_IN_FLOAT32
     updates_number = array is right and statement.op.function in IN_PLACE
-    if meta.dtype not in _FLOATS or not converts_silently or updates_number:
+    if meta.dtype not in FLOATS or not converts_silently or updates_number:
         return None
-    operand = _as_operand(number, meta.dtype)
+    operand = as_operand(number, meta.dtype)
     args = (array, operand) if array is left else (operand, array)
     return [dataclasses.replace(statement, args=args)]
 
@@ -103,7 +78,7 @@ def _accumulation(ufunc: np.ufunc) -> Callable[..., Lowered]:
     def lowering(
         source: Statement, a: Symbol, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
     ) -> Lowered:
-        return [_step(source, reduce, (a, axis, dtype, None, keepdims), *source.outputs)]
+        return [step(source, reduce, (a, axis, dtype, None, keepdims), *source.outputs)]
 
     return lowering
 
@@ -119,74 +94,14 @@ def _selection(ufunc: np.ufunc, dtype: type | None = None) -> Callable[..., Lowe
     return lowering
 
 
-def _count(a: Symbol, axis: Any) -> int:
-    """How many items a mean is over, or 0 if that is not a case to lower.
-
-    NumPy divides in float64. Rounded to float32 that is the float32 quotient, provided that the
-    count is exact there.
-    """
-    meta = _meta(a)
-    if meta.dtype not in _FLOATS or not meta.shape:
-        return 0
-    axes = range(meta.ndim) if axis is None else axis if type(axis) is tuple else (axis,)
-    count = math.prod(meta.shape[axis] for axis in axes)
-    return count if isinstance(count, int) and count <= _EXACT_IN_FLOAT32 else 0
-
-
-def _average(
-    source: Statement, a: Symbol, axis: Any, keepdims: Any, count: int, result: Symbol
-) -> list[Statement]:
-    total = Symbol("total", result.meta)
-    dtype = _meta(a).dtype
-    if _is_array(result):
-        divide = _step(source, _DIVIDE_IN_PLACE, (total, _as_operand(count, dtype)), result)
-    else:
-        divide = _step(source, _DIVIDE, (total, dtype.type(count)), result)
-    return [_step(source, _SUM, (a, axis, None, None, keepdims), total), divide]
-
-
-def _mean(source: Statement, a: Symbol, axis: Any = None, *, keepdims: Any = False) -> Lowered:
-    count = _count(a, axis)
-    return _average(source, a, axis, keepdims, count, *source.outputs) if count else None
-
-
-def _var(
-    source: Statement, a: Symbol, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Lowered:
-    count = _count(a, axis)
-    if type(ddof) is not int or not 0 <= ddof < count:
-        return None
-    # Only the kind of these metas matters below, and `np.subtract` never reuses a buffer.
-    mean = Symbol("mean", MetaInfo((), _meta(a).dtype))
-    deviation = Symbol("deviation", a.meta, named=True)
-    square = np.square if _VAR_CALLS_SQUARE else np.multiply
-    return [
-        *_average(source, a, axis, True, count, mean),
-        _step(source, Op.of_function(np.subtract), (a, mean), deviation),
-        _step(source, Op.of_function(square), (deviation,) * square.nargs),
-        *_average(source, deviation, axis, keepdims, count - ddof, *source.outputs),
-    ]
-
-
-def _std(
-    source: Statement, a: Symbol, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Lowered:
-    (result,) = source.outputs
-    variance = Symbol("variance", result.meta, named=True)
-    as_variance = dataclasses.replace(source, outputs=(variance,))
-    steps = _var(as_variance, a, axis, ddof=ddof, keepdims=keepdims)
-    args = (variance, variance) if _is_array(result) else (variance,)
-    return steps and [*steps, _step(source, Op.of_function(np.sqrt), args, result)]
-
-
 def _split(source: Statement, a: Symbol, indices_or_sections: Any, axis: Any = 0) -> Lowered:
-    sizes = [_meta(part).shape[axis] for part in source.outputs]
+    sizes = [meta_of(part).shape[axis] for part in source.outputs]
     if type(indices_or_sections) is not int or not all(type(size) is int for size in sizes):
         return None
-    leading = (slice(None),) * (axis % _meta(a).ndim)
+    leading = (slice(None),) * (axis % meta_of(a).ndim)
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [
-        _step(source, _GETITEM, (a, (*leading, slice(start, stop))), part)
+        step(source, _GETITEM, (a, (*leading, slice(start, stop))), part)
         for (start, stop), part in zip(bounds, source.outputs, strict=True)
     ]
 
@@ -209,9 +124,9 @@ _REDUCTIONS: dict[str, Callable[..., Lowered]] = {
     "min": _selection(np.minimum),
     "any": _selection(np.logical_or, bool),
     "all": _selection(np.logical_and, bool),
-    "mean": _mean,
-    "var": _var,
-    "std": _std,
+    "mean": lower_mean,
+    "var": lower_var,
+    "std": lower_std,
 }
 _FORWARDED = ("reshape", "transpose", "swapaxes", "ravel", "argmax", "argmin", "cumsum", "cumprod")
 
