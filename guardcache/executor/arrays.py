@@ -1,7 +1,7 @@
 """Turn operations on arrays into statements, by the rules in `guardcache.ops`."""
 
-import math
 from collections.abc import Callable, Iterable
+from operator import mul
 from typing import Any
 
 from guardcache import ops
@@ -13,34 +13,60 @@ from guardcache.executor.variables import (
     ArrayMethod,
     Constant,
     GraphValue,
+    Number,
     Sequence,
+    Slice,
     Variable,
     literal,
+    new_tuple,
     parts_of,
 )
-from guardcache.sir import Symbol
+from guardcache.sir import Size, Symbol, SymbolicSize
+from guardcache.sir._sizes import product
 from guardcache.sir._statement import is_large
 
+_MAX_RETRIES = 10
 
-def shape_of(array: GraphValue) -> tuple[int, ...]:
-    shape = tuple(size for size in array.meta.shape if isinstance(size, int))
-    if len(shape) != array.meta.ndim:
-        raise Unsupported("a size that depends on the contents of an array is needed")
-    return shape
+
+def _is_unknown(size: Size) -> bool:
+    return isinstance(size, SymbolicSize) and size.is_data_dependent
 
 
 def length(array: GraphValue) -> int:
+    """Return the length, and assume that it stays so."""
     if not array.meta.ndim:
         raise WouldRaise("a scalar has no length")
-    return shape_of(array)[0]
+    if _is_unknown(array.meta.shape[0]):
+        raise Unsupported("a size that depends on the contents of an array is needed")
+    return array.oracle.specialize(array.meta.shape[0])
 
 
-_META_ATTRIBUTES: dict[str, Callable[[GraphValue], Any]] = {
-    "shape": shape_of,
-    "size": lambda array: math.prod(shape_of(array)),
-    "ndim": lambda array: array.meta.ndim,
-    "dtype": lambda array: array.meta.dtype,
-    "itemsize": lambda array: array.meta.dtype.itemsize,
+def size_along(trace: Trace, array: GraphValue, axis: int) -> Variable:
+    size = array.meta.shape[axis]
+    if _is_unknown(size):
+        return _emit(trace, ops.SIZE_OF, (array, Constant(axis)), {})
+    return trace.numbers.of_size(size)
+
+
+def _shape(trace: Trace, array: GraphValue) -> Variable:
+    return new_tuple(size_along(trace, array, axis) for axis in range(array.meta.ndim))
+
+
+def _size(trace: Trace, array: GraphValue) -> Variable:
+    shape = array.meta.shape
+    total: Variable = trace.numbers.of_size(product(n for n in shape if not _is_unknown(n)))
+    for axis, size in enumerate(shape):
+        if _is_unknown(size):
+            total = apply(trace, mul, size_along(trace, array, axis), total)
+    return total
+
+
+_META_ATTRIBUTES: dict[str, Callable[[Trace, GraphValue], Variable]] = {
+    "shape": _shape,
+    "size": _size,
+    "ndim": lambda trace, array: literal(array.meta.ndim),
+    "dtype": lambda trace, array: literal(array.meta.dtype),
+    "itemsize": lambda trace, array: literal(array.meta.dtype.itemsize),
 }
 
 
@@ -48,7 +74,7 @@ def attribute(trace: Trace, array: GraphValue, name: str) -> Variable | None:
     if not hasattr(array.meta.python_type, name):
         return None
     if name in _META_ATTRIBUTES and ops.is_supported_dtype(array.meta.dtype):
-        return literal(_META_ATTRIBUTES[name](array))
+        return _META_ATTRIBUTES[name](trace, array)
     if operator := ops.find_attribute(array.meta, name):
         return _emit(trace, operator, (array,), {})
     if ops.find_method(array.meta, name):
@@ -74,20 +100,16 @@ def apply(trace: Trace, function: object, /, *args: Variable, **kwargs: Variable
 def _emit(
     trace: Trace, operator: ops.Operator, args: Iterable[Variable], kwargs: dict[str, Variable]
 ) -> Variable:
-    operands: dict[Symbol, GraphValue] = {}
-    lowered = [_lower(trace, arg, operands) for arg in args]
-    keywords = {name: _lower(trace, arg, operands) for name, arg in kwargs.items()}
-    try:
-        inference = ops.infer(operator, lowered, keywords)
-    except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
-        raise Unsupported(str(error)) from None
+    inference, operands = _infer(trace, operator, tuple(args), kwargs)
     for symbol, operand in operands.items():
-        if operand.source is None and is_large(symbol):
+        if isinstance(operand, Number):
+            trace.graph.argument(operand)  # only now is it certain that the graph needs it
+        elif operand.source is None and is_large(symbol):
             symbol.named = _is_held(trace, operand)
     outputs = [trace.graph.new_symbol(meta) for meta in inference.metas]
     trace.graph.emit(inference.statement(outputs, trace.graph.location()))
 
-    results: list[Variable] = [GraphValue(symbol=symbol) for symbol in outputs]
+    results: list[Variable] = [GraphValue(trace.numbers.oracle, symbol=each) for each in outputs]
     if inference.returns is not None:
         return operands[inference.returns]
     if inference.container is not None:
@@ -95,21 +117,63 @@ def _emit(
     return results[0] if results else NONE
 
 
-def _lower(trace: Trace, variable: Variable, operands: dict[Symbol, GraphValue]) -> Any:
-    variable = trace.examine(variable)
-    if isinstance(variable, GraphValue):
-        assert variable.symbol is not None
-        operands[variable.symbol] = variable
-        return variable.symbol
-    if isinstance(variable, Sequence) and isinstance(variable.cls, Constant):
-        items = trace.items_of(variable)
-        return variable.cls.value([_lower(trace, item, operands) for item in items])
-    if isinstance(variable, Constant):
-        return variable.value
+def _infer(
+    trace: Trace, operator: ops.Operator, args: tuple[Variable, ...], kwargs: dict[str, Variable]
+) -> tuple[ops.Inference, dict[Symbol, Variable]]:
+    """Apply the operator's rule, making constants of the numbers that it cannot take as symbols."""
+    suspects: list[Number] = []
+    for retries_left in range(_MAX_RETRIES, -1, -1):
+        operands: dict[Symbol, Variable] = {}
+        lowered = [_lower(trace, arg, operands, suspects) for arg in args]
+        keywords = {name: _lower(trace, arg, operands, suspects) for name, arg in kwargs.items()}
+        try:
+            inference = ops.infer(operator, lowered, keywords, trace.numbers.oracle)
+        except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
+            numbers = {s.name: each for s, each in operands.items() if isinstance(each, Number)}
+            name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
+            is_final = isinstance(error, ops.UnsupportedCallError) and not isinstance(
+                error.__cause__, TypeError
+            )
+            if is_final or not numbers or not retries_left or name not in (None, *numbers):
+                raise Unsupported(str(error)) from None
+            if name is None or retries_left == 1:
+                suspects += numbers.values()
+            else:
+                trace.examine(numbers[name])
+        else:
+            break
+    # Guarded last: if their values did not help, one refusal serves for all values.
+    for number in suspects:
+        trace.examine(number)
+    return inference, operands
+
+
+def _lower(
+    trace: Trace, variable: Variable, operands: dict[Symbol, Variable], as_values: list[Number]
+) -> Any:
+    def lower_all(parts: list[Variable]) -> list[Any]:
+        return [_lower(trace, part, operands, as_values) for part in parts]
+
+    match trace.symbolic(variable):
+        case GraphValue(symbol=Symbol() as symbol) as array:
+            operands[symbol] = array
+            return symbol
+        case Number() as number if type(number.value) is bool:
+            return trace.known(number)
+        case Number() as number if number not in as_values:
+            symbol = trace.numbers.declare(number)
+            operands[symbol] = number
+            return symbol
+        case Constant(value=value) | Number(value=value):
+            return value
+        case Sequence(cls=Constant(value=kind)) as sequence:
+            return kind(lower_all(trace.items_of(sequence)))
+        case Slice(bounds=bounds):
+            return slice(*lower_all(bounds))
     raise Unsupported(f"{trace.describe(variable)} is passed to an array operation")
 
 
-def _is_held(trace: Trace, array: GraphValue) -> bool:
+def _is_held(trace: Trace, array: Variable) -> bool:
     """Whether anything but the running operation refers to the array.
 
     Reuse of a buffer changes the layout of the result and so the last bits of later sums. The

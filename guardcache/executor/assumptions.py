@@ -1,11 +1,12 @@
 """The guards that a translation collects, in the order in which they must be checked."""
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from guardcache.core import (
     BinaryExprNode,
     CallExprNode,
+    ConstantExprNode,
     DummyGuardNode,
     ExprGuardNode,
     ExprNodeBase,
@@ -40,6 +41,7 @@ class Assumptions:
         self._origin = origin
         self._nodes: dict[Hashable, GuardNodeBase] = {}
         self._strengths: dict[ExprNodeBase, int] = {}
+        self._bounds: dict[tuple[ExprNodeBase, str], int] = {}
         self._pairs: set[ExprNodeBase] = set()
         self._enrolled: set[ExprNodeBase] = set()
         self._distinct: dict[int, Holder] = {}  # by the id of its value
@@ -68,6 +70,15 @@ class Assumptions:
             test = expr if expected else UnaryExprNode(expr, "not")
             self._nodes[expr, expected] = ExprGuardNode(test, origin=self._origin())
         return expected
+
+    def bounded(self, expr: ExprNodeBase, relation: Literal[">=", "<="], bound: int) -> None:
+        """Assume a bound on an int. It takes the place of a looser one."""
+        key, tightest = (expr, relation), max if relation == ">=" else min
+        bound = tightest(bound, self._bounds.get(key, bound))
+        if bound != self._bounds.get(key):
+            self._bounds[key] = bound
+            test = BinaryExprNode(expr, ConstantExprNode(bound), relation)
+            self._nodes[key] = ExprGuardNode(test, origin=self._origin())
 
     def same(self, first: Holder, second: Holder) -> bool:
         """Assume that two expressions keep reaching one object, or two, and return which."""

@@ -5,7 +5,7 @@ import inspect
 import types
 
 from guardcache.core import Dispatcher
-from guardcache.executor import arrays, containers
+from guardcache.executor import arithmetic, arrays, containers
 from guardcache.executor.attributes import load_attribute, special_method
 from guardcache.executor.builtin_calls import call_builtin
 from guardcache.executor.classes import class_entry, inherits
@@ -41,7 +41,8 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
         case ArrayMethod():
             return arrays.call_method(trace, callee, *args, **kwargs)
         case Constant():
-            return call_builtin(trace, callee, args, kwargs)
+            symbolic = None if kwargs else arithmetic.call(trace, callee.value, args)
+            return symbolic or call_builtin(trace, callee, args, kwargs)
         case Class():
             return _construct(trace, callee, args, kwargs)
         case Instance() if callee.cls.value is Dispatcher:

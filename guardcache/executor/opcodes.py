@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from guardcache.executor import attributes, containers, operators, scopes
+from guardcache.executor import arithmetic, attributes, containers, operators, scopes
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.trace import Trace
@@ -304,7 +304,7 @@ def dict_merge(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
 
 @opcode
 def build_slice(trace: Trace, frame: SymbolicFrame, count: int) -> None:
-    frame.push(Constant(slice(*map(trace.known, frame.pop_many(count)))))
+    frame.push(arithmetic.build_slice(trace, frame.pop_many(count)))
 
 
 @opcode

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode, LengthMatchGuard
-from guardcache.executor import arrays, containers
+from guardcache.executor import arithmetic, arrays, containers
 from guardcache.executor.attributes import special_method
 from guardcache.executor.classes import class_entry, inherits, is_subclass, require_tuple_methods
 from guardcache.executor.errors import Unsupported, WouldRaise
@@ -28,6 +28,7 @@ from guardcache.executor.variables import (
     MappingView,
     Method,
     NewInstance,
+    Number,
     Sequence,
     Variable,
     literal,
@@ -89,31 +90,35 @@ def _require_repeatable(function: Operator, values: list[Any]) -> None:
 
 
 def unary(trace: Trace, function: Operator, operand: Variable) -> Variable:
-    operand = trace.examine(operand)
+    operand = trace.symbolic(operand)
     if isinstance(operand, GraphValue):
         return arrays.apply(trace, function, operand)
     if isinstance(operand, Instance | NewInstance):
         return _call_special(trace, operand, f"__{function.__name__}__")
-    return fold(trace, function, operand)
+    return arithmetic.apply(trace, function, (operand,)) or fold(trace, function, operand)
 
 
 def binary(trace: Trace, function: Operator, left: Variable, right: Variable) -> Variable:
     if function is operator.getitem:
         return get_item(trace, left, right)
-    left, right = trace.examine(left), trace.examine(right)
+    left, right = trace.symbolic(left), trace.symbolic(right)
     if isinstance(left, Instance | NewInstance | Class) or isinstance(
         right, Instance | NewInstance | Class
     ):
         return _object_operator(trace, function, left, right)
     if isinstance(left, Sequence) and not isinstance(right, GraphValue):
         return _sequence_operator(trace, function, left, right)
-    if isinstance(right, Sequence) and isinstance(left, Constant) and function is operator.mul:
+    if (
+        isinstance(right, Sequence)
+        and isinstance(left, Constant | Number)
+        and function is operator.mul
+    ):
         return _sequence_operator(trace, function, right, left)
     if isinstance(left, GraphValue) or isinstance(right, GraphValue):
         if isinstance(left, Sequence) and function.__name__ in _IN_PLACE:
             raise Unsupported("a sequence is updated in place with an array")
         return arrays.apply(trace, function, left, right)
-    return fold(trace, function, left, right)
+    return arithmetic.apply(trace, function, (left, right)) or fold(trace, function, left, right)
 
 
 def _sequence_operator(
@@ -245,10 +250,13 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
 
 def equals(trace: Trace, left: Variable, right: Variable) -> bool:
     """Compare as containers do, for which an object always equals itself."""
-    examined = trace.examine(left)
+    examined = trace.symbolic(left)
     is_reflexive = isinstance(examined, Sequence) or (
         isinstance(examined, Constant) and examined.value == examined.value
     )
+    if isinstance(examined, Number):
+        is_float = type(examined.value) is float
+        is_reflexive = not is_float or truth(trace, binary(trace, operator.eq, left, left))
     if not is_reflexive and is_identical(trace, left, right):
         return True
     return truth(trace, binary(trace, operator.eq, left, right))
@@ -279,6 +287,8 @@ def length(trace: Trace, sized: Variable) -> int:
 
 
 def truth(trace: Trace, variable: Variable) -> bool:
+    if isinstance(variable, Number):
+        return trace.numbers.decide(variable)
     if isinstance(variable, External) and is_one_of(type(variable.value), (int, float, str)):
         # A number that is only tested may change without a miss.
         assert variable.source is not None

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir import Graph, MetaInfo, Op, Size, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._statement import symbols_in
 
 Backend = Callable[[Graph, Sequence[Any]], Callable[..., Any]]
-
-_EXAMPLE_SIZE = 2  # stands for a size that depends on data
 
 
 def is_python(statement: Statement) -> bool:
@@ -82,10 +80,15 @@ def _example(symbol: Symbol, examples: dict[Symbol, Any], may_be_written: bool) 
         assert symbol.meta is not None
         return _ones(symbol.meta)
     # A backend may try the graph out, and that must not reach the caller's arrays.
-    return examples[symbol].copy(order="K") if may_be_written else examples[symbol]
+    example = examples[symbol]
+    return example.copy(order="K") if may_be_written and type(example) is np.ndarray else example
 
 
 def _ones(meta: MetaInfo) -> Any:
     if meta.kind is not ValueKind.ARRAY:
-        return meta.python_type(1)
-    return np.ones([n if isinstance(n, int) else _EXAMPLE_SIZE for n in meta.shape], meta.dtype)
+        return meta.python_type(1 if meta.value is None else _example_size(meta.value))
+    return np.ones([max(_example_size(size), 0) for size in meta.shape], meta.dtype)
+
+
+def _example_size(size: Size) -> int:
+    return size if isinstance(size, int) else size.example

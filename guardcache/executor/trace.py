@@ -10,7 +10,6 @@ import numpy as np
 from guardcache import ops
 from guardcache.core import (
     AbsenceGuard,
-    ArrayMatchGuard,
     AttributeExprNode,
     CellExprNode,
     ConstantExprNode,
@@ -31,6 +30,7 @@ from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import GraphBuilder
 from guardcache.executor.heap import Heap
 from guardcache.executor.introspection import is_immutable_class, is_one_of, name_of
+from guardcache.executor.symbolic import Numbers
 from guardcache.executor.variables import (
     Class,
     Constant,
@@ -42,8 +42,10 @@ from guardcache.executor.variables import (
     Mapping,
     Method,
     NewInstance,
+    Number,
     OuterCell,
     Sequence,
+    Slice,
     Variable,
 )
 from guardcache.sir import MetaInfo
@@ -85,6 +87,7 @@ class Trace(abc.ABC):
         self.assume = Assumptions(lambda: "{}:{}".format(*self.location()))
         self.heap = Heap(self.assume)
         self.graph = GraphBuilder(self.frames)
+        self.numbers = Numbers(self)
         self._externals: dict[ExprNodeBase, External] = {}
         self._classes: dict[int, Class] = {}
         self._homes: dict[tuple[int, ...], Home] = {}
@@ -145,8 +148,10 @@ class Trace(abc.ABC):
                 return variable.cls
             case Class(value=value, source=ExprNodeBase() as source):
                 return self.class_of(External(value, source=source))
-            case Constant():
+            case Constant() | Number():
                 return Constant(type(variable.value))
+            case Slice():
+                return Constant(slice)
             case GraphValue():
                 return Constant(variable.meta.python_type)
             case Mapping():
@@ -156,12 +161,29 @@ class Trace(abc.ABC):
         raise Unsupported(f"the type of a {type(variable).__name__.lower()} is needed")
 
     def examine(self, variable: Variable) -> Variable:
-        """Assume enough about a variable to use it. The result is never an External."""
+        """Assume enough about a variable to use it. The result is never an External.
+
+        A symbolic number becomes a constant, and so does a slice of such numbers.
+        """
+        if type(variable) is Number:
+            return self.numbers.specialize(variable)
+        if type(variable) is Slice:
+            return Constant(slice(*map(self.known, variable.bounds)))
         if type(variable) is not External:
             return variable
         if variable.examined is None:
             variable.examined = self._classify(variable)
         return variable.examined
+
+    def symbolic(self, variable: Variable) -> Variable:
+        """Examine a variable, but leave a number that varies between calls symbolic."""
+        if type(variable) is External and is_one_of(type(variable.value), (int, float)):
+            assert variable.source is not None
+            if variable.examined is None:
+                variable = self.numbers.read(variable.source, variable.value) or variable
+        if type(variable) is Number:
+            return self.numbers.current(variable)
+        return variable if type(variable) is Slice else self.examine(variable)
 
     def known(self, variable: Variable) -> Any:
         """Return the immutable Python value that a variable has on every call."""
@@ -191,6 +213,8 @@ class Trace(abc.ABC):
             return f"`{getattr(variable.value, '__qualname__', variable.value)}`"
         if isinstance(variable, NewInstance | Sequence):
             return f"a new {name_of(variable.cls.value)}"
+        if isinstance(variable, Number):
+            return "a number"
         return "an array" if isinstance(variable, GraphValue) else "a new object"
 
     def function_at(self, source: ExprNodeBase, function: types.FunctionType) -> Function:
@@ -219,13 +243,13 @@ class Trace(abc.ABC):
         return self._classes.setdefault(id(cls), Class(cls, source=source))
 
     def _graph_input(self, source: ExprNodeBase, value: Any) -> GraphValue:
+        symbol = self.graph.input(source)
         if type(value) is np.ndarray:
-            self.assume.exactly(source, ArrayMatchGuard(value.dtype, value.shape))
+            symbol.meta = self.numbers.read_array(source, value)
         else:
             self.assume.of_type(source, type(value))
-        symbol = self.graph.input(source)
-        symbol.meta = MetaInfo.from_numpy(value)
-        return GraphValue(source=source, symbol=symbol)
+            symbol.meta = MetaInfo.from_numpy(value)
+        return GraphValue(self.numbers.oracle, source=source, symbol=symbol)
 
     def _classify(self, variable: External) -> Variable:
         value, source = variable.value, variable.source

@@ -7,12 +7,14 @@ A value that was read from the frame starts as an `External`, of which nothing i
 from __future__ import annotations
 
 import collections.abc
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 from guardcache.core import ExprNodeBase
-from guardcache.sir import MetaInfo, Symbol
+from guardcache.sir import MetaInfo, Size, Symbol
+from guardcache.sir._oracle import SizeOracle
 
 
 @dataclass(eq=False)
@@ -47,11 +49,62 @@ class Constant(Variable):
 class GraphValue(Variable):
     """An array or a NumPy scalar. The meta of its symbol is known; its contents are not."""
 
+    oracle: SizeOracle = field(default_factory=SizeOracle)  # knows the variables in its shape
+
     @property
     def meta(self) -> MetaInfo:
         assert self.symbol is not None
         assert self.symbol.meta is not None
         return self.symbol.meta
+
+
+@dataclass(eq=False, repr=False)
+class Deferred(Variable):
+    """A value that the graph computes only if its `symbol` is asked for."""
+
+    define: Callable[[Any], Symbol]
+    defined: Symbol | None = field(default=None, kw_only=True)
+
+    @property
+    def symbol(self) -> Symbol | None:
+        self.defined = self.defined or self.define(self)
+        return self.defined
+
+    @symbol.setter
+    def symbol(self, symbol: Symbol | None) -> None:
+        self.defined = symbol
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.defined}>"
+
+
+@dataclass(eq=False, repr=False)
+class Number(Deferred):
+    """An int, a float or a bool that may differ on the next call, and that a guard can compute.
+
+    It is read from `source`, or is the size of an `axis` of an input, or `function(*operands)`.
+    """
+
+    value: Any  # in the call being translated
+    function: Callable[..., Any] | None = None
+    operands: tuple[Operand, ...] = ()
+    axis: tuple[Symbol, int] | None = None
+    may_raise: bool = False  # for other values of the operands
+    weight: int = 1  # the nodes in `expr`
+    expr: ExprNodeBase | None = None
+    size: Size | None = None  # an int, in terms of the oracle's variables
+    constant: Constant | None = None  # once guards have settled the value
+    declared: Symbol | None = None
+
+
+Operand: TypeAlias = Number | Constant
+
+
+@dataclass(eq=False, repr=False)
+class Slice(Deferred):
+    """A slice with a bound that is not a constant."""
+
+    bounds: list[Variable]
 
 
 @dataclass(eq=False)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from guardcache._errors import GuardCacheError
 from guardcache.sir._sizes import Atom, Quotient, Size, SymbolicSize, Variable, evaluate, terms_of
+
+_SIZE_LIMIT = 2**63
 
 
 class DataDependentSizeError(GuardCacheError):
@@ -24,10 +27,12 @@ class SizeOracle:
     """The size variables of one translation, with their values in the call being translated.
 
     Each answer that does not follow from the variables' minimums is appended to `conditions`.
-    The owner turns those, and the minimums, into guards, in order.
+    The owner guards the minimums, and each condition as it is passed to `assume`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, assume: Callable[[Condition], None] | None = None) -> None:
+        self._assume = assume
+        self._recorded: set[Condition] = set()
         self.values: dict[str, int] = {}
         self.minimums: dict[str, int] = {}
         self.conditions: list[Condition] = []
@@ -38,7 +43,7 @@ class SizeOracle:
         self.values[name] = value
         if minimum is not None:
             self.minimums[name] = minimum
-        return SymbolicSize.variable(name)
+        return SymbolicSize.variable(name, value)
 
     def equal(self, left: Size, right: Size) -> bool:
         if left == right:
@@ -53,6 +58,8 @@ class SizeOracle:
         if self._is_always_at_least(left - right, 0):
             return True
         if self._is_always_at_least(right - left, 1):
+            return False
+        if _is_one_unknown(left) and isinstance(right, int) and right >= _SIZE_LIMIT:
             return False
         answer = self._current(left) >= self._current(right)
         self._record(Condition(left, ">=" if answer else "<", right))
@@ -71,8 +78,11 @@ class SizeOracle:
         return evaluate(size, self.values)
 
     def _record(self, condition: Condition) -> None:
-        if condition not in self.conditions:
+        if condition not in self._recorded:
+            self._recorded.add(condition)
             self.conditions.append(condition)
+            if self._assume is not None:
+                self._assume(condition)
 
     def _is_always_at_least(self, size: Size, bound: int) -> bool:
         lowest = size if isinstance(size, int) else self._lower_bound(size)
@@ -99,3 +109,7 @@ class SizeOracle:
         if lowest is None or not isinstance(atom.divisor, int) or atom.divisor < 0:
             return None
         return lowest // atom.divisor
+
+
+def _is_one_unknown(size: Size) -> bool:
+    return isinstance(size, SymbolicSize) and size.is_data_dependent and str(size).isidentifier()

@@ -6,8 +6,10 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
+
+_EXAMPLE = 2  # stands for a size of which no value was seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,7 @@ class Variable:
     """An integer that is known when the graph is called."""
 
     name: str
+    example: int = field(default=_EXAMPLE, compare=False)
 
     def __str__(self) -> str:
         return self.name
@@ -58,8 +61,8 @@ class SymbolicSize:
     _terms: tuple[Term, ...]
 
     @staticmethod
-    def variable(name: str) -> SymbolicSize:
-        return _from_atom(Variable(name))
+    def variable(name: str, example: int = _EXAMPLE) -> SymbolicSize:
+        return _from_atom(Variable(name, example))
 
     @staticmethod
     def unknown() -> SymbolicSize:
@@ -73,6 +76,16 @@ class SymbolicSize:
     @property
     def variables(self) -> frozenset[str]:
         return frozenset(leaf.name for leaf in _leaves(self) if isinstance(leaf, Variable))
+
+    @property
+    def example(self) -> int:
+        """The size in the call that was translated, with 2 for each data-dependent size."""
+        return self.evaluate(
+            {
+                str(leaf): leaf.example if isinstance(leaf, Variable) else _EXAMPLE
+                for leaf in _leaves(self)
+            }
+        )
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The size, given the value of each variable (and of each unknown, by its printed name)."""
