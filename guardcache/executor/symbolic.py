@@ -70,7 +70,7 @@ class Numbers:
         if source not in self._by_source:
             seen = struct.pack("d", value) if type(value) is float else value
             self._by_source[source] = None
-            if self._trace.dynamism.varies((str(source), type(value)), seen):
+            if self._trace.dynamism.varies((str(source), type(value).__name__), seen):
                 self._trace.assume.of_type(source, type(value))
                 number = Number(self._define, value, expr=source, source=source)
                 self._by_source[source] = self._sized(number)

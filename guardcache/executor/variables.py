@@ -65,7 +65,7 @@ class Deferred(Variable):
     define: Callable[[Any], Symbol]
     defined: Symbol | None = field(default=None, kw_only=True)
 
-    @property
+    @property  # type: ignore[misc]
     def symbol(self) -> Symbol | None:
         self.defined = self.defined or self.define(self)
         return self.defined

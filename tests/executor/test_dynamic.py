@@ -243,7 +243,7 @@ def test_a_guard_never_raises():
 
     wrapper, log = jit(f, dynamic=True), []
     assert [wrapper(log, v) for v in (9.0, 16.0, 1.0)] == [1, 1, 0]
-    with pytest.raises(ValueError, match="math domain error|nonnegative"):
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
         wrapper(log, -1.0)
     assert log == [9.0, 16.0, 1.0, -1.0]
     assert stats(wrapper).hits >= 1
