@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import guardcache
-from guardcache import _jit
+from guardcache._jit import handler
 
 
 @pytest.fixture(autouse=True, scope="session")
 def internal_errors_are_fatal():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_jit, "_RAISE_INTERNAL_ERRORS", True)
+        patch.setattr(handler, "_RAISE_INTERNAL_ERRORS", True)
         yield
 
 

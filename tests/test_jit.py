@@ -4,7 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from guardcache import _jit, clear, executor, explain, jit, stats
+from guardcache import clear, executor, explain, jit, stats
+from guardcache._jit import handler
 from guardcache.backends.eager import compile_graph
 from guardcache.sir import StatementKind, validate
 
@@ -108,7 +109,7 @@ def test_an_internal_error_falls_back_and_is_reported(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         jit(add_one)(X)
 
-    monkeypatch.setattr(_jit, "_RAISE_INTERNAL_ERRORS", False)
+    monkeypatch.setattr(handler, "_RAISE_INTERNAL_ERRORS", False)
     f = jit(add_one)
     assert f(X)[0] == 1
     assert stats(f).fallbacks == 1
@@ -117,7 +118,7 @@ def test_an_internal_error_falls_back_and_is_reported(monkeypatch):
 
 def test_an_unknown_python_warns_once_and_runs_plain(monkeypatch):
     monkeypatch.setattr(executor, "IS_SUPPORTED", False)
-    _jit._warn_of_unknown_python.cache_clear()
+    handler._warn_of_unknown_python.cache_clear()
     wrappers = jit(add_one), jit(add_one)
     with pytest.warns(RuntimeWarning, match="does not know Python") as caught:
         assert [f(X)[0] for f in wrappers] == [1, 1]

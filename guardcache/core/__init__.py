@@ -5,6 +5,7 @@ Outside programs import these names from `guardcache`, `guardcache.guards` and `
 
 from guardcache.core.cache import CodeCache
 from guardcache.core.dispatcher import Dispatcher
+from guardcache.core.exits import Exits
 from guardcache.core.exprs import (
     AttributeExprNode,
     ConstantExprNode,
@@ -84,6 +85,7 @@ __all__ = [
     "Dispatcher",
     "DtypeMatchGuard",
     "DummyGuardNode",
+    "Exits",
     "ExprGuardNode",
     "ExprNodeBase",
     "ExternVarExprNode",

@@ -11,8 +11,10 @@ from guardcache.core.guard cimport explain_failure
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
 
+import weakref
 from collections import deque
 from heapq import heapify, heappop, heappush
+from threading import get_ident
 
 from guardcache._errors import CacheMissError
 from guardcache.core.guards.objects import PresenceGuard
@@ -39,7 +41,7 @@ cdef class CodeCache(Trie):
             self.limit = require_int("max_entries", max_entries)
         if self.limit < 1:
             raise ValueError(f"max_entries must be at least 1, or None, not {max_entries}")
-        self.ages = []
+        self.ages, self.parts, self.compiling_threads = [], [], set()
         self.recent_misses = deque(maxlen=RECENT_MISSES)
         self.recent_breaks = deque(maxlen=RECENT_BREAKS)
 
@@ -62,11 +64,24 @@ cdef class CodeCache(Trie):
         return default if entry is None else entry.payload
 
     cdef int refuse_if_frozen(self, str name) except -1:
-        if self.freezes:
+        if (self if self.whole is None else self.whole).freezes:
             gc_count(&self.misses, 1)
+            self._note_compiling()
             latest = list(self.recent_misses.copy())[-1:] or ["it was just cleared"]
             raise CacheMissError(f"{name} is frozen, and no entry matches: {latest[0]}")
         return 0
+
+    def _new_part(self, str place not None):
+        """The cache for a part of this one's function, which reports its misses here."""
+        cdef CodeCache part = CodeCache(self.max_entries)
+        part.whole, part.place, part.recent_misses = self, place, self.recent_misses
+        self.parts = [ref for ref in self.parts if ref() is not None] + [weakref.ref(part)]
+        return part
+
+    def _note_compiling(self):
+        """If this is a part, the call that is running is no hit for the whole."""
+        if self.whole is not None:
+            self.whole.compiling_threads.add(get_ident())
 
     def _freeze(self, Py_ssize_t amount):
         gc_count(&self.freezes, amount)
@@ -135,7 +150,8 @@ cdef class CodeCache(Trie):
 
     cdef int record_miss(self, GuardNodeBase node, object value) except -1:
         if node is None:
-            miss = Miss("dead object" if self.invalidations else "first call")
+            cause = "dead object" if self.invalidations else "first call"
+            miss = Miss(cause if self.whole is None else f"{cause} after the break at {self.place}")
         else:
             expression, cause, expected, actual = explain_failure(node.guard, value, str(node.expr))
             miss = Miss(cause, expression, expected, actual, node.origin)
@@ -168,7 +184,10 @@ cdef class CodeCache(Trie):
         for entry in self.entry_list():
             guards = tuple([str(node) for node in entry.nodes])
             sir = None if entry.detail is None else str(entry.detail)
-            reports.append(EntryReport(guards, entry.hits, entry.is_fallback, sir))
+            reports.append(EntryReport(guards, entry.hits, entry.is_fallback, sir, self.place))
+        for ref in self.parts:
+            if (part := ref()) is not None:
+                reports += part._entries()
         return tuple(reports)
 
     def _clear(self):
@@ -177,6 +196,7 @@ cdef class CodeCache(Trie):
             self.evictions = self.invalidations = 0
             self.compile_seconds = 0
             self._generation += 1
+            self.parts, self.has_run_out_of_laps = [], False
             template = self.pool.template
         self.recent_misses.clear()
         self.recent_breaks.clear()

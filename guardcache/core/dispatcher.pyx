@@ -9,6 +9,7 @@ from guardcache.core.cache cimport CodeCache
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     PyFunction_Check,
+    PySequence_Fast_ITEMS,
     PyVectorcall_Call,
     PyVectorcall_NARGS,
     gc_count,
@@ -16,17 +17,28 @@ from guardcache.core.capi cimport (
     gc_function_code,
     vectorcallfunc,
 )
+from guardcache.core.exits cimport Exits, is_handover
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport note_use
 from guardcache.core.lookup.walk cimport glance
 from guardcache.core.values cimport Values, as_tuple, init_values, release
 
 from functools import update_wrapper
+from threading import get_ident
 from types import MethodType
 
 
 cdef extern from "c_stack.h":
     object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
+
+
+cdef enum Service:
+    RESOLVE  # find or make the callable
+    ONE_PART  # and call it
+    WHOLE_CALL  # and go on wherever it hands over to
+
+cdef enum:
+    GRAPHLESS_HITS = 8  # before an entry that only ever leads to breaks becomes a fallback
 
 
 @cython.final
@@ -122,17 +134,19 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
         if entry != NULL and (<Entry>entry).inputs is None and not (<Entry>entry).is_fallback:
             note_use(<CodeCache>cache, <Entry>entry)
             (<CodeCache>cache).hits += 1
-            return gc_call((<Entry>entry).payload, args, nargsf, NULL)
-    return serve(self, args, nargsf, names, True)
+            kept = <Entry>entry
+            result = gc_call(kept.payload, args, nargsf, NULL)
+            return go_on(self._cache, result, kept) if is_handover(result) else result
+    return serve(self, args, nargsf, names, WHOLE_CALL)
 
 
-cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names, bint calls):
-    """Find or make the callable for a call. Then call it, or else return it."""
+cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names, Service what):
     cdef Signature signature = self.current_signature()
     cdef Py_ssize_t count = PyVectorcall_NARGS(nargsf)
     cdef PyObject** arguments = args
     cdef Values bound, inputs
     cdef Entry entry
+    answer = None
     init_values(&bound)
     init_values(&inputs)
     try:
@@ -142,22 +156,83 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
         entry = self._cache.find(signature.frame, arguments, &inputs, True)
         if entry is None:
             answer = self.ask_handler(signature, arguments)
-            if answer is not None:
-                compiled, values = answer
-                return compiled(*values) if calls else compiled
-        elif entry.is_fallback:
-            gc_count(&self._cache.fallbacks, 1)
         else:
-            gc_count(&self._cache.hits, 1)
-            if not calls:
-                return entry.payload
-            if entry.inputs is None:
-                return gc_call(entry.payload, arguments, count, NULL)
-            return gc_call(entry.payload, inputs.items, inputs.count, NULL)
+            gc_count(&self._cache.fallbacks if entry.is_fallback else &self._cache.hits, 1)
+        if answer is None if entry is None else entry.is_fallback:
+            release(&inputs)
+            release(&bound)
+            if what == RESOLVE:
+                return self._function
+            result = gc_call(self._function, args, nargsf, names)
+        elif entry is None:
+            compiled, values = answer
+            result = compiled if what == RESOLVE else compiled(*values)
+            answer = values = None
+        elif what == RESOLVE:
+            result = entry.payload
+        elif entry.inputs is None:
+            result = gc_call(entry.payload, arguments, count, NULL)
+        else:
+            result = gc_call(entry.payload, inputs.items, inputs.count, NULL)
     finally:
         release(&inputs)
         release(&bound)
-    return gc_call(self._function, args, nargsf, names) if calls else self._function
+    if what == WHOLE_CALL and is_handover(result):
+        return go_on(self._cache, result, entry)
+    return result
+
+
+cdef object go_on(CodeCache cache, tuple handover, Entry hit):
+    """Run part after part until one gives the result. `hit` is the first one's entry, or None."""
+    cdef Py_ssize_t laps = 0
+    cdef Exits exits
+    cdef PyObject** arguments
+    # Our caller holds the first handover to the end, but its list of values is emptied at once.
+    try:
+        while True:
+            exits, arguments = handover[0], PySequence_Fast_ITEMS(handover) + 1
+            target = exits.targets[handover[-1]]
+            if type(target) is Dispatcher and exits.max_laps >= 0:
+                laps += 1
+                if laps > exits.max_laps:
+                    note_last_lap(cache, (<Dispatcher>target)._function.__code__, exits.max_laps)
+                    target = (<Dispatcher>target)._function
+            if type(target) is Dispatcher:
+                result = serve(<Dispatcher>target, arguments, len(handover) - 2, NULL, ONE_PART)
+            else:
+                result = gc_call(target, arguments, len(handover) - 2, NULL)
+            if not is_handover(result):
+                return result
+            handover = result
+    finally:
+        if cache.whole is None:
+            recount(cache, hit)
+
+
+cdef int note_last_lap(CodeCache cache, object code, Py_ssize_t laps) except -1:
+    cache = cache if cache.whole is None else cache.whole
+    if not cache.has_run_out_of_laps:
+        cache.has_run_out_of_laps = True
+        reason = f"loops broke {laps} times in one call, so the rest runs as plain Python"
+        cache._record_break(code.co_filename, code.co_firstlineno, reason)
+    return 0
+
+
+cdef int recount(CodeCache cache, Entry hit) except -1:
+    """A call was counted by its first part. Correct that by what the others did."""
+    cdef Py_ssize_t* counted = &cache.misses if hit is None else &cache.hits
+    cdef Py_ssize_t* actual = counted
+    if cache.compiling_threads and get_ident() in cache.compiling_threads:
+        cache.compiling_threads.discard(get_ident())
+        actual = &cache.misses
+    if cache.graphs == 0:
+        actual = &cache.fallbacks
+        if hit is not None and hit.hits >= GRAPHLESS_HITS:
+            hit.is_fallback = True
+    if actual != counted and counted[0] > 0:  # a `clear` may have come in between
+        gc_count(counted, -1)
+        gc_count(actual, 1)
+    return 0
 
 
 @cython.final
@@ -177,4 +252,4 @@ cdef class Resolver:
 
 
 cdef object resolve(Resolver self, PyObject** args, size_t nargsf, PyObject* names):
-    return serve(self.dispatcher, args, nargsf, names, False)
+    return serve(self.dispatcher, args, nargsf, names, RESOLVE)

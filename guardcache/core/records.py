@@ -64,3 +64,4 @@ class EntryReport:
     hits: int
     is_fallback: bool
     sir: str | None
+    resumes_at: str | None  # the "file:line" after a graph break

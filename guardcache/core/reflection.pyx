@@ -5,6 +5,7 @@ cimport cython
 from guardcache.core.arguments cimport require_name
 from guardcache.core.capi cimport (
     PyFunction_Check,
+    gc_cell_get,
     gc_dict_get,
     gc_function_builtins,
     gc_function_globals,
@@ -18,7 +19,7 @@ from guardcache.core.frame cimport MISSING, OPAQUE, Frame, find_free_variable, f
 
 import types
 
-cdef object SlotDescriptor = types.MemberDescriptorType
+cdef object SlotDescriptor = types.MemberDescriptorType, CellType = types.CellType
 
 
 @cython.final
@@ -53,6 +54,8 @@ cdef class StoredAttributeExprNode(MemberExprNode):
         if not gc_has_plain_getattribute(cls):
             return OPAQUE
         entry = gc_type_lookup(cls, self.attr_name, MISSING)
+        if cls is CellType and self.attr_name == "cell_contents":
+            return gc_cell_get(left, MISSING)
         if gc_is_data_descriptor(entry):
             return read_slot(entry, left) if type(entry) is SlotDescriptor else OPAQUE
         if isinstance(left, type):

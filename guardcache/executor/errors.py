@@ -7,3 +7,7 @@ class Unsupported(Exception):
 
 class WouldRaise(Unsupported):
     """The current instruction raises when it runs for real, so Python is left to raise it."""
+
+
+class TooLong(Unsupported):
+    """Unrolling or inlining has used up its budget."""

@@ -1,7 +1,8 @@
 """The state of one function that is being interpreted."""
 
-from guardcache.executor.bytecode import Instruction, decode
-from guardcache.executor.variables import Function, Variable
+from guardcache.executor.bytecode import ITERATOR_SLOTS, Instruction, decode
+from guardcache.executor.loops import Loop
+from guardcache.executor.variables import NULL, Function, Variable
 from guardcache.sir import Location
 
 
@@ -15,10 +16,32 @@ class SymbolicFrame:
         self.stack: list[Variable] = []
         self.position = 0  # of the instruction that is running
         self.caller: Location | None = None
+        self.loops: dict[Variable, Loop] = {}  # by iterator
 
     @property
     def instruction(self) -> Instruction:
         return self.instructions[self.position]
+
+    @property
+    def iterator(self) -> Variable:
+        """What FOR_ITER is about to advance."""
+        return self.stack[-ITERATOR_SLOTS]
+
+    @property
+    def callee(self) -> Variable | None:
+        """What the instruction is about to call, if it is a call."""
+        op, arg = self.instruction[:2]
+        if op == "PUSH_NULL" and self.instructions[self.position + 1].op == "CALL_UNPACKED":
+            operands = 1
+        elif op == "CALL_UNPACKED":
+            operands = 2
+        elif op == "CALL_KW":
+            operands = arg + 1
+        elif op == "CALL" and self.instructions[self.position + 1].real is not None:
+            operands = arg[0]
+        else:
+            return None
+        return next(each for each in self.stack[-operands - 2 :] if each is not NULL)
 
     def location(self) -> Location:
         code, namespace = self.function.code, self.function.home.function.__globals__

@@ -1,13 +1,26 @@
 """Collect the statements of a translation: array work and side effects, in program order."""
 
+import contextlib
 import re
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from guardcache.core import ExprNodeBase
-from guardcache.executor.errors import Unsupported
+from guardcache.core import AttributeExprNode, ExprNodeBase
+from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
-from guardcache.executor.variables import Constant, Mapping, NewInstance, Sequence, Variable
+from guardcache.executor.variables import (
+    NONE,
+    ArrayMethod,
+    Cell,
+    Constant,
+    Function,
+    Mapping,
+    Method,
+    NewInstance,
+    Sequence,
+    Variable,
+)
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
 from guardcache.sir._statement import BUILD
 
@@ -18,7 +31,9 @@ class GraphBuilder:
     def __init__(self, frames: list[SymbolicFrame]) -> None:
         self.inputs: dict[ExprNodeBase, Symbol] = {}
         self.statements: list[Statement] = []
+        self.unbuildable: set[Variable] = set()  # they have parts that were not kept
         self._frames = frames
+        self._is_handing_over = False
         self._names: set[str] = set()
         self._being_built: set[Variable] = set()
 
@@ -40,11 +55,19 @@ class GraphBuilder:
     def location(self) -> Location | None:
         return self._frames[-1].location() if self._frames else None
 
+    @contextlib.contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """Within this, statements only rebuild objects. They cannot raise, so `try` is no bar."""
+        self._is_handing_over = True
+        yield
+        self._is_handing_over = False
+
     def emit(self, statement: Statement) -> None:
-        if any(frame.instruction.is_protected for frame in self._frames):
-            raise Unsupported("an operation that can raise is inside a try or with block")
-        if len(self.statements) >= MAX_STATEMENTS:
-            raise Unsupported("the function runs too many operations to unroll")
+        if not self._is_handing_over:
+            if any(frame.instruction.is_protected for frame in self._frames):
+                raise Unsupported("an operation that can raise is inside a try or with block")
+            if len(self.statements) >= MAX_STATEMENTS:
+                raise TooLong("the function runs too many operations to unroll")
         self.statements.append(statement)
 
     def effect(self, function: Callable[..., object], *args: Variable) -> None:
@@ -84,9 +107,37 @@ class GraphBuilder:
                 self._define(variable, Op("object.__new__", object.__new__), self.argument(cls))
                 for name, content in variable.fields.items():
                     self.effect(object.__setattr__, variable, Constant(name), content)
+            case Cell(content=content):
+                self._define(variable, Op("cell", types.CellType))
+                if content is not None:
+                    self.effect(setattr, variable, Constant("cell_contents"), content)
+            case Function() if variable not in self.unbuildable:
+                self._build_function(variable)
+            case Method(function=Constant(value=descriptor), receiver=receiver):
+                self._define(variable, Op("bind", descriptor.__get__), self.argument(receiver))
+            case Method(function=function, receiver=receiver):
+                parts = self.argument(function), self.argument(receiver)
+                self._define(variable, Op("bind", types.MethodType), *parts)
+            case ArrayMethod(receiver=receiver, name=name):
+                self._define(variable, Op.of_function(getattr), self.argument(receiver), name)
             case _:
                 kind = type(variable).__name__.lower()
                 raise Unsupported(f"a new {kind} object is returned or stored")
+
+    def _build_function(self, function: Function) -> None:
+        # The cells come first and are filled last, because a function can be in its own closure.
+        fresh = [c for c in function.closure if isinstance(c, Cell) and not c.exists_at_run_time]
+        for cell in fresh:
+            self._define(cell, Op("cell", types.CellType))
+        namespace = self.input(AttributeExprNode(function.home.source, "__globals__"))
+        defaults, closure = self.argument(function.defaults or NONE), function.closure
+        arguments = function.code, namespace, None, defaults, tuple(map(self.argument, closure))
+        self._define(function, Op("function", types.FunctionType), *arguments)
+        if function.kwdefaults is not None:
+            self.effect(setattr, function, Constant("__kwdefaults__"), function.kwdefaults)
+        for cell in fresh:
+            if cell.content is not None:
+                self.effect(setattr, cell, Constant("cell_contents"), cell.content)
 
     def _define(self, variable: Variable, op: Op, *args: Any) -> None:
         variable.symbol = self.new_symbol(None)

@@ -3,46 +3,110 @@
 import collections.abc
 import inspect
 
-from guardcache.core import FunctionExprNode, LocalVarExprNode
+from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
 from guardcache.executor import calls
-from guardcache.executor.errors import Unsupported
+from guardcache.executor.dynamism import Dynamism
+from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
+from guardcache.executor.graph import MAX_STATEMENTS
+from guardcache.executor.loops import Loop, foresee
 from guardcache.executor.opcodes import HANDLERS
-from guardcache.executor.trace import Trace
-from guardcache.executor.variables import NONE, Function, Iterator, Variable
+from guardcache.executor.resume import Point
+from guardcache.executor.trace import STEP_BUDGET, Trace
+from guardcache.executor.variables import (
+    NONE,
+    NULL,
+    Constant,
+    Function,
+    Iterator,
+    OuterCell,
+    Variable,
+)
 
 MAX_CALL_DEPTH = 48
+LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _CONSTRUCTS = {
     "BEFORE_WITH": "a with block",
+    "LOAD_SPECIAL": "a with block",
     "BUILD_SET": "a new set",
     "IMPORT_NAME": "an import",
     "LOAD_BUILD_CLASS": "a class definition",
     "GET_YIELD_FROM_ITER": "yield from",
+    "SEND": "yield from",
 }
 
 
-class Interpreter(Trace):
-    """Interprets one call of the decorated function.
+class Stopped(Exception):
+    """The interpreter has come to where it was asked to stop."""
 
-    When it gives up, `frames` stays as it was: each frame is at its failed instruction, with the
-    stack that it had before that instruction.
+
+class Entered(Exception):
+    """The interpreter was about to inline a function, and was asked to stop there."""
+
+    def __init__(self, frame: SymbolicFrame) -> None:
+        self.frame = frame
+
+
+class Interpreter(Trace):
+    """Interprets one call, from its start or from a point after a graph break.
+
+    Time counts the real instructions of the outermost frame. Giving up leaves the state half
+    changed, so a graph break interprets the call again and stops at a time that this run noted.
     """
+
+    def __init__(
+        self, frame: Frame, dynamism: Dynamism, start: Point | None, fullgraph: bool
+    ) -> None:
+        super().__init__(frame, dynamism)
+        self.root = self._first_frame(start)
+        self.code = self.root.function.code
+        self.time = 0
+        self.time_outside_loops = 0  # the latest
+        self.births: dict[Variable, int] = {}
+        self.stops_at_inline = False
+        self._stop_time: int | None = None
+        self._loop_statements = MAX_STATEMENTS if fullgraph else LOOP_STATEMENTS
+
+    def _first_frame(self, start: Point | None) -> SymbolicFrame:
+        function = self.function_at(FunctionExprNode(), self.function)
+        arguments: dict[str, Variable] = {
+            name: self.external(LocalVarExprNode(name), value)
+            for name, value in zip(self.code.co_varnames, self.frame.arguments, strict=False)
+        }
+        if start is None:
+            return SymbolicFrame(function, arguments)
+        for name in start.cells:
+            source = LocalVarExprNode(name)
+            content = StoredAttributeExprNode(source, "cell_contents")
+            arguments[name] = OuterCell(self.frame.locals[name], content, source=source)
+        stack = [arguments.pop(name) for name in start.parameters[: len(start.stack)]]
+        closure = [arguments[name] for name in start.code.co_freevars]
+        frame = SymbolicFrame(Function(start.code, function.home, closure), arguments)
+        frame.stack = [NULL if null else v for v, null in zip(stack, start.stack, strict=True)]
+        frame.position = start.position
+        return frame
+
+    def take_over_guards(self, earlier: Trace) -> None:
+        """Start with the guards that an earlier run of the same call collected."""
+        vars(self.assume).update(vars(earlier.assume), _origin=vars(self.assume)["_origin"])
 
     def run(self) -> object:
         """Return the function's result as an argument of a statement."""
-        code = self.code
-        if code.co_flags & (inspect.CO_GENERATOR | _ASYNCHRONOUS):
+        if self.code.co_flags & (inspect.CO_GENERATOR | _ASYNCHRONOUS):
             raise Unsupported("the function is a generator or a coroutine")
-        arguments: dict[str, Variable] = {
-            name: self.external(LocalVarExprNode(name), value)
-            for name, value in zip(code.co_varnames, self.frame.arguments, strict=False)
-        }
-        root = SymbolicFrame(self.function_at(FunctionExprNode(), self.function), arguments)
-        result = self._resume(root)
-        self.frames.append(root)  # what is built for the result belongs to the return statement
+        result = self._resume(self.root)
+        self.frames.append(self.root)  # what is built for the result belongs to the return
         return self.graph.argument(result)
+
+    def run_until(self, time: int) -> None:
+        self._stop_time = time
+        try:
+            self._resume(self.root)
+        except Stopped:
+            return
+        raise AssertionError("the same call was interpreted in two ways")
 
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
         return calls.call(self, callee, args, kwargs)
@@ -51,38 +115,82 @@ class Interpreter(Trace):
         if function.code.co_flags & _ASYNCHRONOUS:
             raise Unsupported("a coroutine is called")
         frame = SymbolicFrame(function, arguments)
-        if function.code.co_flags & inspect.CO_GENERATOR:
-            return Iterator(self._generate(frame))
-        return self._resume(frame)
+        if self.stops_at_inline:
+            raise Entered(frame)
+        result = self._resume(frame)
+        is_generator = function.code.co_flags & inspect.CO_GENERATOR
+        return Iterator(self._generate(frame)) if is_generator else result
+
+    def execute(self, frame: SymbolicFrame) -> None:
+        """Run the frame's next instruction."""
+        instruction = frame.instructions[frame.position]
+        handler = HANDLERS.get(instruction.op)
+        if handler is None:
+            construct = _CONSTRUCTS.get(instruction.op, instruction.op)
+            raise Unsupported(f"there is no rule for {construct}")
+        self.spend(1)
+        target = handler(self, frame, instruction.arg)
+        frame.position = frame.position + 1 if target is None else target
+
+    def spend(self, steps: int) -> None:
+        try:
+            super().spend(steps)
+        except Unsupported as error:
+            raise TooLong(str(error)) from None
 
     def _generate(self, frame: SymbolicFrame) -> collections.abc.Iterator[Variable]:
         while True:
+            frame.push(NONE)
+            frame.position += 1
             value = self._resume(frame)
             if frame.instruction.op == "RETURN_VALUE":
                 return
             yield value
-            frame.push(NONE)
-            frame.position += 1
 
     def _resume(self, frame: SymbolicFrame) -> Variable:
         """Run a frame until it returns or yields, and return that value."""
         if len(self.frames) >= MAX_CALL_DEPTH:
-            raise Unsupported("calls are nested too deeply to inline")
+            raise TooLong("calls are nested too deeply to inline")
         frame.caller = self.graph.location()
         self.frames.append(frame)
         while True:
-            op, arg, _, is_protected = frame.instructions[frame.position]
-            if op == "RETURN_VALUE" or (op == "YIELD_VALUE" and not is_protected):
+            instruction = frame.instructions[frame.position]
+            op = instruction.op
+            if instruction.real is not None and frame is self.root:
+                self._tick(instruction.is_in_loop)
+            if op == "RETURN_VALUE" or (op == "YIELD_VALUE" and not instruction.is_protected):
                 self.frames.pop()
                 return frame.pop()
-            handler = HANDLERS.get(op)
-            if handler is None:
-                raise Unsupported(f"there is no rule for {_CONSTRUCTS.get(op, op)}")
-            self.spend(1)
-            stack = frame.stack.copy()
-            try:
-                target = handler(self, frame, arg)
-            except Unsupported:
-                frame.stack = stack
-                raise
-            frame.position = frame.position + 1 if target is None else target
+            if op == "GET_ITER":
+                self._start_loop(frame)
+                continue
+            if op == "FOR_ITER":
+                self._count_iteration(frame)
+            self.execute(frame)
+
+    def _tick(self, is_in_loop: bool) -> None:
+        for variable in self.root.stack[-2:]:
+            self.births.setdefault(variable, self.time)
+        self.time += 1
+        if not is_in_loop:
+            self.time_outside_loops = self.time
+        if self.time == self._stop_time:
+            raise Stopped
+
+    def _spent(self) -> float:
+        return max(len(self.graph.statements) / self._loop_statements, self._steps / STEP_BUDGET)
+
+    def _start_loop(self, frame: SymbolicFrame) -> None:
+        iterable = frame.stack[-1]
+        values = iterable.value if isinstance(iterable, Constant) else None
+        if type(values) is range and values[STEP_BUDGET // 8 :]:
+            raise TooLong("a loop is too long to unroll")
+        self.execute(frame)
+        if type(values) is range and values:
+            frame.loops[frame.stack[-1]] = Loop(len(values), self._spent())
+
+    def _count_iteration(self, frame: SymbolicFrame) -> None:
+        if loop := frame.loops.get(frame.iterator):
+            loop.started += 1
+            running = [f.loops[v] for f in self.frames for v in f.stack if v in f.loops]
+            foresee(running, self._spent())

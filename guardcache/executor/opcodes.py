@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache.executor import arithmetic, attributes, containers, operators, scopes
+from guardcache.executor.bytecode import ITERATOR_SLOTS
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.trace import Trace
@@ -188,11 +189,12 @@ def get_iter(trace: Trace, frame: SymbolicFrame, _: None) -> None:
 
 @opcode
 def for_iter(trace: Trace, frame: SymbolicFrame, target: int) -> int | None:
-    iterator = frame.stack[-1]
-    assert isinstance(iterator, Iterator)
+    iterator = frame.iterator
+    if not isinstance(iterator, Iterator):
+        raise Unsupported("a loop goes on after a graph break")
     item = next(iterator.remaining, None)
     if item is None:
-        frame.pop()
+        frame.pop_many(ITERATOR_SLOTS)
         return target
     frame.push(item)
     return None
@@ -215,22 +217,30 @@ def call(trace: Trace, frame: SymbolicFrame, shape: tuple[int, tuple[str, ...]])
 
 
 @opcode
+def call_kw(trace: Trace, frame: SymbolicFrame, count: int) -> None:
+    call(trace, frame, (count, trace.known(frame.pop())))
+
+
+@opcode
 def call_unpacked(trace: Trace, frame: SymbolicFrame, _: None) -> None:
-    callee, args, kwargs = (each for each in frame.pop_many(4) if each is not NULL)
+    callee, args, *kwargs = (each for each in frame.pop_many(4) if each is not NULL)
     positional = containers.unpack(trace, args)
-    keywords = containers.entries_of(trace, containers.as_dict(trace, kwargs))
+    keywords = containers.entries_of(trace, containers.as_dict(trace, *kwargs)) if kwargs else {}
     if not all(type(name) is str for name in keywords):
         raise WouldRaise("a keyword is not a string")
     frame.push(trace.call(callee, *positional, **keywords))
 
 
 @opcode
-def make_function(trace: Trace, frame: SymbolicFrame, part_names: tuple[str, ...]) -> None:
+def make_function(trace: Trace, frame: SymbolicFrame, part_names: list[str]) -> None:
     code = trace.known(frame.pop())
     parts = {name: frame.pop() for name in part_names}
     closure = containers.unpack(trace, parts["closure"]) if "closure" in parts else []
     home = frame.function.home
-    frame.push(Function(code, home, closure, parts.get("defaults"), parts.get("kwdefaults")))
+    function = Function(code, home, closure, parts.get("defaults"), parts.get("kwdefaults"))
+    if "annotations" in parts:
+        trace.graph.unbuildable.add(function)
+    frame.push(function)
 
 
 # Building and unpacking

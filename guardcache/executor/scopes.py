@@ -1,6 +1,7 @@
 """Read and write globals and cells."""
 
 import operator
+import types
 
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
 from guardcache.executor.assumptions import Holder
@@ -8,6 +9,8 @@ from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import CELL_CONTENT, DELETED
 from guardcache.executor.trace import Trace, global_scopes
 from guardcache.executor.variables import Cell, Constant, Home, OuterCell, Variable
+
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 
 def _namespace(home: Home, name: str = "__globals__") -> Holder:
@@ -29,6 +32,9 @@ def load_global(trace: Trace, home: Home, name: str) -> Variable:
         found = trace.fetch(FunctionGlobalExprNode(home.source, name))
     if found is None:
         raise WouldRaise(f"the name `{name}` is not defined")
+    if type(found.value) is _LAZY_IMPORT:
+        trace.class_of(found)
+        raise Unsupported(f"`{name}` is a lazy import that has not run yet")
     return found
 
 
@@ -54,11 +60,12 @@ def load_cell(trace: Trace, cell: Variable) -> Variable:
 
 
 def store_cell(trace: Trace, cell: Variable, content: Variable) -> None:
+    if cell.exists_at_run_time:
+        trace.graph.effect(setattr, cell, Constant("cell_contents"), content)
     if isinstance(cell, Cell):
         cell.content = content
     else:
         assert isinstance(cell, OuterCell)
-        trace.graph.effect(setattr, cell, Constant("cell_contents"), content)
         trace.heap.store(_cell_holder(cell), CELL_CONTENT, content)
 
 

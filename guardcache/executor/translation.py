@@ -3,17 +3,27 @@
 import itertools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from guardcache.backends.eager import compile_function
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase, GuardTree
+from guardcache.executor.breaks import (
+    BornEarlier,
+    Parts,
+    call_in_parts,
+    finish_plain,
+    run_one_instruction,
+)
 from guardcache.executor.dynamism import Dynamism
-from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.errors import TooLong, Unsupported, WouldRaise
 from guardcache.executor.interpreter import Interpreter
 from guardcache.executor.payload import Backend, delegate, is_python
+from guardcache.executor.resume import Point
 from guardcache.sir import Graph, Location
 from guardcache.sir._statement import symbols_in
+
+_MAX_RETREATS = 6  # to the instructions that made objects which cannot be rebuilt
 
 
 @dataclass
@@ -39,6 +49,7 @@ class Translation:
     graph: Graph
     result: object
     location: Location
+    stop: Refusal | None = None  # why it ends before the function does
 
     def count_graphs(self, backend: Backend | None) -> int:
         runs = sum(not key for key, _ in itertools.groupby(self.graph.statements, is_python))
@@ -53,24 +64,71 @@ class Translation:
         return compile_function(graph.inputs, statements, self.result, self.location)
 
 
-def translate(frame: Frame, dynamism: Dynamism) -> Translation | Refusal:
-    """Interpret the call that `frame` stands for. This changes nothing and runs no user code."""
-    interpreter = Interpreter(frame, dynamism)
+def translate(
+    frame: Frame, dynamism: Dynamism, start: Point | None, parts: Parts | None
+) -> Translation | Refusal:
+    """Interpret the call that `frame` stands for. This changes nothing and runs no user code.
+
+    `start` is where to begin after a graph break. Without `parts`, a break is a refusal.
+    """
+    interpreters: list[Interpreter] = []
+
+    def new_interpreter() -> Interpreter:
+        interpreters.append(Interpreter(frame, dynamism, start, fullgraph=parts is None))
+        # The guards behind a break keep the calls that would not break from sharing its entry.
+        interpreters[-1].take_over_guards(interpreters[0])
+        return interpreters[-1]
+
+    first = new_interpreter()
     try:
-        return _finish(interpreter, interpreter.run())
-    except Unsupported as error:
-        is_caught = any(each.instruction.is_protected for each in interpreter.frames)
-        is_own_error = isinstance(error, WouldRaise) and not is_caught
-        return Refusal(
-            interpreter.assume.chain(), *interpreter.location(), str(error), is_own_error
-        )
-    except RecursionError:
-        reason = "the stack or a container is nested too deeply"
-        return Refusal(interpreter.assume.chain(), *interpreter.location(), reason)
+        return _finish(first, first.run())
+    except (Unsupported, RecursionError) as error:
+        # Only its class and text are kept: the error itself would tie this frame into a cycle.
+        failure, reason = type(error), str(error)
+        if isinstance(error, RecursionError):
+            failure, reason = TooLong, "the stack or a container is nested too deeply"
+        is_caught = any(each.instruction.is_protected for each in first.frames)
+        is_own_error = issubclass(failure, WouldRaise) and not is_caught
+        refusal = Refusal(first.assume.chain(), *first.location(), reason, is_own_error)
+        if parts is None or not first.time:
+            return refusal
+        translation = _until_break(first, failure, new_interpreter, parts)
+        return refusal if translation is None else replace(translation, stop=refusal)
     finally:
-        # Its cycles would keep the caller's arrays alive until the next collection.
-        interpreter.frames.clear()
-        vars(interpreter).clear()
+        # Their cycles would keep the caller's arrays alive until the next collection.
+        for interpreter in interpreters:
+            interpreter.frames.clear()
+            vars(interpreter.root).clear()
+            vars(interpreter).clear()
+
+
+def _until_break(
+    failed: Interpreter, failure: type[Exception], again: Callable[[], Interpreter], parts: Parts
+) -> Translation | None:
+    """Translate up to where `failed` gave up, or None if nothing would be gained."""
+    time = failed.time
+    goes_on = not issubclass(failure, WouldRaise)
+    is_in_callee = len(failed.frames) > 1 and not issubclass(failure, TooLong)
+    if issubclass(failure, TooLong) and (
+        time > failed.time_outside_loops or len(failed.frames) < 2
+    ):
+        time, goes_on = failed.time_outside_loops, False
+    for _ in range(_MAX_RETREATS):
+        if not time:
+            break
+        interpreter = again()
+        try:
+            interpreter.run_until(time)
+            result = call_in_parts(interpreter, parts) if goes_on and is_in_callee else None
+            result = result or (run_one_instruction(interpreter, parts) if goes_on else None)
+            if result is None and all(map(is_python, interpreter.graph.statements)):
+                break
+            return _finish(interpreter, result or finish_plain(interpreter))
+        except BornEarlier as unbuilt:
+            time, is_in_callee = unbuilt.time, False
+        except (Unsupported, RecursionError):
+            break
+    return None
 
 
 def guards_hold(outcome: Translation | Refusal, frame: Frame) -> bool:

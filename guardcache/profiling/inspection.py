@@ -31,6 +31,7 @@ class Explanation:
         )
         for number, entry in enumerate(self.entries):
             kind = ", runs as plain Python" if entry.is_fallback else ""
+            kind += f", resumes at {entry.resumes_at}" if entry.resumes_at else ""
             yield f"\nentry {number} (used {entry.hits} times{kind})"
             yield from (f"  guard {guard}" for guard in entry.guards)
             if entry.sir is not None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from guardcache import GraphBreakError, jit, stats
+from guardcache import GraphBreakError, explain, jit, stats
 
 X = np.arange(4.0)
 
@@ -11,10 +11,6 @@ X = np.arange(4.0)
 def branch(x):
     x += 1
     return x if x.sum() > 0 else -x
-
-
-def unknown_call(x):
-    return x + 1, sorted(locals())
 
 
 def protected(x):
@@ -56,18 +52,22 @@ def deep_recursion(x, n=200):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (branch, "depends on the contents of an array"),
-        (unknown_call, "`locals` is called"),
         (protected, "inside a try"),
         (protected_in_caller, "inside a try"),
         (with_block, "test_giving_up.py"),
         (long_loop, "too long"),
         (long_while, "too many steps"),
-        (deep_recursion, "too deeply"),
     ],
 )
 def test_falls_back(falls_back, function, reason):
     falls_back(function, (X,), reason)
+
+
+def test_deep_recursion_is_inlined_only_so_far():
+    f = jit(deep_recursion)
+    assert [f(X)[0], f(X)[0]] == [200, 200]
+    assert stats(f).hits == 1
+    assert "too deeply" in explain(f).breaks[0].reason
 
 
 def test_fullgraph_names_the_place_and_runs_nothing():
@@ -79,9 +79,17 @@ def test_fullgraph_names_the_place_and_runs_nothing():
 
 
 def test_a_fallback_entry_leaves_other_calls_to_be_translated():
-    f = jit(lambda x, is_loud: print(x) if is_loud else x + 1)
-    for is_loud in (True, False, True, False):
-        f(X, is_loud)
+    @jit
+    def f(x, is_careful):
+        if not is_careful:
+            return x + 1
+        try:
+            return x + 2
+        except TypeError:
+            return None
+
+    for is_careful in (True, False, True, False):
+        f(X, is_careful)
     assert (stats(f).fallbacks, stats(f).misses, stats(f).hits) == (2, 1, 1)
 
 
@@ -94,7 +102,7 @@ def test_the_functions_own_error_is_raised_as_it_is(fullgraph):
     assert stats(f).graphs == 1
 
 
-def test_a_long_linked_list_runs_plain():
+def test_a_long_linked_list_is_followed_in_stretches():
     @jit
     def f(x, node):
         while node is not None:
@@ -105,7 +113,7 @@ def test_a_long_linked_list_runs_plain():
     for _ in range(600):
         chain = (1, chain)
     assert f(X, chain)[0] == 600
-    assert stats(f).fallbacks == 1
+    assert "too many others" in explain(f).breaks[0].reason
 
 
 def test_a_generator_function_stays_lazy():

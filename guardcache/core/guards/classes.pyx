@@ -113,7 +113,8 @@ cdef class ArrayClassGuard(ClassGuard):
         return <size_t>cnp.PyArray_DATA(array) & self.align_mask == 0
 
     cdef inline size_t digest_all_but_shape(self, cnp.ndarray array) noexcept:
-        return digest_dtype(<cnp.dtype>cnp.PyArray_DESCR(array)) + 2 * class_flags(array) + self.on_boundary(array)
+        cdef size_t digest = digest_dtype(<cnp.dtype>cnp.PyArray_DESCR(array))
+        return digest + 2 * class_flags(array) + self.on_boundary(array)
 
     cdef bint test(self, object value) except -1:
         if not refers_to(self.cls, type(value)):

@@ -14,7 +14,13 @@ from guardcache.core.capi cimport gc_count, gc_pause_collector, gc_resume_collec
 from guardcache.core.exprs cimport evaluate
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport passes
-from guardcache.core.lookup.runs cimport Fork, end_of_path, extend_path, gc_untrack_if_acyclic, prune
+from guardcache.core.lookup.runs cimport (
+    Fork,
+    end_of_path,
+    extend_path,
+    gc_untrack_if_acyclic,
+    prune,
+)
 from guardcache.core.lookup.steps cimport Walk
 from guardcache.core.lookup.terms cimport Check, Scope, Term, fetch
 from guardcache.core.lookup.walk cimport FAILED, PASSED, RAISED, STALE, Verdict, search

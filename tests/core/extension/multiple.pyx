@@ -1,3 +1,4 @@
+# cython: freethreading_compatible=True
 """A guard and an expression, as a framework would write them."""
 
 from guardcache.core.exprs cimport ExprNodeBase

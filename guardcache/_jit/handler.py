@@ -1,0 +1,159 @@
+"""What `jit` does on a miss."""
+
+from __future__ import annotations
+
+import functools
+import platform
+import time
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from guardcache._errors import GraphBreakError
+from guardcache._jit.churn import Churn
+from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
+
+if TYPE_CHECKING:
+    from guardcache.executor import Dynamism, Point, Refusal, Translation
+    from guardcache.executor.payload import Backend
+
+_Plan = tuple[Callable[..., Any], tuple[Any, ...]]
+
+_RAISE_INTERNAL_ERRORS = False  # the test suite sets it
+
+# On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
+_EAGER_LAPS = 32
+
+
+class Program:
+    """A decorated function with its parts: one for each point where it resumes after a break."""
+
+    def __init__(
+        self, cache: CodeCache, backend: Backend | None, fullgraph: bool, dynamic: bool | None
+    ) -> None:
+        self.cache = cache
+        self.backend = backend
+        self.fullgraph = fullgraph
+        self.dynamic = dynamic
+        # A part lives as long as an entry leads to it.
+        self._parts = weakref.WeakValueDictionary[Hashable, Dispatcher]()
+
+    def dispatcher_at(self, point: Point, namespace: dict[str, Any]) -> Dispatcher:
+        from guardcache.executor import entrance
+
+        key = (self.cache._generation, id(point.code), id(namespace), point)
+        dispatcher = self._parts.get(key)
+        if dispatcher is None:
+            cache = self.cache._new_part(f"{point.code.co_filename}:{point.instruction.line}")
+            handler = MissHandler(self, cache, point)
+            dispatcher = self._parts[key] = Dispatcher(entrance(point, namespace), cache, handler)
+        return dispatcher
+
+
+class MissHandler:
+    """Translates a call that missed, adds its entry, and says how to run it."""
+
+    preserves_behaviour = True  # so the executor may inline the function in place of the wrapper
+
+    def __init__(self, program: Program, cache: CodeCache, start: Point | None) -> None:
+        self._program = program
+        self._cache = cache
+        self._start = start
+        self._churn = Churn(cache)
+        self._dynamism: Dynamism | None = None
+        self._generation = cache._generation
+
+    def __call__(self, frame: Frame) -> _Plan | None:
+        from guardcache import executor  # only now, to keep `import guardcache` quick
+
+        if not executor.IS_SUPPORTED:
+            _warn_of_unknown_python()
+            reason = f"jit cannot translate Python {platform.python_version()}"
+            self._refuse(_refusal_of_all(frame, reason))
+            return None
+        # A function that asks for a graph must never run plain, however much that costs.
+        if not self._program.fullgraph and self._churn.is_hopeless(_code_of(frame)):
+            return None
+
+        self._cache._note_compiling()
+        started, graphs = time.perf_counter(), 0
+        try:
+            outcome = self._translate(frame)
+            if isinstance(outcome, executor.Refusal):
+                self._refuse(outcome)
+                return None
+            plan = self._install(outcome, frame)
+            graphs = outcome.count_graphs(self._program.backend) if plan else 0
+            return plan
+        finally:
+            self._program.cache._record_compile(time.perf_counter() - started, graphs=graphs)
+
+    def _translate(self, frame: Frame) -> Translation | Refusal:
+        from guardcache import executor
+
+        if self._dynamism is None or self._generation != self._cache._generation:
+            self._dynamism = executor.Dynamism(self._program.dynamic)
+            self._generation = self._cache._generation
+        program = self._program
+        laps = _EAGER_LAPS if program.backend is None else None
+        parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, laps)
+        try:
+            outcome = executor.translate(frame, self._dynamism, self._start, parts)
+            if executor.guards_hold(outcome, frame):
+                return outcome
+            raise RuntimeError("the new guards reject the call that made them")
+        except Exception as error:
+            return self._internal_error(frame, error)
+
+    def _install(self, translation: Translation, frame: Frame) -> _Plan | None:
+        try:
+            values = tuple(expr.eval(frame) for expr in translation.inputs)
+            payload = translation.compile(self._program.backend, values)
+        except Exception as error:
+            if self._program.backend is not None:
+                raise  # the user's own compiler failed, and its author needs to see how
+            self._refuse(self._internal_error(frame, error))
+            return None
+        self._cache._add(
+            translation.guards, payload, inputs=translation.inputs, detail=translation.graph
+        )
+        if stop := translation.stop:
+            self._program.cache._record_break(stop.file, stop.line, stop.reason)
+        return payload, values
+
+    def _internal_error(self, frame: Frame, error: Exception) -> Refusal:
+        if _RAISE_INTERNAL_ERRORS:
+            raise error
+        # No guards say which calls would fail again, so no entry is made.
+        self._churn.count_failure()
+        refusal = _refusal_of_all(frame, f"internal error in guardcache: {error!r}")
+        refusal.guards = []
+        return refusal
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self._program.cache._record_break(refusal.file, refusal.line, refusal.reason)
+        if self._program.fullgraph and not refusal.is_own_error:
+            raise GraphBreakError(str(refusal))
+        if refusal.guards:
+            detail = f"runs as plain Python: {refusal}"
+            self._cache._add(refusal.guards, None, inputs=[], fallback=True, detail=detail)
+
+
+def _refusal_of_all(frame: Frame, reason: str) -> Refusal:
+    from guardcache.executor import Refusal
+
+    code = _code_of(frame)
+    return Refusal([DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
+
+
+def _code_of(frame: Frame) -> types.CodeType:
+    assert frame.code is not None, "a dispatcher's frames have code"
+    return frame.code
+
+
+@functools.cache
+def _warn_of_unknown_python() -> None:
+    message = f"jit does not know Python {platform.python_version()}; functions run untranslated"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

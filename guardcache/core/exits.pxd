@@ -1,0 +1,15 @@
+cimport cython
+from cpython.object cimport PyObject, Py_TYPE
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+
+
+@cython.final
+cdef class Exits:
+    cdef tuple targets
+    cdef Py_ssize_t max_laps  # -1 if taking an exit is no lap
+
+
+cdef inline bint is_handover(object result) noexcept:
+    if type(result) is not tuple or PyTuple_GET_SIZE(result) < 2:
+        return False
+    return <PyObject*>Py_TYPE(<object>PyTuple_GET_ITEM(result, 0)) == <PyObject*>Exits
