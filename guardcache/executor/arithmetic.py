@@ -1,11 +1,12 @@
 """Operators and builtins on symbolic numbers. Each gives None if it needs constants after all."""
 
 import functools
+import itertools
 import math
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from guardcache.executor import arrays
 from guardcache.executor.errors import WouldRaise
@@ -15,6 +16,7 @@ from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     Constant,
     GraphValue,
+    Iterator,
     Number,
     Operand,
     Sequence,
@@ -62,12 +64,16 @@ def apply(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Varia
     return trace.numbers.compute(function, *operands, may_raise=_may_raise(function, operands))
 
 
+def _is_real(variable: Variable) -> TypeGuard[Operand]:
+    return isinstance(variable, Number | Constant) and is_one_of(type(variable.value), _REAL_TYPES)
+
+
 def _operands(trace: Trace, args: tuple[Variable, ...]) -> list[Operand] | None:
     """Return the arguments if they are all real numbers, and one of them is symbolic."""
     operands: list[Operand] = []
     for arg in args:
         arg = trace.symbolic(arg)
-        if not isinstance(arg, Number | Constant) or not is_one_of(type(arg.value), _REAL_TYPES):
+        if not _is_real(arg):
             return None
         is_flag = isinstance(arg, Number) and type(arg.value) is bool
         operands.append(Constant(trace.known(arg)) if is_flag else arg)
@@ -106,16 +112,32 @@ def _holds(trace: Trace, comparison: Function, left: Operand, right: Operand) ->
 
 
 def _items(trace: Trace, args: tuple[Variable, ...]) -> tuple[Variable, ...]:
-    """Return the items of a lone tuple or list. Another iterable could not be read twice."""
+    """Look at the items of a lone iterable, as far as they are numbers, and leave it as it was."""
     whole = trace.symbolic(args[0]) if len(args) == 1 else None
-    is_plain = isinstance(whole, Sequence) and isinstance(whole.cls, Constant)
-    return tuple(trace.items_of(whole)) if isinstance(whole, Sequence) and is_plain else ()
+    if isinstance(whole, Sequence) and isinstance(whole.cls, Constant):
+        return tuple(trace.items_of(whole))
+    if not isinstance(whole, Iterator):
+        return ()
+    items = []
+    for item in whole.remaining:
+        trace.spend(1)
+        items.append(item)
+        if not _is_real(trace.symbolic(item)):
+            break
+    whole.remaining = itertools.chain(items, whole.remaining)
+    return tuple(items)
+
+
+def _exhaust(args: tuple[Variable, ...]) -> None:
+    if isinstance(args[0], Iterator):
+        args[0].remaining = iter(())
 
 
 def _extreme(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Variable | None:
     operands = _operands(trace, args if len(args) > 1 else _items(trace, args))
     if operands is None:
         return None
+    _exhaust(args)
     beats = operator.lt if function is min else operator.gt
 
     def choose(best: Operand, rival: Operand) -> Operand:
@@ -128,11 +150,19 @@ def _extreme(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Va
     return functools.reduce(choose, operands)
 
 
+def sum_of(*terms: float) -> float:
+    """From Python 3.12 on, a sum of floats is more exact than a chain of additions."""
+    return sum(terms)
+
+
 def _total(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Variable | None:
     operands = _operands(trace, _items(trace, args))
-    # From Python 3.12 on, a sum of floats is not a chain of additions.
-    if operands is None or any(type(each.value) is not int for each in operands):
+    kinds = {type(each.value) for each in operands or ()}
+    if operands is None or kinds not in ({int}, {float}):
         return None
+    _exhaust(args)
+    if function is sum and kinds == {float}:
+        return trace.numbers.compute(sum_of, *operands)
     step = operator.add if function is sum else operator.mul
     total: Variable = operands[0]
     for operand in operands[1:]:

@@ -43,12 +43,24 @@ _MAX_RECIPE_WEIGHT = 8  # past it, `n + 1 + 1 + ...` is computed from its canoni
 _MAX_SIZE_SPELLING = 80
 
 _BINARY_SIGNS: dict[object, str] = {
-    operator.eq: "==", operator.lt: "<", operator.le: "<=",
-    operator.ne: "!=", operator.gt: ">", operator.ge: ">=",
-    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
-    operator.floordiv: "//", operator.mod: "%", operator.pow: "**",
-    operator.and_: "&", operator.or_: "|", operator.xor: "^",
-    operator.lshift: "<<", operator.rshift: ">>",
+    operator.eq: "==",
+    operator.lt: "<",
+    operator.le: "<=",
+    operator.ne: "!=",
+    operator.gt: ">",
+    operator.ge: ">=",
+    operator.add: "+",
+    operator.sub: "-",
+    operator.mul: "*",
+    operator.truediv: "/",
+    operator.floordiv: "//",
+    operator.mod: "%",
+    operator.pow: "**",
+    operator.and_: "&",
+    operator.or_: "|",
+    operator.xor: "^",
+    operator.lshift: "<<",
+    operator.rshift: ">>",
 }
 _UNARY_SIGNS: dict[object, str] = {operator.neg: "-", operator.invert: "~"}
 
@@ -119,7 +131,8 @@ class Numbers:
     def _step(self, function: Callable[..., Any], *operands: Operand) -> Number:
         value = function(*[operand.value for operand in operands])
         weight = 1 + sum(each.weight if isinstance(each, Number) else 1 for each in operands)
-        weight = min(weight, _MAX_GUARD_WEIGHT + 1)
+        if weight > _MAX_GUARD_WEIGHT or len(operands) > 2:  # no expression takes more
+            weight = _MAX_GUARD_WEIGHT + 1
         return Number(self._define, value, function, operands, weight=weight)
 
     def compute(

@@ -102,6 +102,7 @@ def test_sizes_0_and_1_stay_specialised():
         lambda x: np.zeros((*x.shape[:-1], 2)) + np.arange(len(x))[:, None],
         lambda x: (math.prod(x.shape), sum(x.shape), max(x.shape), min(len(x), 5), np.shape(x)),
         lambda x: divmod(len(x), 3),
+        lambda x: (sum(len(a) for a in (x, x.T)), max(map(len, (x, x.T))), sum(a for a in (1, x))),
         lambda x: x + 1 if x.shape[0] > 0 and x.size else None,
         lambda x: x.shape == (x + 1).shape,
     ],
@@ -194,6 +195,33 @@ def test_a_branch_on_a_float_guards_the_comparison():
 
     rates = [0.1, 0.9, -0.0, 0.0, math.nan, 1e300, 0.5, 5e-324]
     assert counts(f, [(X, rate) for rate in rates]) == (2, 6, 0)
+
+
+def test_floats_are_summed_as_python_sums_them():
+    calls = [(0.1, 0.2), (-0.0, -0.0), (1e100, 1.0), (math.inf, 1.0)]
+    assert counts(lambda a, b: (sum([a, b]), sum([a, b, -a])), calls) == (1, 3, 0)
+    assert counts(lambda a, b: a if sum([a, b, a]) else b, calls) == (4, 0, 0)
+
+
+def test_a_summed_iterator_is_used_up():
+    def f(n):
+        terms = iter((n, 2))
+        return sum(terms), list(terms)
+
+    assert counts(f, [1, 2]) == (1, 1, 0)
+
+
+def test_large_temporaries_keep_their_layout():
+    def f(x, y, gain):
+        scaled = x.T * len(x) + y * (gain / x.shape[1])
+        return scaled, scaled.sum(axis=0)
+
+    wrapper, rng = jit(f, dynamic=True, fullgraph=True), np.random.default_rng(0)
+    for size in (8, 300, 301):
+        args = rng.random((size, size)), rng.random((size, size)), rng.random()
+        got, expected = wrapper(*args), f(*args)
+        assert (spelled(got), got[0].strides) == (spelled(expected), expected[0].strides)
+    assert stats(wrapper).hits == 2
 
 
 def test_nan_is_found_by_identity():
