@@ -6,7 +6,16 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from guardcache._errors import GuardCacheError
-from guardcache.sir._sizes import Atom, Quotient, Size, SymbolicSize, Variable, evaluate, terms_of
+from guardcache.sir._sizes import (
+    Atom,
+    Quotient,
+    Size,
+    SymbolicSize,
+    Variable,
+    evaluate,
+    from_atom,
+    terms_of,
+)
 
 _SIZE_LIMIT = 2**63
 
@@ -89,6 +98,13 @@ class SizeOracle:
         return lowest is not None and lowest >= bound
 
     def _lower_bound(self, size: Size) -> int | None:
+        for factors, coefficient in terms_of(size):
+            match factors:
+                case (Quotient(dividend, int(divisor)),) if coefficient < 0 < divisor:
+                    # As `a//d` is at most `a/d`, `n - n//2` is at least `n/2`.
+                    others = size - coefficient * from_atom(factors[0])
+                    lowest = self._lower_bound(others * divisor + coefficient * dividend)
+                    return None if lowest is None else -(-lowest // divisor)
         total = 0
         for factors, coefficient in terms_of(size):
             term = coefficient

@@ -62,12 +62,12 @@ class SymbolicSize:
 
     @staticmethod
     def variable(name: str, example: int = _EXAMPLE) -> SymbolicSize:
-        return _from_atom(Variable(name, example))
+        return from_atom(Variable(name, example))
 
     @staticmethod
     def unknown() -> SymbolicSize:
         """A new data-dependent size, equal only to itself."""
-        return _from_atom(Unknown(next(_unknown_serials)))
+        return from_atom(Unknown(next(_unknown_serials)))
 
     @property
     def is_data_dependent(self) -> bool:
@@ -149,7 +149,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def _from_atom(atom: Atom) -> SymbolicSize:
+def from_atom(atom: Atom) -> SymbolicSize:
     return SymbolicSize((((atom,), 1),))
 
 
@@ -171,13 +171,13 @@ def _floor_divide(dividend: Size, divisor: Size) -> Size:
     if dividend == divisor:
         return 1
     if len(terms_of(divisor)) > 1:
-        return _from_atom(Quotient(dividend, divisor))
+        return from_atom(Quotient(dividend, divisor))
     quotients = [(term, _divide_term(term, terms_of(divisor)[0])) for term in terms_of(dividend)]
     whole = _from_terms(quotient for _, quotient in quotients if quotient)
     rest = _from_terms(term for term, quotient in quotients if not quotient)
     if isinstance(rest, int) and isinstance(divisor, int):
         return whole + rest // divisor
-    return whole if rest == 0 else whole + _from_atom(Quotient(rest, divisor))
+    return whole if rest == 0 else whole + from_atom(Quotient(rest, divisor))
 
 
 def _divide_term(dividend: Term, divisor: Term) -> Term | None:
