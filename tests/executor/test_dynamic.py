@@ -366,3 +366,22 @@ def test_a_translation_keeps_no_array_alive():
         assert watcher() is None
     finally:
         gc.enable()
+
+
+def test_symbolic_values_cross_a_break():
+    def f(x, n, rate):
+        half, part, total = len(x) // 2, slice(n, None), 0.0
+        for i in range(40):
+            if x.sum() > i:
+                total = total + rate * i
+        return x[part] * total, half
+
+    wrapper = jit(f, dynamic=True)
+    wrapper(rows(2), 1, 0.1)
+    before = stats(wrapper)
+    for count in range(3, 8):
+        args = rows(count), count % 2, 1 / count
+        assert outcome(wrapper, args) == outcome(f, args)
+    after = stats(wrapper)
+    assert before.breaks > 0
+    assert (after.graphs, after.hits) == (before.graphs, 5)
