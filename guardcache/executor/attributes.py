@@ -2,6 +2,8 @@
 
 import collections
 import enum
+import functools
+import operator
 import types
 from typing import Any
 
@@ -25,9 +27,19 @@ from guardcache.executor.classes import (
 )
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import DELETED
-from guardcache.executor.introspection import ABSENT, is_one_of, name_of, peek
+from guardcache.executor.introspection import (
+    ABSENT,
+    is_immutable_class,
+    is_one_of,
+    mro_of,
+    name_of,
+    namespace_of,
+    peek,
+)
+from guardcache.executor.objects import run_later
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
+    NONE,
     Class,
     Constant,
     External,
@@ -46,7 +58,12 @@ from guardcache.executor.variables import (
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _PROPERTIES = (property, enum.property)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_PLAIN_OWNERS = (object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, int, str)
+_PLAIN_OWNERS = (
+    *(object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, set, int, str),
+    *(collections.OrderedDict, collections.defaultdict),
+)
+_ACCESSORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 _CONSTANT_FIELDS = frozenset(
     {"real", "imag", "start", "stop", "step", "itemsize", "kind", "char", "type", "name"}
 )
@@ -118,22 +135,83 @@ def _instance_attribute(
     cls = owner.cls
     if not any(peek(cls.value, "__getattribute__") is o.__getattribute__ for o in _PLAIN_OWNERS):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
+    if name == "__dict__" and not isinstance(owner, Sequence):
+        return _namespace(trace, owner)
     entry = peek(cls.value, name)
     is_slot = type(entry) is types.MemberDescriptorType and isinstance(cls, Class)
     is_intercepted = is_data_descriptor(entry) and not is_slot
+    is_module = issubclass(cls.value, types.ModuleType)
     if not is_intercepted and not isinstance(owner, Sequence):
         own = _own_attribute(trace, owner, name)
+        if own and is_module and _LAZY_IMPORT and trace.class_of(own).value is _LAZY_IMPORT:
+            raise Unsupported(f"`{name}` of {trace.describe(owner)} is not imported yet")
         if own is not None:
             return own
     inherits(trace, cls, "__getattribute__", *_PLAIN_OWNERS)
     shared = class_entry(trace, cls, name)
-    if is_slot and shared is not None:
-        trace.class_of(shared)
-    has_getattr = peek(cls.value, "__getattr__") is not ABSENT
-    if shared is not None and not is_slot and not (is_intercepted and has_getattr):
-        return _bind(trace, shared, owner, cls)
-    if class_entry(trace, cls, "__getattr__") or issubclass(cls.value, types.ModuleType):
-        raise Unsupported(f"`{name}` of {trace.describe(owner)} may come from __getattr__")
+    if shared is None or is_slot:
+        if shared is not None:
+            trace.class_of(shared)
+        if is_module:
+            raise Unsupported(f"`{name}` of {trace.describe(owner)} may come from __getattr__")
+        fallback = special_method(trace, owner, "__getattr__")
+        return fallback and trace.call(fallback, Constant(name))
+    kind = trace.class_of(shared)
+    if is_intercepted:
+        _intercepts_stores(trace, shared)
+        if class_entry(trace, kind, "__get__") is None and not isinstance(owner, Sequence):
+            return trace.call(Constant(dict.get), _namespace(trace, owner), Constant(name), shared)
+    elif kind.value is functools.cached_property and not isinstance(owner, Sequence):
+        return _fill_cache(trace, owner, name, shared)
+    try:
+        return _stored_in_class(trace, cls, name) or _bind(trace, shared, owner, cls)
+    except WouldRaise as error:
+        if class_entry(trace, cls, "__getattr__"):  # which would answer an AttributeError
+            raise Unsupported(str(error)) from None
+        raise
+
+
+def _fill_cache(
+    trace: Trace, owner: Instance | NewInstance, name: str, cached: External | Constant
+) -> Variable:
+    is_standard = inherits(trace, trace.class_of(cached), "__get__", functools.cached_property)
+    if not is_standard or trace.known(load_attribute(trace, cached, "attrname")) != name:
+        raise Unsupported(f"the cached property `{name}` is kept under another name")
+    namespace = _namespace(trace, owner)
+    content = trace.call(load_attribute(trace, cached, "func"), owner)
+    trace.call(Constant(operator.setitem), namespace, Constant(name), content)
+    return content
+
+
+def _namespace(trace: Trace, owner: Instance | NewInstance) -> Variable:
+    """Read `__dict__`."""
+    cls = owner.cls
+    if not is_one_of(type(peek(cls.value, "__dict__")), _ACCESSORS):
+        raise Unsupported(f"{trace.describe(owner)} has no plain __dict__")
+    inherits(trace, cls, "__getattribute__", *_PLAIN_OWNERS)
+    if isinstance(owner, Instance):
+        return trace.field(owner, "__dict__")
+    if owner not in trace.heap.namespaces:
+        if _has_slots(cls.value):
+            raise Unsupported(f"{trace.describe(owner)} has both slots and a __dict__")
+        symbol = run_later(trace, getattr, owner, Constant("__dict__"))
+        trace.heap.namespaces[owner] = Mapping(owner.fields, symbol=symbol)
+    return trace.heap.namespaces[owner]
+
+
+def _has_slots(cls: type) -> bool:
+    bases = [base for base in mro_of(cls) if not is_immutable_class(base)]
+    entries = (entry for base in bases for entry in namespace_of(base).values())
+    return any(type(entry) is types.MemberDescriptorType for entry in entries)
+
+
+def _stored_in_class(trace: Trace, cls: Class | Constant, name: str) -> Variable | None:
+    """Return what the function has stored in the class that `name` is found in, if anything."""
+    stored = trace.heap.class_attributes.get(name)
+    if stored and isinstance(cls, Class):
+        for base in resolution_order(trace, cls):
+            if id(base.value) in stored or own_entry(trace, base, name):
+                return stored.get(id(base.value))
     return None
 
 
@@ -170,7 +248,7 @@ def _holder(trace: Trace, owner: Instance, name: str) -> Holder | None:
     accessor = peek(owner.cls.value, "__dict__")
     if accessor is ABSENT:
         return None
-    if not is_one_of(type(accessor), (types.GetSetDescriptorType, types.MemberDescriptorType)):
+    if not is_one_of(type(accessor), _ACCESSORS):
         raise Unsupported(f"`{owner.source}` has its own __dict__ property")
     if not inherits(trace, owner.cls, "__getattribute__", *_PLAIN_OWNERS):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
@@ -187,6 +265,8 @@ def _bind(
         return entry if owner is None else Method(entry, owner)
     if kind is types.BuiltinFunctionType:
         return entry
+    if kind is types.ClassMethodDescriptorType and isinstance(cls, Constant):
+        return Constant(entry.value.__get__(None, cls.value))
     if entry.source is not None:
         if kind is staticmethod:
             return trace.field(entry, "__func__")
@@ -200,8 +280,11 @@ def _bind(
             trace.assume.identical(entry.source, entry.value)
             index: int = entry.value.__reduce__()[1][0]
             return trace.items_of(owner)[index]
-        if class_entry(trace, entry_class, "__get__") is None:
+        getter = class_entry(trace, entry_class, "__get__")
+        if getter is None:
             return entry
+        if trace.class_of(getter).value is types.FunctionType:
+            return trace.call(getter, entry, owner or NONE, cls)
     raise Unsupported(f"a descriptor of type {name_of(kind)} is read")
 
 
@@ -217,7 +300,7 @@ def _class_attribute(trace: Trace, cls: Class | Constant, name: str) -> Variable
     overriding = class_entry(trace, metaclass, name)
     entry = class_entry(trace, cls, name)
     if entry is not None and not (overriding and is_data_descriptor(overriding.value)):
-        return _bind(trace, entry, None, cls)
+        return _stored_in_class(trace, cls, name) or _bind(trace, entry, None, cls)
     if overriding or class_entry(trace, metaclass, "__getattr__"):
         raise Unsupported(f"`{name}` of {trace.describe(cls)} comes from its metaclass")
     return None
@@ -231,6 +314,8 @@ def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
     bases = resolution_order(trace, cls)
     if not any(base is proxy.after for base in bases):
         raise Unsupported("super() is used with an unrelated object")
+    if name in trace.heap.class_attributes:
+        raise Unsupported(f"`{name}` is read through super() after it is set in a class")
     for base in bases:
         if entry := own_entry(trace, base, name):
             return _bind(trace, entry, None if receiver is cls else receiver, cls)
@@ -238,34 +323,81 @@ def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
 
 
 def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
+    """Set an attribute, or delete it if `content` is DELETED."""
     owner = trace.examine(owner)
-    if isinstance(owner, Instance | NewInstance):
-        if inherits(trace, owner.cls, "__setattr__", *_PLAIN_OWNERS):
-            store_plainly(trace, owner, name, content, setattr)
-            return
-        if setter := special_method(trace, owner, "__setattr__"):
-            trace.call(setter, Constant(name), content)
-            return
-    raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is set")
+    hook, real = ("__delattr__", delattr) if content is DELETED else ("__setattr__", setattr)
+    if isinstance(owner, Class) and content is not DELETED:
+        _store_in_class(trace, owner, name, content)
+    elif not isinstance(owner, Instance | NewInstance):
+        raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
+    elif inherits(trace, owner.cls, hook, *_PLAIN_OWNERS):
+        store_plainly(trace, owner, name, content, real)
+    else:
+        method = special_method(trace, owner, hook)
+        assert method is not None
+        trace.call(method, Constant(name), *_unless_deleted(content))
+
+
+def _unless_deleted(content: Variable) -> list[Variable]:
+    return [] if content is DELETED else [content]
+
+
+def _store_in_class(trace: Trace, cls: Class, name: str, content: Variable) -> None:
+    """Replace one piece of plain data with another, which leaves every lookup on its path."""
+    metaclass, old = trace.class_of(cls), class_entry(trace, cls, name)
+    if (
+        old is None
+        or (name.startswith("__") and name.endswith("__"))
+        or not inherits(trace, metaclass, "__setattr__", type)
+        or class_entry(trace, metaclass, name)
+        or any(_is_descriptor(trace, each) for each in (old, content))
+    ):
+        raise Unsupported(f"`{name}` of {trace.describe(cls)} is set, and is not plain data")
+    trace.graph.effect(setattr, cls, Constant(name), content)
+    trace.heap.class_attributes.setdefault(name, {})[id(cls.value)] = content
+
+
+def _is_descriptor(trace: Trace, entry: Variable) -> bool:
+    kind = trace.class_of(entry)
+    return any(class_entry(trace, kind, name) for name in ("__get__", "__set__", "__delete__"))
 
 
 def store_plainly(
-    trace: Trace, owner: Instance | NewInstance, name: str, content: Variable, setter: Any
+    trace: Trace, owner: Instance | NewInstance, name: str, content: Variable, real: Any
 ) -> None:
-    """Do what `object.__setattr__` does. `setter` does the same at run time."""
+    """Do what `object.__setattr__` or `__delattr__` does. `real` does the same at run time."""
     entry = class_entry(trace, owner.cls, name)
     kind = trace.class_of(entry).value if entry else None
-    if entry is not None and kind is property:
-        trace.call(trace.field(entry, "fset"), owner, content)
-        return
     is_slot = kind is types.MemberDescriptorType and isinstance(entry, External)
     if entry is not None and _intercepts_stores(trace, entry) and not is_slot:
-        raise Unsupported(f"`{name}` of {trace.describe(owner)} is set through a descriptor")
+        _store_through(trace, entry, owner, content)
+        return
     if not is_slot and peek(owner.cls.value, "__dict__") is ABSENT:
         raise WouldRaise(f"{trace.describe(owner)} cannot have the attribute `{name}`")
+    if content is DELETED and _own_attribute(trace, owner, name) is None:
+        raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`")
     if owner.exists_at_run_time:
-        trace.graph.effect(setter, owner, Constant(name), content)
-    if isinstance(owner, NewInstance):
+        trace.graph.effect(real, owner, Constant(name), *_unless_deleted(content))
+    if isinstance(owner, Instance):
+        if holder := _holder(trace, owner, name):
+            trace.heap.store(holder, name, content)
+    elif content is DELETED:
+        del owner.fields[name]
+        if owner in trace.heap.namespaces:
+            trace.heap.namespaces[owner].removals += 1
+    else:
         owner.fields[name] = content
-    elif holder := _holder(trace, owner, name):
-        trace.heap.store(holder, name, content)
+
+
+def _store_through(
+    trace: Trace, descriptor: External | Constant, owner: Variable, content: Variable
+) -> None:
+    field, hook = ("fdel", "__delete__") if content is DELETED else ("fset", "__set__")
+    setter: Variable | None
+    if trace.class_of(descriptor).value is property and descriptor.source is not None:
+        setter = trace.field(descriptor, field)
+    else:
+        setter = special_method(trace, descriptor, hook)
+    if setter is None:
+        raise WouldRaise(f"{trace.describe(descriptor)} has no {hook}")
+    trace.call(setter, owner, *_unless_deleted(content))

@@ -1,14 +1,13 @@
-"""Calls of functions written in C: one small rule each, or folding for the pure ones.
-
-A rule takes the trace, and then the arguments of its builtin as variables.
-"""
+"""Calls of functions written in C: one small rule each, or folding for the pure ones."""
 
 import cmath
 import collections.abc
+import enum
 import functools
 import inspect
 import math
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,15 @@ from typing import Any
 import numpy as np
 
 from guardcache import ops
-from guardcache.executor import arrays, attributes, containers, operators, scopes
+from guardcache.executor import (
+    arrays,
+    attributes,
+    containers,
+    iterables,  # noqa: F401 (it adds its rules)
+    object_opcodes,  # noqa: F401 (it adds its handlers)
+    operators,
+    scopes,
+)
 from guardcache.executor.classes import (
     class_entry,
     inherits,
@@ -26,11 +33,14 @@ from guardcache.executor.classes import (
     require_tuple_methods,
 )
 from guardcache.executor.container_methods import CONTAINER_RULES
-from guardcache.executor.containers import iterate, unpack
+from guardcache.executor.containers import unpack
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.heap import DELETED
 from guardcache.executor.introspection import is_immutable_class, mro_of
 from guardcache.executor.numpy_queries import NUMPY_RULES
+from guardcache.executor.objects import Made, make
 from guardcache.executor.operators import truth
+from guardcache.executor.rules import FALSE, RULES, Rule, rule_for
 from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import (
     NONE,
@@ -39,27 +49,22 @@ from guardcache.executor.variables import (
     Constant,
     GraphValue,
     Instance,
-    Iterator,
-    Mapping,
     NewInstance,
     Sequence,
     Super,
     Variable,
     literal,
-    new_list,
     new_tuple,
 )
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE
 
-Rule = Callable[..., Variable]
-_ZERO, _FALSE = Constant(0), Constant(False)
-
-_RULES: dict[object, Rule] = CONTAINER_RULES | NUMPY_RULES
+RULES.update(CONTAINER_RULES | NUMPY_RULES)
 _PURE = frozenset(
     {abs, ascii, bin, chr, complex, divmod, float, format, hex, int, oct, ord, pow, range, repr}
     | {round, slice, str, operator.index, np.dtype, np.issubdtype, np.finfo, np.iinfo}
     | {f for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType}
 )
+_PLACEHOLDER = Constant(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
 _signature = functools.cache(inspect.signature)
 
 
@@ -69,14 +74,14 @@ def call_builtin(
     function = callee.value
     if not callable(function):
         raise WouldRaise(f"{trace.describe(callee)} is not callable")
-    if function in _RULES:
+    if function in RULES:
         try:
-            _signature(_RULES[function]).bind(trace, *args, **kwargs)
+            _signature(RULES[function]).bind(trace, *args, **kwargs)
         except TypeError:
             raise Unsupported(
                 f"there is no rule for this call of {trace.describe(callee)}"
             ) from None
-        return _RULES[function](trace, *args, **kwargs)
+        return RULES[function](trace, *args, **kwargs)
     is_pure = function in _PURE or getattr(function, "__objclass__", None) in SCALAR_TYPES
     if is_pure and not any(isinstance(trace.examine(arg), GraphValue) for arg in args):
         return operators.fold(trace, function, *args, **kwargs)
@@ -87,31 +92,35 @@ def call_builtin(
     raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")
 
 
-def _rule(*functions: object) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(functions, rule))
-        return rule
-
-    return register
+def _unary_rule(function: Callable[..., Any]) -> Rule:
+    return lambda trace, operand, /: operators.unary(trace, function, operand)
 
 
 def _binary_rule(function: Callable[..., Any]) -> Rule:
     return lambda trace, left, right, /: operators.binary(trace, function, left, right)
 
 
-_RULES.update({each: _binary_rule(each) for each in (*BINARY, *COMPARISON, *IN_PLACE)})
-_RULES[operator.getitem] = _binary_rule(operator.getitem)
-_RULES[operator.neg] = lambda trace, operand, /: operators.unary(trace, operator.neg, operand)
-_RULES[len] = lambda trace, sized, /: Constant(operators.length(trace, sized))
-_RULES[bool] = lambda trace, tested=_FALSE, /: Constant(truth(trace, tested))
-_RULES[type] = lambda trace, instance, /: trace.class_of(instance)
-_RULES[object.__init__] = lambda trace, instance, /: NONE
+RULES.update({each: _binary_rule(each) for each in (*BINARY, *COMPARISON, *IN_PLACE)})
+RULES[operator.getitem] = _binary_rule(operator.getitem)
+RULES.update({each: _unary_rule(each) for each in (operator.neg, operator.pos, operator.invert)})
+RULES[operator.not_] = lambda trace, tested, /: Constant(not truth(trace, tested))
+RULES[operator.contains] = lambda trace, a, b, /: Constant(operators.contains(trace, a, b))
+RULES[len] = lambda trace, sized, /: Constant(operators.length(trace, sized))
+RULES[bool] = lambda trace, tested=FALSE, /: Constant(truth(trace, tested))
+RULES[type] = lambda trace, instance, /: trace.class_of(instance)
+RULES[object.__init__] = lambda trace, instance, /: NONE
+
+
+@rule_for(operator.setitem)
+def _setitem(trace: Trace, container: Variable, key: Variable, content: Variable, /) -> Variable:
+    operators.set_item(trace, container, key, content)
+    return NONE
 
 
 # Objects
 
 
-@_rule(isinstance)
+@rule_for(isinstance)
 def _isinstance(trace: Trace, instance: Variable, classes: Variable, /) -> Variable:
     actual = trace.class_of(instance)
     for base in _alternatives(trace, classes, "__instancecheck__"):
@@ -119,10 +128,10 @@ def _isinstance(trace: Trace, instance: Variable, classes: Variable, /) -> Varia
             return Constant(True)
         if not is_honest(trace, actual):  # Python asks `__class__` next
             raise Unsupported(f"{trace.describe(instance)} may have its own __class__")
-    return _FALSE
+    return FALSE
 
 
-@_rule(issubclass)
+@rule_for(issubclass)
 def _issubclass(trace: Trace, cls: Variable, classes: Variable, /) -> Variable:
     actual = _as_class(trace, cls)
     bases = _alternatives(trace, classes, "__subclasscheck__")
@@ -167,7 +176,7 @@ def _optional_attribute(trace: Trace, owner: Variable, name: Variable) -> Variab
         raise Unsupported(str(error)) from None
 
 
-@_rule(getattr)
+@rule_for(getattr)
 def _getattr(
     trace: Trace, owner: Variable, name: Variable, default: Variable | None = None, /
 ) -> Variable:
@@ -176,33 +185,104 @@ def _getattr(
     return _optional_attribute(trace, owner, name) or default
 
 
-@_rule(hasattr)
+@rule_for(hasattr)
 def _hasattr(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
     return Constant(_optional_attribute(trace, owner, name) is not None)
 
 
-@_rule(setattr)
+@rule_for(setattr)
 def _setattr(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> Variable:
     attributes.store_attribute(trace, owner, _name_of(trace, name), content)
     return NONE
 
 
-@_rule(object.__setattr__)
+RULES[delattr] = lambda trace, owner, name, /: _setattr(trace, owner, name, DELETED)
+RULES[object.__delattr__] = lambda trace, owner, name, /: _set_plainly(trace, owner, name, DELETED)
+
+
+@rule_for(object.__setattr__)
 def _set_plainly(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> Variable:
     owner = trace.examine(owner)
+    real = object.__delattr__ if content is DELETED else object.__setattr__
     if not isinstance(owner, Instance | NewInstance):
-        raise Unsupported(f"object.__setattr__ is applied to {trace.describe(owner)}")
-    attributes.store_plainly(trace, owner, _name_of(trace, name), content, object.__setattr__)
+        raise Unsupported(f"{real.__qualname__} is applied to {trace.describe(owner)}")
+    attributes.store_plainly(trace, owner, _name_of(trace, name), content, real)
     return NONE
 
 
-@_rule(callable)
+@rule_for(vars)
+def _vars(trace: Trace, owner: Variable, /) -> Variable:
+    return attributes.load_attribute(trace, owner, "__dict__")
+
+
+@rule_for(types.SimpleNamespace)
+def _new_namespace(trace: Trace, /, **fields: Variable) -> Variable:
+    made = make(trace, types.SimpleNamespace, **fields)
+    made.fields = fields
+    return made
+
+
+def _making_rule(cls: type) -> Rule:
+    return lambda trace, first, /, *args, **kwargs: make(trace, cls, first, *args, **kwargs)
+
+
+RULES.update({cls: _making_rule(cls) for cls in (functools.partial, operator.itemgetter)})
+
+
+def _as_made(trace: Trace, variable: Variable, cls: type) -> Made:
+    if not isinstance(variable, Made) or variable.cls.value is not cls:
+        raise Unsupported(f"{trace.describe(variable)} is called, and there is no rule for it")
+    return variable
+
+
+@rule_for(functools.partial.__call__)
+def _call_partial(
+    trace: Trace, partial: Variable, /, *args: Variable, **kwargs: Variable
+) -> Variable:
+    made = _as_made(trace, partial, functools.partial)
+    function, *leading = made.args
+    if _PLACEHOLDER and any(operators.is_identical(trace, each, _PLACEHOLDER) for each in leading):
+        raise Unsupported("a partial has a placeholder")
+    return trace.call(
+        function, *leading, *args, **containers.entries_of(trace, made.contents) | kwargs
+    )
+
+
+@rule_for(operator.itemgetter.__call__)
+def _get_items(trace: Trace, getter: Variable, container: Variable, /) -> Variable:
+    keys = _as_made(trace, getter, operator.itemgetter).args
+    items = [operators.get_item(trace, container, key) for key in keys]
+    return items[0] if len(items) == 1 else new_tuple(items)
+
+
+def _comparing_rule(method: Any) -> Rule:
+    """Make the rule for a comparison that an `IntEnum` or a `StrEnum` inherits."""
+
+    def plain(trace: Trace, operand: Variable) -> Variable:
+        operand, base = trace.examine(operand), method.__objclass__
+        if isinstance(operand, Instance) and all(
+            issubclass(operand.cls.value, c) for c in (enum.Enum, base)
+        ):
+            (value,) = base.__getnewargs__(containers.key_of(trace, operand))
+            return Constant(value)
+        return operand
+
+    return lambda trace, left, right, /: operators.fold(
+        trace, method, plain(trace, left), plain(trace, right)
+    )
+
+
+for _method in (getattr(cls, f"__{f.__name__}__") for cls in (int, str) for f in COMPARISON):
+    RULES[_method] = _comparing_rule(_method)
+
+
+@rule_for(callable)
 def _callable(trace: Trace, candidate: Variable, /) -> Variable:
     entry = class_entry(trace, trace.class_of(candidate), "__call__")
     return Constant(entry is not None)
 
 
-@_rule(object.__new__)
+@rule_for(object.__new__)
 def _new_object(trace: Trace, cls: Variable, /) -> Variable:
     cls = trace.examine(cls)
     if (
@@ -215,7 +295,7 @@ def _new_object(trace: Trace, cls: Variable, /) -> Variable:
     return NewInstance(cls)
 
 
-@_rule(tuple.__new__)
+@rule_for(tuple.__new__)
 def _new_named_tuple(trace: Trace, cls: Variable, fields: Variable, /) -> Variable:
     cls = trace.examine(cls)
     if not isinstance(cls, Class) or not trace.is_named_tuple(cls):
@@ -225,7 +305,7 @@ def _new_named_tuple(trace: Trace, cls: Variable, fields: Variable, /) -> Variab
     return made
 
 
-@_rule(super)
+@rule_for(super)
 def _super(trace: Trace, /, *args: Variable) -> Variable:
     frame = trace.frames[-1]
     code = frame.function.code
@@ -236,150 +316,3 @@ def _super(trace: Trace, /, *args: Variable) -> Variable:
     if len(args) != 2 or not isinstance(cls := trace.examine(args[0]), Class):
         raise Unsupported("there is no rule for this call of super()")
     return Super(cls, args[1])
-
-
-# Iterables
-
-_RULES[iter] = lambda trace, iterable, /: containers.iterator_over(trace, iterable)
-_RULES[list] = lambda trace, iterable=None, /: new_list(unpack(trace, iterable) if iterable else ())
-_RULES[any] = lambda trace, tests, /: Constant(any(truth(trace, t) for t in iterate(trace, tests)))
-_RULES[all] = lambda trace, tests, /: Constant(all(truth(trace, t) for t in iterate(trace, tests)))
-
-
-@_rule(tuple)
-def _tuple(trace: Trace, iterable: Variable | None = None, /) -> Variable:
-    if iterable is None:
-        return new_tuple(())
-    examined = trace.examine(iterable)
-    is_tuple = isinstance(examined, Sequence) and examined.cls.value is tuple
-    return examined if is_tuple else new_tuple(unpack(trace, examined))
-
-
-@_rule(dict)
-def _dict(trace: Trace, other: Variable | None = None, /, **entries: Variable) -> Variable:
-    made = Mapping({})
-    _RULES[dict.update](trace, made, other, **entries)
-    return made
-
-
-@_rule(next)
-def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) -> Variable:
-    item = next(iterator.remaining, default) if isinstance(iterator, Iterator) else None
-    if item is None:
-        raise Unsupported("next() gets an outside iterator or an exhausted one")
-    return item
-
-
-@_rule(enumerate)
-def _enumerate(trace: Trace, iterable: Variable, start: Variable = _ZERO) -> Variable:
-    first = trace.known(operators.fold(trace, operator.index, start))
-    pairs = enumerate(iterate(trace, iterable), first)
-    return Iterator(new_tuple([Constant(index), item]) for index, item in pairs)
-
-
-@_rule(zip)
-def _zip(trace: Trace, /, *iterables: Variable, strict: Variable = _FALSE) -> Variable:
-    rows = zip(*[iterate(trace, each) for each in iterables], strict=truth(trace, strict))
-
-    def advance() -> collections.abc.Iterator[Variable]:
-        try:
-            yield from map(new_tuple, rows)
-        except ValueError as error:
-            raise WouldRaise(str(error)) from None
-
-    return Iterator(advance())
-
-
-@_rule(map)
-def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable) -> Variable:
-    rows = zip(*[iterate(trace, each) for each in (first, *others)], strict=False)
-    return Iterator(trace.call(function, *row) for row in rows)
-
-
-@_rule(reversed)
-def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
-    sequence = trace.examine(sequence)
-    if not isinstance(sequence, Sequence | Constant | GraphValue):
-        raise Unsupported(f"{trace.describe(sequence)} is reversed")
-    require_tuple_methods(trace, sequence, "__reversed__")
-    positions = reversed(range(operators.length(trace, sequence)))
-    return Iterator(operators.get_item(trace, sequence, Constant(at)) for at in positions)
-
-
-@_rule(sum)
-def _sum(trace: Trace, iterable: Variable, /, start: Variable = _ZERO) -> Variable:
-    # Leading Python numbers go through the real sum(), which may compensate for rounding.
-    numbers, total = [start], None
-    for item in iterate(trace, iterable):
-        trace.spend(1)
-        if total is None and all(isinstance(trace.examine(v), Constant) for v in (start, item)):
-            numbers.append(item)
-        else:
-            total = operators.binary(trace, operator.add, total or _add_up(trace, numbers), item)
-    return total or _add_up(trace, numbers)
-
-
-def _add_up(trace: Trace, numbers: list[Variable]) -> Variable:
-    start, *rest = numbers
-    if not rest and not isinstance(trace.examine(start), Constant):
-        return start
-    return operators.fold(trace, lambda first, *others: sum(others, first), *numbers)
-
-
-def _sort_key(trace: Trace, key: Variable, item: Variable) -> Any:
-    return trace.known(item if key is NONE else trace.call(key, item))
-
-
-def _extreme_rule(choose: Callable[..., Any]) -> Rule:
-    def rule(trace: Trace, first: Variable, /, *rest: Variable, key: Variable = NONE) -> Variable:
-        items = iter((first, *rest)) if rest else iterate(trace, first)
-        pairs = [(item, _sort_key(trace, key, item)) for item in items]
-        try:
-            chosen: Variable = choose(pairs, key=operator.itemgetter(1))[0]
-        except (TypeError, ValueError) as error:
-            raise WouldRaise(str(error)) from None
-        return chosen
-
-    return rule
-
-
-_RULES.update({choose: _extreme_rule(choose) for choose in (min, max)})
-
-
-@_rule(sorted)
-def _sorted(
-    trace: Trace, iterable: Variable, /, *, key: Variable = NONE, reverse: Variable = _FALSE
-) -> Variable:
-    pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
-    try:
-        pairs.sort(key=operator.itemgetter(1), reverse=trace.known(reverse))
-    except TypeError as error:
-        raise WouldRaise(str(error)) from None
-    return new_list(item for item, _ in pairs)
-
-
-@_rule(functools.reduce)
-def _reduce(
-    trace: Trace, function: Variable, iterable: Variable, initial: Variable | None = None, /
-) -> Variable:
-    items = iterate(trace, iterable)
-    result = initial or next(items, None)
-    if result is None:
-        raise WouldRaise("reduce() gets an empty iterable")
-    for item in items:
-        trace.spend(1)
-        result = trace.call(function, result, item)
-    return result
-
-
-def _collecting_rule(function: Callable[..., Any]) -> Rule:
-    """Make the rule for a pure function whose last argument is any iterable."""
-
-    def rule(trace: Trace, first: Variable, /, *rest: Variable) -> Variable:
-        *leading, iterable = first, *rest
-        return operators.fold(trace, function, *leading, new_tuple(unpack(trace, iterable)))
-
-    return rule
-
-
-_RULES.update({each: _collecting_rule(each) for each in (str.join, math.prod, math.fsum)})

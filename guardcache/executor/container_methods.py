@@ -1,10 +1,15 @@
-"""Rules for the methods of lists, tuples and dicts."""
+"""Rules for the methods of lists, tuples, dicts and sets."""
 
+import functools
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from typing import Any
 
 from guardcache.executor import containers
 from guardcache.executor.containers import as_dict, as_list
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.introspection import peek
+from guardcache.executor.objects import Made, make
 from guardcache.executor.operators import equals
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -74,6 +79,12 @@ def _index(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable:
     raise WouldRaise(f"{trace.describe(sequence)} does not hold the item")
 
 
+def _remove(trace: Trace, target: Variable, unwanted: Variable, /) -> Variable:
+    target = as_list(trace, target)
+    containers.pop_list_item(trace, target, _index(trace, target, unwanted))
+    return NONE
+
+
 def _count(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable:
     return Constant(sum(equals(trace, item, wanted) for item in containers.unpack(trace, sequence)))
 
@@ -112,11 +123,121 @@ def _view_rule(part: str) -> Callable[..., Variable]:
     return lambda trace, mapping, /: MappingView(as_dict(trace, mapping), part)
 
 
+def _get_entry(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
+    content = containers.dict_get(trace, as_dict(trace, mapping), key)
+    if content is not None:
+        return content
+    if trace.class_of(mapping).value is not defaultdict:
+        raise WouldRaise(f"{trace.describe(mapping)} lacks a key")
+    content = trace.call(
+        mapping.args[0] if isinstance(mapping, Made) else trace.field(mapping, "default_factory")
+    )
+    _set_entry(trace, mapping, key, content)
+    return content
+
+
+def _set_entry(trace: Trace, mapping: Variable, key: Variable, content: Variable, /) -> Variable:
+    containers.dict_set(trace, as_dict(trace, mapping), key, content)
+    return NONE
+
+
+def _clear(trace: Trace, mapping: Variable, /) -> Variable:
+    entries = as_dict(trace, mapping)
+    for key in containers.keys_of(trace, entries):
+        containers.dict_pop(trace, entries, containers.key_variable(trace, key))
+    return NONE
+
+
+def _from_keys(trace: Trace, keys: Variable, content: Variable = NONE, /) -> Variable:
+    return Mapping({containers.key_of(trace, k): content for k in containers.unpack(trace, keys)})
+
+
+def _filled(
+    trace: Trace, made: Variable, other: Variable | None, entries: dict[str, Variable]
+) -> Variable:
+    _update(trace, made, other, **entries)
+    return made
+
+
+_DICT_METHODS: dict[str, Callable[..., Variable]] = {
+    "__getitem__": _get_entry,
+    "__setitem__": _set_entry,
+    "__contains__": lambda trace, mapping, key, /: Constant(
+        containers.dict_get(trace, as_dict(trace, mapping), key) is not None
+    ),
+    "__len__": lambda trace, mapping, /: Constant(
+        len(containers.layout_of(trace, as_dict(trace, mapping)).keys)
+    ),
+    "__iter__": lambda trace, keys, /: containers.iterator_over(trace, as_dict(trace, keys)),
+    "get": _get,
+    "pop": _pop_entry,
+    "clear": _clear,
+    "setdefault": _setdefault,
+    "update": _update,
+    **{part: _view_rule(part) for part in ("keys", "values", "items")},
+}
+
+
+def _dict_rule(method: Any, rule: Callable[..., Variable]) -> Callable[..., Variable]:
+    """Keep a rule from a class that overrides the method, as in `dict.pop(ordered, key)`."""
+
+    @functools.wraps(rule)
+    def checked(
+        trace: Trace, mapping: Variable, /, *args: Variable, **kwargs: Variable
+    ) -> Variable:
+        as_dict(trace, mapping)
+        if peek(trace.class_of(mapping).value, method.__name__) is not method:
+            raise Unsupported(f"{trace.describe(mapping)} has its own {method.__name__}")
+        return rule(trace, mapping, *args, **kwargs)
+
+    return checked
+
+
+def _copy(trace: Trace, original: Variable, /) -> Variable:
+    return Mapping(containers.entries_of(trace, as_dict(trace, original)))
+
+
+# Sets. Only their members are followed, and not the order, which depends on their history.
+
+
+def members_of(trace: Trace, made: Variable) -> dict[Any, Variable]:
+    if not isinstance(made, Made) or made.cls.value is not set:
+        raise Unsupported(f"{trace.describe(made)} is not a set that the function made")
+    assert made.contents.entries is not None
+    return made.contents.entries
+
+
+def _new_set(trace: Trace, iterable: Variable | None = None, /) -> Variable:
+    made = make(trace, set)
+    if iterable is not None:
+        _add_all(trace, made, iterable)
+    return made
+
+
+def _add_all(trace: Trace, made: Variable, iterable: Variable, /) -> Variable:
+    members, iterable = members_of(trace, made), trace.examine(iterable)
+    if isinstance(iterable, Mapping | Constant):  # these may size the table ahead
+        trace.graph.effect(set.update, made, iterable)
+        for item in containers.unpack(trace, iterable):
+            members.setdefault(containers.key_of(trace, item), item)
+    else:
+        for item in containers.iterate(trace, iterable):
+            _add(trace, made, item)
+    return NONE
+
+
+def _add(trace: Trace, made: Variable, item: Variable, /) -> Variable:
+    members_of(trace, made).setdefault(containers.key_of(trace, item), item)
+    trace.graph.effect(set.add, made, item)
+    return NONE
+
+
 CONTAINER_RULES: dict[object, Callable[..., Variable]] = {
     list.append: _append,
     list.extend: _extend,
     list.insert: _insert,
     list.pop: _pop_item,
+    list.remove: _remove,
     list.clear: _rearranging_rule(list.clear),
     list.reverse: _rearranging_rule(list.reverse),
     list.copy: lambda trace, original, /: new_list(trace.items_of(as_list(trace, original))),
@@ -124,12 +245,25 @@ CONTAINER_RULES: dict[object, Callable[..., Variable]] = {
     list.count: _searching_rule(list, _count),
     tuple.index: _searching_rule(tuple, _index),
     tuple.count: _searching_rule(tuple, _count),
-    dict.get: _get,
-    dict.pop: _pop_entry,
-    dict.setdefault: _setdefault,
-    dict.update: _update,
-    dict.copy: lambda trace, old, /: Mapping(containers.entries_of(trace, as_dict(trace, old))),
-    dict.keys: _view_rule("keys"),
-    dict.values: _view_rule("values"),
-    dict.items: _view_rule("items"),
+    dict: lambda trace, other=None, /, **entries: _filled(trace, Mapping({}), other, entries),
+    OrderedDict: lambda trace, other=None, /, **entries: _filled(
+        trace, make(trace, OrderedDict), other, entries
+    ),
+    defaultdict: lambda trace, factory=NONE, other=None, /, **entries: _filled(
+        trace, make(trace, defaultdict, factory), other, entries
+    ),
+    dict.fromkeys: _from_keys,
+    dict.copy: _dict_rule(dict.copy, _copy),
+    **{
+        peek(cls, name): _dict_rule(peek(cls, name), rule)
+        for cls in containers.DICT_CLASSES
+        for name, rule in _DICT_METHODS.items()
+    },
+    set: _new_set,
+    set.add: _add,
+    set.update: _add_all,
+    set.__len__: lambda trace, made, /: Constant(len(members_of(trace, made))),
+    set.__contains__: lambda trace, made, item, /: Constant(
+        containers.key_of(trace, item) in members_of(trace, made)
+    ),
 }

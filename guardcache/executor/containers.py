@@ -1,20 +1,24 @@
 """Lists, tuples and dicts: reading, changing and iterating over them."""
 
 import collections.abc
+import enum
 import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from guardcache.core import DictKeysMatchGuard
+from guardcache.core import CallExprNode, ConstantExprNode, DictKeysMatchGuard, IdMatchGuard
 from guardcache.executor import arrays
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.attributes import special_method
+from guardcache.executor.classes import inherits
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.heap import DELETED, MAX_ITEMS, ListChange
+from guardcache.executor.heap import DELETED, MAX_ITEMS, Layout, ListChange
 from guardcache.executor.introspection import is_immutable_class, is_one_of
+from guardcache.executor.objects import Made
 from guardcache.executor.trace import SCALAR_TYPES, STEP_BUDGET, Trace
 from guardcache.executor.variables import (
+    Class,
     Constant,
     GraphValue,
     Instance,
@@ -30,6 +34,7 @@ from guardcache.executor.variables import (
 )
 
 Variables = collections.abc.Iterator[Variable]
+DICT_CLASSES = (dict, collections.OrderedDict, collections.defaultdict)
 
 
 def as_list(trace: Trace, variable: Variable) -> Sequence:
@@ -40,7 +45,12 @@ def as_list(trace: Trace, variable: Variable) -> Sequence:
 
 
 def as_dict(trace: Trace, variable: Variable) -> Mapping:
+    """Return a dict, or the entries of an `OrderedDict` or a `defaultdict`."""
     variable = trace.examine(variable)
+    if isinstance(variable, Instance | Made) and is_one_of(variable.cls.value, DICT_CLASSES):
+        if isinstance(variable, Made):
+            return variable.contents
+        return Mapping(None, variable.value, source=variable.source)
     if not isinstance(variable, Mapping):
         raise Unsupported(f"{trace.describe(variable)} is not a plain dict")
     return variable
@@ -83,7 +93,7 @@ def change_list(
     if target.source is None:
         change(trace.items_of(target))
     else:
-        trace.heap.list_changes.append((_holder(target), change))
+        trace.heap.list_changes.add(_holder(target), change)
 
 
 def extend_list(trace: Trace, target: Sequence, iterable: Variable) -> None:
@@ -138,10 +148,27 @@ def _is_plain_key(key: Any) -> bool:
 
 
 def key_of(trace: Trace, key: Variable) -> Any:
+    """Return a value that is hashed and compared as the key is, without any of the user's code."""
+    key = trace.examine(key)
+    if isinstance(key, Instance) and issubclass(key.cls.value, enum.Enum):
+        assert key.source is not None
+        trace.assume.also(key.source, IdMatchGuard(key.value))
+        if (
+            inherits(trace, key.cls, "__hash__", enum.Enum, int, str)
+            and inherits(trace, key.cls, "__eq__", object, int, str)
+            and inherits(trace, key.cls, "__getattribute__", object, int, str)
+        ):
+            return key.value
     value = trace.known(key)
     if not _is_plain_key(value):
         raise Unsupported(f"{trace.describe(key)} is used as a key")
     return value
+
+
+def key_variable(trace: Trace, key: Any) -> Variable:
+    """Undo `key_of`."""
+    is_member = issubclass(type(key), enum.Enum)
+    return trace.external(ConstantExprNode(key), key) if is_member else literal(key)
 
 
 def dict_get(trace: Trace, mapping: Mapping, key: Variable) -> Variable | None:
@@ -153,9 +180,13 @@ def _entry(trace: Trace, mapping: Mapping, key: Any) -> Variable | None:
         return mapping.entries.get(key)
     holder = _holder(mapping)
     stored = trace.heap.load(holder, key)
-    if stored is None:
-        return trace.item(holder.source, key)
-    return None if stored is DELETED else stored
+    if stored is not None:
+        return None if stored is DELETED else stored
+    if type(mapping.value) is not dict:  # a defaultdict would make the entry that a guard asks for
+        test = CallExprNode(dict.__contains__, holder.source, ConstantExprNode(key))
+        if not trace.assume.truth(test, key in mapping.value):
+            return None
+    return trace.item(holder.source, key)
 
 
 def dict_set(trace: Trace, mapping: Mapping, key: Variable, content: Variable) -> None:
@@ -184,30 +215,38 @@ def dict_pop(trace: Trace, mapping: Mapping, key: Variable) -> Variable | None:
 
 def dict_update(trace: Trace, mapping: Mapping, other: Variable) -> None:
     other = trace.examine(other)
-    if isinstance(other, Mapping):
-        for key, content in entries_of(trace, other).items():
-            dict_set(trace, mapping, literal(key), content)
+    if isinstance(other, Mapping | Instance | NewInstance | Class):
+        for key, content in entries_of(trace, as_dict(trace, other)).items():
+            dict_set(trace, mapping, key_variable(trace, key), content)
         return
-    if isinstance(other, Instance | NewInstance):
-        raise Unsupported(f"a dict is filled from {trace.describe(other)}")
     for pair in iterate(trace, other):
         dict_set(trace, mapping, *unpack_exactly(trace, pair, 2))
 
 
 def keys_of(trace: Trace, mapping: Mapping) -> list[Any]:
+    return list(layout_of(trace, mapping).keys)
+
+
+def layout_of(trace: Trace, mapping: Mapping) -> Layout:
     if mapping.entries is not None:
-        return list(mapping.entries)
-    holder = _holder(mapping)
-    if len(mapping.value) > MAX_ITEMS or not all(map(_is_plain_key, mapping.value)):
-        raise Unsupported(f"the keys of {trace.describe(mapping)} are not a few constants")
-    trace.assume.exactly(holder.source, DictKeysMatchGuard(tuple(mapping.value)))
-    keys = dict.fromkeys(mapping.value)
-    for store in trace.heap.stores_into(holder):
-        if store.content is DELETED:
-            del keys[store.key]
-        else:
-            keys[store.key] = None
-    return list(keys)
+        return Layout(mapping.entries, mapping.removals)
+    return trace.heap.layout_of(_holder(mapping), lambda: _first_keys(trace, mapping))
+
+
+def _first_keys(trace: Trace, mapping: Mapping) -> list[Any]:
+    """Read the keys that an outside dict has when the call starts."""
+    value, source = _holder(mapping)
+    if len(mapping.value) > MAX_ITEMS:
+        raise Unsupported(f"{trace.describe(mapping)} has too many keys to unroll")
+    if type(value) is dict and all(map(_is_plain_key, value)):
+        trace.assume.exactly(source, DictKeysMatchGuard(tuple(value)))
+        return list(value)
+    # An OrderedDict hashes its keys to give their order, so the raw table is checked before it.
+    for view in (CallExprNode(dict.keys, source), source):
+        listed = CallExprNode(tuple, view)
+        found = unpack(trace, trace.external(listed, listed.eval(trace.frame)))
+        keys = [key_of(trace, key) for key in found]
+    return keys
 
 
 def entries_of(trace: Trace, mapping: Mapping) -> dict[Any, Variable]:
@@ -237,7 +276,7 @@ def iterate(trace: Trace, iterable: Variable) -> Variables:
         case Mapping():
             return iterate(trace, MappingView(iterable, "keys"))
         case MappingView():
-            return _iterate_view(trace, iterable, _layout_of(trace, iterable.mapping))
+            return _iterate_view(trace, iterable)
         case Constant(value=range() as values) if values[MAX_ITEMS:]:
             raise Unsupported("a loop is too long to unroll")
         case Constant(value=range() | str() | bytes() | frozenset() as values):
@@ -245,7 +284,9 @@ def iterate(trace: Trace, iterable: Variable) -> Variables:
         case GraphValue():
             rows = range(arrays.length(iterable))
             return (arrays.apply(trace, operator.getitem, iterable, Constant(i)) for i in rows)
-        case Instance() | NewInstance() if method := special_method(trace, iterable, "__iter__"):
+        case Instance() | NewInstance() | Class() if method := special_method(
+            trace, iterable, "__iter__"
+        ):
             iterator = trace.call(method)
             if isinstance(iterator, Iterator):
                 return iterator.remaining
@@ -264,29 +305,25 @@ def _iterate_sequence(trace: Trace, sequence: Sequence) -> Variables:
         yield items[index]
 
 
-def _layout_of(trace: Trace, mapping: Mapping) -> tuple[list[Any], int]:
-    """Return the keys and a count of removals: a key that is put back has moved in the table."""
-    keys = keys_of(trace, mapping)
-    if mapping.entries is not None:
-        return keys, mapping.removals
-    return keys, trace.heap.count_removals(_holder(mapping))
-
-
-def _iterate_view(trace: Trace, view: MappingView, layout: tuple[list[Any], int]) -> Variables:
-    keys, _ = layout
+def _iterate_view(trace: Trace, view: MappingView) -> Variables:
+    first = layout_of(trace, view.mapping)
+    keys, removals = list(first.keys), first.removals
 
     def require_same_keys() -> None:
-        trace.spend(len(keys) // 8)
-        if _layout_of(trace, view.mapping) != layout:
+        now = layout_of(trace, view.mapping)
+        if (len(now.keys), now.removals) != (len(keys), removals):
             raise Unsupported("a dict changes while it is iterated over")
 
-    require_same_keys()
-    for key, content in _live_entries(trace, view.mapping, keys):
-        if view.part == "items":
-            yield new_tuple([literal(key), content])
-        else:
-            yield content if view.part == "values" else literal(key)
+    def advance() -> Variables:
         require_same_keys()
+        for key, content in _live_entries(trace, view.mapping, keys):
+            if view.part == "items":
+                yield new_tuple([key_variable(trace, key), content])
+            else:
+                yield content if view.part == "values" else key_variable(trace, key)
+            require_same_keys()
+
+    return advance()
 
 
 def unpack(trace: Trace, iterable: Variable) -> list[Variable]:

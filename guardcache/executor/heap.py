@@ -4,9 +4,11 @@ Translation changes nothing for real. Two expressions may reach one object on th
 the next, so a read guards, for each change that could concern it, whether it does.
 """
 
+import bisect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from guardcache.core import (
     ConstantExprNode,
@@ -16,7 +18,7 @@ from guardcache.core import (
 )
 from guardcache.executor.assumptions import Assumptions, Holder
 from guardcache.executor.errors import Unsupported
-from guardcache.executor.variables import Sequence, Variable
+from guardcache.executor.variables import Mapping, Sequence, Variable
 
 DELETED = Variable()
 CELL_CONTENT = object()  # the only key of a cell
@@ -28,56 +30,93 @@ _FEW_STORES = 16
 ListChange = Callable[[list[Variable]], object]
 
 
-class Store(NamedTuple):
-    holder: Holder
-    key: Hashable
-    content: Variable
+Change = TypeVar("Change")
+
+
+class Log(Generic[Change]):
+    """Changes to outside objects, oldest first."""
+
+    def __init__(self, assume: Assumptions) -> None:
+        self._assume = assume
+        self._entries: list[tuple[Holder, Change]] = []
+        self._positions: dict[int, list[int]] = defaultdict(list)  # by the id of the object
+        self._enrolled = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, holder: Holder, change: Change) -> None:
+        self._positions[id(holder.value)].append(len(self._entries))
+        self._entries.append((holder, change))
+
+    def since(self, start: int, holder: Holder) -> list[Change]:
+        """List the changes to one object, from a position in the log on."""
+        if len(self) - start <= _FEW_STORES:
+            return [c for other, c in self._entries[start:] if self._assume.same(other, holder)]
+        positions = self._positions_of(holder)
+        return [self._entries[at][1] for at in positions[bisect.bisect_left(positions, start) :]]
+
+    def latest(self, holder: Holder) -> Change | None:
+        for other, change in reversed(self._entries[-_FEW_STORES:]):
+            if self._assume.same(other, holder):
+                return change
+        positions = self._positions_of(holder) if len(self) > _FEW_STORES else []
+        return self._entries[positions[-1]][1] if positions else None
+
+    def _positions_of(self, holder: Holder) -> list[int]:
+        # Comparing every read with every change would take quadratic time.
+        for other, _ in self._entries[self._enrolled :]:
+            self._assume.enrol(other)
+        self._enrolled = len(self)
+        self._assume.enrol(holder)
+        return self._positions[id(holder.value)]
+
+
+@dataclass
+class Layout:
+    """The keys of a dict, and a count of removals: a key that is put back has moved."""
+
+    keys: dict[Any, Any]
+    removals: int = 0
+    stores_seen: int = 0
 
 
 class Heap:
     def __init__(self, assume: Assumptions) -> None:
         self._assume = assume
-        self._stores: list[Store] = []
-        self._removals: list[Holder] = []
-        self._stores_by_key: dict[Hashable, list[Store]] = defaultdict(list)
-        self._enrolled_stores: dict[Hashable, int] = defaultdict(int)  # a count for each key
-        self._latest: dict[tuple[int, Hashable], Variable] = {}
-        self.list_changes: list[tuple[Holder, ListChange]] = []
+        self._contents: dict[Hashable, Log[Variable]] = {}  # by key
+        self._dict_stores: Log[tuple[Hashable, Variable]] = Log(assume)
+        self._layouts: dict[ExprNodeBase, Layout] = {}
+        self.list_changes: Log[ListChange] = Log(assume)
+        # Guards pin classes, so an id is enough to tell them apart.
+        self.class_attributes: dict[str, dict[int, Variable]] = {}
+        self.namespaces: dict[Variable, Mapping] = {}  # the `__dict__` of a new instance
 
     def store(self, holder: Holder, key: Hashable, content: Variable) -> None:
-        store = Store(holder, key, content)
-        self._stores.append(store)
-        self._stores_by_key[key].append(store)
-        self._latest[id(holder.value), key] = content
-        if content is DELETED:
-            self._removals.append(holder)
+        self._contents.setdefault(key, Log(self._assume)).add(holder, content)
+        if issubclass(type(holder.value), dict):
+            self._dict_stores.add(holder, (key, content))
 
     def was_stored(self, key: Hashable) -> bool:
-        return key in self._stores_by_key
+        return key in self._contents
 
     def load(self, holder: Holder, key: Hashable) -> Variable | None:
         """Return what was last stored under `key`, which may be DELETED, or None if nothing was."""
-        stores = self._stores_by_key.get(key, [])
-        for store in reversed(stores[-_FEW_STORES:]):
-            if self._assume.same(store.holder, holder):
-                return store.content
-        if len(stores) <= _FEW_STORES:
-            return None
-        # Comparing every read with every store would take quadratic time.
-        for store in stores[self._enrolled_stores[key] :]:
-            self._assume.enrol(store.holder)
-        self._enrolled_stores[key] = len(stores)
-        self._assume.enrol(holder)
-        return self._latest.get((id(holder.value), key))
+        return self._contents[key].latest(holder) if key in self._contents else None
 
-    def stores_into(self, holder: Holder) -> Iterator[Store]:
-        """Yield, oldest first, the stores into a dict."""
-        for store in self._stores:
-            if type(store.holder.value) is dict and self._assume.same(store.holder, holder):
-                yield store
-
-    def count_removals(self, holder: Holder) -> int:
-        return sum(self._assume.same(each, holder) for each in self._removals)
+    def layout_of(self, holder: Holder, read_keys: Callable[[], list[Any]]) -> Layout:
+        """Bring the keys of an outside dict up to date, and return them."""
+        if holder.source not in self._layouts:
+            self._layouts[holder.source] = Layout(dict.fromkeys(read_keys()))
+        layout = self._layouts[holder.source]
+        for key, content in self._dict_stores.since(layout.stores_seen, holder):
+            if content is DELETED:
+                del layout.keys[key]
+                layout.removals += 1
+            else:
+                layout.keys[key] = None
+        layout.stores_seen = len(self._dict_stores)
+        return layout
 
     def items_of(
         self, sequence: Sequence, read: Callable[[ExprNodeBase, object], Variable]
@@ -94,8 +133,8 @@ class Heap:
                 for index, item in enumerate(sequence.value)
             ]
         if sequence.is_list:
-            for holder, change in self.list_changes[sequence.changes_seen :]:
-                if self._assume.same(holder, Holder(sequence.value, source)):
-                    change(sequence.items)
+            holder = Holder(sequence.value, source)
+            for change in self.list_changes.since(sequence.changes_seen, holder):
+                change(sequence.items)
             sequence.changes_seen = len(self.list_changes)
         return sequence.items

@@ -9,7 +9,7 @@ _IMMUTABLE_TYPE_FLAG = 1 << 8
 flags_of: Callable[[Any], int] = vars(type)["__flags__"].__get__
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 name_of: Callable[[type], str] = vars(type)["__name__"].__get__
-_namespace_of = vars(type)["__dict__"].__get__
+namespace_of: Callable[[type], dict[str, Any]] = vars(type)["__dict__"].__get__
 
 
 def is_one_of(value: object, candidates: Iterable[object]) -> bool:
@@ -24,7 +24,7 @@ def is_immutable_class(value: object) -> bool:
 def peek(cls: type, name: str) -> Any:
     """Find a raw entry along the MRO without assuming that it stays."""
     for base in mro_of(cls):
-        namespace = _namespace_of(base)
+        namespace = namespace_of(base)
         if name in namespace:
             return namespace[name]
     return ABSENT

@@ -1,0 +1,255 @@
+"""Rules for the builtins that walk over iterables, and for `itertools`."""
+
+import collections.abc
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from guardcache.executor import containers, operators
+from guardcache.executor.classes import require_tuple_methods
+from guardcache.executor.container_methods import members_of
+from guardcache.executor.containers import iterate, unpack
+from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.objects import Made
+from guardcache.executor.operators import is_identical, truth
+from guardcache.executor.rules import FALSE, RULES, ZERO, Rule, rule_for
+from guardcache.executor.trace import Trace
+from guardcache.executor.variables import (
+    NONE,
+    Constant,
+    GraphValue,
+    Iterator,
+    Sequence,
+    Variable,
+    new_list,
+    new_tuple,
+)
+
+RULES[iter] = lambda trace, iterable, /: containers.iterator_over(trace, iterable)
+RULES[list] = lambda trace, iterable=None, /: new_list(unpack(trace, iterable) if iterable else ())
+RULES[any] = lambda trace, tests, /: Constant(any(truth(trace, t) for t in iterate(trace, tests)))
+RULES[all] = lambda trace, tests, /: Constant(all(truth(trace, t) for t in iterate(trace, tests)))
+
+
+@rule_for(tuple)
+def _tuple(trace: Trace, iterable: Variable | None = None, /) -> Variable:
+    if iterable is None:
+        return new_tuple(())
+    examined = trace.examine(iterable)
+    is_tuple = isinstance(examined, Sequence) and examined.cls.value is tuple
+    return examined if is_tuple else new_tuple(unpack(trace, examined))
+
+
+@rule_for(next)
+def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) -> Variable:
+    item = next(iterator.remaining, default) if isinstance(iterator, Iterator) else None
+    if item is None:
+        raise Unsupported("next() gets an outside iterator or an exhausted one")
+    return item
+
+
+@rule_for(enumerate)
+def _enumerate(trace: Trace, iterable: Variable, start: Variable = ZERO) -> Variable:
+    first = trace.known(operators.fold(trace, operator.index, start))
+    pairs = enumerate(iterate(trace, iterable), first)
+    return Iterator(new_tuple([Constant(index), item]) for index, item in pairs)
+
+
+@rule_for(zip)
+def _zip(trace: Trace, /, *iterables: Variable, strict: Variable = FALSE) -> Variable:
+    rows = zip(*[iterate(trace, each) for each in iterables], strict=truth(trace, strict))
+
+    def advance() -> collections.abc.Iterator[Variable]:
+        try:
+            yield from map(new_tuple, rows)
+        except ValueError as error:
+            raise WouldRaise(str(error)) from None
+
+    return Iterator(advance())
+
+
+@rule_for(map)
+def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable) -> Variable:
+    rows = zip(*[iterate(trace, each) for each in (first, *others)], strict=False)
+    return Iterator(trace.call(function, *row) for row in rows)
+
+
+@rule_for(reversed)
+def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
+    sequence = trace.examine(sequence)
+    if not isinstance(sequence, Sequence | Constant | GraphValue):
+        raise Unsupported(f"{trace.describe(sequence)} is reversed")
+    require_tuple_methods(trace, sequence, "__reversed__")
+    positions = reversed(range(operators.length(trace, sequence)))
+    return Iterator(operators.get_item(trace, sequence, Constant(at)) for at in positions)
+
+
+@rule_for(sum)
+def _sum(trace: Trace, iterable: Variable, /, start: Variable = ZERO) -> Variable:
+    # Leading Python numbers go through the real sum(), which may compensate for rounding.
+    numbers, total = [start], None
+    for item in iterate(trace, iterable):
+        trace.spend(1)
+        if total is None and all(isinstance(trace.examine(v), Constant) for v in (start, item)):
+            numbers.append(item)
+        else:
+            total = operators.binary(trace, operator.add, total or _add_up(trace, numbers), item)
+    return total or _add_up(trace, numbers)
+
+
+def _add_up(trace: Trace, numbers: list[Variable]) -> Variable:
+    start, *rest = numbers
+    if not rest and not isinstance(trace.examine(start), Constant):
+        return start
+    return operators.fold(trace, lambda first, *others: sum(others, first), *numbers)
+
+
+def _sort_key(trace: Trace, key: Variable, item: Variable) -> Any:
+    return trace.known(item if is_identical(trace, key, NONE) else trace.call(key, item))
+
+
+def _extreme_rule(choose: Callable[..., Any]) -> Rule:
+    def rule(trace: Trace, first: Variable, /, *rest: Variable, key: Variable = NONE) -> Variable:
+        items = iter((first, *rest)) if rest else iterate(trace, first)
+        pairs = [(item, _sort_key(trace, key, item)) for item in items]
+        try:
+            chosen: Variable = choose(pairs, key=operator.itemgetter(1))[0]
+        except (TypeError, ValueError) as error:
+            raise WouldRaise(str(error)) from None
+        return chosen
+
+    return rule
+
+
+RULES.update({choose: _extreme_rule(choose) for choose in (min, max)})
+
+
+@rule_for(sorted)
+def _sorted(
+    trace: Trace, iterable: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
+) -> Variable:
+    if isinstance(iterable, Made) and iterable.cls.value is set and key is NONE:
+        iterable = new_tuple(members_of(trace, iterable).values())  # their order does not matter
+    pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
+    try:
+        pairs.sort(key=operator.itemgetter(1), reverse=trace.known(reverse))
+    except TypeError as error:
+        raise WouldRaise(str(error)) from None
+    return new_list(item for item, _ in pairs)
+
+
+@rule_for(list.sort)
+def _sort(
+    trace: Trace, target: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
+) -> Variable:
+    target = containers.as_list(trace, target)
+    items = new_tuple(trace.items_of(target))
+    statements = len(trace.graph.statements)
+    if key is not NONE and target.exists_at_run_time:
+        raise Unsupported("a list that others can see is sorted in place by a key")
+    containers.change_list(trace, target, list.clear, list.clear)  # as a key function sees it
+    ordered = _sorted(trace, items, key=key, reverse=reverse)
+    if trace.items_of(target) or (key is not NONE and len(trace.graph.statements) > statements):
+        raise Unsupported("the key of a sort has side effects")
+    containers.extend_list(trace, target, ordered)
+    return NONE
+
+
+@rule_for(filter)
+def _filter(trace: Trace, test: Variable, iterable: Variable, /) -> Variable:
+    test = Constant(bool) if is_identical(trace, test, NONE) else test
+    items = _counted(trace, iterate(trace, iterable))
+    return Iterator(item for item in items if truth(trace, trace.call(test, item)))
+
+
+@rule_for(functools.reduce)
+def _reduce(
+    trace: Trace, function: Variable, iterable: Variable, initial: Variable | None = None, /
+) -> Variable:
+    items = iterate(trace, iterable)
+    result = initial or next(items, None)
+    if result is None:
+        raise WouldRaise("reduce() gets an empty iterable")
+    for item in items:
+        trace.spend(1)
+        result = trace.call(function, result, item)
+    return result
+
+
+def _collecting_rule(function: Callable[..., Any]) -> Rule:
+    """Make the rule for a pure function whose last argument is any iterable."""
+
+    def rule(trace: Trace, first: Variable, /, *rest: Variable) -> Variable:
+        *leading, iterable = first, *rest
+        return operators.fold(trace, function, *leading, new_tuple(unpack(trace, iterable)))
+
+    return rule
+
+
+RULES.update({each: _collecting_rule(each) for each in (str.join, math.prod, math.fsum)})
+
+
+# itertools. Its real functions do the work, on iterators of variables.
+
+
+def _counted(trace: Trace, items: collections.abc.Iterable[Any]) -> containers.Variables:
+    """Charge for each item, since there may be no last one, and wrap those that are tuples."""
+    for item in items:
+        trace.spend(1 + len(item) if type(item) is tuple else 1)
+        yield new_tuple(item) if type(item) is tuple else item
+
+
+def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
+    try:
+        return Iterator(_counted(trace, tool(*args, **kwargs)))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise WouldRaise(str(error)) from None
+
+
+def _tool_rule(tool: Callable[..., Any]) -> Rule:
+    """Make the rule for a tool that takes one iterable, and then constants."""
+
+    def rule(trace: Trace, iterable: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        items = _counted(trace, iterate(trace, iterable))
+        keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
+        return _start(trace, tool, items, *map(trace.known, args), **keywords)
+
+    return rule
+
+
+_TOOLS = (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations)
+RULES.update({tool: _tool_rule(tool) for tool in (*_TOOLS, itertools.cycle)})
+RULES[itertools.chain] = lambda trace, /, *iterables: _chain(trace, new_tuple(iterables))
+RULES[itertools.repeat] = lambda trace, item, /, *times: _start(
+    trace, itertools.repeat, item, *map(trace.known, times)
+)
+RULES[itertools.zip_longest] = lambda trace, /, *iterables, fillvalue=NONE: _start(
+    trace, itertools.zip_longest, *[iterate(trace, each) for each in iterables], fillvalue=fillvalue
+)
+
+
+@rule_for(itertools.chain.from_iterable)
+def _chain(trace: Trace, iterables: Variable, /) -> Variable:
+    parts = _counted(trace, iterate(trace, iterables))
+    return Iterator(item for part in parts for item in iterate(trace, part))
+
+
+@rule_for(itertools.product)
+def _product(trace: Trace, /, *iterables: Variable, repeat: Variable | None = None) -> Variable:
+    times = trace.known(operators.fold(trace, operator.index, repeat or Constant(1)))
+    trace.spend(abs(times))
+    pools = [unpack(trace, each) for each in iterables] if times > 0 else []
+    return _start(trace, itertools.product, *pools, repeat=times)
+
+
+@rule_for(itertools.accumulate)
+def _accumulate(
+    trace: Trace, iterable: Variable, func: Variable = NONE, *, initial: Variable = NONE
+) -> Variable:
+    combine = Constant(operator.add) if is_identical(trace, func, NONE) else func
+    first = None if is_identical(trace, initial, NONE) else initial
+    step = functools.partial(trace.call, combine)
+    return _start(trace, itertools.accumulate, iterate(trace, iterable), step, initial=first)
