@@ -141,6 +141,11 @@ def _set_entry(trace: Trace, mapping: Variable, key: Variable, content: Variable
     return NONE
 
 
+def _delete_entry(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
+    _pop_entry(trace, mapping, key)
+    return NONE
+
+
 def _clear(trace: Trace, mapping: Variable, /) -> Variable:
     entries = as_dict(trace, mapping)
     for key in containers.keys_of(trace, entries):
@@ -162,6 +167,7 @@ def _filled(
 _DICT_METHODS: dict[str, Callable[..., Variable]] = {
     "__getitem__": _get_entry,
     "__setitem__": _set_entry,
+    "__delitem__": _delete_entry,
     "__contains__": lambda trace, mapping, key, /: Constant(
         containers.dict_get(trace, as_dict(trace, mapping), key) is not None
     ),
