@@ -149,3 +149,20 @@ def test_many_stores_need_few_comparisons(monkeypatch):
     rows = [[] for _ in range(size)]
     rows[-1] = rows[50]
     assert f(dict.fromkeys(range(size)), rows).count(2) == 2
+
+
+def interrupted(x, names):
+    groups, seen, pairs = defaultdict(list), set(), itertools.pairwise(names)
+    groups["x"].append(x + 1)
+    seen.add(next(pairs))
+    if x.sum() > 0:
+        groups["y"].append(x * 2)
+    seen.update(pairs)
+    return groups, sorted(seen)
+
+
+def test_new_collections_outlive_a_graph_break():
+    f = jit(interrupted)
+    for x in (X, -X, X):
+        assert repr(f(x, NAMES)) == repr(interrupted(x, NAMES))
+    assert stats(f).hits > 0

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import sys
 import types
 
 import numpy as np
@@ -224,3 +225,10 @@ def test_a_memoized_function_is_really_called():
     f = jit(lambda n: table(n))
     assert f(3) is f(3) is table(3)
     assert table.cache_info().hits == 2
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_a_lazy_import_in_a_module_is_resolved():
+    module = types.ModuleType("lazily")
+    exec("lazy import math", vars(module))
+    assert jit(lambda module: module.math)(module) is sys.modules["math"]
