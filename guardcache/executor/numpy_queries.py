@@ -10,7 +10,15 @@ from guardcache.core import ExternVarExprNode
 from guardcache.executor import arrays, attributes, operators
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.trace import Trace
-from guardcache.executor.variables import Class, Constant, GraphValue, Instance, Sequence, Variable
+from guardcache.executor.variables import (
+    Class,
+    Constant,
+    GraphValue,
+    Instance,
+    Number,
+    Sequence,
+    Variable,
+)
 from guardcache.sir import ValueKind
 
 Rule = Callable[..., Variable]
@@ -18,7 +26,7 @@ Rule = Callable[..., Variable]
 
 def _attribute_rule(function: Callable[..., object], name: str) -> Rule:
     def rule(trace: Trace, subject: Variable, /) -> Variable:
-        subject = trace.examine(subject)
+        subject = trace.symbolic(subject)
         if isinstance(subject, GraphValue) and subject.meta.kind is not ValueKind.NUMBER:
             return attributes.load_attribute(trace, subject, name)
         return operators.fold(trace, function, _of_the_same_type(trace, subject))
@@ -28,17 +36,16 @@ def _attribute_rule(function: Callable[..., object], name: str) -> Rule:
 
 def _of_the_same_type(trace: Trace, subject: Variable) -> Variable:
     """For a graph value, a constant that does as well in a question about types."""
-    subject = trace.examine(subject)
+    subject = trace.symbolic(subject)
+    if isinstance(subject, Number):
+        return Constant(type(subject.value)(1))
     if not isinstance(subject, GraphValue):
         return subject
     meta = subject.meta
     if meta.kind is ValueKind.NUMBER:
         return Constant(meta.python_type(1))
-    return Constant(
-        np.ones((1,) * meta.ndim, meta.dtype)
-        if meta.kind is ValueKind.ARRAY
-        else np.ones((), meta.dtype)[()]
-    )
+    example = np.ones((1,) * meta.ndim, meta.dtype)
+    return Constant(example if meta.kind is ValueKind.ARRAY else example[()])
 
 
 def _type_query(function: Callable[..., object]) -> Rule:
@@ -87,7 +94,7 @@ def _folded(function: Callable[..., object]) -> Rule:
 
 def _kind_query(function: Callable[..., object]) -> Rule:
     def rule(trace: Trace, subject: Variable, /) -> Variable:
-        subject = trace.examine(subject)
+        subject = trace.symbolic(subject)
         if isinstance(subject, Sequence) and isinstance(subject.cls, Constant):
             return Constant(function(()))
         return _type_query(function)(trace, subject)

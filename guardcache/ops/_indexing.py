@@ -24,6 +24,8 @@ from guardcache.ops._rule import (
 from guardcache.sir import MetaInfo, Op, Size, SymbolicSize, ValueKind
 from guardcache.sir._sizes import product
 
+_BOUNDS = {int, type(None)}
+
 
 class _Selection(NamedTuple):
     shape: Shape
@@ -75,11 +77,29 @@ def _classify(call: Call, part: Any) -> _Part:
     return _Part(shape, kind == "b")
 
 
+def _select_statically(shape: Shape, parts: tuple[Any, ...]) -> _Selection | None:
+    """A short cut for what unrolled loops are full of: constant integers and slices, in bounds."""
+    if len(parts) > len(shape):
+        return None
+    kept: list[Size] = []
+    for part, size in zip(parts, shape, strict=False):
+        if type(size) is not int:
+            return None
+        if type(part) is slice and {type(part.start), type(part.stop), type(part.step)} <= _BOUNDS:
+            kept.append(len(range(size)[part]))
+        elif type(part) is not int or not -size <= part < size:
+            return None
+    kept += shape[len(parts) :]
+    return _Selection(tuple(kept), not kept, bool(kept))
+
+
 def _select(call: Call, array: Any, index: Any) -> _Selection:
     if not is_array(array):
         refuse("only an array can be indexed")
     shape = call.shape(array)
     parts = index if isinstance(index, tuple) else (index,)
+    if selection := _select_statically(shape, parts):
+        return selection
     arrays = {
         position: _classify(call, part)
         for position, part in enumerate(parts)

@@ -10,14 +10,30 @@ import numpy as np
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.ops._registry import Operator
-from guardcache.ops._rule import NUMPY_SCALAR_TYPES, Call, UnsupportedCallError, is_supported_dtype
+from guardcache.ops._rule import (
+    NUMPY_SCALAR_TYPES,
+    Call,
+    UnsupportedCallError,
+    is_supported_dtype,
+    meta_of,
+)
 from guardcache.ops._sizes import SIZE_OF
-from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir import (
+    Location,
+    MetaInfo,
+    Op,
+    Statement,
+    StatementKind,
+    Symbol,
+    SymbolicSize,
+    ValueKind,
+)
 from guardcache.sir._oracle import SizeOracle
 from guardcache.sir._statement import symbols_in
 
 _CACHE_LIMIT = 4096
-_PLAIN_CONSTANTS = (bool, int, float, complex, str, range, type(None), type(Ellipsis))
+_PLAIN_CONSTANTS = {bool, int, float, complex, str, range, type(None), type(Ellipsis)}
+_PLAIN_CONSTANTS.update(NUMPY_SCALAR_TYPES)
 _SCALAR_TYPES = {bool, int, float, complex, *NUMPY_SCALAR_TYPES}
 
 
@@ -89,12 +105,14 @@ def infer(
     """
     args, kwargs = tuple(args), dict(kwargs or {})
     symbols: list[Symbol] = []
-    key = (operator, _key((args, *kwargs.items()), symbols))
+    parts: list[Any] = [operator, len(args), *kwargs]
+    _add_to_key((*args, *kwargs.values()), parts, symbols)
+    key = tuple(parts)
     outcome = _outcomes.get(key)
     if outcome is None:
         outcome = _apply_rule(Call(operator.op, args, kwargs, oracle), operator, symbols)
         # Symbolic answers hold only under this call's conditions, and unknown sizes are unique.
-        if all(map(_is_static, (*outcome.metas, *(symbol.meta for symbol in symbols)))):
+        if _are_static([*outcome.metas, *map(meta_of, symbols)]):
             if len(_outcomes) >= _CACHE_LIMIT:
                 _outcomes.clear()
             _outcomes[key] = outcome
@@ -106,34 +124,41 @@ def infer(
         outcome.metas,
         outcome.container,
         None if outcome.returns is None else symbols[outcome.returns],
-        tuple([symbols[position] for position in outcome.mutates]),
-        tuple([symbols[position] for position in outcome.aliases]),
+        tuple(map(symbols.__getitem__, outcome.mutates)),
+        tuple(map(symbols.__getitem__, outcome.aliases)),
     )
 
 
-def _key(value: Any, symbols: list[Symbol]) -> tuple[Any, ...]:
-    """All that a rule can see of `value`. Also vets it, and lists its distinct symbols."""
-    kind = type(value)
-    if kind is Symbol:
-        if value.meta is None or not is_supported_dtype(value.meta.dtype):
-            raise UnsupportedCallError("only arrays of booleans and numbers are supported")
-        if value not in symbols:
-            symbols.append(value)
-        # Equal dtypes can have different scalar types: `long` and `long long`.
-        return value.meta, value.meta.dtype.num, symbols.index(value)
-    if kind is tuple or kind is list:
-        return kind, *[_key(item, symbols) for item in value]
-    if kind is slice:
-        return kind, _key((value.start, value.stop, value.step), symbols)
-    if kind in _PLAIN_CONSTANTS or (kind is type and value in _SCALAR_TYPES):
-        return kind, value
-    if issubclass(kind, np.dtype) and is_supported_dtype(value):
-        return kind, value
-    if kind in NUMPY_SCALAR_TYPES:
-        return kind, value
-    if value is np.mgrid or value is np.ogrid:
-        return kind, value.sparse
-    raise UnsupportedCallError(f"an argument of type {kind.__name__} is not supported")
+def _add_to_key(values: Any, key: list[Any], symbols: list[Symbol]) -> None:
+    """Add all that a rule can see of `values`. Also vets them, and lists their distinct symbols.
+
+    The key is flat, and free of objects that hash in Python: every statement makes one.
+    """
+    for value in values:
+        kind = type(value)
+        if kind is Symbol:
+            meta = value.meta
+            if meta is None or not is_supported_dtype(dtype := meta.dtype):
+                raise UnsupportedCallError("only arrays of booleans and numbers are supported")
+            if value not in symbols:
+                symbols.append(value)
+            # Equal dtypes can have different scalar types: `long` and `long long`.
+            key += kind, symbols.index(value), meta.shape, dtype, dtype.num
+            key += id(meta.kind), meta.value
+        elif kind in _PLAIN_CONSTANTS:
+            key += kind, value
+        elif kind is slice:
+            key.append(kind)
+            _add_to_key((value.start, value.stop, value.step), key, symbols)
+        elif kind is tuple or kind is list:
+            key += kind, len(value)
+            _add_to_key(value, key, symbols)
+        elif (kind is type and value in _SCALAR_TYPES) or is_supported_dtype(value):
+            key += kind, value
+        elif value is np.mgrid or value is np.ogrid:
+            key += kind, value.sparse
+        else:
+            raise UnsupportedCallError(f"an argument of type {kind.__name__} is not supported")
 
 
 def _apply_rule(call: Call, operator: Operator, symbols: list[Symbol]) -> _Outcome:
@@ -149,13 +174,15 @@ def _apply_rule(call: Call, operator: Operator, symbols: list[Symbol]) -> _Outco
     container = type(result) if isinstance(result, tuple | list) else None
     returns = symbols.index(result) if isinstance(result, Symbol) else None
     metas = tuple(result) if container else (result,) if isinstance(result, MetaInfo) else ()
-    first = symbols_in(call.args[:1])
-    if not call.args and (operator.mutates_first or operator.aliases_first):
-        raise UnsupportedCallError(f"{operator.op}: the first argument must be given by position")
-    mutates = call.mutates + first * operator.mutates_first
-    aliases = call.aliases + first * operator.aliases_first
-    on_numbers = bool(metas) and all(
-        meta and meta.kind is ValueKind.NUMBER for meta in (*metas, *(s.meta for s in symbols))
+    mutates, aliases = call.mutates, call.aliases
+    if operator.mutates_first or operator.aliases_first:
+        if not call.args:
+            raise UnsupportedCallError(f"{operator.op}: the first argument must go by position")
+        (mutates if operator.mutates_first else aliases).extend(symbols_in(call.args[0]))
+    on_numbers = (
+        bool(metas)
+        and metas[0].kind is ValueKind.NUMBER
+        and all(meta_of(symbol).kind is ValueKind.NUMBER for symbol in symbols)
     )
     return _Outcome(
         StatementKind.SYMBOLIC if on_numbers or operator is SIZE_OF else StatementKind.NUMPY,
@@ -167,5 +194,5 @@ def _apply_rule(call: Call, operator: Operator, symbols: list[Symbol]) -> _Outco
     )
 
 
-def _is_static(meta: MetaInfo | None) -> bool:
-    return meta is not None and all(type(size) is int for size in (*meta.shape, meta.value or 0))
+def _are_static(metas: list[MetaInfo]) -> bool:
+    return not any(SymbolicSize in map(type, (*meta.shape, meta.value)) for meta in metas)

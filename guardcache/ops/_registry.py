@@ -36,15 +36,18 @@ _SPECIAL: dict[np.ufunc, Operator] = {}
 DECLARED: dict[str, Rule] = {}
 
 _CALLABLE_TYPES = (type, np.ufunc, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
+_CALLABLE_TYPE_IDS = frozenset(map(id, _CALLABLE_TYPES))
 
 
 def find_function(function: object) -> Operator | None:
     """The operator for `np.exp`, `np.add.reduce`, `operator.iadd`, `abs`, `np.float32`..."""
     # Hashing or comparing an arbitrary callable, or its class, could run user code.
-    is_plain = any(type(function) is cls for cls in _CALLABLE_TYPES)
-    if type(function) is np.ufunc and function not in FUNCTIONS:
+    if id(type(function)) not in _CALLABLE_TYPE_IDS:
+        return None
+    operator = FUNCTIONS.get(function)
+    if operator is None and type(function) is np.ufunc:
         return _special_function(function)
-    return FUNCTIONS.get(function) if is_plain else None
+    return operator
 
 
 def _special_function(ufunc: np.ufunc) -> Operator | None:

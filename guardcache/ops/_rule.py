@@ -251,6 +251,8 @@ class Call:
         return tuple(range(ndim)) if axes is None else normalize_axis_tuple(constant(axes), ndim)
 
     def same_shape(self, left: Sequence[Size], right: Sequence[Size]) -> bool:
+        if left == right:
+            return True
         return len(left) == len(right) and all(map(self.same_size, left, right))
 
     def same_size(self, left: Size, right: Size) -> bool:
@@ -258,7 +260,10 @@ class Call:
         return is_unknown(left) or is_unknown(right) or self.sizes.equal(left, right)
 
     def broadcast(self, *shapes: Shape) -> Shape:
-        ndim = max(map(len, shapes), default=0)
+        distinct = set(shapes) - {()}
+        if len(distinct) < 2:
+            return next(iter(distinct), ())
+        ndim = max(map(len, shapes))
         result: list[Size] = [1] * ndim
         for shape in shapes:
             for axis, size in enumerate(shape, ndim - len(shape)):

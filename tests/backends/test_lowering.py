@@ -86,8 +86,20 @@ def test_other_wrappers_keep_their_bits(dtype):
         assert_same_as_numpy(np.split, array, [4, 2])
         assert_same_as_numpy(np.reshape, array, -1)
         assert_same_as_numpy(np.swapaxes, array, 0, -1)
-        for function in (np.transpose, np.ravel, np.argmax, np.cumsum):
+        for function in (np.transpose, np.ravel, np.argmax, np.cumsum, np.linalg.norm):
             assert_same_as_numpy(function, array)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", [np.dot, np.outer])
+def test_products_keep_their_bits(function, dtype):
+    for array in arrays(dtype):
+        vector = np.linspace(1, 2, 2 * (array.shape or (1,))[-1], dtype="f4")[::2]
+        build = Builder(array, vector)
+        compiled = build.compile(build(function, *build.inputs))
+        actual, expected = (run_recording_warnings(f, array, vector) for f in (compiled, function))
+        assert_identical(actual[0], expected[0])
+        assert actual[1] == expected[1]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -5,6 +5,9 @@ import math
 import numpy as np
 import pytest
 
+import guardcache
+from tests.conftest import assert_same
+
 X = np.random.default_rng(0).normal(size=(4, 4))
 
 
@@ -62,8 +65,17 @@ def test_special_functions_are_captured(captures):
     captures(lambda x: special.erf(x) * special.xlogy(x, 2), (X,), (X.astype(np.float32),))
 
 
-def test_a_ufunc_made_from_python_is_not_run_while_translating(falls_back):
+def test_a_ufunc_made_from_python_is_not_run_while_translating():
     calls = []
     ufunc = np.frompyfunc(calls.append, 1, 1)
-    falls_back(lambda x: ufunc(x[0, 0]), (X,), "no rule")
-    assert calls == [X[0, 0]] * 4
+    wrapper = guardcache.jit(lambda x: ufunc(x[0, 0]))
+    wrapper(X)
+    assert calls == [X[0, 0]]
+    assert "no rule" in str(guardcache.explain(wrapper))
+
+
+def test_a_question_about_the_type_of_a_number_leaves_it_dynamic():
+    wrapper = guardcache.jit(lambda x, n: x * (np.ndim(n) + np.isscalar(n) + n), dynamic=True)
+    for number in (2.5, 3.5, 4.5):
+        assert_same(wrapper(X, number), X * (1 + number))
+    assert guardcache.stats(wrapper).hits == 2

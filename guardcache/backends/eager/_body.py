@@ -7,7 +7,7 @@ large array must therefore be a temporary here exactly when it was one in the so
 
 import ast
 import operator
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ class BodyWriter:
         self._body: list[ast.stmt] = []
         self._variables: dict[Symbol, str] = {}
         self._deferred: dict[Symbol, _Deferred] = {}  # in program order
-        self._reads_left: Counter[Symbol] = Counter()
+        self._reads_left: defaultdict[Symbol, int] = defaultdict(int)
         self._keeps_alive: dict[Symbol, list[Symbol]] = {}
         # What the expression under construction reads, and how deep its operands are.
         self._reads: list[Symbol] = []
@@ -46,7 +46,8 @@ class BodyWriter:
         steps = [(statement, operands(statement)) for statement in statements]
         for statement, symbols in steps:
             self._count_reads(symbols)
-            self._note_aliases(statement)
+            if statement.aliases:
+                self._note_aliases(statement)
         self._count_reads(symbols_in(result))
 
         for statement, symbols in steps:
@@ -104,7 +105,10 @@ class BodyWriter:
 
     def _prepare(self, symbols: list[Symbol], keep_others: bool) -> None:
         """Assign the deferred expressions that could not nest here without a change of order."""
+        self._reads, self._depth = [], 0
         wanted = [symbol for symbol in symbols if symbol in self._deferred]
+        if keep_others and not wanted:
+            return
         nested = 0
         for symbol, latest in zip(reversed(wanted), reversed(self._deferred), strict=False):
             if symbol is not latest:
@@ -112,7 +116,6 @@ class BodyWriter:
             nested += 1
         if nested < len(wanted) or not keep_others:
             self._assign_deferred(len(self._deferred) - nested)
-        self._reads, self._depth = [], 0
 
     def _assign_deferred(self, count: int) -> None:
         for symbol in list(self._deferred)[:count]:

@@ -1,7 +1,9 @@
 """Spells statements as `ast` nodes. Nothing that a user wrote is ever parsed."""
 
 import ast
+import functools
 import operator
+import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -11,9 +13,12 @@ from guardcache.sir._statement import BUILD, symbols_in
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 
 _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
+_LITERAL_TYPE_IDS = frozenset(map(id, _LITERALS))
+_BASIC_INDEX_TYPES = frozenset({int, type(None), type(Ellipsis)})
 _LOAD, _STORE = ast.Load(), ast.Store()
 
 
+@functools.lru_cache(maxsize=256)
 def position(line: int) -> dict[str, Any]:
     # Without columns, a traceback underlines nothing rather than the wrong thing.
     return {"lineno": line, "end_lineno": line, "col_offset": -1, "end_col_offset": -1}
@@ -36,7 +41,18 @@ def is_expression(statement: Statement) -> bool:
 
 def _is_in(function: Callable[..., Any], table: dict[Callable[..., Any], Any]) -> bool:
     # The callable of a PYTHON statement need not be hashable.
-    return type(function) is type(operator.add) and function in table
+    return type(function) is types.BuiltinFunctionType and function in table
+
+
+def _basic_index_key(index: Any, parts: tuple[Any, ...]) -> Hashable:
+    """Tells apart constant indices that have a slice, which is not hashable. None for any other."""
+    key: list[Any] = [type(index)]
+    for part in parts:
+        bounds = (part.start, part.stop, part.step) if type(part) is slice else (part,)
+        if not _BASIC_INDEX_TYPES.issuperset(map(type, bounds)):
+            return None
+        key.append(bounds)
+    return tuple(key) if slice in map(type, parts) else None
 
 
 class Speller:
@@ -46,10 +62,15 @@ class Speller:
         self.at = position(line)
         self.constants: dict[str, Any] = {}
         self._constant_names: dict[Hashable, str] = {}
+        self._loads: dict[tuple[str, int], ast.Name] = {}
         self._read = read
 
     def load(self, name: str) -> ast.Name:
-        return ast.Name(name, _LOAD, **self.at)
+        # The compiler only reads nodes, so those of an unrolled loop can be shared.
+        key = name, self.at["lineno"]
+        if (node := self._loads.get(key)) is None:
+            node = self._loads[key] = ast.Name(name, _LOAD, **self.at)
+        return node
 
     def store(self, name: str) -> ast.Name:
         return ast.Name(name, _STORE, **self.at)
@@ -64,7 +85,7 @@ class Speller:
         kind = type(value)
         if kind is Symbol:
             return self._read(value)
-        if kind in _LITERALS:
+        if id(kind) in _LITERAL_TYPE_IDS:
             return ast.Constant(value, **self.at)
         if kind is tuple:
             return ast.Tuple(self._values(value), _LOAD, **self.at)
@@ -126,9 +147,8 @@ class Speller:
     def _index(self, statement: Statement) -> ast.expr:
         index = statement.args[1]
         parts = index if type(index) is tuple else (index,)
-        has_slice = any(type(part) is slice for part in parts)
-        if has_slice and statement.kind is StatementKind.NUMPY and not symbols_in(index):
-            return self._constant(index, repr(index))  # built once, not on each call
+        if statement.kind is StatementKind.NUMPY and (key := _basic_index_key(index, parts)):
+            return self._constant(index, key)  # built once, not on each call
         nodes = [self._slice(part) if type(part) is slice else self.value(part) for part in parts]
         return ast.Tuple(nodes, _LOAD, **self.at) if type(index) is tuple else nodes[0]
 
@@ -137,6 +157,7 @@ class Speller:
         return ast.Slice(start, stop, step, **self.at)
 
     def _constant(self, value: Any, key: Hashable) -> ast.expr:
-        name = self._constant_names.setdefault(key, f"c{len(self.constants)}")
-        self.constants.setdefault(name, value)
+        if (name := self._constant_names.get(key)) is None:
+            name = self._constant_names[key] = f"c{len(self.constants)}"
+            self.constants[name] = value
         return self.load(name)

@@ -17,7 +17,7 @@ import numpy as np
 from guardcache.backends.eager._averages import lower_mean, lower_std, lower_var
 from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
 from guardcache.ops._rule import meta_of
-from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._statement import is_large, symbols_in
 from guardcache.sir._syntax import IN_PLACE
 
@@ -27,6 +27,7 @@ _ARITHMETIC = {
     for prefix in ("", "i")
     for name in ("add", "sub", "mul", "truediv")
 }
+_DOT, _RAVEL = Op.of_method("dot"), Op.of_method("ravel")
 _GETITEM = Op.of_function(operator.getitem)
 
 
@@ -41,16 +42,20 @@ def _lower(statement: Statement) -> Lowered:
     if op.function in _ARITHMETIC:
         return _convert_number(statement)
     lowering = _LOWERINGS.get(op.method or op.function)
-    if lowering is None or not _is_array(args[0]) or symbols_in((args[1:], dict(kwargs))):
+    if lowering is None or not _is_array(args[0]):
         return None
+    if lowering not in _TAKE_TWO_ARRAYS and symbols_in((args[1:], dict(kwargs))):
+        return None
+    return lowering(statement, *args, **kwargs) if _takes(lowering, len(args), *kwargs) else None
+
+
+@functools.cache
+def _takes(lowering: Callable[..., Lowered], positional: int, *keywords: str) -> bool:
     try:
-        _signature(lowering).bind(statement, *args, **kwargs)
+        inspect.signature(lowering).bind(None, *range(positional), **dict.fromkeys(keywords))
     except TypeError:  # an option such as `where=`, which only the wrapper handles
-        return None
-    return lowering(statement, *args, **kwargs)
-
-
-_signature = functools.cache(inspect.signature)
+        return False
+    return True
 
 
 def _is_array(value: Any) -> bool:
@@ -69,7 +74,9 @@ def _convert_number(statement: Statement) -> Lowered:
         return None
     operand = as_operand(number, meta.dtype)
     args = (array, operand) if array is left else (operand, array)
-    return [dataclasses.replace(statement, args=args)]
+    converted = step(statement, statement.op, args, *statement.outputs)
+    converted.mutates = statement.mutates
+    return [converted]
 
 
 def _accumulation(ufunc: np.ufunc) -> Callable[..., Lowered]:
@@ -106,6 +113,36 @@ def _split(source: Statement, a: Symbol, indices_or_sections: Any, axis: Any = 0
     ]
 
 
+def _dot(source: Statement, a: Symbol, b: Any) -> Lowered:
+    return [step(source, _DOT, (a, b), *source.outputs)]
+
+
+def _outer(source: Statement, a: Symbol, b: Any) -> Lowered:
+    if not _is_array(b):
+        return None
+    # Only the kind of these metas matters, as `np.multiply` never reuses a buffer.
+    left, right, column, row = (Symbol("part", MetaInfo((), meta_of(a).dtype)) for _ in range(4))
+    return [
+        step(source, _RAVEL, (a,), left),
+        step(source, _GETITEM, (left, np.s_[:, None]), column),
+        step(source, _RAVEL, (b,), right),
+        step(source, _GETITEM, (right, np.s_[None, :]), row),
+        step(source, Op.of_function(np.multiply), (column, row), *source.outputs),
+    ]
+
+
+def _norm(source: Statement, x: Symbol) -> Lowered:
+    (result,) = source.outputs
+    if meta_of(x).dtype not in FLOATS:
+        return None
+    items, squared = Symbol("items", x.meta, named=True), Symbol("squared", result.meta)
+    return [
+        step(source, _RAVEL, (x, "K"), items),
+        step(source, _DOT, (items, items), squared),
+        step(source, Op.of_function(np.sqrt), (squared,), result),
+    ]
+
+
 def _same_method(name: str) -> Callable[..., Lowered]:
     method = Op.of_method(name)
 
@@ -129,6 +166,7 @@ _REDUCTIONS: dict[str, Callable[..., Lowered]] = {
     "std": lower_std,
 }
 _FORWARDED = ("reshape", "transpose", "swapaxes", "ravel", "argmax", "argmin", "cumsum", "cumprod")
+_TAKE_TWO_ARRAYS = (_dot, _outer)
 
 # By function, or by the name of a method.
 _LOWERINGS: dict[Any, Callable[..., Lowered]] = {
@@ -137,6 +175,9 @@ _LOWERINGS: dict[Any, Callable[..., Lowered]] = {
     **{getattr(np, name): _same_method(name) for name in _FORWARDED},
     np.amax: _REDUCTIONS["max"],
     np.amin: _REDUCTIONS["min"],
+    np.dot: _dot,
+    np.outer: _outer,
+    np.linalg.norm: _norm,
     np.split: _split,
     np.array_split: _split,
 }

@@ -1,0 +1,47 @@
+"""Rewrites the table in operators.md from the rule tables: `python docs/make_operators.py`."""
+
+import re
+from pathlib import Path
+
+from guardcache.ops._numbers import MATH
+from guardcache.ops._registry import DECLARED
+
+PAGE = Path(__file__).with_name("operators.md")
+TOPICS = {
+    "_creation": "creation and conversion",
+    "_grids": "grids and windows",
+    "_elementwise": "item by item",
+    "_indexing": "indexing",
+    "_shapes": "shapes",
+    "_joins": "joining and splitting",
+    "_reductions": "reductions and scans",
+    "_statistics": "statistics",
+    "_searching": "sorting, searching and sets",
+    "_series": "sampled values",
+    "_products": "products",
+    "_linalg": "linear algebra",
+    "_fourier": "Fourier transforms",
+    "_memory": "memory",
+    "_numbers": "Python numbers",
+}
+
+
+def table() -> str:
+    """It lists the names that the rules declare, so any version of NumPy gives the same text."""
+    names: dict[str, list[str]] = {module: [] for module in TOPICS}
+    for name, rule in DECLARED.items():
+        names[rule.__module__.rpartition(".")[2]].append(name)
+    names["_numbers"] += [f"math.{name}" for group in MATH.values() for name in group.split()]
+    rows = ["| topic | operators |", "|---|---|"]
+    for module, topic in TOPICS.items():
+        rows.append(f"| {topic} | {', '.join(f'`{name}`' for name in sorted(names[module]))} |")
+    return "\n".join(rows)
+
+
+def current_page() -> str:
+    pattern = r"(?s)(?<=<!-- generated -->\n).*(?=\n<!-- end -->)"
+    return re.sub(pattern, lambda _: table(), PAGE.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), encoding="utf-8")
