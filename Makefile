@@ -7,7 +7,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 STUBS := $(shell find guardcache/core -name '*.pyi')
 
-.PHONY: build demo test test-all lint bench bench-peers clean
+.PHONY: build demo test test-all fuzz lint bench bench-peers clean
 
 build: $(VENV)/.built
 
@@ -20,6 +20,9 @@ test: build
 test-all: build $(VENV)/.group-frameworks
 	$(BIN)/python -c "import jax, numba, paddle, torch"
 	$(BIN)/python -m pytest -q
+
+fuzz: build
+	GUARDCACHE_FUZZ=0:10000 $(BIN)/python -m pytest -q tests/fuzz
 
 lint: build $(VENV)/.group-lint
 	$(BIN)/ruff check .

@@ -47,6 +47,7 @@ from guardcache.core.reflection import (
     CellExprNode,
     FunctionExprNode,
     FunctionGlobalExprNode,
+    SizeExprNode,
     StoredAttributeExprNode,
     TypeExprNode,
 )
@@ -117,6 +118,7 @@ __all__ = [
     "PresenceGuard",
     "RequiresGradMatchGuard",
     "ShapeMatchGuard",
+    "SizeExprNode",
     "StoredAttributeExprNode",
     "StridesMatchGuard",
     "TensorClassGuard",

@@ -7,6 +7,10 @@ class TypeExprNode(ExprNodeBase):
     def __new__(cls, expr: ExprNodeBase) -> Self: ...
 
 @final
+class SizeExprNode(ExprNodeBase):
+    def __new__(cls, array_expr: ExprNodeBase, axis: int) -> Self: ...
+
+@final
 class StoredAttributeExprNode(MemberExprNode):
     def __new__(cls, var_expr: ExprNodeBase, attr_name: str) -> Self: ...
 

@@ -1,8 +1,9 @@
 """Expressions that look inside objects and functions, and never run user code."""
 
 cimport cython
+cimport numpy as cnp
 
-from guardcache.core.arguments cimport require_name
+from guardcache.core.arguments cimport require_count, require_name
 from guardcache.core.capi cimport (
     PyFunction_Check,
     gc_cell_get,
@@ -19,6 +20,8 @@ from guardcache.core.frame cimport MISSING, OPAQUE, Frame, find_free_variable, f
 
 import types
 
+cnp.import_array()
+
 cdef object SlotDescriptor = types.MemberDescriptorType, CellType = types.CellType
 
 
@@ -34,6 +37,27 @@ cdef class TypeExprNode(ExprNodeBase):
 
     cdef str spell(self):
         return f"type({self.left.spell()})"
+
+
+@cython.final
+cdef class SizeExprNode(ExprNodeBase):
+    """`array_expr.shape[axis]` of a NumPy array, without making the tuple."""
+
+    cdef Py_ssize_t axis
+
+    def __cinit__(self, array_expr, axis):
+        self.axis = require_count("axis", axis)
+        self.define(self.axis, require_expr("array_expr", array_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        if not cnp.PyArray_CheckExact(left):
+            return OPAQUE
+        if self.axis >= cnp.PyArray_NDIM(<cnp.ndarray>left):
+            return MISSING
+        return cnp.PyArray_DIM(<cnp.ndarray>left, self.axis)
+
+    cdef str spell(self):
+        return f"{self.left.spell_as_operand()}.shape[{self.axis}]"
 
 
 @cython.final

@@ -1,5 +1,6 @@
 """The guards that a translation collects, in the order in which they must be checked."""
 
+import types
 from collections.abc import Callable, Hashable
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,7 @@ from guardcache.core import (
     PresenceGuard,
     TypeMatchGuard,
     UnaryExprNode,
+    WeakRefMatchGuard,
 )
 
 # Of the guards on one expression, each of these implies the ones before it.
@@ -46,6 +48,10 @@ class Assumptions:
         self._enrolled: set[ExprNodeBase] = set()
         self._distinct: dict[int, Holder] = {}  # by the id of its value
 
+    def continue_from(self, earlier: "Assumptions") -> None:
+        """Take over, and add to, what an earlier interpretation of the same call assumed."""
+        vars(self).update(vars(earlier), _origin=self._origin)
+
     def present(self, expr: ExprNodeBase) -> None:
         self._strengthen(expr, PresenceGuard(), _PRESENCE)
 
@@ -58,7 +64,9 @@ class Assumptions:
 
     def identical(self, expr: ExprNodeBase, value: object) -> None:
         """Pin an object whose type cannot change."""
-        self.exactly(expr, IdMatchGuard(value))
+        # A class method such as `dict.fromkeys` is bound anew on each read.
+        is_bound = type(value) is types.BuiltinMethodType and type(value.__self__) is type
+        self.exactly(expr, WeakRefMatchGuard(value) if is_bound else IdMatchGuard(value))
 
     def also(self, expr: ExprNodeBase, guard: GuardBase) -> None:
         if (expr, guard) not in self._nodes:

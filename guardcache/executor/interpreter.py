@@ -88,10 +88,6 @@ class Interpreter(Trace):
         frame.position = start.position
         return frame
 
-    def take_over_guards(self, earlier: Trace) -> None:
-        """Start with the guards that an earlier run of the same call collected."""
-        vars(self.assume).update(vars(earlier.assume), _origin=vars(self.assume)["_origin"])
-
     def run(self) -> object:
         """Return the function's result as an argument of a statement."""
         if self.code.co_flags & (inspect.CO_GENERATOR | _ASYNCHRONOUS):

@@ -18,12 +18,11 @@ import numpy as np
 from guardcache import ops
 from guardcache.core import (
     ArrayMatchGuard,
-    AttributeExprNode,
     BinaryExprNode,
     CallExprNode,
     ConstantExprNode,
     ExprNodeBase,
-    ItemExprNode,
+    SizeExprNode,
     UnaryExprNode,
     ValueMatchGuard,
 )
@@ -95,7 +94,7 @@ class Numbers:
         for axis, size in enumerate(array.shape):
             if trace.dynamism.varies((place, axis), size) and size >= _MIN_SYMBOLIC_SIZE:
                 symbolic[axis] = variable = self.oracle.new_variable(size, _MIN_SYMBOLIC_SIZE)
-                number = Number(self._define, size, size=variable, expr=_size_expr(source, axis))
+                number = Number(self._define, size, size=variable, expr=SizeExprNode(source, axis))
                 number.axis = trace.graph.input(source), axis
                 self._by_size[variable] = number
         shape = [None if axis in symbolic else size for axis, size in enumerate(array.shape)]
@@ -318,12 +317,6 @@ def size_of(operand: Operand) -> Size | None:
     if isinstance(operand, Number):
         return operand.size
     return operand.value if type(operand.value) is int else None
-
-
-def _size_expr(array: ExprNodeBase, axis: int) -> ExprNodeBase:
-    if axis == 0:
-        return CallExprNode(len, array)  # makes no tuple
-    return ItemExprNode(AttributeExprNode(array, "shape"), ConstantExprNode(axis))
 
 
 def _call_of(number: Number) -> tuple[Op, tuple[Any, ...]]:

@@ -76,7 +76,7 @@ def translate(
     def new_interpreter() -> Interpreter:
         interpreters.append(Interpreter(frame, dynamism, start, fullgraph=parts is None))
         # The guards behind a break keep the calls that would not break from sharing its entry.
-        interpreters[-1].take_over_guards(interpreters[0])
+        interpreters[-1].assume.continue_from(interpreters[0].assume)
         return interpreters[-1]
 
     first = new_interpreter()

@@ -127,6 +127,10 @@ def unpacks_and_formats(x):
     return x * first, f"{x.sum():.1f} {rest!r}", {float(x[1])}
 
 
+def class_method_of_a_builtin(x):
+    return dict.fromkeys(opaque("ab"), x * 2)["a"] + 1
+
+
 def imports_and_classes(x):
     y = x * 2
     from math import pi
@@ -190,6 +194,7 @@ def annotated_closure(x):
         (comprehensions, 2),
         (short_circuits, 2),
         (unpacks_and_formats, 2),
+        (class_method_of_a_builtin, 1),
         (imports_and_classes, 2),
         (generator_in_state, 1),
         (handles_an_error, 1),

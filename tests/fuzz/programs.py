@@ -66,7 +66,7 @@ GRAMMAR = {
         *("for i in range(3):{B}", "for {K} in (0, 1):{B}", "for key in sorted(TABLE):{B}"),
         "for i, j in enumerate([1, 2]):{B}\n    if {C}:\n        break\nelse:{B}",
         "for i in range(2):\n    if {C}:\n        continue{B}",
-        "fuel = [1, 2]\nwhile fuel and fuel.pop() and {C}:{B}",
+        "while fuel and fuel.pop() and {C}:{B}",
         "try:{B}\nexcept (IndexError, ZeroDivisionError):{B}",
         "try:{B}\nfinally:\n    log.append('done')",
         "with contextlib.suppress(ValueError):{B}",
@@ -79,7 +79,7 @@ MAX_DEPTH = 4
 FUNCTION = """
 def function(x, y, n, box, other, log):
     global COUNT
-    z, m = x * 1, 2
+    z, m, fuel = x * 1, 2, [1, 2, 3]
     def bump():
         nonlocal m
         m += 1

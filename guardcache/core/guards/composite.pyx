@@ -1,12 +1,15 @@
 """Guards that defer to something else: a function, truth, or other guards."""
 
 cimport cython
-from cpython.object cimport PyObject_IsTrue
+from cpython.object cimport PyObject, PyObject_IsTrue
 
 from guardcache.core.arguments cimport require_items, wrong_type
 from guardcache.core.guard cimport GuardBase, identity_of
+from guardcache.core.shortcut cimport GC_OBJECT
 
 from guardcache.core.wording import brief
+
+cdef object TRUE = True  # cast to a pointer, the literal would be the number 1
 
 
 @cython.final
@@ -34,9 +37,10 @@ cdef class TruthGuard(GuardBase):
 
     def __cinit__(self):
         self.key = ()
+        self.shortcut.kind, self.shortcut.target = GC_OBJECT, <PyObject*>TRUE
 
     cdef bint test(self, object value) except -1:
-        return value is True or PyObject_IsTrue(value)
+        return PyObject_IsTrue(value)
 
     cdef str expectation(self):
         return "True"
