@@ -51,7 +51,7 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
             return _call_partial(trace, callee, args, kwargs)
         case Instance() | NewInstance():
             method = special_method(trace, callee, "__call__")
-            if isinstance(method, Method) and not isinstance(method.function, Constant):
+            if isinstance(method, Method):
                 return call(trace, method, args, kwargs)
     raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")
 
@@ -73,7 +73,9 @@ def _call_partial(trace: Trace, partial: Instance, args: Arguments, kwargs: Keyw
 
 def _construct(trace: Trace, cls: Class, args: Arguments, kwargs: Keywords) -> Variable:
     if not inherits(trace, trace.class_of(cls), "__call__", type):
-        raise Unsupported(f"the metaclass of {trace.describe(cls)} has its own __call__")
+        method = special_method(trace, cls, "__call__")  # as in `Color(1)`
+        assert method is not None
+        return call(trace, method, args, kwargs)
     has_initializer = not inherits(trace, cls, "__init__", object)
     if inherits(trace, cls, "__new__", object):
         if (args or kwargs) and not has_initializer:

@@ -30,7 +30,6 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _CONSTRUCTS = {
     "BEFORE_WITH": "a with block",
     "LOAD_SPECIAL": "a with block",
-    "BUILD_SET": "a new set",
     "IMPORT_NAME": "an import",
     "LOAD_BUILD_CLASS": "a class definition",
     "GET_YIELD_FROM_ITER": "yield from",

@@ -38,6 +38,7 @@ Operator = Callable[..., Any]
 _FOLDED_TYPES = (range, slice, np.dtype, np.finfo, np.iinfo, types.UnionType)
 _UNIQUE_TYPES = (types.NoneType, types.EllipsisType, types.NotImplementedType, bool, type)
 _EQUALITIES = (operator.eq, operator.ne)
+_UNIONS = (operator.or_, operator.ior)
 _SETS = (set, frozenset)
 _TUPLE_OPERATORS = {
     operator.add: ("__add__", "__radd__"),
@@ -106,6 +107,10 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
         right, Instance | NewInstance | Class
     ):
         return _object_operator(trace, function, left, right)
+    if isinstance(left, Mapping) and isinstance(right, Mapping) and function in _UNIONS:
+        merged = left if function is operator.ior else Mapping(containers.entries_of(trace, left))
+        containers.dict_update(trace, merged, right)
+        return merged
     if isinstance(left, Sequence) and not isinstance(right, GraphValue):
         return _sequence_operator(trace, function, left, right)
     if (
@@ -194,7 +199,7 @@ def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
             return containers.sequence_item(trace, container, key)
         case Mapping():
             return _require_entry(trace, containers.dict_get(trace, container, key), container)
-        case Instance() | NewInstance():
+        case Instance() | NewInstance() | Class():
             return _call_special(trace, container, "__getitem__", key)
         case Constant(value=str() | bytes() | range()):
             return fold(trace, operator.getitem, container, key)
@@ -224,6 +229,8 @@ def delete_item(trace: Trace, container: Variable, key: Variable) -> None:
     container = trace.examine(container)
     if isinstance(container, Mapping):
         _require_entry(trace, containers.dict_pop(trace, container, key), container)
+    elif isinstance(container, Instance | NewInstance):
+        _call_special(trace, container, "__delitem__", key)
     else:
         containers.pop_list_item(trace, containers.as_list(trace, container), key)
 
@@ -277,7 +284,7 @@ def length(trace: Trace, sized: Variable) -> int:
             assert sized.source is not None
             trace.assume.also(sized.source, LengthMatchGuard(len(members)))
             return len(members)
-        case Instance() | NewInstance():
+        case Instance() | NewInstance() | Class():
             result = trace.known(_call_special(trace, sized, "__len__"))
         case _:
             result = trace.known(fold(trace, len, sized))

@@ -28,6 +28,7 @@ def group(x, names):
 def reorder(x, names):
     table = OrderedDict((name, x + 1) for name in names)
     table["pear"] = table.pop("pear")
+    del table["fig"]
     return table, list(table), dict(table), len(table)
 
 
@@ -55,6 +56,9 @@ def tidy(x, names):
         reorder,
         unique,
         tidy,
+        lambda x, names: {"fig": 1, "x": x + 1} | dict.fromkeys(names),
+        lambda x, names: (x + 1, sorted(enumerate(names), key=operator.itemgetter(1, 0))),
+        lambda x, _: functools.partial(np.clip, a_max=2)(x, a_min=1),
         lambda x, names: dict.fromkeys(names, x + 1),
         lambda x, names: [x + len(name) for name in filter(lambda n: "p" in n, names)],
         lambda x, names: x + len(max(names, key=lambda n: n.count("i")) + min(names, key=None)),

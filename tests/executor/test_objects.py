@@ -134,6 +134,7 @@ def test_objects(captures, function, argument):
     "function",
     [
         lambda x, mode: x * GAINS[mode],
+        lambda x, mode: x * len(Mode) + (Mode(mode.value) is Mode["SUM"]),
         lambda x, mode: {Mode.SUM: np.sum, Mode.MEAN: np.mean}[mode](x),
         lambda x, mode: {key: x * gain for key, gain in GAINS.items() if key is not mode},
         lambda x, mode: [x * len(each.name) for each in Mode if each != mode],
