@@ -28,6 +28,7 @@ from guardcache.ops import (  # noqa: F401
     _statistics,
 )
 from guardcache.ops._infer import Inference, infer
+from guardcache.ops._memory import flat_item, read_flag, set_flat_item
 from guardcache.ops._registry import Operator, find_attribute, find_function, find_method
 from guardcache.ops._rule import UnsupportedCallError, is_supported_dtype
 from guardcache.ops._sizes import SIZE_OF
@@ -40,6 +41,9 @@ __all__ = [
     "find_attribute",
     "find_function",
     "find_method",
+    "flat_item",
     "infer",
     "is_supported_dtype",
+    "read_flag",
+    "set_flat_item",
 ]

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.ops._registry import rule_for
+from guardcache.ops._indexing import slice_length
+from guardcache.ops._registry import register, rule_for
 from guardcache.ops._rule import (
     Call,
     constant,
@@ -14,8 +15,9 @@ from guardcache.ops._rule import (
     padded,
     refuse,
     replaced,
+    stand_in,
 )
-from guardcache.sir import MetaInfo
+from guardcache.sir import MetaInfo, Op
 from guardcache.sir._sizes import product
 
 
@@ -57,7 +59,7 @@ def _sliding_window_view(call: Call, x: Any, window_shape: Any, axis: Any = None
 @rule_for("lib.stride_tricks.as_strided", aliases=True)
 def _as_strided(call: Call, x: Any, shape: Any, strides: Any, *, writeable: Any = True) -> MetaInfo:
     sizes = call.new_shape(shape)
-    if not is_array(x) or call.shape(strides) != (len(sizes),):
+    if not is_array(x) or len(strides) != len(sizes):
         refuse("an array is needed, and one stride for each axis")
     return describe(call.probe(x, (1,) * len(sizes), (0,) * len(sizes)), sizes)
 
@@ -66,3 +68,39 @@ def _as_strided(call: Call, x: Any, shape: Any, strides: Any, *, writeable: Any 
 def _shares_memory(call: Call, a: Any, b: Any, /) -> Any:
     call.shape(a), call.shape(b)
     return call.result_or_number()
+
+
+def flat_item(array: Any, index: Any) -> Any:
+    return array.flat[index]
+
+
+def set_flat_item(array: Any, index: Any, value: Any) -> None:
+    array.flat[index] = value
+
+
+def read_flag(array: Any, name: str) -> Any:
+    return getattr(array.flags, name)
+
+
+def _flat_item(call: Call, a: Any, index: Any, /) -> MetaInfo:
+    dtype = meta_of(a).dtype
+    if isinstance(index, slice):
+        return MetaInfo((slice_length(call, index, product(call.shape(a))),), dtype)
+    if isinstance(index, tuple) or np.asarray(stand_in(index)).dtype.kind != "i":
+        refuse("`flat` is indexed by a slice or by integers")
+    shape = call.shape(index)
+    return MetaInfo(shape, dtype) if shape else describe(dtype.type(0))
+
+
+def _set_flat_item(call: Call, a: Any, index: Any, value: Any, /) -> None:
+    if not _flat_item(call, a, index).shape and call.shape(value):
+        refuse("one item is set to a sequence")
+
+
+def _read_flag(call: Call, a: Any, name: Any, /) -> MetaInfo:
+    return call.result_or_number()
+
+
+register(Op.of_function(flat_item), _flat_item)
+register(Op.of_function(set_flat_item), _set_flat_item, mutates=True)
+register(Op.of_function(read_flag), _read_flag)
