@@ -27,6 +27,8 @@ def assert_same(got, expected):
         assert_same(list(got.items()), list(expected.items()))
     elif hasattr(expected, "__dict__") and not callable(expected):
         assert_same(vars(got), vars(expected))
+    elif isinstance(expected, int):  # it can be too long for `repr`
+        assert got == expected
     else:
         assert repr(got) == repr(expected)
 

@@ -33,6 +33,15 @@ static inline int gc_add_watcher(void *callback) {
 /* Unique to one state of a class and its bases; 0 if it has none. A lookup assigns one. */
 #define gc_type_version(type) (((PyTypeObject *)(type))->tp_version_tag)
 
+/* Where instances of the type of `owner` keep their dict; 0 if nowhere, or not at one place. */
+static inline Py_ssize_t gc_dict_offset(PyObject *owner) {
+    PyObject **field = Py_TYPE(owner)->tp_itemsize ? NULL : _PyObject_GetDictPtr(owner);
+    return field ? (char *)field - (char *)owner : 0;
+}
+
+/* The dict, or NULL if it is not made yet. On 3.12 it can also be an address that is no dict's. */
+#define gc_dict_at(owner, offset) (*(PyObject **)((char *)(owner) + (offset)))
+
 #define gc_has_getter(entry) (Py_TYPE(entry)->tp_descr_get != NULL)
 
 #endif

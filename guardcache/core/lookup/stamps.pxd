@@ -11,6 +11,8 @@ cdef extern from "stamps.h":
     int gc_unwatch(int watcher, PyObject* mapping) except -1
     bint gc_dict_is_split(PyObject* mapping)
     unsigned int gc_type_version(PyObject* cls)
+    Py_ssize_t gc_dict_offset(object owner)
+    PyObject* gc_dict_at(PyObject* owner, Py_ssize_t offset)
     bint gc_has_getter(object entry)
 
 

@@ -1,11 +1,12 @@
 """Sharing: equal expressions become one Term and equal checks one Check, each run once a lookup."""
 
 cimport cython
+from cpython.list cimport PyList_CheckExact
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_DECREF
 
-from guardcache.core.capi cimport gc_cell_get, gc_function_cell
-from guardcache.core.exprs cimport ConstantExprNode, LocalVarExprNode
+from guardcache.core.capi cimport gc_cell_get, gc_function_cell, gc_list_get
+from guardcache.core.exprs cimport ConstantExprNode, ItemExprNode, LocalVarExprNode
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport identity_of
 
@@ -88,6 +89,7 @@ cdef class Pool:
 cdef int locate(Term term, Frame template) except -1:
     """Settle now what need not be looked up by name on every call."""
     term.slot, term.constant = -1, MISSING
+    term.index = (<ItemExprNode>term.expr).index if type(term.expr) is ItemExprNode else -1
     if type(term.expr) is ConstantExprNode:
         term.constant = (<ConstantExprNode>term.expr).value
     elif type(term.expr) is LocalVarExprNode and template is not None:
@@ -139,6 +141,8 @@ cdef PyObject* compute(Term term, Scope* scope) except NULL:
     if term.cell is not None:
         return keep(scope, term.register, gc_cell_get(term.cell, MISSING))
     cdef PyObject* left = operand(term.left, scope)
+    if term.index >= 0 and PyList_CheckExact(<object>left):  # common enough to spare the call
+        return keep(scope, term.register, gc_list_get(<object>left, term.index, MISSING))
     if not is_value(left):
         return keep(scope, term.register, <object>left)
     cdef PyObject* right = operand(term.right, scope)

@@ -1,8 +1,8 @@
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject
 
-from guardcache.core.lookup.stamps cimport Stamp
-from guardcache.core.lookup.terms cimport Scope, Term
+from guardcache.core.lookup.stamps cimport Stamp, gc_dict_at, gc_type_version, is_unchanged
+from guardcache.core.lookup.terms cimport Scope, Term, fetch
 
 
 # What an owner is read for.
@@ -25,6 +25,7 @@ cdef class Witness:
     cdef Access access
     cdef bint is_valid
     cdef unsigned int type_version, class_version
+    cdef Py_ssize_t dict_offset  # in an owner of that type; 0 if the owner is a class
     cdef Stamp first, second
     cdef Py_ssize_t member_count
     cdef Term owner  # None for the frame
@@ -37,4 +38,22 @@ cdef class Witness:
 
 cdef Access access_of(Term term) noexcept
 cdef object read_plainly(Term term, object owner, Scope* scope)
-cdef bint vouches(Witness witness, Scope* scope) except -1
+cdef bint look_closer(Witness witness, PyObject* owner, Scope* scope) except -1
+
+
+cdef inline PyObject* unchanged_dict(Witness witness, PyObject* owner) noexcept:
+    """The `__dict__` of an instance, if it and the class are as the witness last saw them."""
+    if gc_type_version(<PyObject*>Py_TYPE(<object>owner)) != witness.type_version:
+        return NULL
+    cdef PyObject* namespace = gc_dict_at(owner, witness.dict_offset)
+    return namespace if namespace != NULL and is_unchanged(&witness.first, namespace) else NULL
+
+
+cdef inline bint vouches(Witness witness, Scope* scope) except -1:
+    """Whether all its checks pass. If so, it hands later steps the values they need."""
+    cdef PyObject* owner = scope.frame if witness.owner is None else fetch(witness.owner, scope)
+    if witness.is_valid and witness.dict_offset and witness.member_count == 0:
+        if unchanged_dict(witness, owner) != NULL:
+            witness.renewals = 0
+            return True
+    return look_closer(witness, owner, scope)

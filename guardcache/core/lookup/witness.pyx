@@ -4,7 +4,7 @@ A witness runs no user code, and only ever confirms that checks pass.
 """
 
 cimport cython
-from cpython.dict cimport PyDict_GetItem
+from cpython.dict cimport PyDict_CheckExact, PyDict_GetItem
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.module cimport PyModule_CheckExact
 from cpython.object cimport Py_TYPE
@@ -30,12 +30,13 @@ from guardcache.core.frame cimport MISSING, OPAQUE, Frame
 from guardcache.core.guard cimport passes
 from guardcache.core.lookup.stamps cimport (
     GC_HAS_DICT_TAGS,
+    gc_dict_offset,
     gc_has_getter,
     gc_type_version,
     is_unchanged,
     take_stamp,
 )
-from guardcache.core.lookup.terms cimport Registers, fetch, keep
+from guardcache.core.lookup.terms cimport Registers, keep
 from guardcache.core.reflection cimport FunctionGlobalExprNode, StoredAttributeExprNode
 
 cdef enum:
@@ -96,53 +97,59 @@ cdef object read_plainly(Term term, object owner, Scope* scope):
     return OPAQUE if entry is MISSING or gc_has_getter(entry) else entry
 
 
-cdef bint vouches(Witness witness, Scope* scope) except -1:
-    """Whether all its checks pass. If so, it hands later steps the values they need."""
-    cdef PyObject* owner = scope.frame if witness.owner is None else fetch(witness.owner, scope)
-    if witness.is_valid and holds(witness, <object>owner, scope):
+cdef bint look_closer(Witness witness, PyObject* owner, Scope* scope) except -1:
+    if witness.is_valid and holds(witness, owner, scope):
         witness.renewals = 0
         return True
     return renew(witness, <object>owner, scope)
 
 
-cdef inline bint holds(Witness witness, object owner, Scope* scope) except -1:
+cdef inline bint holds(Witness witness, PyObject* owner, Scope* scope) noexcept:
+    cdef PyObject* namespace = owner
+    cdef bint is_same
     if witness.access == GLOBALS:
-        return globals_hold(witness, owner) and hand_over(witness, None, scope)
-    if witness.access == ITEMS:
-        namespace = owner if type(owner) is dict else None
-    elif gc_type_version(<PyObject*>Py_TYPE(owner)) != witness.type_version:
-        return False
-    elif isinstance(owner, type):
-        if gc_type_version(<PyObject*>owner) != witness.class_version:
-            return False
-        return hand_over(witness, None, scope)
+        is_same = globals_hold(witness, owner)
+    elif witness.access == ITEMS:
+        is_same = is_unchanged_dict(&witness.first, owner)
+    elif witness.dict_offset:
+        namespace = unchanged_dict(witness, owner)
+        is_same = namespace != NULL
     else:
-        namespace = gc_instance_dict(owner, None)
-    if namespace is None or not is_unchanged(&witness.first, <PyObject*>namespace):
-        return False
-    return witness.member_count == 0 or hand_over(witness, namespace, scope)
+        is_same = (
+            gc_type_version(<PyObject*>Py_TYPE(<object>owner)) == witness.type_version
+            and gc_type_version(owner) == witness.class_version
+        )
+    return is_same and hand_over(witness, namespace, scope)
 
 
-cdef inline bint globals_hold(Witness witness, object owner) except -1:
+cdef inline bint is_unchanged_dict(Stamp* stamp, PyObject* value) noexcept:
+    return PyDict_CheckExact(<object>value) and is_unchanged(stamp, value)
+
+
+cdef inline bint globals_hold(Witness witness, PyObject* owner) noexcept:
     if witness.owner is None:
-        module_names, builtin_names = (<Frame>owner)._globals, (<Frame>owner)._builtins
-    elif PyFunction_Check(owner):
-        module_names, builtin_names = gc_function_globals(owner), gc_function_builtins(owner)
-    else:
+        return (
+            is_unchanged_dict(&witness.first, <PyObject*>(<Frame>owner)._globals)
+            and is_unchanged_dict(&witness.second, <PyObject*>(<Frame>owner)._builtins)
+        )
+    if not PyFunction_Check(<object>owner):
         return False
+    module_names = gc_function_globals(<object>owner)
+    builtin_names = gc_function_builtins(<object>owner)
     return (
-        type(module_names) is dict and is_unchanged(&witness.first, <PyObject*>module_names)
-        and type(builtin_names) is dict and is_unchanged(&witness.second, <PyObject*>builtin_names)
+        is_unchanged_dict(&witness.first, <PyObject*>module_names)
+        and is_unchanged_dict(&witness.second, <PyObject*>builtin_names)
     )
 
 
-cdef inline bint hand_over(Witness witness, object namespace, Scope* scope) noexcept:
+cdef inline bint hand_over(Witness witness, PyObject* namespace, Scope* scope) noexcept:
     cdef Member* member
     cdef Py_ssize_t i
     for i in range(witness.member_count):
         member = &witness.members[i]
-        if member.name != NULL and PyDict_GetItem(namespace, <object>member.name) != member.value:
-            return False
+        if member.name != NULL:
+            if PyDict_GetItem(<object>namespace, <object>member.name) != member.value:
+                return False
         if member.register >= 0:
             offer(scope, member.register, <object>member.value)
     return True
@@ -203,6 +210,7 @@ cdef bint needs_confirming(Witness witness, object owner, object value) noexcept
 
 cdef bint take_stamps(Witness witness, object owner) except -1:
     first = second = True
+    witness.dict_offset = 0
     if witness.access == GLOBALS:
         module_names, builtin_names = namespaces_of(owner)
         first = take_stamp(&witness.first, module_names)
@@ -215,7 +223,8 @@ cdef bint take_stamps(Witness witness, object owner) except -1:
             witness.class_version = gc_type_version(<PyObject*>owner)
             return witness.type_version != 0 and witness.class_version != 0
         namespace = gc_instance_dict(owner, None)
-        if namespace is None or witness.type_version == 0:
+        witness.dict_offset = gc_dict_offset(owner)
+        if namespace is None or witness.type_version == 0 or witness.dict_offset == 0:
             return False
         first = take_stamp(&witness.first, namespace)
     witness.keepsakes = (first, second)
