@@ -33,10 +33,10 @@ lint: build $(VENV)/.group-lint
 		$(subst /,.,$(basename $(STUBS)))
 
 bench: build
-	$(BIN)/python -m pytest -q bench --ignore bench/peers
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q bench --ignore bench/peers
 
 bench-peers: build $(VENV)/.group-frameworks
-	$(BIN)/python -m pytest -q bench
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q bench
 
 clean:
 	rm -rf build .venv* *.egg-info $(shell find guardcache -name '*.so')
