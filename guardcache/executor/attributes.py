@@ -15,7 +15,7 @@ from guardcache.core import (
     Dispatcher,
     StoredAttributeExprNode,
 )
-from guardcache.executor import arrays
+from guardcache.executor import arrays, layers, tensors
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.classes import (
     class_entry,
@@ -49,8 +49,10 @@ from guardcache.executor.variables import (
     Mapping,
     Method,
     NewInstance,
+    Record,
     Sequence,
     Super,
+    Tensor,
     Variable,
     literal,
 )
@@ -91,6 +93,12 @@ def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     match owner:
         case GraphValue():
             return arrays.attribute(trace, owner, name)
+        case Tensor():
+            return tensors.attribute(trace, owner, name)
+        case Record(cls=Constant(value=cls)):
+            fields = getattr(cls, "__match_args__", ())
+            if name in fields:
+                return trace.items_of(owner)[fields.index(name)]
         case Instance() | NewInstance() | Sequence(cls=Class()):
             return _instance_attribute(trace, owner, name)
         case Class() | Constant(value=type()):
@@ -154,6 +162,8 @@ def _instance_attribute(
             trace.class_of(shared)
         if is_module:
             raise Unsupported(f"`{name}` of {trace.describe(owner)} may come from __getattr__")
+        if member := layers.member(trace, owner, name):
+            return member
         fallback = special_method(trace, owner, "__getattr__")
         return fallback and trace.call(fallback, Constant(name))
     kind = trace.class_of(shared)
@@ -328,6 +338,8 @@ def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable)
     hook, real = ("__delattr__", delattr) if content is DELETED else ("__setattr__", setattr)
     if isinstance(owner, Class) and content is not DELETED:
         _store_in_class(trace, owner, name, content)
+    elif isinstance(owner, Tensor) and content is not DELETED:
+        tensors.store_attribute(trace, owner, name, content)
     elif not isinstance(owner, Instance | NewInstance):
         raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
     elif inherits(trace, owner.cls, hook, *_PLAIN_OWNERS):

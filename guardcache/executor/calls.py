@@ -5,7 +5,7 @@ import inspect
 import types
 
 from guardcache.core import Dispatcher
-from guardcache.executor import arithmetic, arrays, containers
+from guardcache.executor import arithmetic, arrays, containers, layers, tensors
 from guardcache.executor.attributes import load_attribute, special_method
 from guardcache.executor.builtin_calls import call_builtin
 from guardcache.executor.classes import class_entry, inherits
@@ -23,9 +23,12 @@ from guardcache.executor.variables import (
     Method,
     NewInstance,
     Sequence,
+    TensorFunction,
+    TensorMethod,
     Variable,
     new_tuple,
 )
+from guardcache.sir import Op
 
 Arguments = tuple[Variable, ...]
 Keywords = dict[str, Variable]
@@ -40,6 +43,10 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
             return call(trace, callee.function, (callee.receiver, *args), kwargs)
         case ArrayMethod():
             return arrays.call_method(trace, callee, *args, **kwargs)
+        case TensorMethod(receiver=tensor, name=name):
+            return tensors.emit(trace, tensor.capture, Op.of_method(name), (tensor, *args), kwargs)
+        case TensorFunction():
+            return tensors.emit(trace, callee.capture, callee.op, args, kwargs)
         case Constant():
             symbolic = None if kwargs else arithmetic.call(trace, callee.value, args)
             return symbolic or call_builtin(trace, callee, args, kwargs)
@@ -49,6 +56,9 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
             return call(trace, _function_under(trace, callee), args, kwargs)
         case Instance() if callee.cls.value is functools.partial:
             return _call_partial(trace, callee, args, kwargs)
+        case Instance() if capture := layers.capture_of_layer(trace, callee):
+            result = layers.call_as_statement(trace, capture, callee, args, kwargs)
+            return result or call(trace, load_attribute(trace, callee, "forward"), args, kwargs)
         case Instance() | NewInstance():
             method = special_method(trace, callee, "__call__")
             if isinstance(method, Method):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode, LengthMatchGuard
-from guardcache.executor import arithmetic, arrays, containers
+from guardcache.executor import arithmetic, arrays, containers, tensors
 from guardcache.executor.attributes import special_method
 from guardcache.executor.classes import class_entry, inherits, is_subclass, require_tuple_methods
 from guardcache.executor.errors import Unsupported, WouldRaise
@@ -29,7 +29,9 @@ from guardcache.executor.variables import (
     Method,
     NewInstance,
     Number,
+    Record,
     Sequence,
+    Tensor,
     Variable,
     literal,
 )
@@ -92,6 +94,8 @@ def _require_repeatable(function: Operator, values: list[Any]) -> None:
 
 def unary(trace: Trace, function: Operator, operand: Variable) -> Variable:
     operand = trace.symbolic(operand)
+    if isinstance(operand, Tensor):
+        return tensors.apply(trace, function, operand)
     if isinstance(operand, GraphValue):
         return arrays.apply(trace, function, operand)
     if isinstance(operand, Instance | NewInstance):
@@ -107,6 +111,10 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
         right, Instance | NewInstance | Class
     ):
         return _object_operator(trace, function, left, right)
+    if isinstance(left, Tensor) or isinstance(right, Tensor):
+        return tensors.apply(trace, function, left, right)
+    if isinstance(left, Record) or isinstance(right, Record):
+        return _record_operator(trace, function, left, right)
     if isinstance(left, Mapping) and isinstance(right, Mapping) and function in _UNIONS:
         merged = left if function is operator.ior else Mapping(containers.entries_of(trace, left))
         containers.dict_update(trace, merged, right)
@@ -124,6 +132,33 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
             raise Unsupported("a sequence is updated in place with an array")
         return arrays.apply(trace, function, left, right)
     return arithmetic.apply(trace, function, (left, right)) or fold(trace, function, left, right)
+
+
+def _record_operator(trace: Trace, function: Operator, left: Variable, right: Variable) -> Variable:
+    """Compare or join shapes. Their class decides what class the result has."""
+    if not (isinstance(left, Sequence) and isinstance(right, Sequence)):
+        raise Unsupported(f"the operator `{function.__name__}` is applied to a shape")
+    if function in _EQUALITIES and left.is_list == right.is_list:
+        return _sequence_operator(trace, function, left, right)
+    if function is not operator.add and (function is not operator.iadd or left.is_list):
+        raise Unsupported(f"the operator `{function.__name__}` is applied to a shape")
+    items = trace.items_of(left) + trace.items_of(right)
+    joined = _try_on_samples(function, _sample(trace, left), _sample(trace, right))
+    return tensors.record(trace, type(joined), items)
+
+
+def _sample(trace: Trace, sizes: Sequence) -> Any:
+    items = [trace.symbolic(item) for item in trace.items_of(sizes)]
+    if isinstance(sizes.cls, Class) or any(trace.class_of(n).value is not int for n in items):
+        raise Unsupported(f"{trace.describe(sizes)} is used as a shape")
+    return sizes.cls.value([1] * len(items))
+
+
+def _try_on_samples(function: Operator, *samples: Any) -> Any:
+    try:
+        return function(*samples)
+    except TypeError as error:
+        raise WouldRaise(f"TypeError: {error}") from None
 
 
 def _sequence_operator(
@@ -195,6 +230,12 @@ def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
     match container:
         case GraphValue():
             return arrays.apply(trace, operator.getitem, container, key)
+        case Tensor():
+            return tensors.apply(trace, operator.getitem, container, key)
+        case Record() if trace.class_of(key).value is slice:
+            part = trace.known(key)
+            kind = type(_try_on_samples(operator.getitem, _sample(trace, container), part))
+            return tensors.record(trace, kind, trace.items_of(container)[part])
         case Sequence():
             return containers.sequence_item(trace, container, key)
         case Mapping():
@@ -217,6 +258,8 @@ def set_item(trace: Trace, container: Variable, key: Variable, content: Variable
     match container:
         case GraphValue():
             arrays.apply(trace, operator.setitem, container, key, content)
+        case Tensor():
+            tensors.apply(trace, operator.setitem, container, key, content)
         case Mapping():
             containers.dict_set(trace, container, key, content)
         case Instance() | NewInstance():
@@ -280,6 +323,8 @@ def length(trace: Trace, sized: Variable) -> int:
             return length(trace, sized.mapping)
         case GraphValue():
             return arrays.length(sized)
+        case Tensor():
+            result = trace.known(tensors.length(trace, sized))
         case Instance(value=members) if is_one_of(sized.cls.value, _SETS):
             assert sized.source is not None
             trace.assume.also(sized.source, LengthMatchGuard(len(members)))
@@ -310,6 +355,8 @@ def truth(trace: Trace, variable: Variable) -> bool:
             return length(trace, variable) > 0
         case GraphValue():
             raise Unsupported("a branch depends on the contents of an array")
+        case Tensor():
+            raise Unsupported("a branch depends on the contents of a tensor")
         case Function() | Method():
             return True
     cls = trace.class_of(variable)

@@ -23,6 +23,7 @@ from guardcache.core import (
     TypeExprNode,
     ValueMatchGuard,
 )
+from guardcache.executor import tensor_inputs
 from guardcache.executor.assumptions import Assumptions
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import Unsupported
@@ -46,6 +47,7 @@ from guardcache.executor.variables import (
     OuterCell,
     Sequence,
     Slice,
+    Tensor,
     Variable,
 )
 from guardcache.sir import MetaInfo
@@ -88,6 +90,7 @@ class Trace(abc.ABC):
         self.heap = Heap(self.assume)
         self.graph = GraphBuilder(self.frames)
         self.numbers = Numbers(self)
+        self.tensors = tensor_inputs.TensorState()
         self._externals: dict[ExprNodeBase, External] = {}
         self._classes: dict[int, Class] = {}
         self._homes: dict[tuple[int, ...], Home] = {}
@@ -154,6 +157,8 @@ class Trace(abc.ABC):
                 return Constant(slice)
             case GraphValue():
                 return Constant(variable.meta.python_type)
+            case Tensor(meta=meta):
+                return self._pinned_class(meta.python_type, ConstantExprNode(meta.python_type))
             case Mapping():
                 return Constant(dict)
             case Function():
@@ -195,6 +200,8 @@ class Trace(abc.ABC):
             if any(type(value) in (float, complex) and value != value for value in values):
                 raise Unsupported("a tuple that holds NaN compares by identity")
             return values
+        if isinstance(variable, Tensor):
+            raise Unsupported("a Python value depends on the contents of a tensor")
         if isinstance(variable, GraphValue):
             raise Unsupported("a Python value depends on the contents of an array")
         raise Unsupported(f"{self.describe(variable)} is used where a constant is needed")
@@ -215,6 +222,8 @@ class Trace(abc.ABC):
             return f"a new {name_of(variable.cls.value)}"
         if isinstance(variable, Number):
             return "a number"
+        if isinstance(variable, Tensor):
+            return "a tensor"
         return "an array" if isinstance(variable, GraphValue) else "a new object"
 
     def function_at(self, source: ExprNodeBase, function: types.FunctionType) -> Function:
@@ -260,6 +269,8 @@ class Trace(abc.ABC):
             return Constant(value, source=source)
         if cls is np.ndarray or (issubclass(cls, np.generic) and is_immutable_class(cls)):
             return self._graph_input(source, value)
+        if of_framework := tensor_inputs.classify(self, source, value):
+            return of_framework
         if _is_fixed_object(value):
             self.assume.identical(source, value)
             return Constant(value, source=source)

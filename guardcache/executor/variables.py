@@ -7,13 +7,14 @@ A value that was read from the frame starts as an `External`, of which nothing i
 from __future__ import annotations
 
 import collections.abc
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from guardcache.core import ExprNodeBase
-from guardcache.sir import MetaInfo, Size, Symbol
+from guardcache.frameworks._capture import Capture
+from guardcache.sir import MetaInfo, Op, Size, Symbol
 from guardcache.sir._oracle import SizeOracle
 
 
@@ -210,6 +211,47 @@ class Method(Variable):
 class ArrayMethod(Variable):
     receiver: GraphValue
     name: str
+
+
+@dataclass(eq=False)
+class Tensor(Variable):
+    """A tensor of a framework. `meta` is that of its symbol, until a flag changes in place."""
+
+    capture: Capture
+    meta: MetaInfo
+
+
+@dataclass(eq=False, repr=False)
+class TensorMethod(Deferred):
+    receiver: Tensor
+    name: str
+
+
+@dataclass(eq=False)
+class TensorFunction(Constant):
+    """An operator of a framework."""
+
+    capture: Capture
+    op: Op
+
+
+@dataclass(eq=False)
+class Layer(Variable):
+    """A framework's own layer as the operand of its call. Guards keep `key` true of it."""
+
+    value: Any
+    key: Hashable
+
+
+@dataclass(eq=False, repr=False)
+class Record(Deferred, Sequence):
+    """A framework's subclass of tuple or list, such as a shape."""
+
+    define: Callable[[Any], Symbol] = field(kw_only=True)
+
+    @property
+    def is_list(self) -> bool:
+        return issubclass(self.cls.value, list)
 
 
 @dataclass(eq=False)

@@ -21,6 +21,7 @@ class ValueKind(enum.Enum):
     ARRAY = "array"  # an exact numpy.ndarray, perhaps 0-d
     SCALAR = "scalar"  # a NumPy scalar
     NUMBER = "number"  # a Python bool, int, float or complex
+    TENSOR = "tensor"  # a tensor of a framework, whose dtype and device it has
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -28,6 +29,7 @@ class MetaInfo:
     """The shape, dtype, device and gradient flag of a value. Immutable and hashable.
 
     `value` is set for a Python int that is an expression of the graph's size variables.
+    `tensor_type` is the exact class of a tensor.
     """
 
     shape: tuple[Size, ...]
@@ -37,6 +39,7 @@ class MetaInfo:
     _: KW_ONLY
     kind: ValueKind = ValueKind.ARRAY
     value: Size | None = None
+    tensor_type: type | None = None
 
     def __post_init__(self) -> None:
         if type(self.shape) is not tuple:
@@ -78,6 +81,8 @@ class MetaInfo:
     @property
     def python_type(self) -> type:
         """What `type()` gives for the value."""
+        if self.tensor_type is not None:
+            return self.tensor_type
         if self.kind is ValueKind.NUMBER:
             return _NUMBER_TYPES[self.dtype]
         return np.ndarray if self.kind is ValueKind.ARRAY else self.dtype.type

@@ -48,6 +48,8 @@ def _format_expression(statement: Statement) -> str:
     parts += [f"{key}={_format_value(value)}" for key, value in statement.kwargs.items()]
     if op is BUILD:
         return parts[0]
+    if op.function is operator.call:
+        return f"{parts[0]}({', '.join(parts[1:])})"
     if op.attribute:
         return f"{parts[0]}.{op.attribute}"
     if op.method:

@@ -86,6 +86,7 @@ BUILD = Op("build", _identity)
 
 class StatementKind(enum.Enum):
     NUMPY = "numpy"
+    TENSOR = "tensor"  # a function, a method or a layer of a tensor framework
     SYMBOLIC = "symbolic"  # arithmetic on sizes and Python numbers
     PYTHON = "python"  # plain Python on opaque objects, such as a replayed side effect
 

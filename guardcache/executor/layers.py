@@ -1,0 +1,171 @@
+"""Calls of a framework's layers: one statement for its own, and `forward` inlined for the rest."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from guardcache.core import (
+    AbsenceGuard,
+    ConstantExprNode,
+    ExprNodeBase,
+    ItemExprNode,
+    LengthMatchGuard,
+    StoredAttributeExprNode,
+    ValueMatchGuard,
+)
+from guardcache.executor import tensors
+from guardcache.executor.classes import class_entry
+from guardcache.executor.errors import Unsupported
+from guardcache.executor.introspection import is_one_of, peek
+from guardcache.executor.tensor_inputs import assume_equal, assume_modes, read_meta
+from guardcache.executor.trace import SCALAR_TYPES, Trace
+from guardcache.executor.variables import Instance, Layer, Variable
+from guardcache.frameworks._capture import CALL_LAYER, Capture, capture_of
+
+
+def _capture_if_inherited(trace: Trace, owner: Instance, method: str) -> Capture | None:
+    """The framework of a layer whose class leaves `method` as it is in the base of all layers."""
+    capture = capture_of(owner.value)
+    if capture is None or not issubclass(owner.cls.value, capture.layers.base):
+        return None
+    entry = class_entry(trace, owner.cls, method)
+    if entry is None or entry.source is None or capture_of(entry.value) is not capture:
+        return None
+    if entry.value is not peek(capture.layers.base, method):
+        return None
+    trace.assume.identical(entry.source, entry.value)
+    return capture
+
+
+def member(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    """Find a parameter, a buffer or a sublayer as `__getattr__` would, with cheaper guards."""
+    if not isinstance(owner, Instance) or trace.heap.was_stored(name):
+        return None
+    capture = _capture_if_inherited(trace, owner, "__getattr__")
+    assert owner.source is not None
+    for store in capture.layers.stores if capture else ():
+        members = trace.fetch(StoredAttributeExprNode(owner.source, store))
+        if members is None or trace.heap.was_stored(store):
+            return None
+        trace.class_of(members)
+        if found := trace.item(StoredAttributeExprNode(owner.source, store), name):
+            return found
+    return None
+
+
+def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
+    """The framework of a layer whose call comes down to `forward`. None if it is no layer."""
+    capture = _capture_if_inherited(trace, callee, "__call__")
+    if capture is not None:
+        assume_modes(trace, capture)
+        for module, name in capture.layers.global_hooks:
+            hooks = StoredAttributeExprNode(ConstantExprNode(module), name)
+            if not _assume_empty(trace, hooks, vars(module)[name]):
+                raise Unsupported(f"{capture.name} has hooks for all layers")
+        assert callee.source is not None
+        if not _assume_no_hooks(trace, capture, callee.source, callee.value):
+            raise Unsupported(f"{trace.describe(callee)} has hooks")
+    return capture
+
+
+def call_as_statement(
+    trace: Trace,
+    capture: Capture,
+    callee: Instance,
+    args: tuple[Variable, ...],
+    kwargs: dict[str, Variable],
+) -> Variable | None:
+    """Emit the call, unless the layer or a part of it runs code of the user's."""
+    key = whole_key(trace, capture, callee)
+    if key is None:
+        return None
+    layer = Layer(callee.value, key, source=callee.source)
+    return tensors.emit(trace, capture, CALL_LAYER, (layer, *args), kwargs)
+
+
+def whole_key(trace: Trace, capture: Capture, layer: Instance) -> Hashable | None:
+    """Guard all that the metas of a layer's results depend on, and return that as a key."""
+    assert layer.source is not None
+    return _key_of_layer(trace, capture, layer.source, layer.value)
+
+
+def _assume_empty(trace: Trace, source: ExprNodeBase, hooks: Any) -> bool:
+    if hooks is None:
+        trace.assume.exactly(source, ValueMatchGuard(None))
+    elif hasattr(type(hooks), "__len__"):
+        trace.assume.exactly(source, LengthMatchGuard(len(hooks)))
+        return not len(hooks)
+    else:
+        trace.assume.of_type(source, type(hooks))
+    return hooks is None
+
+
+def _assume_no_hooks(trace: Trace, capture: Capture, source: ExprNodeBase, layer: Any) -> bool:
+    state = vars(layer)
+    for name in capture.layers.hooks:
+        hooks = StoredAttributeExprNode(source, name)
+        if name not in state:
+            trace.assume.also(hooks, AbsenceGuard())
+        elif not _assume_empty(trace, hooks, state[name]):
+            return False
+    return not any(map(trace.heap.was_stored, capture.layers.hooks))
+
+
+def _key_of_layer(
+    trace: Trace, capture: Capture, source: ExprNodeBase, layer: Any
+) -> Hashable | None:
+    scheme, state = capture.layers, vars(layer)
+    cls = trace.class_of(trace.external(source, layer))
+    if not capture.is_own_layer(cls.value) or "forward" in state:
+        return None
+    forward = class_entry(trace, cls, "forward")
+    if forward is None or forward.source is None or capture_of(forward.value) is not capture:
+        return None
+    trace.assume.identical(forward.source, forward.value)
+    trace.assume.also(StoredAttributeExprNode(source, "forward"), AbsenceGuard())
+    parts: list[tuple[str, ExprNodeBase, Any]] = []
+    for name, value in state.items():
+        if name in scheme.ignored or name in scheme.hooks:
+            continue
+        expr = StoredAttributeExprNode(source, name)
+        if name not in scheme.stores:
+            parts.append((name, expr, value))
+        elif value:
+            trace.assume.present(expr)
+            parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
+    key: list[Hashable] = [cls.value, forward.value]
+    for name, place, value in parts:
+        part = None if trace.heap.was_stored(name) else _key_of_part(trace, capture, place, value)
+        if part is None:
+            return None
+        key += name, part
+    return tuple(key)
+
+
+def _key_of_part(
+    trace: Trace, capture: Capture, source: ExprNodeBase, value: Any
+) -> Hashable | None:
+    if _is_plain_data(value):
+        trace.assume.exactly(source, ValueMatchGuard(value))
+        return repr(value)
+    if issubclass(type(value), capture.tensor_types):
+        return read_meta(trace, capture, source, value)
+    if issubclass(type(value), capture.layers.base):
+        layer = trace.examine(trace.external(source, value))
+        assert isinstance(layer, Instance)
+        is_plain = _capture_if_inherited(trace, layer, "__call__") is capture
+        if is_plain and _assume_no_hooks(trace, capture, source, value):
+            return _key_of_layer(trace, capture, source, value)
+    elif capture_of(value) is capture:
+        if capture.function_name(value):
+            trace.assume.identical(source, value)
+            return (value,)
+        if capture.is_constant(value):
+            assume_equal(trace, source, value)
+            return (value,)
+    return None
+
+
+def _is_plain_data(value: Any) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return all(map(_is_plain_data, value))
+    return is_one_of(type(value), SCALAR_TYPES)

@@ -1,0 +1,116 @@
+"""Guard the tensors, operators and modes of a framework as they are read from the frame."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from guardcache.core import (
+    AttributeExprNode,
+    BinaryExprNode,
+    CallExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    ItemExprNode,
+    ValueMatchGuard,
+)
+from guardcache.core.tensors.classes import TensorClassGuard
+from guardcache.executor.errors import Unsupported
+from guardcache.executor.introspection import is_one_of, name_of
+from guardcache.executor.variables import Constant, Tensor, TensorFunction, Variable
+from guardcache.frameworks import describe_tensor
+from guardcache.frameworks._capture import Capture, capture_of
+from guardcache.sir import MetaInfo, Op, Size
+
+if TYPE_CHECKING:
+    from guardcache.executor.trace import Trace
+
+_MIN_SYMBOLIC_SIZE = 2
+
+
+@dataclasses.dataclass
+class TensorState:
+    """What one translation knows of the frameworks."""
+
+    modes: dict[Capture, Hashable] = dataclasses.field(default_factory=dict)
+    layer_keys: dict[ExprNodeBase, Hashable] = dataclasses.field(default_factory=dict)
+    # A gradient flag that changes in place may change for any view or alias of that tensor too.
+    flag_changes: list[Tensor] = dataclasses.field(default_factory=list)
+
+
+def assume_modes(trace: Trace, capture: Capture) -> Hashable:
+    """Assume that the framework's modes stay as they are, and return their values."""
+    if capture not in trace.tensors.modes:
+        values = tuple(_assume_call(trace, reader) for reader in capture.modes())
+        if reason := capture.obstacle():
+            raise Unsupported(reason)
+        trace.tensors.modes[capture] = values
+    return trace.tensors.modes[capture]
+
+
+def _assume_call(trace: Trace, reader: Any) -> Hashable:
+    value: Hashable = reader()
+    trace.assume.exactly(CallExprNode(reader), ValueMatchGuard(value))
+    return value
+
+
+def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
+    """Examine a tensor, an operator or a constant of a framework. None for anything else."""
+    capture = capture_of(value)
+    if capture is None:
+        return None
+    if issubclass(type(value), capture.tensor_types):
+        return _tensor_input(trace, capture, source, value)
+    if name := capture.function_name(value):
+        trace.assume.identical(source, value)
+        return TensorFunction(value, capture, Op.of_function(value, name), source=source)
+    if capture.is_constant(value):
+        assume_equal(trace, source, value)
+        return Constant(value, source=source)
+    return None
+
+
+def assume_equal(trace: Trace, source: ExprNodeBase, constant: object) -> None:
+    trace.assume.of_type(source, type(constant))
+    trace.assume.truth(BinaryExprNode(source, ConstantExprNode(constant), "=="), True)
+
+
+def read_meta(
+    trace: Trace, capture: Capture, source: ExprNodeBase, tensor: Any, may_vary: bool = False
+) -> MetaInfo:
+    """Guard a tensor of the frame, and describe it with a variable for each varying size."""
+    trace.assume.of_type(source, type(tensor))
+    if not is_one_of(type(tensor), capture.tensor_types):
+        raise Unsupported(f"`{source}` is a {name_of(type(tensor))}, a subclass of tensors")
+    info = describe_tensor(tensor)
+    if info is None or info.shape is None:
+        raise Unsupported(f"`{source}` is a tensor without a fixed shape")
+    meta = capture.meta_of(info)
+    shape: tuple[Size, ...] = info.shape
+    if meta is not None and may_vary:
+        shape = tuple(_read_size(trace, source, *each) for each in enumerate(info.shape))
+    ranges = [(n, n) if isinstance(n, int) else (_MIN_SYMBOLIC_SIZE, sys.maxsize) for n in shape]
+    trace.assume.exactly(source, TensorClassGuard(tensor, ranges))
+    if meta is None:
+        raise Unsupported(f"`{source}` is not a dense tensor with memory of its own")
+    return meta if shape == meta.shape else dataclasses.replace(meta, shape=shape)
+
+
+def _read_size(trace: Trace, source: ExprNodeBase, axis: int, size: int) -> Size:
+    expr = ItemExprNode(AttributeExprNode(source, "shape"), ConstantExprNode(axis))
+    number = trace.numbers.read(expr, size) if size >= _MIN_SYMBOLIC_SIZE else None
+    if number is None or number.size is None:
+        return size
+    trace.numbers.oracle.minimums[str(number.size)] = _MIN_SYMBOLIC_SIZE
+    return number.size
+
+
+def _tensor_input(trace: Trace, capture: Capture, source: ExprNodeBase, value: Any) -> Tensor:
+    assume_modes(trace, capture)  # first, so that no mode sees what the tensor's guard reads
+    is_parameter = type(value) is not capture.tensor_types[0]
+    meta = read_meta(trace, capture, source, value, may_vary=not is_parameter)
+    symbol = trace.graph.input(source)
+    symbol.meta = meta
+    return Tensor(capture, meta, source=source, symbol=symbol)
