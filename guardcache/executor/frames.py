@@ -1,7 +1,6 @@
 """The state of one function that is being interpreted."""
 
 from guardcache.executor.bytecode import ITERATOR_SLOTS, Instruction, decode
-from guardcache.executor.loops import Loop
 from guardcache.executor.variables import NULL, Function, Variable
 from guardcache.sir import Location
 
@@ -16,7 +15,6 @@ class SymbolicFrame:
         self.stack: list[Variable] = []
         self.position = 0  # of the instruction that is running
         self.caller: Location | None = None
-        self.loops: dict[Variable, Loop] = {}  # by iterator
 
     @property
     def instruction(self) -> Instruction:

@@ -9,6 +9,7 @@ from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import MAX_STATEMENTS
+from guardcache.executor.introspection import ABSENT, is_one_of, peek
 from guardcache.executor.loops import Loop, foresee
 from guardcache.executor.opcodes import HANDLERS
 from guardcache.executor.resume import Point
@@ -17,6 +18,7 @@ from guardcache.executor.variables import (
     NONE,
     NULL,
     Constant,
+    External,
     Function,
     Iterator,
     OuterCell,
@@ -27,6 +29,8 @@ MAX_CALL_DEPTH = 48
 LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+_DROPS = ("POP_TOP", "STORE_FAST", "DELETE_FAST")
+_INERT_ITERATORS = [type(iter(each)) for each in (range(0), (), [], {}, {}.items(), {}.values())]
 _CONSTRUCTS = {
     "BEFORE_WITH": "a with block",
     "LOAD_SPECIAL": "a with block",
@@ -66,6 +70,9 @@ class Interpreter(Trace):
         self.births: dict[Variable, int] = {}
         self.stops_at_inline = False
         self._stop_time: int | None = None
+        self._is_part = start is not None
+        # By iterator: a comprehension may advance one that its caller made.
+        self._loops: dict[Variable, Loop] = {}
         self._loop_statements = MAX_STATEMENTS if fullgraph else LOOP_STATEMENTS
 
     def _first_frame(self, start: Point | None) -> SymbolicFrame:
@@ -161,6 +168,10 @@ class Interpreter(Trace):
                 continue
             if op == "FOR_ITER":
                 self._count_iteration(frame)
+            elif op in _DROPS and self._is_part and frame is self.root:
+                self._check_drop(
+                    frame.stack[-1] if op == "POP_TOP" else frame.locals.get(instruction.arg)
+                )
             self.execute(frame)
 
     def _tick(self, is_in_loop: bool) -> None:
@@ -172,6 +183,19 @@ class Interpreter(Trace):
         if self.time == self._stop_time:
             raise Stopped
 
+    def _check_drop(self, variable: Variable | None) -> None:
+        """Leave it to a real instruction to let go of an object that may clean up after itself.
+
+        A part's arguments live until it ends, which is too late for a generator's `finally`.
+        """
+        if not (isinstance(variable, External) and isinstance(variable.source, LocalVarExprNode)):
+            return
+        cls = type(variable.value)
+        if peek(cls, "__del__") is not ABSENT or peek(cls, "__next__") is not ABSENT:
+            self.class_of(variable)
+            if not is_one_of(cls, _INERT_ITERATORS):
+                raise Unsupported("an object that may have a finalizer is dropped")
+
     def _spent(self) -> float:
         return max(len(self.graph.statements) / self._loop_statements, self._steps / STEP_BUDGET)
 
@@ -182,10 +206,11 @@ class Interpreter(Trace):
             raise TooLong("a loop is too long to unroll")
         self.execute(frame)
         if type(values) is range and values:
-            frame.loops[frame.stack[-1]] = Loop(len(values), self._spent())
+            self._loops[frame.stack[-1]] = Loop(len(values), self._spent())
 
     def _count_iteration(self, frame: SymbolicFrame) -> None:
-        if loop := frame.loops.get(frame.iterator):
+        if loop := self._loops.get(frame.iterator):
             loop.started += 1
-            running = [f.loops[v] for f in self.frames for v in f.stack if v in f.loops]
+            stacks = (variable for each in self.frames for variable in each.stack)
+            running = [self._loops[v] for v in dict.fromkeys(stacks) if v in self._loops]
             foresee(running, self._spent())

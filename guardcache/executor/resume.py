@@ -142,11 +142,15 @@ class _Writer:
         self._constants = list(code.co_consts)
         cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         slots = (*code.co_varnames, *cells, *code.co_freevars)
-        # The list arrives in the first local. Adding one would renumber the cells.
-        if len(set(slots)) < len(slots) or (slots and not code.co_varnames):
+        if len(set(slots)) < len(slots):
             raise Unsupported("the function's variables leave no room to resume it")
         self._slots = [slots.index(name) for name in point.names]
-        self._own_cells = [slots.index(name) for name in point.cells if name in code.co_cellvars]
+        # The list arrives in the first local. Adding one would renumber the cells, so a function
+        # with no locals lends its first cell.
+        self._names = code.co_varnames or slots[:1] or ("<state>",)
+        lent = tuple(name for name in code.co_freevars if name in self._names)
+        self._cellvars, self._freevars = code.co_cellvars + lent, code.co_freevars[len(lent) :]
+        self._own_cells = [slots.index(name) for name in point.cells if name in self._cellvars]
 
     def load_constant(self, value: object) -> bytes:
         self._constants.append(value)
@@ -189,14 +193,15 @@ class _Writer:
 
     def function(self, namespace: Namespace, **changes: Any) -> FunctionType:
         point, original = self._point, self._point.code
-        names = original.co_varnames or ("<state>",)
         code = original.replace(
             co_argcount=1,
             co_posonlyargcount=0,
             co_kwonlyargcount=0,
             co_flags=original.co_flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
-            co_varnames=names,
-            co_nlocals=len(names),
+            co_varnames=self._names,
+            co_nlocals=len(self._names),
+            co_cellvars=self._cellvars,
+            co_freevars=self._freevars,
             co_consts=tuple(self._constants),
             co_stacksize=original.co_stacksize + len(point.parameters) + _SPARE_SLOTS,
             **changes,
