@@ -2,6 +2,7 @@
 
 import collections.abc
 import inspect
+import operator
 
 from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
 from guardcache.executor import calls
@@ -29,7 +30,6 @@ MAX_CALL_DEPTH = 48
 LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
-_DROPS = ("POP_TOP", "STORE_FAST", "DELETE_FAST")
 _INERT_ITERATORS = [type(iter(each)) for each in (range(0), (), [], {}, {}.items(), {}.values())]
 _CONSTRUCTS = {
     "BEFORE_WITH": "a with block",
@@ -71,6 +71,7 @@ class Interpreter(Trace):
         self.stops_at_inline = False
         self._stop_time: int | None = None
         self._is_part = start is not None
+        self._operands = frozenset(self.root.stack)  # that the break left
         # By iterator: a comprehension may advance one that its caller made.
         self._loops: dict[Variable, Loop] = {}
         self._loop_statements = MAX_STATEMENTS if fullgraph else LOOP_STATEMENTS
@@ -168,10 +169,8 @@ class Interpreter(Trace):
                 continue
             if op == "FOR_ITER":
                 self._count_iteration(frame)
-            elif op in _DROPS and self._is_part and frame is self.root:
-                self._check_drop(
-                    frame.stack[-1] if op == "POP_TOP" else frame.locals.get(instruction.arg)
-                )
+            elif self._is_part and frame is self.root:
+                self._check_handed_over(frame)
             self.execute(frame)
 
     def _tick(self, is_in_loop: bool) -> None:
@@ -182,6 +181,25 @@ class Interpreter(Trace):
             self.time_outside_loops = self.time
         if self.time == self._stop_time:
             raise Stopped
+
+    def _check_handed_over(self, frame: SymbolicFrame) -> None:
+        """Give up before an instruction that is better run for real on what a break left."""
+        op, arg = frame.instruction[:2]
+        if op == "POP_TOP":
+            self._check_drop(frame.stack[-1])
+        elif op in ("STORE_FAST", "DELETE_FAST"):
+            self._check_drop(frame.locals.get(arg))
+        elif op == "BUILD_STRING" and arg:
+            self._check_join(frame.stack[-arg:])
+        elif op == "FORMAT" or (op == "BINARY" and arg in (operator.add, operator.iadd)):
+            self._check_join(frame.stack[-2:])
+
+    def _check_join(self, operands: list[Variable]) -> None:
+        """Text from a real instruction, such as a formatted loss, is likely new on every call."""
+        for each in operands:
+            if isinstance(each, External) and type(each.value) is str and each in self._operands:
+                self.class_of(each)
+                raise Unsupported("a string is joined from text that is made at run time")
 
     def _check_drop(self, variable: Variable | None) -> None:
         """Leave it to a real instruction to let go of an object that may clean up after itself.

@@ -111,3 +111,18 @@ def test_a_long_comprehension_is_given_up_after_its_first_iterations(function):
     wrapper = jit(function)
     run_both(function, wrapper, (X,))
     assert "a loop is too long to unroll" in str(explain(wrapper))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (f"loss {x.sum():.3f}", x * 2),
+        lambda x: (f"{x.min()} to {x.max()!r} of {len(x)}", x * 2),
+        lambda x: ("from " + str(x.min()) + " to " + str(x.max()), x * 2),
+    ],
+)
+def test_text_made_from_array_contents_needs_no_entry_for_each_value(function):
+    wrapper = jit(function)
+    for shift in range(5):
+        run_both(function, wrapper, (X + shift,))
+    assert stats(wrapper).hits == 4
