@@ -30,7 +30,8 @@ MAX_CALL_DEPTH = 48
 LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
-_INERT_ITERATORS = [type(iter(each)) for each in (range(0), (), [], {}, {}.items(), {}.values())]
+_PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
+_INERT_ITERATORS = [type(iter(each)) for each in _PLAIN]
 _CONSTRUCTS = {
     "BEFORE_WITH": "a with block",
     "LOAD_SPECIAL": "a with block",
