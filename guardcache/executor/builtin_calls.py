@@ -23,6 +23,7 @@ from guardcache.executor import (
     object_opcodes,  # noqa: F401 (it adds its handlers)
     operators,
     scopes,
+    tensors,
 )
 from guardcache.executor.classes import (
     class_entry,
@@ -52,6 +53,7 @@ from guardcache.executor.variables import (
     NewInstance,
     Sequence,
     Super,
+    Tensor,
     Variable,
     literal,
     new_tuple,
@@ -82,6 +84,8 @@ def call_builtin(
                 f"there is no rule for this call of {trace.describe(callee)}"
             ) from None
         return RULES[function](trace, *args, **kwargs)
+    if function is abs and len(args) == 1 and isinstance(trace.symbolic(args[0]), Tensor):
+        return operators.unary(trace, operator.abs, *args)
     is_pure = function in _PURE or getattr(function, "__objclass__", None) in SCALAR_TYPES
     if is_pure and not any(isinstance(trace.examine(arg), GraphValue) for arg in args):
         return operators.fold(trace, function, *args, **kwargs)
@@ -105,10 +109,17 @@ RULES[operator.getitem] = _binary_rule(operator.getitem)
 RULES.update({each: _unary_rule(each) for each in (operator.neg, operator.pos, operator.invert)})
 RULES[operator.not_] = lambda trace, tested, /: Constant(not truth(trace, tested))
 RULES[operator.contains] = lambda trace, a, b, /: Constant(operators.contains(trace, a, b))
-RULES[len] = lambda trace, sized, /: Constant(operators.length(trace, sized))
 RULES[bool] = lambda trace, tested=FALSE, /: Constant(truth(trace, tested))
 RULES[type] = lambda trace, instance, /: trace.class_of(instance)
 RULES[object.__init__] = lambda trace, instance, /: NONE
+
+
+@rule_for(len)
+def _len(trace: Trace, sized: Variable, /) -> Variable:
+    sized = trace.examine(sized)
+    if isinstance(sized, Tensor):
+        return tensors.length(trace, sized)
+    return Constant(operators.length(trace, sized))
 
 
 @rule_for(operator.setitem)

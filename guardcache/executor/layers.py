@@ -1,14 +1,18 @@
 """Calls of a framework's layers: one statement for its own, and `forward` inlined for the rest."""
 
+import types
 from collections.abc import Hashable
 from typing import Any
 
 from guardcache.core import (
     AbsenceGuard,
     ConstantExprNode,
+    DictKeysMatchGuard,
+    Dispatcher,
     ExprNodeBase,
     ItemExprNode,
     LengthMatchGuard,
+    PresenceGuard,
     StoredAttributeExprNode,
     ValueMatchGuard,
 )
@@ -64,6 +68,9 @@ def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
         assert callee.source is not None
         if not _assume_no_hooks(trace, capture, callee.source, callee.value):
             raise Unsupported(f"{trace.describe(callee)} has hooks")
+        forward = peek(callee.cls.value, "forward")
+        if not is_one_of(type(forward), (types.FunctionType, Dispatcher)):
+            raise Unsupported(f"{trace.describe(callee)} has an unusual `forward`")
     return capture
 
 
@@ -75,17 +82,14 @@ def call_as_statement(
     kwargs: dict[str, Variable],
 ) -> Variable | None:
     """Emit the call, unless the layer or a part of it runs code of the user's."""
-    key = whole_key(trace, capture, callee)
+    assert callee.source is not None
+    if not capture.is_own_layer(callee.cls.value):
+        return None
+    key = _key_of_layer(trace, capture, callee.source, callee.value)
     if key is None:
         return None
     layer = Layer(callee.value, key, source=callee.source)
     return tensors.emit(trace, capture, CALL_LAYER, (layer, *args), kwargs)
-
-
-def whole_key(trace: Trace, capture: Capture, layer: Instance) -> Hashable | None:
-    """Guard all that the metas of a layer's results depend on, and return that as a key."""
-    assert layer.source is not None
-    return _key_of_layer(trace, capture, layer.source, layer.value)
 
 
 def _assume_empty(trace: Trace, source: ExprNodeBase, hooks: Any) -> bool:
@@ -113,9 +117,11 @@ def _assume_no_hooks(trace: Trace, capture: Capture, source: ExprNodeBase, layer
 def _key_of_layer(
     trace: Trace, capture: Capture, source: ExprNodeBase, layer: Any
 ) -> Hashable | None:
+    """Guard all that the metas of a layer's results depend on, and return that as a key."""
     scheme, state = capture.layers, vars(layer)
     cls = trace.class_of(trace.external(source, layer))
-    if not capture.is_own_layer(cls.value) or "forward" in state:
+    is_container = is_one_of(cls.value, scheme.containers)
+    if not (is_container or capture.is_own_layer(cls.value)) or "forward" in state:
         return None
     forward = class_entry(trace, cls, "forward")
     if forward is None or forward.source is None or capture_of(forward.value) is not capture:
@@ -129,8 +135,9 @@ def _key_of_layer(
         expr = StoredAttributeExprNode(source, name)
         if name not in scheme.stores:
             parts.append((name, expr, value))
-        elif value:
-            trace.assume.present(expr)
+        elif value or is_container:
+            guard = DictKeysMatchGuard(value) if is_container else PresenceGuard()
+            trace.assume.also(expr, guard)
             parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
     key: list[Hashable] = [cls.value, forward.value]
     for name, place, value in parts:

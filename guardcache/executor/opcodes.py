@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from guardcache.executor import arithmetic, attributes, containers, operators, scopes
+from guardcache.executor import arithmetic, attributes, containers, operators, scopes, tensors
 from guardcache.executor.bytecode import ITERATOR_SLOTS
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.frames import SymbolicFrame
@@ -184,7 +184,7 @@ def jump_if_false(trace: Trace, frame: SymbolicFrame, target: int) -> int | None
 
 @opcode
 def get_iter(trace: Trace, frame: SymbolicFrame, _: None) -> None:
-    frame.push(containers.iterator_over(trace, frame.pop()))
+    frame.push(containers.iterator_over(trace, tensors.rows(trace, frame.pop())))
 
 
 @opcode
@@ -331,7 +331,8 @@ def build_string(trace: Trace, frame: SymbolicFrame, count: int) -> None:
 
 @opcode
 def unpack_sequence(trace: Trace, frame: SymbolicFrame, count: int) -> None:
-    frame.stack += reversed(containers.unpack_exactly(trace, frame.pop(), count))
+    packed = tensors.rows(trace, frame.pop())
+    frame.stack += reversed(containers.unpack_exactly(trace, packed, count))
 
 
 @opcode

@@ -19,7 +19,7 @@ from guardcache.core import (
 from guardcache.core.tensors.classes import TensorClassGuard
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import is_one_of, name_of
-from guardcache.executor.variables import Constant, Tensor, TensorFunction, Variable
+from guardcache.executor.variables import Constant, Record, Tensor, TensorFunction, Variable
 from guardcache.frameworks import describe_tensor
 from guardcache.frameworks._capture import Capture, capture_of
 from guardcache.sir import MetaInfo, Op, Size
@@ -37,7 +37,8 @@ class TensorState:
     modes: dict[Capture, Hashable] = dataclasses.field(default_factory=dict)
     layer_keys: dict[ExprNodeBase, Hashable] = dataclasses.field(default_factory=dict)
     # A gradient flag that changes in place may change for any view or alias of that tensor too.
-    flag_changes: list[Tensor] = dataclasses.field(default_factory=list)
+    # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
+    flag_changes: list[Variable] = dataclasses.field(default_factory=list)
 
 
 def assume_modes(trace: Trace, capture: Capture) -> Hashable:
@@ -66,6 +67,10 @@ def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
     if name := capture.function_name(value):
         trace.assume.identical(source, value)
         return TensorFunction(value, capture, Op.of_function(value, name), source=source)
+    if is_one_of(type(value), capture.shape_types):
+        trace.assume.of_type(source, type(value))
+        cls, symbol = Constant(type(value)), trace.graph.input(source)
+        return Record(cls, None, value, source=source, define=lambda _: symbol)
     if capture.is_constant(value):
         assume_equal(trace, source, value)
         return Constant(value, source=source)

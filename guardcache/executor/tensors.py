@@ -33,7 +33,9 @@ from guardcache.frameworks._capture import (
     Inference,
     LayerOperand,
     Same,
+    Shape,
 )
+from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
 from guardcache.sir._statement import BUILD, map_symbols
 
@@ -72,6 +74,14 @@ def length(trace: Trace, tensor: Tensor) -> Variable:
     return _size(trace, tensor.meta.shape[0], [tensor])
 
 
+def rows(trace: Trace, iterable: Variable) -> Variable:
+    """What iteration over a tensor gives. Any other variable is returned as it is."""
+    tensor = trace.examine(iterable)
+    if isinstance(tensor, Tensor) and (method := tensor.capture.rows_method):
+        return emit(trace, tensor.capture, Op.of_method(method), (tensor,), {})
+    return iterable
+
+
 def record(trace: Trace, cls: type, items: list[Variable]) -> Sequence:
     """A tuple or a list, or a framework's subclass of one."""
     if cls is tuple or cls is list:
@@ -90,6 +100,9 @@ def emit(
     if inference.is_query:
         tensors = [each for each in operands.values() if isinstance(each, Tensor)]
         return _answer(trace, inference.result, tensors)
+    changes = trace.tensors.flag_changes
+    if not inference.has_certain_flags or (changes and inference.mutates):
+        changes.append(NONE)
     for name, meta in inference.changed.items():
         _change_meta(trace, operands[name], meta)
 
@@ -138,6 +151,8 @@ def _define(
 
 
 def _answer(trace: Trace, result: Any, tensors: list[Tensor]) -> Variable:
+    if isinstance(result, Shape):
+        return record(trace, result.cls, [_size(trace, size, tensors) for size in result.sizes])
     if isinstance(result, tuple | list):
         return record(trace, type(result), [_answer(trace, part, tensors) for part in result])
     return _size(trace, result, tensors) if isinstance(result, SymbolicSize) else literal(result)
@@ -230,12 +245,13 @@ def _infer(
         if args and isinstance(layer := args[0], Layer):
             lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
         try:
-            return capture.infer(op, lowered, call.kwargs, modes), call
+            with quietly():
+                return capture.infer(op, lowered, call.kwargs, modes), call
         except CannotCaptureError as error:
             raise Unsupported(str(error)) from None
         except (NotSupportedTensorArgumentError, TypeError) as error:
             if not call.varying or not retries_left:
-                raise Unsupported(f"`{op}` cannot be inferred: {error}") from None
+                raise Unsupported(f"{capture.name} cannot infer `{op}`: {error}") from None
             name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
             for each in [name] if name in call.varying and retries_left > 1 else call.varying:
                 for number in call.varying[each]:

@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from guardcache._errors import GuardCacheError
 from guardcache.core.tensors.adapters import TensorInfo, _package
-from guardcache.sir import MetaInfo, Op, Symbol, SymbolicSize, ValueKind
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import Condition
 
 _FRAMEWORKS = ("torch", "paddle")
@@ -46,6 +46,7 @@ class Inference:
     aliases: tuple[str, ...] = ()  # operands that a result may be, or be a view of
     changed: Mapping[str, MetaInfo] = field(default_factory=dict)  # new metas of operands
     conditions: tuple[Condition, ...] = ()  # on symbolic sizes, which the executor guards
+    has_certain_flags: bool = True  # False if `requires_grad` of a result is only a guess
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,14 @@ class Same:
     """The result of an in-place operator: the operand of this name."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The answer `cls(sizes)` to a query, for a class that cannot hold symbolic sizes."""
+
+    cls: type
+    sizes: list[Size]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +85,7 @@ class LayerScheme:
     hooks: tuple[str, ...]  # containers that must be empty, or attributes that must be None
     ignored: frozenset[str] = frozenset()  # bookkeeping that no call depends on
     global_hooks: tuple[tuple[types.ModuleType, str], ...] = ()  # containers that must be empty
+    containers: tuple[type, ...] = ()  # layers that only hold others, which an own layer may have
 
 
 class Capture(abc.ABC):
@@ -85,6 +95,8 @@ class Capture(abc.ABC):
     tensor_types: tuple[type, ...]  # exact: the plain class first, then those of parameters
     grad_attribute: str  # the tensor's attribute that tells `MetaInfo.requires_grad`
     layers: LayerScheme
+    shape_types: tuple[type, ...] = ()  # subclasses of tuple, which are read item by item
+    rows_method: str | None = None  # gives all that iteration over a tensor does, in one call
 
     def __init__(self) -> None:
         self._cache: dict[Hashable, Inference] = {}
