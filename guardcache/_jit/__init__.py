@@ -7,19 +7,21 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from guardcache._jit.handler import MissHandler, Program
+from guardcache.backends import _registry
 from guardcache.core import CodeCache, Dispatcher
 
 if TYPE_CHECKING:
     from guardcache.executor.payload import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_BackendName = Literal["eager", "torch", "inductor", "paddle"]
 
 
 @overload
 def jit(
     fn: _F,
     *,
-    backend: Literal["eager"] | Backend = ...,
+    backend: _BackendName | Backend = ...,
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
     max_entries: int | None = ...,
@@ -30,7 +32,7 @@ def jit(
 def jit(
     fn: None = None,
     *,
-    backend: Literal["eager"] | Backend = ...,
+    backend: _BackendName | Backend = ...,
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
     max_entries: int | None = ...,
@@ -40,7 +42,7 @@ def jit(
 def jit(
     fn: Any = None,
     *,
-    backend: Literal["eager"] | Backend = "eager",
+    backend: _BackendName | Backend = "eager",
     fullgraph: bool = False,
     dynamic: bool | None = None,
     max_entries: int | None = 64,
@@ -48,15 +50,16 @@ def jit(
     """Translate a function on its first call, and reuse the result while its guards hold.
 
     The decorated function behaves as the undecorated one. What cannot be translated runs as plain
-    Python between graphs, or raises `GraphBreakError` if `fullgraph` is set. `backend` is `"eager"`
-    or a `callable(sir, example_inputs)` that compiles a graph. Sizes and numbers become symbolic
-    when they first change, or with `dynamic` at once or never. At most `max_entries` translations
-    are kept.
+    Python between graphs, or raises `GraphBreakError` if `fullgraph` is set. `backend` names the
+    library that does NumPy's work, or is a `callable(sir, example_inputs)` that compiles a graph.
+    Sizes and numbers become symbolic when they first change, or with `dynamic` at once or never. At
+    most `max_entries` translations are kept. A callable object, such as a layer, counts as its
+    class's `__call__` bound to it.
     """
-    if isinstance(backend, str) and backend != "eager":
-        raise ValueError(f"backend must be 'eager' or a callable, not {backend!r}")
-    if not isinstance(backend, str) and not callable(backend):
-        raise TypeError(f"backend must be 'eager' or a callable, not {type(backend).__name__}")
+    if isinstance(backend, str):
+        _registry.require(backend)
+    elif not callable(backend):
+        raise TypeError(f"backend must be a name or a callable, not {type(backend).__name__}")
     if not isinstance(fullgraph, bool):
         raise TypeError(f"fullgraph must be True or False, not {fullgraph!r}")
     if dynamic is not None and not isinstance(dynamic, bool):
@@ -71,10 +74,37 @@ def jit(
         if isinstance(target, Dispatcher) and isinstance(target._handler, MissHandler):
             return decorate(target._function)
         if not isinstance(target, types.FunctionType):
-            raise TypeError(f"fn must be a Python function or method, not {type(target).__name__}")
+            return decorate(_bound_call(target))
         cache = CodeCache(max_entries)
-        compiler = None if isinstance(backend, str) else backend
+        compiler = None if backend == "eager" else backend
         handler = MissHandler(Program(cache, compiler, fullgraph, dynamic), cache, None)
         return Dispatcher(target, cache, handler)
 
     return decorate if fn is None else decorate(fn)
+
+
+def _is_layer(target: object) -> bool:
+    from guardcache.frameworks._capture import capture_of
+
+    capture = capture_of(target)
+    return capture is not None and isinstance(target, capture.layers.base)
+
+
+def _bound_call(target: Any) -> Any:
+    """What calling an object runs, if its class wrote that in Python."""
+    cls = type(target)
+    call = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
+    is_python = isinstance(call, types.FunctionType | staticmethod | classmethod | Dispatcher)
+    if not is_python or isinstance(target, type):
+        raise TypeError(
+            f"fn must be a Python function, a method or an object whose class defines __call__ in "
+            f"Python, not {cls.__name__}"
+        )
+    if _is_layer(target):
+        # The executor knows what calling a layer comes to, but cannot follow the framework's code.
+        def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return layer(*args, **kwargs)
+
+        call_layer.__qualname__ = cls.__qualname__
+        return types.MethodType(call_layer, target)
+    return call.__get__(target, cls)  # type: ignore[union-attr]

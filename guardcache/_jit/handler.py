@@ -31,7 +31,7 @@ class Program:
     """A decorated function with its parts: one for each point where it resumes after a break."""
 
     def __init__(
-        self, cache: CodeCache, backend: Backend | None, fullgraph: bool, dynamic: bool | None
+        self, cache: CodeCache, backend: Backend | str | None, fullgraph: bool, dynamic: bool | None
     ) -> None:
         self.cache = cache
         self.backend = backend
@@ -112,8 +112,8 @@ class MissHandler:
             values = tuple(expr.eval(frame) for expr in translation.inputs)
             payload = translation.compile(self._program.backend, values)
         except Exception as error:
-            if self._program.backend is not None:
-                raise  # the user's own compiler failed, and its author needs to see how
+            if callable(self._program.backend) or isinstance(error, ImportError):
+                raise  # the user's own compiler or installation failed, and they need to see how
             self._refuse(self._internal_error(frame, error))
             return None
         self._cache._add(

@@ -16,6 +16,15 @@ def is_python(statement: Statement) -> bool:
     return statement.kind is StatementKind.PYTHON
 
 
+def count_runs(statements: Sequence[Statement]) -> int:
+    """How many graphs `delegate` hands to the backend."""
+    return sum(_needs_backend(list(run)) for _, run in itertools.groupby(statements, is_python))
+
+
+def _needs_backend(run: Sequence[Statement]) -> bool:
+    return any(each.kind not in (StatementKind.PYTHON, StatementKind.SYMBOLIC) for each in run)
+
+
 def delegate(
     statements: Sequence[Statement],
     result: object,
@@ -31,10 +40,10 @@ def delegate(
     last_use |= dict.fromkeys(symbols_in(result), len(statements))
     delegated: list[Statement] = []
     end = 0
-    for is_plain, group in itertools.groupby(statements, is_python):
+    for _, group in itertools.groupby(statements, is_python):
         run = list(group)
         end += len(run)
-        if is_plain:
+        if not _needs_backend(run):
             delegated += run
             continue
         defined = dict.fromkeys(symbol for each in run for symbol in each.outputs)

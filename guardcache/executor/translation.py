@@ -1,11 +1,12 @@
 """Translate one call, and check the result against that call."""
 
-import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from guardcache.backends import _registry
+from guardcache.backends._offload import place
 from guardcache.backends.eager import compile_function
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase, GuardTree
 from guardcache.executor.breaks import (
@@ -18,7 +19,7 @@ from guardcache.executor.breaks import (
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import TooLong, Unsupported, WouldRaise
 from guardcache.executor.interpreter import Interpreter
-from guardcache.executor.payload import Backend, delegate, is_python
+from guardcache.executor.payload import Backend, count_runs, delegate, is_python
 from guardcache.executor.resume import Point
 from guardcache.sir import Graph, Location
 from guardcache.sir._statement import symbols_in
@@ -51,14 +52,18 @@ class Translation:
     location: Location
     stop: Refusal | None = None  # why it ends before the function does
 
-    def count_graphs(self, backend: Backend | None) -> int:
-        runs = sum(not key for key, _ in itertools.groupby(self.graph.statements, is_python))
-        return runs if backend else min(runs, 1)
+    def count_graphs(self, backend: Backend | str | None) -> int:
+        if callable(backend):
+            return count_runs(self.graph.statements)
+        return int(not all(map(is_python, self.graph.statements)))
 
-    def compile(self, backend: Backend | None, values: tuple[Any, ...]) -> Callable[..., Any]:
-        """Make the payload. With no backend, array work and side effects share one function."""
+    def compile(self, backend: Backend | str | None, values: tuple[Any, ...]) -> Callable[..., Any]:
+        """Make the payload. `backend` is the user's own, the name of a framework's, or None."""
         graph, statements = self.graph, self.graph.statements
-        if backend is not None:
+        if isinstance(backend, str):
+            self.graph = place(graph, _registry.load(backend))
+            statements = self.graph.program
+        elif backend is not None:
             examples = dict(zip(graph.inputs, values, strict=True))
             statements = delegate(statements, self.result, examples, backend, graph.name)
         return compile_function(graph.inputs, statements, self.result, self.location)

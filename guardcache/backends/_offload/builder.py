@@ -1,0 +1,149 @@
+"""Writes the framework's calls for a statement, and tries each one out as it goes.
+
+Which dtypes a framework's operators take is in no table, so running them is how to find out.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from guardcache.backends._offload.target import Target, native
+from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._statement import BUILD, map_symbols, symbols_in
+
+
+class NotLoweredError(Exception):
+    """The statement has to run in NumPy. The message says why."""
+
+
+class Feed(NamedTuple):
+    """An input of a kernel: `source` as a tensor of `dtype`, or with None as the int that it is."""
+
+    source: Symbol
+    dtype: np.dtype[Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Lowered:
+    """One statement as calls of primitives. `feeds` are the symbols that stand for its operands."""
+
+    statement: Statement
+    feeds: dict[Symbol, Feed]
+    steps: list[Statement]
+    result: Symbol
+    is_view: bool
+
+
+def meta_of(symbol: Symbol) -> MetaInfo:
+    assert symbol.meta is not None, "a NumPy statement has no opaque operands"
+    return symbol.meta
+
+
+def example_of(size: Size) -> int:
+    return size if isinstance(size, int) else size.example
+
+
+class Builder:
+    """What a lowering works with. Its tensors are symbols. `result` is the meta to arrive at."""
+
+    def __init__(self, target: Target, statement: Statement) -> None:
+        self.result = meta_of(statement.outputs[0])
+        self.op = statement.op
+        self._target = target
+        self._statement = statement
+        self._feeds: dict[Symbol, Feed] = {}
+        self._steps: list[Statement] = []
+        self._examples: dict[Symbol, Any] = {}
+
+    def call(self, primitive: str, *args: Any) -> Symbol:
+        function = self._target.primitives.get(primitive)
+        if function is None:
+            raise NotLoweredError(f"{self._target.name} has no {primitive} like NumPy's")
+        examples = map_symbols(args, self._examples.__getitem__)
+        try:
+            result = self._new_symbol(function(*examples))
+        except Exception as error:
+            dtypes = dict.fromkeys(str(self._dtype_of(symbol)) for symbol in symbols_in(args))
+            raise NotLoweredError(
+                f"{self._target.name} refuses {primitive} on {' and '.join(dtypes)}"
+            ) from error
+        op = Op(primitive, function)
+        self._steps.append(Statement(op, args, {}, (result,), kind=StatementKind.PYTHON))
+        return result
+
+    def tensor(self, operand: Any, dtype: np.dtype[Any] | None = None) -> Symbol:
+        """An operand of the statement, cast to `dtype` or else to that of the result."""
+        dtype = self._supported(self.result.dtype if dtype is None else dtype)
+        if not isinstance(operand, Symbol):
+            if symbols_in(operand):
+                raise NotLoweredError("an operand is a list of arrays or variables")
+            try:
+                return self._constant(np.array(operand, dtype))
+            except (OverflowError, TypeError) as error:
+                raise NotLoweredError(f"a constant does not fit {dtype}") from error
+        meta = meta_of(operand)
+        # A Python number has no dtype of its own, and must not be rounded twice.
+        own = dtype if meta.kind is ValueKind.NUMBER else self._supported(meta.dtype)
+        ones = np.ones([max(example_of(size), 0) for size in meta.shape], own)
+        return self.cast(self._feed(Feed(operand, own), self._target.from_array(ones)), dtype)
+
+    def _constant(self, array: np.ndarray[Any, Any]) -> Symbol:
+        tensor = self._target.from_array(array)
+        result = self._new_symbol(tensor)
+        self._steps.append(Statement(BUILD, (tensor,), {}, (result,), kind=StatementKind.PYTHON))
+        return result
+
+    def sizes(self, structure: Any) -> Any:
+        """A shape or an index, whose symbols stay Python ints."""
+
+        def feed(symbol: Symbol) -> Symbol:
+            value = meta_of(symbol).value
+            if value is None:
+                raise NotLoweredError("a size or an index depends on data")
+            return self._feed(Feed(symbol, None), example_of(value))
+
+        return map_symbols(structure, feed)
+
+    def cast(self, tensor: Symbol, dtype: np.dtype[Any]) -> Symbol:
+        wanted = self._target.dtypes[self._supported(dtype)]
+        if self._examples[tensor].dtype == wanted:
+            return tensor
+        return self.call("astype", tensor, wanted)
+
+    def lower(self, lowering: Callable[..., Symbol], is_view: bool) -> Lowered:
+        statement = self._statement
+        result = self.cast(lowering(self, *statement.args, **statement.kwargs), self.result.dtype)
+        if tuple(self._examples[result].shape) != tuple(map(example_of, self.result.shape)):
+            raise NotLoweredError(f"{self._target.name} gives another shape")
+        if not is_view and self._is_borrowed(result):
+            result = self.call("copy", result)
+        return Lowered(statement, self._feeds, self._steps, result, is_view)
+
+    def _is_borrowed(self, tensor: Symbol) -> bool:
+        """Frameworks hand an operand back when there is nothing to do. NumPy makes a new array."""
+        constants = [step.outputs[0] for step in self._steps if step.op is BUILD]
+        operands = [symbol for symbol, feed in self._feeds.items() if feed.dtype is not None]
+        result, *others = (
+            self._target.to_array(self._examples[each]) for each in (tensor, *operands, *constants)
+        )
+        return any(np.may_share_memory(result, other) for other in others)
+
+    def _supported(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if native(dtype) not in self._target.dtypes:
+            raise NotLoweredError(f"{self._target.name} does not compute in {dtype.name}")
+        return native(dtype)
+
+    def _dtype_of(self, symbol: Symbol) -> Any:
+        return getattr(self._examples[symbol], "dtype", "int")
+
+    def _feed(self, feed: Feed, example: Any) -> Symbol:
+        symbol = self._new_symbol(example)
+        self._feeds[symbol] = feed
+        return symbol
+
+    def _new_symbol(self, example: Any) -> Symbol:
+        symbol = Symbol("tensor")
+        self._examples[symbol] = example
+        return symbol

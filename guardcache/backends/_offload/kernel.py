@@ -1,0 +1,99 @@
+"""A run of lowered statements as one function from arrays to new arrays."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from guardcache.backends._offload.builder import Feed, Lowered, meta_of
+from guardcache.backends._offload.target import Function, Target
+from guardcache.backends.eager import compile_function
+from guardcache.sir import Statement, Symbol, ValueKind
+from guardcache.sir._statement import map_symbols
+
+
+class Kernel:
+    """It writes to nothing, so whatever the framework cannot do can be done again in NumPy."""
+
+    def __init__(self, target: Target, run: Sequence[Lowered], outputs: Sequence[Symbol]) -> None:
+        self.statements = [each.statement for each in run]
+        self.outputs = tuple(outputs)
+        self._target = target
+        parameters, steps, tensors = _link(run)
+        self.inputs = tuple(dict.fromkeys(feed.source for feed in parameters))
+        self._feeds = [(self.inputs.index(source), dtype) for source, dtype in parameters]
+        self._results = [meta_of(symbol) for symbol in outputs]
+        function = compile_function(
+            list(parameters.values()), steps, tuple(tensors[symbol] for symbol in outputs)
+        )
+        sizes = [size for symbol in self.inputs for size in meta_of(symbol).shape]
+        has_varying_shapes = not all(isinstance(size, int) for size in sizes)
+        takes_sizes = any(feed.dtype is None for feed in parameters)
+        self._function = target.compile(function, has_varying_shapes or takes_sizes)
+        self._arrays_that_vary = [
+            position
+            for position, symbol in enumerate(self.inputs)
+            if has_varying_shapes and meta_of(symbol).ndim
+        ]
+        self._plain: Function | None = None
+        self._has_failed = False
+        self.calls = self.calls_in_numpy = 0
+        self.reason = ""  # for the latest call in NumPy
+
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        self.calls += 1
+        if self._has_failed:
+            return self._in_numpy(values, self.reason)
+        if not all(values[position].size for position in self._arrays_that_vary):
+            return self._in_numpy(values, "an array is empty")
+        target = self._target
+        try:
+            with target.scope():
+                tensors = [
+                    values[position] if dtype is None else target.to_tensor(values[position], dtype)
+                    for position, dtype in self._feeds
+                ]
+                arrays = list(map(target.to_array, self._function(*tensors)))
+        except OverflowError:
+            reason, is_for_good = "a number does not fit its dtype", False
+        except Exception as error:
+            first_line = str(error).strip().partition("\n")[0]
+            reason, is_for_good = f"{target.name} raised {type(error).__name__}: {first_line}", True
+        else:
+            return [
+                array.view(meta.dtype) if meta.kind is ValueKind.ARRAY else meta.dtype.type(array)
+                for array, meta in zip(arrays, self._results, strict=True)
+            ]
+        results = self._in_numpy(values, reason)  # if the call is at fault, this raises
+        if is_for_good:
+            self._has_failed = True
+            warnings.warn(f"{reason}; NumPy takes over", RuntimeWarning, stacklevel=2)
+        return results
+
+    def _in_numpy(self, values: Sequence[Any], reason: str) -> Sequence[Any]:
+        self.calls_in_numpy += 1
+        self.reason = reason
+        if self._plain is None:
+            self._plain = compile_function(self.inputs, self.statements, self.outputs)
+        results: Sequence[Any] = self._plain(*values)
+        return results
+
+
+def _link(
+    run: Sequence[Lowered],
+) -> tuple[dict[Feed, Symbol], list[Statement], dict[Symbol, Symbol]]:
+    """Join the steps. Gives the parameters, the steps, and the tensor for each of the results."""
+    parameters: dict[Feed, Symbol] = {}
+    tensors: dict[Symbol, Symbol] = {}
+    renamed: dict[Symbol, Symbol] = {}
+    steps: list[Statement] = []
+
+    def rename(symbol: Symbol) -> Symbol:
+        return renamed.get(symbol, symbol)
+
+    for each in run:
+        for symbol, feed in each.feeds.items():
+            renamed[symbol] = tensors.get(feed.source) or parameters.setdefault(feed, symbol)
+        steps += [replace(step, args=map_symbols(step.args, rename)) for step in each.steps]
+        tensors[each.statement.outputs[0]] = rename(each.result)
+    return parameters, steps, tensors

@@ -1,0 +1,166 @@
+"""Decides which statements the framework runs, and keeps the reasons for the others."""
+
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from guardcache.backends._offload import lowerings
+from guardcache.backends._offload.builder import Lowered, NotLoweredError, meta_of
+from guardcache.backends._offload.elementwise import UFUNCS
+from guardcache.backends._offload.kernel import Kernel
+from guardcache.backends._offload.target import Target, native
+from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._syntax import BINARY, IN_PLACE
+
+_WITHOUT_STORE = {
+    in_place: plain
+    for in_place, syntax in IN_PLACE.items()
+    for plain, other in BINARY.items()
+    if type(syntax) is type(other)
+}
+_STORE = Op.of_function(operator.setitem)
+# These can give a view, but not in any form that is lowered.
+_NEVER_VIEWS_WHEN_LOWERED = ("round", "around", "astype", "einsum")
+
+
+@dataclass(eq=False, slots=True)
+class PlacedGraph(Graph):
+    """A graph whose `program` does the same by calling kernels. `str()` says what ran where."""
+
+    backend: str = ""
+    program: Sequence[Statement] = ()
+    kernels: Sequence[Kernel] = ()
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([Graph.__str__(self), *self._kernel_lines(), *self.notes])
+
+    def _kernel_lines(self) -> Iterator[str]:
+        for kernel in self.kernels:
+            names = ", ".join(dict.fromkeys(each.op.name for each in kernel.statements))
+            line = f"# on {self.backend}, {kernel.calls - kernel.calls_in_numpy} times: {names}"
+            if kernel.calls_in_numpy:
+                line += f"; in NumPy {kernel.calls_in_numpy} times, as {kernel.reason}"
+            yield line
+
+
+def place(graph: Graph, target: Target) -> PlacedGraph:
+    placer = _Placer(graph, target)
+    for position, statement in enumerate(graph.statements):
+        placer.add(position, statement)
+    placer.close_kernel(len(graph.statements))
+    parts = target.name, placer.program, placer.kernels, list(placer.notes)
+    return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
+
+
+class _Placer:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.program: list[Statement] = []
+        self.kernels: list[Kernel] = []
+        self.notes: dict[str, None] = {}
+        self._target = target
+        self._open: dict[Symbol, Lowered] = {}  # the kernel being gathered, by each result
+        self._last_read = {s: at for at, each in enumerate(graph.statements) for s in each.inputs}
+        self._last_read |= dict.fromkeys(graph.outputs, len(graph.statements))
+
+    def add(self, position: int, statement: Statement) -> None:
+        is_array_work = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
+        reads_kernel = any(symbol in self._open for symbol in statement.inputs)
+        if statement.kind is StatementKind.NUMPY and _is_worth_lowering(statement, reads_kernel):
+            computation, store = _split_store(statement)
+            if self._gather(computation):
+                if store is not None:
+                    self._last_read |= dict.fromkeys(computation.outputs, position + 1)
+                    self.close_kernel(position + 1)
+                    self.program.append(store)
+                return
+        # What neither writes nor needs the open kernel goes ahead of it, and so keeps it whole.
+        if reads_kernel or statement.mutates or not is_array_work:
+            self.close_kernel(position)
+        self.program.append(statement)
+
+    def _gather(self, statement: Statement) -> bool:
+        try:
+            lowered = lowerings.lower(statement, self._target)
+        except NotLoweredError as reason:
+            at = statement.location
+            where = f" at {os.path.basename(at.file)}:{at.line}" if at else ""
+            self.notes[f"# in NumPy: {statement.op}{where}, as {reason}"] = None
+            return False
+        self._open[statement.outputs[0]] = lowered
+        return True
+
+    def close_kernel(self, position: int) -> None:
+        """Emit the open kernel, given the position of the first statement that comes after it."""
+        escaping = {symbol for symbol in self._open if self._last_read.get(symbol, -1) >= position}
+        run: list[Lowered] = []
+        views: list[Statement] = []
+        read_inside: set[Symbol] = set()
+        for symbol, lowered in reversed(self._open.items()):
+            # Only NumPy knows whether its view shares memory, so it takes that view itself.
+            if lowered.is_view and symbol in escaping:
+                escaping.remove(symbol)
+                escaping.update(lowered.statement.inputs)
+                views.append(lowered.statement)
+            if not lowered.is_view or symbol in read_inside:
+                read_inside.update(lowered.statement.inputs)
+                run.append(lowered)
+        if run:
+            outputs = [symbol for symbol in self._open if symbol in escaping]
+            self._emit(Kernel(self._target, run[::-1], outputs))
+        self.program += reversed(views)
+        self._open = {}
+
+    def _emit(self, kernel: Kernel) -> None:
+        self.kernels.append(kernel)
+        self.program.append(
+            Statement(
+                Op(self._target.name, kernel),
+                kernel.inputs,
+                outputs=kernel.outputs,
+                kind=StatementKind.PYTHON,
+                location=kernel.statements[0].location,
+                unpacks=bool(kernel.outputs),
+            )
+        )
+
+
+def _is_worth_lowering(statement: Statement, reads_kernel: bool) -> bool:
+    """Stores, views of NumPy's arrays and arithmetic on its scalars are NumPy's on any backend."""
+    if statement.op.function is operator.setitem:
+        return False
+    if reads_kernel:
+        return True
+    if statement.aliases and statement.op.name.removeprefix("np.") not in _NEVER_VIEWS_WHEN_LOWERED:
+        return False
+    if statement.op.function is operator.getitem and not meta_of(statement.outputs[0]).ndim:
+        return False
+    symbols = (*statement.inputs, *statement.outputs)
+    return any(meta_of(symbol).kind is ValueKind.ARRAY for symbol in symbols)
+
+
+def _split_store(statement: Statement) -> tuple[Statement, Statement | None]:
+    """`x += y` and `np.add(x, y, out=x)` as `t = x + y` and `x[...] = t`. Others stay whole."""
+    function, args = statement.op.function, statement.args
+    if len(statement.mutates) != 1:
+        return _without_store_on_scalars(statement), None
+    if function in _WITHOUT_STORE:
+        op = Op.of_function(_WITHOUT_STORE[function])
+    elif isinstance(function, np.ufunc) and function in UFUNCS and {*statement.kwargs} <= {"out"}:
+        op, args = statement.op, args[: function.nin]
+    else:
+        return statement, None
+    (target,) = statement.mutates
+    meta = meta_of(target)
+    result = Symbol(f"new_{target}", MetaInfo(meta.shape, native(meta.dtype)))
+    computation = Statement(op, args, {}, (result,), location=statement.location)
+    return computation, replace(statement, op=_STORE, args=(target, ..., result), kwargs={})
+
+
+def _without_store_on_scalars(statement: Statement) -> Statement:
+    """`total += x` makes a new value if `total` is a scalar."""
+    plain = _WITHOUT_STORE.get(statement.op.function)
+    return statement if plain is None else replace(statement, op=Op.of_function(plain))

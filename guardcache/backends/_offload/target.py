@@ -1,0 +1,47 @@
+"""What a framework has to provide, and the conversion of values to and from it."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Function: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A framework, as the lowerings see it.
+
+    `primitives` go by NumPy's names, never write to an operand, and get operands of one dtype. A
+    missing one, or one that raises for a dtype, leaves the statement to NumPy. `compile` gets a
+    straight-line function of primitives, and whether its sizes vary. Everything runs in `scope()`.
+    """
+
+    name: str
+    dtypes: Mapping[np.dtype[Any], Any]
+    primitives: Mapping[str, Function]
+    from_array: Callable[[Array], Any]
+    to_array: Callable[[Any], Array]
+    scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    compile: Callable[[Function, bool], Function] = lambda function, is_dynamic: function
+
+    def to_tensor(self, value: Any, dtype: np.dtype[Any]) -> Any:
+        """A tensor of an array or a number. It shares the array's memory if the layout allows."""
+        array = np.asarray(value, dtype)
+        return self.from_array(array if _can_share(array) else array.copy(order="K"))
+
+
+def _can_share(array: Array) -> bool:
+    """Tensors have no read-only flag, and count their strides forwards in whole items."""
+    flags, itemsize = array.flags, array.itemsize
+    if not (flags.writeable and flags.aligned):
+        return False
+    return all(stride >= 0 and not stride % itemsize for stride in array.strides)
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype with this kind and size that frameworks know: `long long` becomes `int64`."""
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")

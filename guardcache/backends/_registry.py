@@ -1,0 +1,51 @@
+"""The backends that have a name. Checking one imports no framework."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from guardcache.backends._offload import Target
+
+
+class _Listing(NamedTuple):
+    framework: str  # its module, our module for it, and the extra that installs it
+    distribution: str
+    needs_compiler: bool = False
+
+
+_BACKENDS = {
+    "torch": _Listing("torch", "torch"),
+    "inductor": _Listing("torch", "torch", needs_compiler=True),
+    "paddle": _Listing("paddle", "paddlepaddle"),
+}
+_DEFAULT_COMPILERS = {"win32": "cl", "darwin": "clang++"}
+
+
+def require(name: str) -> None:
+    """Raise unless `name` is a backend that can run here."""
+    if name == "eager":
+        return
+    if name not in _BACKENDS:
+        names = ", ".join(map(repr, ("eager", *_BACKENDS)))
+        raise ValueError(f"backend must be {names} or a callable, not {name!r}")
+    framework, distribution, needs_compiler = _BACKENDS[name]
+    if sys.modules.get(framework) is None and importlib.util.find_spec(framework) is None:
+        message = f"backend={name!r} needs {framework}: pip install {distribution}"
+        raise ModuleNotFoundError(message, name=framework)
+    compiler = os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
+    if needs_compiler and shutil.which(compiler) is None:
+        raise RuntimeError(
+            f"backend={name!r} needs a C++ compiler: install {compiler}, or name another in CXX"
+        )
+
+
+def load(name: str) -> Target:
+    module = importlib.import_module(f"guardcache.backends._{_BACKENDS[name].framework}")
+    target: Target = module.TARGETS[name]
+    return target
