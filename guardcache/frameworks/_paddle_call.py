@@ -1,0 +1,98 @@
+"""One Paddle call, which can be made on stand-ins or in static mode."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from guardcache.frameworks._capture import Capture, LayerOperand
+from guardcache.frameworks._paddle import Adapter
+from guardcache.frameworks._paddle_sandbox import paddle, static_mode
+from guardcache.frameworks._paddle_sizes import Shapes
+from guardcache.sir import MetaInfo, Op, Size, Symbol, ValueKind
+from guardcache.sir._sizes import evaluate
+from guardcache.sir._statement import map_symbols, symbols_in
+
+Values = Mapping[str, int]  # of the size variables
+
+_SOME_NUMBER = 2  # for a number whose value does not matter
+_SHAPE_OPERATORS = ("pd_op.shape", "pd_op.shape64")
+_adapter = Adapter()
+
+
+@dataclasses.dataclass
+class Call:
+    capture: Capture
+    op: Op
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        symbols = symbols_in((self.args, self.kwargs))
+        metas = {symbol.name: symbol.meta for symbol in symbols if symbol.meta}
+        self.tensors = {name: m for name, m in metas.items() if m.kind is ValueKind.TENSOR}
+        self.numbers = {name: m for name, m in metas.items() if name not in self.tensors}
+        first = self.args[0] if self.args else None
+        self.layer = first if isinstance(first, LayerOperand) else None
+
+    def meta_of(self, tensor: Any) -> MetaInfo | None:
+        info = _adapter.describe(tensor) if type(tensor) in self.capture.tensor_types else None
+        return info and self.capture.meta_of(info)
+
+    def bind(
+        self, values: Values, make_tensor: Callable[[str, MetaInfo], Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments at these sizes. The tensors of a layer all go by the layer's name."""
+        operands = {
+            name: make_tensor(name, dataclasses.replace(meta, shape=_at(meta.shape, values)))
+            for name, meta in self.tensors.items()
+        }
+        for name, meta in self.numbers.items():
+            number = _SOME_NUMBER if meta.value is None else evaluate(meta.value, values)
+            operands[name] = meta.python_type(number)
+
+        def operand(symbol: Symbol) -> Any:
+            return operands[symbol.name]
+
+        args, kwargs = map_symbols((list(self.args), self.kwargs), operand)
+        if (layer := self.layer) is not None:
+
+            def convert(tensor: Any) -> Any:
+                meta = self.meta_of(tensor)
+                assert meta is not None  # the executor has checked the layer's tensors
+                return make_tensor(layer.name, meta)
+
+            args[0] = self.capture.copy_layer(layer.layer, convert)
+        return args, kwargs
+
+    def static_shapes(self, values: Values) -> tuple[Shapes, bool]:
+        """The shapes that static mode infers, and whether any operator uses a tensor's contents."""
+        inputs: list[Any] = []
+
+        def declare(name: str, meta: MetaInfo) -> Any:
+            place = paddle.base.core.Place()
+            value = paddle._pir_ops.data(f"v{len(inputs)}", list(meta.shape), meta.dtype, place)
+            inputs.append(value)
+            return value
+
+        with static_mode():
+            args, kwargs = self.bind(values, declare)
+            results = leaves(self.op(*args, **kwargs))
+            shapes = [tuple(each.shape) for each in results if each is not None]
+            users = {user.name() for value in inputs for user in value.all_used_ops()}
+        return shapes, not users.issubset(_SHAPE_OPERATORS)
+
+
+def is_python_operator(op: Op) -> bool:
+    return getattr(op.function, "__module__", None) == "_operator"
+
+
+def leaves(result: Any) -> Iterator[Any]:
+    if type(result) is tuple or type(result) is list:
+        for part in result:
+            yield from leaves(part)
+    else:
+        yield result
+
+
+def _at(shape: tuple[Size, ...], values: Values) -> tuple[int, ...]:
+    return tuple(evaluate(size, values) for size in shape)
