@@ -21,12 +21,14 @@ from guardcache.core import (
     UnaryExprNode,
     WeakRefMatchGuard,
 )
+from guardcache.core.tensors.layers import group_checks
 
 # Of the guards on one expression, each of these implies the ones before it.
 _PRESENCE, _TYPE, _EXACT = range(3)
 
 # Past this many pairs, one guard on all the objects is cheaper than a guard on each pair.
 _MAX_PAIRS = 16
+_MAX_MODELS = 32  # each costs a pass over the chain
 
 
 class Holder(NamedTuple):
@@ -47,6 +49,7 @@ class Assumptions:
         self._pairs: set[ExprNodeBase] = set()
         self._enrolled: set[ExprNodeBase] = set()
         self._distinct: dict[int, Holder] = {}  # by the id of its value
+        self._models: list[tuple[int, Holder]] = []  # each after so many guards
 
     def continue_from(self, earlier: "Assumptions") -> None:
         """Take over, and add to, what an earlier interpretation of the same call assumed."""
@@ -108,8 +111,17 @@ class Assumptions:
             if earlier is not holder:
                 self.truth(BinaryExprNode(earlier.source, holder.source, "is"), True)
 
+    def group_under(self, layer: Holder) -> None:
+        """Have the guards that follow on the parts of a layer checked in one go."""
+        spelling = str(layer.source)
+        is_part = any(spelling.startswith(f"{model.source}.") for _, model in self._models)
+        if not is_part and len(self._models) < _MAX_MODELS:
+            self._models.append((len(self._nodes), layer))
+
     def chain(self) -> list[GuardNodeBase]:
         nodes = list(self._nodes.values())
+        for start, model in reversed(self._models):
+            nodes[start:] = group_checks(nodes[start:], model.source, model.value)
         if len(self._distinct) > 1:
             # It can go last, because no guard needs it in order to be safe.
             ids = _ids_of([holder.source for holder in self._distinct.values()])

@@ -17,6 +17,7 @@ from guardcache.core import (
     ValueMatchGuard,
 )
 from guardcache.executor import tensors
+from guardcache.executor.assumptions import Holder
 from guardcache.executor.classes import class_entry
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import is_one_of, peek
@@ -66,6 +67,7 @@ def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
             if not _assume_empty(trace, hooks, vars(module)[name]):
                 raise Unsupported(f"{capture.name} has hooks for all layers")
         assert callee.source is not None
+        trace.assume.group_under(Holder(callee.value, callee.source))
         if not _assume_no_hooks(trace, capture, callee.source, callee.value):
             raise Unsupported(f"{trace.describe(callee)} has hooks")
         forward = peek(callee.cls.value, "forward")

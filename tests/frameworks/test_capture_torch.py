@@ -72,6 +72,7 @@ def unpack(x):
         lambda x: x.requires_grad_().mul(2),
         lambda x: torch.add(x, 1, out=x),
         lambda x: sum(x.chunk(2)),
+        lambda x: (x + 1, x.is_cpu, x.is_cuda, x.is_meta, x.is_sparse, x.nbytes, x.layout),
         assign,
         set_flags,
         unpack,

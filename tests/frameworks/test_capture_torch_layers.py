@@ -1,6 +1,10 @@
 """`jit` on torch's layers and on whole models."""
 
 import copy
+import gc
+import re
+import weakref
+from pathlib import Path
 
 import pytest
 
@@ -98,18 +102,37 @@ def test_the_batch_size_becomes_symbolic(make, shape):
         lambda model: model.register_forward_pre_hook(lambda layer, args: args[0][:1]),
     ],
 )
-def test_a_change_to_a_layer_is_seen(change):
+@pytest.mark.parametrize("depth", [0, 40])  # a large model has one guard for all its layers
+def test_a_change_to_a_layer_is_seen(change, depth):
     def describe(model, x):
         y = model(x)
         return y.shape, y.requires_grad
 
-    model, x = nn.Sequential(nn.Conv2d(1, 4, 3)), torch.ones(2, 1, 8, 8)
+    part, x = nn.Sequential(nn.Conv2d(1, 4, 3)), torch.ones(2, 1, 8, 8)
+    model = nn.Sequential(*[nn.ReLU() for _ in range(depth)], part)
     wrapper = guardcache.jit(describe)
     for _ in range(40):  # long enough for the core to start skipping checks
         before = wrapper(model, x)
     assert guardcache.stats(wrapper).hits == 39
-    change(model)
+    change(part)
     assert wrapper(model, x) == describe(model, x) != before
+
+
+def test_a_large_model_has_one_guard_that_names_what_differs():
+    wrapper, x = guardcache.jit(call, fullgraph=True), torch.ones(2, 8)
+    models = [nn.Sequential(*[nn.Linear(8, 8) for _ in range(30)]) for _ in range(2)]
+    for model in models * 2:
+        assert torch.equal(wrapper(model, x), model(x))
+    assert guardcache.stats(wrapper).hits == 3
+    assert "a model that passes" in str(guardcache.explain(wrapper))
+    model[7].eval()
+    wrapper(model, x)
+    assert "model._modules['7'].training" in str(guardcache.explain(wrapper).misses[-1])
+
+    weight = weakref.ref(model[0].weight)
+    del models, model
+    gc.collect()
+    assert weight() is None
 
 
 def test_hooks_run_once_for_each_call():
@@ -154,6 +177,14 @@ def test_a_layer_with_several_results():
     torch.testing.assert_close(wrapper(x), attention(x, x, x, need_weights=False))
 
 
+def test_the_manuals_example_runs():
+    page = Path(__file__).parents[2] / "docs" / "capture.md"
+    example = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[0]
+    names = {}
+    exec(example, names)
+    assert guardcache.stats(names["loss_of"]).hits == 2
+
+
 def test_gpt2_gives_the_same_logits():
     transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(vocab_size=50, n_positions=16, n_embd=16, n_layer=2, n_head=2)
@@ -164,3 +195,60 @@ def test_gpt2_gives_the_same_logits():
     stats = guardcache.stats(wrapper)
     assert stats.graphs > 0
     assert stats.hits > 0
+
+
+def test_a_layer_can_be_decorated():
+    model, x = Residual(), torch.ones(2, 8)
+    wrapper = guardcache.jit(model, fullgraph=True)
+    for _ in range(2):
+        assert torch.equal(wrapper(x), model(x))
+    assert guardcache.stats(wrapper).hits == 1
+
+
+def hook_it(model, x):
+    model.register_forward_hook(lambda layer, args, result: result[0])
+    return model(x)
+
+
+def store_a_hook(model, x):
+    model._forward_hooks[-1] = lambda layer, args, result: result[0]
+    return model(x)
+
+
+def switch_off(model, x):
+    model.eval()
+    return model(x)
+
+
+def reshape_it(model, x):
+    model[0].weight = nn.Parameter(torch.ones(16, 8).double())
+    model[0].bias = None
+    return torch.ones(1, dtype=model[0](x.double()).dtype)
+
+
+def without_grad(model, x):
+    with torch.no_grad():
+        x = model[0](x)
+    return model[3](x)
+
+
+@pytest.mark.parametrize("function", [hook_it, store_a_hook, switch_off, reshape_it, without_grad])
+def test_a_layer_changed_by_the_function_itself(function):
+    wrapper, results = guardcache.jit(function), []
+    for each in (function, wrapper, wrapper):
+        torch.manual_seed(0)
+        results.append(each(mlp(), torch.ones(2, 8)))
+    torch.testing.assert_close(results[1:], results[:1] * 2)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.LSTM(8, 4), lambda: nn.LazyLinear(3), lambda: nn.BatchNorm1d(8, momentum=None)]
+)
+def test_layers_that_are_no_statement_still_work(make):
+    wrapper, results = guardcache.jit(call), []
+    for each in (call, wrapper):
+        torch.manual_seed(0)
+        model = make()
+        results.append([each(model, torch.randn(2, 8)) for _ in range(3)])
+    torch.testing.assert_close(*results)
+    assert guardcache.stats(wrapper).breaks > 0
