@@ -62,6 +62,8 @@ def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
     capture = _capture_if_inherited(trace, callee, "__call__")
     if capture is not None:
         assume_modes(trace, capture)
+        if _may_have_added_hooks(trace, capture):
+            raise Unsupported("a layer is called after a store that could give it a hook")
         for module, name in capture.layers.global_hooks:
             hooks = StoredAttributeExprNode(ConstantExprNode(module), name)
             if not _assume_empty(trace, hooks, vars(module)[name]):
@@ -94,6 +96,13 @@ def call_as_statement(
     return tensors.emit(trace, capture, CALL_LAYER, (layer, *args), kwargs)
 
 
+def _may_have_added_hooks(trace: Trace, capture: Capture) -> bool:
+    """Hooks are kept in OrderedDicts. Proving that a store missed them all would cost too much."""
+    names = *capture.layers.hooks, *(name for _, name in capture.layers.global_hooks)
+    targets = (holder.value for holder, _ in trace.heap._dict_stores._entries)
+    return any(map(trace.heap.was_stored, names)) or any(type(t) is not dict for t in targets)
+
+
 def _assume_empty(trace: Trace, source: ExprNodeBase, hooks: Any) -> bool:
     if hooks is None:
         trace.assume.exactly(source, ValueMatchGuard(None))
@@ -113,7 +122,7 @@ def _assume_no_hooks(trace: Trace, capture: Capture, source: ExprNodeBase, layer
             trace.assume.also(hooks, AbsenceGuard())
         elif not _assume_empty(trace, hooks, state[name]):
             return False
-    return not any(map(trace.heap.was_stored, capture.layers.hooks))
+    return True
 
 
 def _key_of_layer(
@@ -125,7 +134,7 @@ def _key_of_layer(
     is_container = is_one_of(cls.value, scheme.containers)
     if not (is_container or capture.is_own_layer(cls.value)) or "forward" in state:
         return None
-    forward = class_entry(trace, cls, "forward")
+    forward = None if trace.heap.was_stored("forward") else class_entry(trace, cls, "forward")
     if forward is None or forward.source is None or capture_of(forward.value) is not capture:
         return None
     trace.assume.identical(forward.source, forward.value)

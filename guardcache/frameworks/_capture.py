@@ -190,7 +190,7 @@ class Capture(abc.ABC):
 
 
 def _key_of(value: Any) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Symbol:
         sizes = (*value.meta.shape, value.meta.value)
         return value.name, value.meta, *[s.example for s in sizes if isinstance(s, SymbolicSize)]

@@ -18,7 +18,7 @@ from guardcache.sir import Op
 
 torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
 _modules: Any = importlib.import_module("torch.nn.modules.module")
-_DeviceContext: type = importlib.import_module("torch.utils._device").DeviceContext
+_DeviceContext: Any = importlib.import_module("torch.utils._device").DeviceContext
 
 _CONSTANT_TYPES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)

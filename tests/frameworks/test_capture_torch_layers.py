@@ -242,7 +242,8 @@ def test_a_layer_changed_by_the_function_itself(function):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: nn.LSTM(8, 4), lambda: nn.LazyLinear(3), lambda: nn.BatchNorm1d(8, momentum=None)]
+    "make",
+    [lambda: nn.LSTM(8, 4), lambda: nn.LazyLinear(3), lambda: nn.BatchNorm1d(8, momentum=None)],
 )
 def test_layers_that_are_no_statement_still_work(make):
     wrapper, results = guardcache.jit(call), []
