@@ -37,7 +37,11 @@ def _scope() -> Any:
 
 
 def _compile(function: Function, is_dynamic: bool) -> Function:
+    distribution = torch.distributions.Distribution
+    validates = distribution._validate_args
     compiled: Function = torch.compile(function, backend="inductor", dynamic=is_dynamic)
+    # The first use of the compiler turns these checks off for the whole process.
+    distribution.set_default_validate_args(validates)
     return compiled
 
 
@@ -72,6 +76,7 @@ _INDUCTOR = replace(
     dtypes={dtype: own for dtype, own in _TORCH.dtypes.items() if dtype.kind != "c"},
     primitives={name: f for name, f in _TORCH.primitives.items() if not name.startswith("float_")},
     compile=_compile,
+    compiled_tensor_type=torch.Tensor,
 )
 
 TARGETS = {"torch": _TORCH, "inductor": _INDUCTOR}

@@ -1,8 +1,10 @@
 """NumPy programs through `jit` on the frameworks' backends."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,6 +140,17 @@ def test_updates_reach_the_callers_arrays_even_if_they_overlap(backend, second):
     check(update, make, backend, on=["mul, add", "add", "np.multiply", "sub"])
 
 
+def test_a_new_array_is_updated_through_a_view_that_is_not_read_again(backend):
+    def function(x):
+        y, unused = x * 2, x + 1
+        column = y.T[1]
+        column += 1
+        unused -= x
+        return y
+
+    check(function, lambda: [grid()], backend, on=["mul, add, T, getitem", "sub"])
+
+
 def test_a_read_only_array_is_never_written(backend):
     wrapper = check(
         update, lambda: (grid(), grid()), backend, on=["mul, add", "add", "np.multiply", "sub"]
@@ -166,17 +179,13 @@ def scale(x, factor, n):
     return (x * factor).reshape(x.shape[0] * 2, -1)[:n].sum(axis=1) / x.shape[0]
 
 
-def assert_sizes_stay_dynamic(backend):
+def test_sizes_and_numbers_stay_dynamic(backend):
     wrapper = jit(scale, backend=backend, dynamic=True, fullgraph=True)
     for rows, factor, n in ((4, 0.5, 3), (8, 1.5, 5), (16, 2.0, 2)):
         x = np.ones((rows, 6), np.float32)
         assert_same(wrapper(x, factor, n), scale(x, factor, n))
     assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 2)
     assert f"# on {backend}, 3 times: mul, reshape, getitem, sum, truediv" in str(explain(wrapper))
-
-
-def test_sizes_and_numbers_stay_dynamic(backend):
-    assert_sizes_stay_dynamic(backend)
 
 
 def test_a_call_that_the_framework_cannot_take_is_counted(backend):
@@ -251,13 +260,14 @@ def test_paddle_stays_in_static_mode():
 
 
 def test_inductor_compiles_a_stencil_once_for_all_sizes():
-    pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
     from torch._inductor import metrics
 
     def stencil(a, weight):
         a[1:-1] += (a[2:] + a[:-2]) * weight
 
     before = metrics.generated_kernel_count
+    validates = torch.distributions.Distribution._validate_args
     wrapper = jit(stencil, backend="inductor", dynamic=True)
     for size, weight in ((10, 0.5), (20, 0.25), (33, 2.0)):
         ours, theirs = np.arange(float(size)), np.arange(float(size))
@@ -266,6 +276,31 @@ def test_inductor_compiles_a_stencil_once_for_all_sizes():
     assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 2)
     assert "# on inductor, 3 times: add, mul" in str(explain(wrapper))
     assert metrics.generated_kernel_count == before + 1
+    assert torch.distributions.Distribution._validate_args == validates
+
+
+def test_inductor_compiles_statements_on_tensors_too():
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Linear(3, 2)
+
+    def loss(x):
+        x.mul_(2)
+        return layer(x).relu().sum() / x.shape[0]
+
+    def outcome(function):
+        x = torch.arange(12.0).reshape(4, 3) - 6
+        value = function(x)
+        return value, x, torch.autograd.grad(value, layer.weight), value.grad_fn.name()
+
+    validates = torch.distributions.Distribution._validate_args
+    wrapper = jit(loss, backend="inductor", fullgraph=True)
+    for _ in range(2):
+        *values, node = outcome(wrapper)
+        torch.testing.assert_close(values, outcome(loss)[:-1])
+        assert node == "CompiledFunctionBackward"
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
+    assert "# compiled by inductor: mul_, call, relu, sum" in str(explain(wrapper))
+    assert torch.distributions.Distribution._validate_args == validates
 
 
 def test_arithmetic_on_sizes_needs_no_backend():
@@ -312,6 +347,17 @@ def test_a_missing_framework_is_named_at_decoration(backend, module, advice, mon
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ModuleNotFoundError, match=advice):
         jit(backend=backend)
+
+
+def test_the_examples_in_the_manual_run(capsys):
+    pytest.importorskip("torch")
+    page = (Path(__file__).parents[2] / "docs" / "backends.md").read_text(encoding="utf-8")
+    names = {"__name__": "example"}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(compile(example, "smooth.py", "exec"), names)
+    printed = capsys.readouterr().out
+    for line in re.search(r"```text\n(.*?)```", page, re.DOTALL)[1].splitlines():
+        assert line in printed
 
 
 def test_a_missing_compiler_is_named_at_decoration(monkeypatch):

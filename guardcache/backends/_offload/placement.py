@@ -12,6 +12,7 @@ from guardcache.backends._offload.builder import Lowered, NotLoweredError, meta_
 from guardcache.backends._offload.elementwise import UFUNCS
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.target import Target, native
+from guardcache.backends._offload.tensor_runs import compile_tensor_runs
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._syntax import BINARY, IN_PLACE
 
@@ -52,7 +53,9 @@ def place(graph: Graph, target: Target) -> PlacedGraph:
     for position, statement in enumerate(graph.statements):
         placer.add(position, statement)
     placer.close_kernel(len(graph.statements))
-    parts = target.name, placer.program, placer.kernels, list(placer.notes)
+    notes = list(placer.notes)
+    program = list(compile_tensor_runs(placer.program, graph.outputs, target, notes))
+    parts = target.name, program, placer.kernels, notes
     return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
 
 
@@ -73,8 +76,7 @@ class _Placer:
             computation, store = _split_store(statement)
             if self._gather(computation):
                 if store is not None:
-                    self._last_read |= dict.fromkeys(computation.outputs, position + 1)
-                    self.close_kernel(position + 1)
+                    self.close_kernel(position + 1, also_read=store.inputs)
                     self.program.append(store)
                 return
         # What neither writes nor needs the open kernel goes ahead of it, and so keeps it whole.
@@ -93,9 +95,10 @@ class _Placer:
         self._open[statement.outputs[0]] = lowered
         return True
 
-    def close_kernel(self, position: int) -> None:
+    def close_kernel(self, position: int, also_read: Sequence[Symbol] = ()) -> None:
         """Emit the open kernel, given the position of the first statement that comes after it."""
         escaping = {symbol for symbol in self._open if self._last_read.get(symbol, -1) >= position}
+        escaping.update(also_read)
         run: list[Lowered] = []
         views: list[Statement] = []
         read_inside: set[Symbol] = set()

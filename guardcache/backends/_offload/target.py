@@ -27,6 +27,7 @@ class Target:
     to_array: Callable[[Any], Array]
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compile: Callable[[Function, bool], Function] = lambda function, is_dynamic: function
+    compiled_tensor_type: type | None = None  # `compile` also gets the statements on these
 
     def to_tensor(self, value: Any, dtype: np.dtype[Any]) -> Any:
         """A tensor of an array or a number. It shares the array's memory if the layout allows."""
