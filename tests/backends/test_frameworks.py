@@ -330,7 +330,7 @@ def test_a_callable_object_is_its_bound_call():
         jit(Scale)
 
 
-@pytest.mark.parametrize("framework", ["torch"])
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
 def test_a_layer_can_be_decorated(framework):
     module = pytest.importorskip(framework)
     layer, x = module.nn.Linear(3, 2), module.ones([4, 3])
