@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from guardcache.frameworks._capture import Capture, LayerOperand
 from guardcache.frameworks._paddle import Adapter
@@ -17,6 +17,12 @@ Values = Mapping[str, int]  # of the size variables
 _SOME_NUMBER = 2  # for a number whose value does not matter
 _SHAPE_OPERATORS = ("pd_op.shape", "pd_op.shape64")
 _adapter = Adapter()
+
+
+class StaticRun(NamedTuple):
+    shapes: Shapes  # of the tensors in the result, with -1 for an unknown size
+    reads_contents: bool  # of any operand
+    operator_count: int
 
 
 @dataclasses.dataclass
@@ -64,8 +70,7 @@ class Call:
             args[0] = self.capture.copy_layer(layer.layer, convert)
         return args, kwargs
 
-    def static_shapes(self, values: Values) -> tuple[Shapes, bool]:
-        """The shapes that static mode infers, and whether any operator uses a tensor's contents."""
+    def run_statically(self, values: Values) -> StaticRun:
         inputs: list[Any] = []
 
         def declare(name: str, meta: MetaInfo) -> Any:
@@ -74,12 +79,12 @@ class Call:
             inputs.append(value)
             return value
 
-        with static_mode():
+        with static_mode() as block:
             args, kwargs = self.bind(values, declare)
             results = leaves(self.op(*args, **kwargs))
             shapes = [tuple(each.shape) for each in results if each is not None]
             users = {user.name() for value in inputs for user in value.all_used_ops()}
-        return shapes, not users.issubset(_SHAPE_OPERATORS)
+            return StaticRun(shapes, not users.issubset(_SHAPE_OPERATORS), len(block.ops))
 
 
 def is_python_operator(op: Op) -> bool:

@@ -24,6 +24,7 @@ _OPERATOR_MODULES = (
     "paddle.base.dygraph.generated_tensor_methods_patch.",
 )
 _PRINTING_MODULE = "paddle.tensor.to_string"
+_NO_OPERATORS = ("_", "create_", "monkey_patch_")  # prefixes of names: these register something
 _NAMESPACES = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal")
 _GENERIC_LAYER_MODULES = ("paddle.nn.layer.layers", "paddle.nn.layer.container")
 _VIEWS = ("T", "mT")
@@ -65,7 +66,7 @@ def _public_names() -> dict[Callable[..., Any], str]:
     for path in _NAMESPACES:
         namespace = functools.reduce(getattr, path.split(".")[1:], paddle)
         for name, value in vars(namespace).items():
-            is_function = type(value) is types.FunctionType and not name.startswith("_")
+            is_function = type(value) is types.FunctionType and not name.startswith(_NO_OPERATORS)
             if is_function and (value not in names or name == value.__name__):
                 names[value] = f"{path}.{name}"
     return names
@@ -103,7 +104,7 @@ class PaddleCapture(Capture):
 
     def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
         member = inspect.getattr_static(tensor_type, name, None)
-        if member is None or name.startswith("_") or name in _STATEFUL_METHODS:
+        if member is None or name.startswith(_NO_OPERATORS) or name in _STATEFUL_METHODS:
             return None
         if inspect.isdatadescriptor(member):
             return "attribute" if name in META_ATTRIBUTES or name in _VIEWS else None

@@ -21,7 +21,7 @@ from guardcache.frameworks._capture import (
     Same,
     Shape,
 )
-from guardcache.frameworks._paddle_call import Call, Values, is_python_operator, leaves
+from guardcache.frameworks._paddle_call import Call, StaticRun, Values, is_python_operator, leaves
 from guardcache.frameworks._paddle_rehearsal import Rehearsal, place_of, rehearse
 from guardcache.frameworks._paddle_sandbox import paddle
 from guardcache.frameworks._paddle_sizes import MIN_SIZE, Shapes, generalize
@@ -72,8 +72,8 @@ def infer_call(
     rehearsal = rehearse(call, values)
     if _only_writes(call, rehearsal):
         return _describe(call, rehearsal, iter(rehearsal.shapes), [])
-    _confirm_shapes(call, values, rehearsal.shapes)
-    shapes, conditions = _symbolic_shapes(call, values, rehearsal.shapes)
+    run = _confirm_shapes(call, values, rehearsal.shapes)
+    shapes, conditions = _symbolic_shapes(call, values, rehearsal.shapes, run.operator_count)
     return _describe(call, rehearsal, iter(shapes), conditions)
 
 
@@ -138,30 +138,33 @@ def _only_writes(call: Call, rehearsal: Rehearsal) -> bool:
     return rehearsal.result is None or isinstance(rehearsal.result, Same)
 
 
-def _confirm_shapes(call: Call, values: Values, shapes: Shapes) -> None:
+def _confirm_shapes(call: Call, values: Values, shapes: Shapes) -> StaticRun:
     try:
-        inferred, reads_contents = call.static_shapes(values)
+        run = call.run_statically(values)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CannotCaptureError(f"Paddle cannot infer `{call.op}`: {reason}") from None
-    if inferred == shapes or (not reads_contents and len(inferred) == len(shapes)):
-        return
+    inferred = run.shapes
+    if inferred == shapes or (not run.reads_contents and len(inferred) == len(shapes)):
+        return run
     if any(size < 0 for shape in inferred for size in shape):
         raise CannotCaptureError(f"the shape from `{call.op}` may depend on a tensor's contents")
     raise CannotCaptureError(f"Paddle infers {inferred} for `{call.op}`, which gives {shapes}")
 
 
 def _symbolic_shapes(
-    call: Call, values: dict[str, int], shapes: Shapes
+    call: Call, values: dict[str, int], shapes: Shapes, operator_count: int
 ) -> tuple[list[tuple[Size, ...]], list[Condition]]:
     def shapes_at(point: Values) -> Shapes | None:
         if any(size.evaluate(point) < min(size.example, MIN_SIZE) for size in sizes):
             return None
         try:
-            inferred = call.static_shapes(point)[0]
+            run = call.run_statically(point)
         except Exception:
             return None
-        return None if any(n < 0 for shape in inferred for n in shape) else inferred
+        if run.operator_count != operator_count:  # Paddle's Python code loops or branches on it
+            return None
+        return None if any(n < 0 for shape in run.shapes for n in shape) else run.shapes
 
     sizes = _symbolic_sizes(call)
     formulas, conditions, free = generalize(shapes_at, values, shapes)

@@ -1,5 +1,8 @@
 """Inferred metas are those of real dygraph results, and inference leaves no trace."""
 
+import dataclasses
+import functools
+import operator
 import random
 import threading
 import warnings
@@ -11,11 +14,13 @@ from guardcache import jit, stats
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.frameworks import describe_tensor
 from guardcache.frameworks._capture import CannotCaptureError, Same, capture_of
-from guardcache.sir import Op, Symbol
+from guardcache.sir import MetaInfo, Op, Symbol, SymbolicSize
+from guardcache.sir._sizes import evaluate
 
 paddle = pytest.importorskip("paddle")
 nn, F = paddle.nn, paddle.nn.functional
 CAPTURE = capture_of(paddle.add)
+RELATIONS = {"==": operator.eq, ">=": operator.ge, "<": operator.lt}
 
 # Dtypes of tensors, and plain arguments.
 SIGNATURES = [
@@ -46,13 +51,18 @@ def operators():
     return sorted(found + list(map(Op.of_method, methods)), key=str)
 
 
-def argument(kind, rng):
+def argument(kind, rng, shape=(3, 3)):
     if type(kind) is not str:
         return kind
-    values = rng.uniform(0.1, 0.9, (3, 3)) if kind[0] in "fc" else rng.integers(1, 3, (3, 3))
+    values = rng.uniform(0.1, 0.9, shape) if kind[0] in "fc" else rng.integers(1, 3, shape)
     tensor = paddle.to_tensor(values.astype(kind))
     tensor.stop_gradient = kind[0] not in "fc" or bool(rng.random() < 0.3)
     return tensor.clone()
+
+
+def leaves(result):
+    is_sequence = isinstance(result, tuple | list)
+    return [leaf for part in result for leaf in leaves(part)] if is_sequence else [result]
 
 
 def meta_of(tensor):
@@ -162,3 +172,49 @@ def test_static_mode_is_left_to_paddle():
     finally:
         paddle.disable_static()
     assert stats(jitted).hits == 0
+
+
+def check_sizes(op, signature, rng):
+    """How many other sizes the inferred formulas cover. They must be right for each."""
+
+    def arguments(size):
+        return [argument(kind, rng, (size, 4)) for kind in signature]
+
+    def symbol(name, tensor):
+        return Symbol(name, dataclasses.replace(meta_of(tensor), shape=(rows, 4)))
+
+    rows, covered = SymbolicSize.variable("s0", 4), 0
+    symbols = [
+        symbol(f"a{n}", arg) if isinstance(arg, paddle.Tensor) else arg
+        for n, arg in enumerate(arguments(4))
+    ]
+    try:
+        inference = CAPTURE.run_inference(op, tuple(symbols), {})
+    except CannotCaptureError:
+        return 0
+    for size in () if inference.is_query else (2, 3, 7, 12):
+        at = functools.partial(evaluate, values={"s0": size})
+        if all(RELATIONS[test](at(left), at(right)) for left, test, right in inference.conditions):
+            try:
+                real = op(*arguments(size))
+            except Exception:  # the statement raises the same
+                continue
+            for meta, tensor in zip(leaves(inference.result), leaves(real), strict=True):
+                if isinstance(meta, MetaInfo):
+                    assert list(map(at, meta.shape)) == tensor.shape, (op, signature, size)
+                    covered += 1
+    return covered
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_symbolic_sizes_equal_those_of_real_results():
+    choices, rng = random.Random(1), np.random.default_rng(1)
+    signatures = [("float32",), ("float32", "float32"), ("float32", 1), ("float32", [1, 0])]
+    assert sum(check_sizes(op, choices.choice(signatures), rng) for op in operators()) > 500
+
+
+def test_new_parameters_are_made_for_real():
+    jitted = jit(lambda: paddle.create_parameter([2], "float32") * 2)
+    assert jitted().shape == [2]
+    assert stats(jitted).breaks
+    assert not paddle.static.default_startup_program().global_block().ops
