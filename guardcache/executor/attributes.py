@@ -15,7 +15,7 @@ from guardcache.core import (
     Dispatcher,
     StoredAttributeExprNode,
 )
-from guardcache.executor import arrays, layers, tensors
+from guardcache.executor import array_parts, arrays, layers, tensors
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.classes import (
     class_entry,
@@ -90,6 +90,8 @@ def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     if name == "__class__" and is_honest(trace, trace.class_of(owner)):
         return trace.class_of(owner)
     owner = trace.examine(owner)
+    if part := array_parts.attribute(trace, owner, name):
+        return part
     match owner:
         case GraphValue():
             return arrays.attribute(trace, owner, name)

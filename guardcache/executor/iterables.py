@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from guardcache.executor import containers, operators
+from guardcache.executor import arrays, containers, operators
 from guardcache.executor.classes import require_tuple_methods
 from guardcache.executor.container_methods import members_of
 from guardcache.executor.containers import iterate, unpack
@@ -114,6 +114,12 @@ def _sort_key(trace: Trace, key: Variable, item: Variable) -> Any:
 def _extreme_rule(choose: Callable[..., Any]) -> Rule:
     def rule(trace: Trace, first: Variable, /, *rest: Variable, key: Variable = NONE) -> Variable:
         items = iter((first, *rest)) if rest else iterate(trace, first)
+        if (
+            rest
+            and key is NONE
+            and any(type(trace.symbolic(v)) is GraphValue for v in (first, *rest))
+        ):
+            return arrays.apply(trace, choose, first, *rest)
         pairs = [(item, _sort_key(trace, key, item)) for item in items]
         try:
             chosen: Variable = choose(pairs, key=operator.itemgetter(1))[0]

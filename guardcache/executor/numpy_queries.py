@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache.core import ExternVarExprNode
 from guardcache.executor import arrays, attributes, operators
+from guardcache.executor.array_parts import FLAT_RULES
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -121,6 +122,7 @@ NUMPY_RULES: dict[object, Rule] = {
     np.size: _attribute_rule(np.size, "size"),
     np.result_type: _result_type,
     np.array: _array,
+    **FLAT_RULES,
     np.isscalar: _kind_query(np.isscalar),
     np.iterable: _kind_query(np.iterable),
     normalize_axis_index: _folded(normalize_axis_index),

@@ -36,7 +36,14 @@ def factorise(x):
     return q @ r, symmetric.eigenvalues, symmetric, np.linalg.svd(x)[1], np.linalg.slogdet(x).sign
 
 
+def shift_the_diagonal(x):
+    x.flat[:: len(x) + 1] += 2
+    return x.T.flat[[1, 5]], x.flat[3], x.T.flags.c_contiguous, list(x[0].flat[:2])
+
+
 PROGRAMS = {
+    "flat": shift_the_diagonal,
+    "extremes": lambda x: max(x[0, 0], x[0, 1]) - min(x[1, 0], x[1, 1], x.mean()),
     "lists": add_a_list,
     "scatter": scatter,
     "unknown sizes": update_a_selection,
@@ -79,3 +86,19 @@ def test_a_question_about_the_type_of_a_number_leaves_it_dynamic():
     for number in (2.5, 3.5, 4.5):
         assert_same(wrapper(X, number), X * (1 + number))
     assert guardcache.stats(wrapper).hits == 2
+
+
+def test_the_flags_of_an_argument_are_guarded():
+    wrapper = guardcache.jit(lambda x: x + 1 if x.flags.c_contiguous else x - 1, fullgraph=True)
+    for _ in range(2):
+        assert_same(wrapper(X), X + 1)
+        assert_same(wrapper(X.T), X.T - 1)
+    assert guardcache.stats(wrapper).hits == 2
+
+
+def test_flat_and_flags_can_be_handed_to_plain_python():
+    def freeze(x):
+        x.flags.writeable = False
+        return list(x.flat), x.flags.writeable, x.flags["OWNDATA"], len(x.flat), next(x.flat)
+
+    assert_same(guardcache.jit(freeze)(X.copy()), freeze(X.copy()))

@@ -1,0 +1,54 @@
+"""`x.flat` and `x.flags`: objects that stand for one array, and are only asked about it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from guardcache import ops
+from guardcache.core import AttributeExprNode
+from guardcache.executor import arrays
+from guardcache.executor.errors import Unsupported
+from guardcache.executor.trace import Trace
+from guardcache.executor.variables import Constant, GraphValue, NewInstance, Variable
+from guardcache.sir import Op, Statement, StatementKind, ValueKind
+
+_FLAGS = type(np.empty(0).flags)
+_PARTS: dict[str, type] = {"flat": np.flatiter, "flags": _FLAGS}
+_FLAG_NAMES = {"c_contiguous", "f_contiguous", "contiguous", "owndata", "writeable", "aligned"}
+
+
+def attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    """Read `x.flat`, `x.flags` or `x.flags.name`. None for any other attribute."""
+    if name in _PARTS and isinstance(owner, GraphValue) and owner.meta.kind is ValueKind.ARRAY:
+        # The real object is made too, as it may be handed to plain Python.
+        symbol, location = trace.graph.new_symbol(None), trace.graph.location()
+        op, kind = Op.of_attribute(name), StatementKind.PYTHON
+        trace.graph.emit(
+            Statement(op, (owner.symbol,), {}, (symbol,), kind=kind, location=location)
+        )
+        return NewInstance(Constant(_PARTS[name]), {"base": owner}, symbol=symbol)
+    if name in _FLAG_NAMES and isinstance(owner, NewInstance) and owner.cls.value is _FLAGS:
+        return _flag(trace, owner.fields["base"], name)
+    return None
+
+
+def _flag(trace: Trace, array: Variable, name: str) -> Variable:
+    if array.source is None:
+        return arrays.apply(trace, ops.read_flag, array, Constant(name))
+    flag = AttributeExprNode(AttributeExprNode(array.source, "flags"), name)
+    return Constant(trace.assume.truth(flag, flag.eval(trace.frame)))
+
+
+def _on_the_array(function: Callable[..., object]) -> Callable[..., Variable]:
+    def rule(trace: Trace, flat: Variable, /, *args: Variable) -> Variable:
+        if not isinstance(flat, NewInstance) or flat.cls.value is not np.flatiter:
+            raise Unsupported(f"{trace.describe(flat)} is indexed")
+        return arrays.apply(trace, function, flat.fields["base"], *args)
+
+    return rule
+
+
+FLAT_RULES: dict[object, Callable[..., Variable]] = {
+    np.flatiter.__getitem__: _on_the_array(ops.flat_item),
+    np.flatiter.__setitem__: _on_the_array(ops.set_flat_item),
+}
