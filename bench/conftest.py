@@ -17,7 +17,7 @@ def calibrated(statement, names):
     timer = timeit.Timer(statement, setup, globals={"names": names})
     timer.timeit(1)
     count = 1
-    while timer.timeit(count) < ROUND_SECONDS:
+    while min(timer.repeat(3, count)) < ROUND_SECONDS:  # one stall must not end the search
         count *= 2
     return lambda: timer.timeit(count) / count
 

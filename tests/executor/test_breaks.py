@@ -113,7 +113,7 @@ def comprehensions(x):
     return (
         sum(opaque(k) for k in kept) * 2,
         all(k.any() for k in kept),
-        {i: y + 1 for i in opaque("a")},
+        {i: y + 1 for i in opaque("a") if i},
     )
 
 

@@ -116,12 +116,12 @@ def write_program(seed):
 
 CHANGES = [
     *("pass",) * 6,
-    *("GAIN = 3", "GAIN = -0.0", "TABLE['c'] = 5", "TABLE['a'] = TABLE.pop('a') + 1", "WEIGHTS[1] += 1"),
+    *("GAIN = 3", "GAIN = -0.0", "TABLE['c'] = 5", "TABLE['a'] = TABLE.pop('a') + 1"),
     *("Box.shared = 4.0", "box.shared = 1", "box.gain = True", "other = box", "other = Box(2)"),
     *("Box.doubled = 7", "Box.apply = lambda self, x, k=2: x - k", "shifted.__defaults__ = (5,)"),
     *("shifted = lambda x, k=0, by=0: x * by", "abs = len", "min = max", "n += 1", "n = 1.0"),
     *("n = 0", "size += 1", "size = 1", "dtype = 'f4'", "dtype = 'i8'", "sign = -sign"),
-    *("alias = 'same'", "alias = 'view'", "alias = None"),
+    *("alias = 'same'", "alias = 'view'", "alias = None", "WEIGHTS[1] += 1"),
 ]  # fmt: skip
 START = "box, other, n, size, dtype, sign, alias = Box(2), Box(0.5), 1, 3, 'f8', 1, None"
 CALL = """

@@ -1,4 +1,4 @@
-"""`jit` against plain execution on random programs. GUARDCACHE_FUZZ="start:stop" picks the seeds."""
+"""`jit` against plain execution on random programs. GUARDCACHE_FUZZ=start:stop picks the seeds."""
 
 import os
 import warnings
