@@ -6,6 +6,7 @@ from typing import Any
 
 from guardcache.core import (
     AbsenceGuard,
+    CallExprNode,
     ConstantExprNode,
     DictKeysMatchGuard,
     Dispatcher,
@@ -72,6 +73,9 @@ def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
         trace.assume.group_under(Holder(callee.value, callee.source))
         if not _assume_no_hooks(trace, capture, callee.source, callee.value):
             raise Unsupported(f"{trace.describe(callee)} has hooks")
+        for name in capture.layers.call_steps:
+            if _capture_if_inherited(trace, callee, name) is None:
+                raise Unsupported(f"{trace.describe(callee)} has its own `{name}`")
         forward = peek(callee.cls.value, "forward")
         if not is_one_of(type(forward), (types.FunctionType, Dispatcher)):
             raise Unsupported(f"{trace.describe(callee)} has an unusual `forward`")
@@ -147,8 +151,7 @@ def _key_of_layer(
         if name not in scheme.stores:
             parts.append((name, expr, value))
         elif value or is_container:
-            guard = DictKeysMatchGuard(value) if is_container else PresenceGuard()
-            trace.assume.also(expr, guard)
+            _assume_store(trace, expr, value, is_container)
             parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
     key: list[Hashable] = [cls.value, forward.value]
     for name, place, value in parts:
@@ -157,6 +160,14 @@ def _key_of_layer(
             return None
         key += name, part
     return tuple(key)
+
+
+def _assume_store(trace: Trace, source: ExprNodeBase, store: Any, with_keys: bool) -> None:
+    if with_keys and type(store) is not dict:
+        trace.assume.of_type(source, type(store))
+        trace.assume.exactly(CallExprNode(tuple, source), ValueMatchGuard(tuple(store)))
+    else:
+        trace.assume.also(source, DictKeysMatchGuard(store) if with_keys else PresenceGuard())
 
 
 def _key_of_part(

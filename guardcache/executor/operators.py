@@ -149,7 +149,8 @@ def _record_operator(trace: Trace, function: Operator, left: Variable, right: Va
 
 def _sample(trace: Trace, sizes: Sequence) -> Any:
     items = [trace.symbolic(item) for item in trace.items_of(sizes)]
-    if isinstance(sizes.cls, Class) or any(trace.class_of(n).value is not int for n in items):
+    is_named = isinstance(sizes.cls, Class) or hasattr(sizes.cls.value, "_make")
+    if is_named or any(trace.class_of(n).value is not int for n in items):
         raise Unsupported(f"{trace.describe(sizes)} is used as a shape")
     return sizes.cls.value([1] * len(items))
 

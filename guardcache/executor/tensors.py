@@ -86,7 +86,8 @@ def record(trace: Trace, cls: type, items: list[Variable]) -> Sequence:
     """A tuple or a list, or a framework's subclass of one."""
     if cls is tuple or cls is list:
         return Sequence(Constant(cls), items)
-    return Record(Constant(cls), items, define=lambda _: run_later(trace, cls, new_tuple(items)))
+    make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
+    return Record(Constant(cls), items, define=lambda _: run_later(trace, make, new_tuple(items)))
 
 
 def emit(

@@ -36,8 +36,9 @@ class Inference:
     """What a call does. It is cached, so it holds no tensor and no layer.
 
     Operands go by the names of their symbols. `result` has the form of the real result: tuples and
-    lists (subclasses too, if `cls(items)` makes one) of a `MetaInfo` for each new tensor, a `Same`
-    for an operand that is always returned itself, None, and, in a query, sizes and constants.
+    lists (subclasses too, if named or if `cls(items)` makes one) of a `MetaInfo` for each new
+    tensor, a `Same` for an operand that is always returned itself, None, and, in a query, sizes and
+    constants.
     """
 
     result: Any
@@ -85,6 +86,7 @@ class LayerScheme:
     hooks: tuple[str, ...]  # containers that must be empty, or attributes that must be None
     ignored: frozenset[str] = frozenset()  # bookkeeping that no call depends on
     global_hooks: tuple[tuple[types.ModuleType, str], ...] = ()  # containers that must be empty
+    call_steps: tuple[str, ...] = ()  # methods that `__call__` runs if a subclass defines them
     containers: tuple[type, ...] = ()  # layers that only hold others, which an own layer may have
 
 

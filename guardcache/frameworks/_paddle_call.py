@@ -91,8 +91,16 @@ def is_python_operator(op: Op) -> bool:
     return getattr(op.function, "__module__", None) == "_operator"
 
 
+def is_sequence(result: Any) -> bool:
+    return type(result) in (tuple, list) or (isinstance(result, tuple) and hasattr(result, "_make"))
+
+
+def map_sequence(function: Callable[[Any], Any], sequence: Any) -> Any:
+    return getattr(sequence, "_make", type(sequence))(map(function, sequence))
+
+
 def leaves(result: Any) -> Iterator[Any]:
-    if type(result) is tuple or type(result) is list:
+    if is_sequence(result):
         for part in result:
             yield from leaves(part)
     else:

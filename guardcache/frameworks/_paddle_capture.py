@@ -81,6 +81,7 @@ class PaddleCapture(Capture):
         stores=("_parameters", "_sub_layers", "_buffers"),
         hooks=("_forward_pre_hooks", "_forward_post_hooks"),
         ignored=_BOOKKEEPING | _CONSTRUCTOR_ARGUMENTS,
+        call_steps=("_build_once",),
         containers=(paddle.nn.Sequential, paddle.nn.LayerList, paddle.nn.LayerDict),
     )
 

@@ -21,7 +21,15 @@ from guardcache.frameworks._capture import (
     Same,
     Shape,
 )
-from guardcache.frameworks._paddle_call import Call, StaticRun, Values, is_python_operator, leaves
+from guardcache.frameworks._paddle_call import (
+    Call,
+    StaticRun,
+    Values,
+    is_python_operator,
+    is_sequence,
+    leaves,
+    map_sequence,
+)
 from guardcache.frameworks._paddle_rehearsal import Rehearsal, place_of, rehearse
 from guardcache.frameworks._paddle_sandbox import paddle
 from guardcache.frameworks._paddle_sizes import MIN_SIZE, Shapes, generalize
@@ -186,8 +194,8 @@ def _describe(
     conditions: list[Condition],
 ) -> Inference:
     def with_shapes(result: Any) -> Any:
-        if type(result) is tuple or type(result) is list:
-            return type(result)(map(with_shapes, result))
+        if is_sequence(result):
+            return map_sequence(with_shapes, result)
         shape = () if result is None else next(shapes)
         return dataclasses.replace(result, shape=shape) if isinstance(result, MetaInfo) else result
 

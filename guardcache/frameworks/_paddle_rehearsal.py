@@ -5,7 +5,14 @@ import operator
 from typing import Any, NamedTuple
 
 from guardcache.frameworks._capture import CannotCaptureError, Same
-from guardcache.frameworks._paddle_call import Call, Values, is_python_operator, leaves
+from guardcache.frameworks._paddle_call import (
+    Call,
+    Values,
+    is_python_operator,
+    is_sequence,
+    leaves,
+    map_sequence,
+)
 from guardcache.frameworks._paddle_sandbox import paddle, spare_random_stream, without_autocast
 from guardcache.frameworks._paddle_sizes import Shapes
 from guardcache.sir import MetaInfo, Op
@@ -98,8 +105,8 @@ def _rehearse(call: Call, values: Values, filling: int) -> Rehearsal:
     def describe(part: Any) -> Any:
         if part is None:
             return None
-        if type(part) is tuple or type(part) is list:
-            return type(part)(map(describe, part))
+        if is_sequence(part):
+            return map_sequence(describe, part)
         for each in stand_ins:
             if part is each.tensor and each.name in written and each.name in call.tensors:
                 return Same(each.name)

@@ -53,6 +53,7 @@ WHOLE = {
     "functions": lambda x: F.softmax(paddle.concat([x, paddle.tanh(x)], axis=0), axis=-1),
     "methods": lambda x: x.reshape([2, -1]).transpose([1, 0]).mean(axis=0).detach(),
     "several results": lambda x: (paddle.split(x, 2, axis=1), paddle.linalg.qr(x)),
+    "named results": lambda x: (x.topk(2), x.topk(1).indices),
     "indexing": lambda x: x[1:, ::2][..., None] + x[0, 1],
     "creation": lambda x: paddle.ones(x.shape, x.dtype) + paddle.arange(4).astype("float32"),
     "constants": lambda x: paddle.to_tensor([1.0, 2.0], place=x.place) * len(x),
@@ -206,6 +207,7 @@ MODELS = {
     "mlp": (mlp, (5, 4)),
     "conv": (ConvNet, (5, 2, 6, 6)),
     "transformer": (lambda: nn.TransformerEncoderLayer(8, 2, 16), (2, 5, 8)),
+    "stack": (lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 2), (2, 5, 8)),
 }
 
 
@@ -301,6 +303,31 @@ def test_hooks_run_once_a_call():
     for _ in range(3):
         jitted(model, sample(5, 4))
     assert len(seen) == 3
+
+
+def test_a_layer_that_builds_itself_on_its_first_call():
+    class Lazy(nn.Layer):
+        factor = 1
+
+        def _build_once(self, x):
+            self.factor = 3
+
+        def forward(self, x):
+            return x * self.factor
+
+    assert_same(jit(call)(Lazy(), sample(3)), Lazy()(sample(3)))
+
+
+def test_named_results():
+    def best(x):
+        found = x.topk(2)
+        values, _ = found
+        return found, found.indices, found[0] + values, found[:1], found + found
+
+    jitted = jit(best)
+    for _ in range(2):
+        assert_same(jitted(sample(3, 4)), best(sample(3, 4)))
+    assert stats(jitted).hits == 1
 
 
 def test_grad_mode_is_guarded():
