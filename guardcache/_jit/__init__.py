@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from guardcache.executor.payload import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_BackendName = Literal["eager", "torch", "inductor", "paddle"]
+_BackendName = Literal["eager", "torch", "inductor", "paddle", "jax"]
 
 
 @overload

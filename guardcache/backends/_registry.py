@@ -23,6 +23,7 @@ _BACKENDS = {
     "torch": _Listing("torch", "torch"),
     "inductor": _Listing("torch", "torch", needs_compiler=True),
     "paddle": _Listing("paddle", "paddlepaddle"),
+    "jax": _Listing("jax", "jax"),
 }
 _DEFAULT_COMPILERS = {"win32": "cl", "darwin": "clang++"}
 

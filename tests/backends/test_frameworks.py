@@ -15,7 +15,7 @@ from guardcache.backends.eager import compile_graph
 from tests.conftest import assert_same
 
 
-@pytest.fixture(params=["torch", "paddle"])
+@pytest.fixture(params=["torch", "paddle", "jax"])
 def backend(request):
     pytest.importorskip(request.param)
     return request.param
@@ -93,10 +93,10 @@ def test_tensors_share_the_memory_of_arrays(backend):
 
 @pytest.mark.parametrize(
     ("array", "reason"),
-    [(np.ones((0, 3)), "an array is empty"), (np.uint64([2**63, 1]), "does not compute in uint64")],
+    [(np.ones((0, 3)), "an array is empty"), (np.ones(2, "g"), "does not compute in float")],
 )
 def test_what_a_framework_cannot_hold_is_left_to_numpy(backend, array, reason):
-    check(lambda x: x + x, lambda: [array], backend, in_numpy=reason)
+    check(lambda x: x > 0, lambda: [array], backend, in_numpy=reason)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -341,7 +341,11 @@ def test_a_layer_can_be_decorated(framework):
 
 @pytest.mark.parametrize(
     ("backend", "module", "advice"),
-    [("torch", "torch", "pip install torch"), ("paddle", "paddle", "pip install paddlepaddle")],
+    [
+        ("torch", "torch", "pip install torch"),
+        ("paddle", "paddle", "pip install paddlepaddle"),
+        ("jax", "jax", "pip install jax"),
+    ],
 )
 def test_a_missing_framework_is_named_at_decoration(backend, module, advice, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

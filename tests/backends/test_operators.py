@@ -113,21 +113,44 @@ def test_every_lowered_operator_gives_numpys_results(backend):
     assert {each.op.name for each in LOWERED if each.op not in ran} == LACKS.get(backend, set())
 
 
+def first_lowered(each, dtypes, target, rng):
+    """A list of one program that is a single kernel, or of none."""
+    for found in (found for dtype in dtypes for found in programs(each, dtype, 40, rng)):
+        placed = place(found[0], target)
+        if len(placed.program) == len(placed.kernels) == 1:
+            return [found]
+    return []
+
+
+def check_together(batch, backend):
+    """Run the programs as one graph, and give the operators that the backend took."""
+    graphs, values, expected = zip(*batch, strict=True)
+    fields = ("inputs", "outputs", "statements")
+    whole = Graph(*([x for graph in graphs for x in getattr(graph, name)] for name in fields))
+    results, ran = run(whole, [value for some in values for value in some], backend)
+    problems = zip(map(difference, results, expected), graphs, strict=True)
+    wrong = [f"{problem} in {graph}" for problem, graph in problems if problem]
+    assert not wrong, "\n".join(wrong)
+    return ran
+
+
+def test_every_lowered_operator_gives_numpys_results_on_jax():
+    """XLA compiles slowly, so each operator gets floats, integers and one other dtype."""
+    pytest.importorskip("jax")
+    rng, target, batch = random.Random(0), _registry.load("jax"), []
+    for each in LOWERED:
+        batch += first_lowered(each, ("f8", "i8"), target, rng)
+        for dtype in (rng.choice(["i8", "i4", "u8"]), rng.choice([*DTYPES, "u2", "u4"])):
+            batch += programs(each, dtype, 0, rng)
+    ran = check_together(batch, "jax")
+    assert not {each.op.name for each in LOWERED if each.op not in ran}
+
+
 def test_every_lowered_operator_compiles_to_numpys_results():
     """One kernel holds them all, because each run of the C++ compiler takes seconds."""
     pytest.importorskip("torch")
     rng, target, batch = random.Random(0), _registry.load("inductor"), []
     for each in LOWERED:
-        candidates = (found for dtype in ("f8", "i8") for found in programs(each, dtype, 40, rng))
-        for found in candidates:
-            placed = place(found[0], target)
-            if len(placed.program) == len(placed.kernels) == 1:
-                batch.append(found)
-                break
-    graphs, values, expected = zip(*batch, strict=True)
-    fields = ("inputs", "outputs", "statements")
-    whole = Graph(*([x for graph in graphs for x in getattr(graph, name)] for name in fields))
-    results, ran = run(whole, [value for some in values for value in some], "inductor")
-    problems = zip(map(difference, results, expected), graphs, strict=True)
-    assert not [f"{problem} in {graph}" for problem, graph in problems if problem]
+        batch += first_lowered(each, ("f8", "i8"), target, rng)
+    ran = check_together(batch, "inductor")
     assert not {each.op.name for each in LOWERED if each.op not in ran}

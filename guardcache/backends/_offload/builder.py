@@ -61,9 +61,8 @@ class Builder:
         function = self._target.primitives.get(primitive)
         if function is None:
             raise NotLoweredError(f"{self._target.name} has no {primitive} like NumPy's")
-        examples = map_symbols(args, self._examples.__getitem__)
         try:
-            result = self._new_symbol(function(*examples))
+            result = self._new_symbol(self._try_out(function, args))
         except Exception as error:
             dtypes = dict.fromkeys(str(self._dtype_of(symbol)) for symbol in symbols_in(args))
             raise NotLoweredError(
@@ -72,6 +71,12 @@ class Builder:
         op = Op(primitive, function)
         self._steps.append(Statement(op, args, {}, (result,), kind=StatementKind.PYTHON))
         return result
+
+    def _try_out(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        examples = {symbol: self._examples[symbol] for symbol in symbols_in(args)}
+        if self._target.infer is not None:
+            return self._target.infer(function, args, examples)
+        return function(*map_symbols(args, examples.__getitem__))
 
     def tensor(self, operand: Any, dtype: np.dtype[Any] | None = None) -> Symbol:
         """An operand of the statement, cast to `dtype` or else to that of the result."""
@@ -117,7 +122,7 @@ class Builder:
         result = self.cast(lowering(self, *statement.args, **statement.kwargs), self.result.dtype)
         if tuple(self._examples[result].shape) != tuple(map(example_of, self.result.shape)):
             raise NotLoweredError(f"{self._target.name} gives another shape")
-        if not is_view and self._is_borrowed(result):
+        if not is_view and self._target.infer is None and self._is_borrowed(result):
             result = self.call("copy", result)
         return Lowered(statement, self._feeds, self._steps, result, is_view)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from guardcache.backends._offload.builder import Feed, Lowered, meta_of
+from guardcache.backends._offload.builder import Feed, Lowered, NotLoweredError, meta_of
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Statement, Symbol, ValueKind
@@ -56,6 +56,8 @@ class Kernel:
                 arrays = list(map(target.to_array, self._function(*tensors)))
         except OverflowError:
             reason, is_for_good = "a number does not fit its dtype", False
+        except NotLoweredError as refusal:
+            reason, is_for_good = str(refusal), False
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
             reason, is_for_good = f"{target.name} raised {type(error).__name__}: {first_line}", True

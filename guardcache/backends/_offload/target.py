@@ -18,6 +18,9 @@ class Target:
     `primitives` go by NumPy's names, never write to an operand, and get operands of one dtype. A
     missing one, or one that raises for a dtype, leaves the statement to NumPy. `compile` gets a
     straight-line function of primitives, and whether its sizes vary. Everything runs in `scope()`.
+
+    `infer(primitive, args, examples)` gives the shape and dtype of a call without running it, from
+    an example of each symbol in `args`. With it, `compile` must put every result in new memory.
     """
 
     name: str
@@ -28,6 +31,7 @@ class Target:
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compile: Callable[[Function, bool], Function] = lambda function, is_dynamic: function
     compiled_tensor_type: type | None = None  # `compile` also gets the statements on these
+    infer: Function | None = None
 
     def to_tensor(self, value: Any, dtype: np.dtype[Any]) -> Any:
         """A tensor of an array or a number. It shares the array's memory if the layout allows."""
