@@ -1,5 +1,8 @@
 """SIR, the straight-line program that `jit` hands to a backend. See docs/sir.md."""
 
+from guardcache.sir._functional.graph import FunctionalGraph, FunctionalizationError
+from guardcache.sir._functional.operators import POSITIONS_OF, RESHAPE_LIKE, WRITE_BACK, Update
+from guardcache.sir._functional.rewrite import functionalize
 from guardcache.sir._graph import Graph
 from guardcache.sir._meta import MetaInfo, ValueKind
 from guardcache.sir._sizes import Size, SymbolicSize
@@ -7,6 +10,11 @@ from guardcache.sir._statement import Location, Op, Statement, StatementKind, Sy
 from guardcache.sir._validate import validate
 
 __all__ = [
+    "POSITIONS_OF",
+    "RESHAPE_LIKE",
+    "WRITE_BACK",
+    "FunctionalGraph",
+    "FunctionalizationError",
     "Graph",
     "Location",
     "MetaInfo",
@@ -16,6 +24,8 @@ __all__ = [
     "StatementKind",
     "Symbol",
     "SymbolicSize",
+    "Update",
     "ValueKind",
+    "functionalize",
     "validate",
 ]

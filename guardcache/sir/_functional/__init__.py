@@ -1,0 +1,1 @@
+"""Functionalization: from a graph that writes to arrays to one that makes new ones."""

@@ -1,0 +1,193 @@
+"""The layouts that arrays have in the original program, where they are certain.
+
+They decide whether a reshape is a view, and whether two views of one array overlap.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from guardcache.sir._functional.views import (
+    VIEWS,
+    Relation,
+    is_array,
+    meta_of,
+    numpy_name,
+    relation_of,
+)
+from guardcache.sir._statement import Statement, Symbol
+from guardcache.sir._syntax import BINARY, COMPARISON, UNARY
+
+_ALWAYS_C = {"zeros", "ones", "empty", "full", "eye", "identity", "arange", "flatten"}
+_KEEP_ORDER = {"copy", "array", "astype", "where", "clip", "abs", "sum", "mean", "cumsum"}
+_KEEP_ORDER |= {"zeros_like", "ones_like", "empty_like", "full_like", "concatenate", "dot"}
+_OPERATORS = {*BINARY, *COMPARISON, *UNARY}
+
+
+class Layout(NamedTuple):
+    """Strides in items, or None for C order with symbolic sizes; true if `inputs` are C order."""
+
+    strides: tuple[int, ...] | None
+    inputs: frozenset[Symbol]
+
+
+class Layouts:
+    """Finds layouts on demand, since most graphs need none."""
+
+    def __init__(self, inputs: Sequence[Symbol], statements: Sequence[Statement]) -> None:
+        self._known = {s: _c_order(s, frozenset([s])) for s in inputs if is_array(s)}
+        self._pending = iter(statements)
+        self._seen = set(inputs)
+
+    def of(self, symbol: Symbol) -> Layout | None:
+        while symbol not in self._seen:
+            statement = next(self._pending)
+            self._seen.update(statement.outputs)
+            for output in filter(is_array, statement.outputs):
+                if layout := self._derive(statement, output):
+                    self._known[output] = layout
+        return self._known.get(symbol)
+
+    def settle(self, statement: Statement) -> tuple[Relation, frozenset[Symbol]]:
+        """Resolve a `COPY_OR_VIEW`, if certain inputs are C-contiguous. Also returns those."""
+        name, source, output = numpy_name(statement), statement.args[0], statement.outputs[0]
+        undecided = Relation.COPY_OR_VIEW, frozenset[Symbol]()
+        if name not in ("reshape", "ravel", "ascontiguousarray") or not _is_in_c_order(statement):
+            return undecided
+        if name == "reshape" and _only_adds_axes(source, output):
+            return Relation.RESHAPE, frozenset()
+        layout = self.of(source)
+        if layout is None:
+            return undecided
+        if _is_contiguous(source, layout):
+            return Relation.RESHAPE, layout.inputs
+        if name != "reshape":
+            return Relation.COPY, layout.inputs
+        if not is_static(output):
+            return undecided
+        is_view = _reshaped(source, layout, output) is not None
+        return Relation.RESHAPE if is_view else Relation.COPY, layout.inputs
+
+    def _derive(self, statement: Statement, output: Symbol) -> Layout | None:
+        relation = relation_of(statement, output) if statement.aliases else Relation.COPY
+        if relation is Relation.COPY:
+            return self._of_new_array(statement, output)
+        if relation is Relation.UNKNOWN:
+            return None
+        source = statement.args[0]
+        layout = self._known.get(source)
+        if layout is None:
+            return None
+        if relation is Relation.COPY_OR_VIEW:
+            relation, _ = self.settle(statement)
+            if relation is Relation.COPY:
+                return _c_order(output, layout.inputs)
+        if relation is Relation.SAME:
+            return layout
+        if relation is Relation.RESHAPE:
+            if _is_contiguous(source, layout):
+                return _c_order(output, layout.inputs)
+            return _reshaped(source, layout, output) if is_static(output) else None
+        if relation not in VIEWS or meta_of(source).dtype != meta_of(output).dtype:
+            return None
+        if layout.strides is not None and len(statement.inputs) == 1:
+            view = replay(statement, output, stand_in(source, layout.strides))
+            return Layout(view.strides, layout.inputs)
+        if relation is Relation.INDEX and _is_contiguous(source, layout):
+            return _c_order(output, layout.inputs) if _takes_rows(statement.args[1]) else None
+        return None
+
+    def _of_new_array(self, statement: Statement, output: Symbol) -> Layout | None:
+        name, function = numpy_name(statement), statement.op.function
+        if name is None or statement.mutates or not _is_in_c_order(statement):
+            return None
+        if name in _ALWAYS_C or (name == "copy" and statement.op.method):
+            return _c_order(output, frozenset())
+        if not (name in _KEEP_ORDER or function in _OPERATORS or isinstance(function, np.ufunc)):
+            return None
+        if meta_of(output).ndim < 2:
+            return _c_order(output, frozenset())
+        inputs: set[Symbol] = set()
+        for operand in filter(is_array, statement.inputs):
+            layout = self._known.get(operand)
+            if layout is None or not _has_falling_strides(operand, layout):
+                return None
+            inputs |= layout.inputs
+        return _c_order(output, frozenset(inputs))
+
+
+def is_static(symbol: Symbol) -> bool:
+    return all(isinstance(size, int) for size in meta_of(symbol).shape)
+
+
+def stand_in(symbol: Symbol, strides: tuple[int, ...] | None = None) -> Any:
+    """An array of bytes with the symbol's shape. It has no memory: take views, but never read."""
+    shape = [operator.index(size) for size in meta_of(symbol).shape]  # type: ignore[arg-type]
+    strides = _c_strides(shape) if strides is None else strides
+    return np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, strides, writeable=False)
+
+
+def replay(statement: Statement, output: Symbol, source: Any) -> Any:
+    """Take the view `output` of `source`. The statement's other arguments are constants."""
+    result = statement.op(source, *statement.args[1:], **statement.kwargs)
+    return result[statement.outputs.index(output)] if statement.unpacks else result
+
+
+def _c_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1]
+    for size in reversed(shape):
+        strides.insert(0, strides[0] * max(size, 1))
+    return tuple(strides[1:])
+
+
+def _c_order(symbol: Symbol, inputs: frozenset[Symbol]) -> Layout:
+    shape = [size for size in meta_of(symbol).shape if isinstance(size, int)]
+    return Layout(_c_strides(shape) if is_static(symbol) else None, inputs)
+
+
+def _is_contiguous(symbol: Symbol, layout: Layout) -> bool:
+    return layout.strides is None or bool(stand_in(symbol, layout.strides).flags.c_contiguous)
+
+
+def _has_falling_strides(symbol: Symbol, layout: Layout) -> bool:
+    if layout.strides is None:
+        return True
+    pairs = zip(layout.strides, meta_of(symbol).shape, strict=True)
+    steps = [abs(stride) for stride, size in pairs if size != 1]
+    return 0 not in steps and all(map(operator.gt, steps, steps[1:]))
+
+
+def _reshaped(source: Symbol, layout: Layout, output: Symbol) -> Layout | None:
+    """The layout of a reshape, or None if it has to copy."""
+    view = stand_in(source, layout.strides)
+    try:
+        return Layout(view.reshape(meta_of(output).shape, copy=False).strides, layout.inputs)
+    except (ValueError, TypeError):  # NumPy 2.0 lacks `copy`
+        return None
+
+
+def _is_in_c_order(statement: Statement) -> bool:
+    """Whether the call leaves `order` (its only kind of string argument) and `copy` alone."""
+    options = (*statement.args, statement.kwargs.get("order"))
+    has_order = any(isinstance(option, str) and option in set("FAKfak") for option in options)
+    return not has_order and not (statement.aliases and "copy" in statement.kwargs)
+
+
+def _only_adds_axes(source: Symbol, output: Symbol) -> bool:
+    """Whether a reshape is a view in every layout: it keeps the axes longer than 1, or splits."""
+    old, new = ([size for size in meta_of(s).shape if size != 1] for s in (source, output))
+    return old == new or len(old) < 2
+
+
+def _takes_rows(index: Any) -> bool:
+    """Whether a basic index is integers, and then perhaps one slice without a step."""
+    parts = list(index) if type(index) is tuple else [index]
+    while parts and (parts[-1] is Ellipsis or parts[-1] == slice(None)):
+        parts.pop()
+    if parts and type(parts[-1]) is slice and parts[-1].step is None:
+        parts.pop()
+    return all(type(part) in (int, Symbol) for part in parts)
