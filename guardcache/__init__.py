@@ -1,7 +1,9 @@
 """Guards and a code cache for JIT compilers."""
 
+from guardcache._custom_op import custom_op
 from guardcache._errors import (
     CacheMissError,
+    CustomOpError,
     GlobalChangeError,
     GraphBreakError,
     GuardCacheError,
@@ -18,6 +20,7 @@ __all__ = [
     "CacheMissError",
     "CodeCache",
     "Const",
+    "CustomOpError",
     "Frame",
     "GlobalChangeError",
     "GraphBreakError",
@@ -29,6 +32,7 @@ __all__ = [
     "Key",
     "NotSupportedTensorArgumentError",
     "clear",
+    "custom_op",
     "explain",
     "frozen",
     "get_include",

@@ -24,5 +24,9 @@ class NotSupportedTensorArgumentError(GuardCacheError):
         self.name = name
 
 
+class CustomOpError(GuardCacheError, ValueError):
+    """A custom operator is badly defined, or returns something other than what it declares."""
+
+
 class GlobalChangeError(GuardCacheError):
     """Under `specialize(on_global_change="raise")`, something that a build relied on changed."""

@@ -5,7 +5,7 @@ import inspect
 import types
 
 from guardcache.core import Dispatcher
-from guardcache.executor import arithmetic, arrays, containers, layers, tensors
+from guardcache.executor import arithmetic, arrays, containers, custom_ops, layers, tensors
 from guardcache.executor.attributes import load_attribute, special_method
 from guardcache.executor.builtin_calls import call_builtin
 from guardcache.executor.classes import class_entry, inherits
@@ -28,6 +28,7 @@ from guardcache.executor.variables import (
     Variable,
     new_tuple,
 )
+from guardcache.ops.custom import CustomOp
 from guardcache.sir import Op
 
 Arguments = tuple[Variable, ...]
@@ -54,6 +55,8 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
             return _construct(trace, callee, args, kwargs)
         case Instance() if callee.cls.value is Dispatcher:
             return call(trace, _function_under(trace, callee), args, kwargs)
+        case Instance() if callee.cls.value is CustomOp:
+            return custom_ops.call(trace, callee, args, kwargs)
         case Instance() if callee.cls.value is functools.partial:
             return _call_partial(trace, callee, args, kwargs)
         case Instance() if capture := layers.capture_of_layer(trace, callee):

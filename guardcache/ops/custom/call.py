@@ -1,0 +1,140 @@
+"""What the statement of a custom operator runs: the body, held to what the meta rule said.
+
+Later statements and folded sizes rely on the metas, so a wrong one must not go unnoticed.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from guardcache._errors import CustomOpError
+from guardcache.ops.custom.definition import CustomOp, Function
+from guardcache.sir import MetaInfo, Statement, ValueKind
+
+
+class SizeSource(NamedTuple):
+    """Where a call has a varying size: an argument, an item of it, and an axis of that."""
+
+    argument: int | str
+    item: int | None
+    axis: int | None
+
+    def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
+        value = kwargs[self.argument] if isinstance(self.argument, str) else args[self.argument]
+        if self.item is not None:
+            value = value[self.item]
+        return int(value if self.axis is None else value.shape[self.axis])
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class CustomCall:
+    """`expected` has a meta for each result, over the variables of `sources`.
+
+    It has None for a result that is a mutated argument, which is no output of the statement.
+    """
+
+    operator: CustomOp
+    expected: tuple[MetaInfo | None, ...]
+    sources: Mapping[str, SizeSource]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.outputs_of(self.operator.body(*args, **kwargs), args, kwargs)
+
+    def outputs_of(
+        self, returned: Any, args: Sequence[Any], kwargs: Mapping[str, Any], by: str = "body"
+    ) -> Any:
+        """Check what the body or a converter returned, and give what the statement does."""
+        results = self.results_in(returned, by)
+        sizes = {name: source.read(args, kwargs) for name, source in self.sources.items()}
+        outputs = []
+        for index, meta in enumerate(self.expected):
+            if meta is not None:
+                self._check(index, results[index], meta, sizes, by)
+                outputs.append(results[index])
+            elif by == "body":
+                self._check_is_argument(index, results[index], args, kwargs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+    def results_in(self, returned: Any, by: str) -> Sequence[Any]:
+        count = len(self.expected)
+        if count == 1:
+            return (returned,)
+        if count == 0 and returned is None:
+            return ()
+        if isinstance(returned, tuple) and len(returned) == count:
+            return returned
+        wanted = f"a tuple of {count}" if count else "no result"
+        raise CustomOpError(
+            f"the {by} of {self.operator.schema.name} returned {_describe(returned)},"
+            f" but its schema has {wanted}"
+        )
+
+    def _check(
+        self, index: int, result: Any, meta: MetaInfo, sizes: dict[str, int], by: str
+    ) -> None:
+        if meta.kind is ValueKind.SCALAR:
+            is_like = isinstance(result, np.generic) or type(result) is np.ndarray
+        else:
+            is_like = type(result) is meta.python_type
+        is_like = is_like and result.dtype == meta.dtype
+        if is_like and tuple(result.shape) == meta.shape:
+            return
+        shape = [
+            size
+            if isinstance(size, int)
+            else "?"
+            if size.is_data_dependent
+            else size.evaluate(sizes)
+            for size in meta.shape
+        ]
+        if is_like and len(shape) == len(result.shape):
+            if all(size in ("?", actual) for size, actual in zip(shape, result.shape, strict=True)):
+                return
+        said = f"{meta.python_type.__name__} of shape {tuple(shape)} and dtype {meta.dtype}"
+        self._fail(index, result, by, f"its meta rule says {said}")
+
+    def _check_is_argument(
+        self, index: int, result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        schema = self.operator.schema
+        name = schema.results[index].source
+        assert name is not None
+        if result is not schema.bind(args, kwargs)[name]:
+            self._fail(index, result, "body", f"its schema says that this is `{name}` itself")
+
+    def _fail(self, index: int, result: Any, by: str, contradiction: str) -> NoReturn:
+        schema = self.operator.schema
+        raise CustomOpError(
+            f"the {by} of {schema.name} returned {_describe(result)} as"
+            f" {schema.describe_result(index)}, but {contradiction}"
+        )
+
+
+def _describe(value: Any) -> str:
+    name = type(value).__name__
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{name} of shape {tuple(value.shape)} and dtype {value.dtype}"
+    if isinstance(value, tuple | list):
+        return f"a {name} of {len(value)}"
+    return "None" if value is None else f"a value of type {name}"
+
+
+def custom_call(statement: Statement) -> CustomCall | None:
+    function = statement.op.function
+    return function if type(function) is CustomCall else None
+
+
+def converter_of(statement: Statement, backend: str) -> Function | None:
+    """The user's converter, which takes the statement's arguments as the backend's tensors.
+
+    One for JAX returns the results and then the new value of each mutated argument, in one flat
+    tuple, or bare if that is a single value. The others return what the body does.
+    """
+    function = statement.op.function
+    operator = function.operator if type(function) is CustomCall else function
+    if type(operator) is not CustomOp:
+        return None
+    converters = operator.converters
+    return converters.get(backend) or (converters.get("torch") if backend == "inductor" else None)
