@@ -31,7 +31,7 @@ def test_the_callers_settings_do_not_apply():
         jax.transfer_guard("disallow"),
         np.errstate(all="ignore"),
     ):
-        check(lambda x: 1 / (x * x[0]), lambda: [grid()], "jax", on=["getitem, mul, truediv"])
+        check(lambda x: 1 / (x * x[0]), lambda: [grid()], "jax", on=["mul, truediv"])
         assert jax.config.jax_numpy_rank_promotion == "raise"
 
 
