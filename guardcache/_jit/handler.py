@@ -116,9 +116,7 @@ class MissHandler:
                 raise  # the user's own compiler or installation failed, and they need to see how
             self._refuse(self._internal_error(frame, error))
             return None
-        self._cache._add(
-            translation.guards, payload, inputs=translation.inputs, detail=translation.graph
-        )
+        self._cache._add(translation.guards, payload, inputs=translation.inputs, detail=translation)
         if stop := translation.stop:
             self._program.cache._record_break(stop.file, stop.line, stop.reason)
         return payload, values

@@ -190,6 +190,11 @@ cdef class CodeCache(Trie):
                 reports += part._entries()
         return tuple(reports)
 
+    def _details(self):
+        """The nodes and the detail of each entry, oldest first."""
+        cdef Entry entry
+        return [(entry.nodes, entry.detail) for entry in self.entry_list()]
+
     def _clear(self):
         with cython.critical_section(self):
             self.hits = self.misses = self.fallbacks = self.graphs = self.breaks = 0

@@ -53,6 +53,15 @@ cdef class ExprNodeBase:
     cdef str spell_as_operand(self):
         return self.spell()
 
+    @property
+    def _operands(self):
+        return tuple([operand for operand in (self.left, self.right) if operand is not None])
+
+    @property
+    def _key(self):
+        """What tells it from others of its class with the same operands, such as an axis."""
+        return self.key
+
     def eval(self, frame):
         """The value in `frame`. What is missing raises as it would in Python."""
         return evaluate_strictly(self, as_frame(frame))

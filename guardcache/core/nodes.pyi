@@ -34,6 +34,8 @@ class GuardNode(CheckGuardNode):
         *,
         origin: str | None = None,
     ) -> Self: ...
+    @property
+    def _guard(self) -> GuardBase: ...
 
 @final
 class ExprGuardNode(CheckGuardNode):

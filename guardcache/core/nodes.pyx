@@ -140,6 +140,10 @@ cdef class GuardNode(CheckGuardNode):
         self.guard = require_guard("guard", guard)
         self.link(next_guard_nodes, return_cache_index, origin)
 
+    @property
+    def _guard(self):
+        return self.guard
+
     cdef tuple arguments(self):
         return self.guard, [self.expr]
 

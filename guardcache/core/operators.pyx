@@ -53,6 +53,10 @@ cdef class BinaryExprNode(ExprNodeBase):
         key = (constant_address(lhs), constant_address(rhs)) if self.op == "is" else self.op
         self.define(key, require_expr("lhs", lhs), require_expr("rhs", rhs))
 
+    @property
+    def _op(self):
+        return self.op
+
     cdef object apply(self, Frame frame, object left, object right):
         if self.comparison >= 0:
             return PyObject_RichCompare(left, right, self.comparison)
@@ -76,6 +80,10 @@ cdef class UnaryExprNode(ExprNodeBase):
         self.op = require_op(op, [*UNARY]).replace("!", "not")
         self.function = UNARY[self.op]
         self.define(self.op, require_expr("expr", expr))
+
+    @property
+    def _op(self):
+        return self.op
 
     cdef object apply(self, Frame frame, object left, object right):
         return self.function(left)
@@ -103,6 +111,10 @@ cdef class CallExprNode(ExprNodeBase):
         padded = [require_expr("operands", operand) for operand in operands] + [None, None]
         self.function = function
         self.define(id(function), padded[0], padded[1])
+
+    @property
+    def _function(self):
+        return self.function
 
     cdef object apply(self, Frame frame, object left, object right):
         if self.left is None:

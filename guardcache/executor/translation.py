@@ -52,6 +52,9 @@ class Translation:
     location: Location
     stop: Refusal | None = None  # why it ends before the function does
 
+    def __str__(self) -> str:
+        return str(self.graph)
+
     def count_graphs(self, backend: Backend | str | None) -> int:
         if callable(backend):
             return count_runs(self.graph.statements)

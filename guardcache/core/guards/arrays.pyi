@@ -1,11 +1,13 @@
 from collections.abc import Iterable
-from typing import Any, Self, final
+from typing import Any, Self, TypeAlias, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from guardcache.core.guard import GuardBase
 from guardcache.core.guards.values import SnapshotGuard
+
+_Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 @final
 class NumPyDtypeMatchGuard(GuardBase):
@@ -25,6 +27,8 @@ class ArrayMatchGuard(GuardBase):
         *,
         strides: Iterable[int | None] | None = None,
     ) -> Self: ...
+    @property
+    def _expected(self) -> tuple[np.dtype[Any], _Ranges, _Ranges | None]: ...
 
 @final
 class NumPyArrayValueMatchGuard(SnapshotGuard):

@@ -142,6 +142,11 @@ cdef class ArrayMatchGuard(GuardBase):
         free_sizes(&self.shape)
         free_sizes(&self.strides)
 
+    @property
+    def _expected(self):
+        """The dtype, and the range of each size and of each stride (None if they are free)."""
+        return self.dtype, self.key[1], self.key[2]
+
     cdef tuple parse_strides(self, object strides):
         any_step = [PY_SSIZE_T_MIN, PY_SSIZE_T_MAX]
         ranges = [

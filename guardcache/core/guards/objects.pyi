@@ -6,7 +6,9 @@ from typing_extensions import disjoint_base
 from guardcache.core.guard import GuardBase
 
 @disjoint_base
-class IdentityGuard(GuardBase): ...
+class IdentityGuard(GuardBase):
+    @property
+    def _target(self) -> object: ...
 
 @final
 class TypeMatchGuard(IdentityGuard):

@@ -45,6 +45,13 @@ cdef class IdentityGuard(GuardBase):
         self.digest = digest_address(target)
         return 0
 
+    @property
+    def _target(self):
+        target = MISSING if self.target is None else self.target.get()
+        if target is MISSING:
+            raise ReferenceError("the object of this guard is gone")
+        return target
+
     cdef void offer_shortcut(self, int strong_kind, int weak_kind) noexcept:
         self.shortcut.kind = weak_kind if self.target.is_weak else strong_kind
         self.shortcut.target = <PyObject*>self.target.anchor

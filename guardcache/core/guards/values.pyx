@@ -35,17 +35,24 @@ cdef class ValueMatchGuard(SnapshotGuard):
     """Passes what `py_value` was when the guard was made, with exact types all the way down."""
 
     cdef object atom  # the value, if it cannot change and holds nothing alive
+    cdef bint has_atom
 
     def __cinit__(self, py_value):
         self.remember("py_value", py_value)
         self.is_stable = self.snapshot.is_stable
         cls = type(py_value)
         is_atom = py_value is None or cls is bool or cls is int or cls is float or cls is str
+        if is_atom or cls is complex or cls is bytes:
+            self.atom, self.has_atom = py_value, True
         if is_atom:
-            self.atom = py_value
             self.shortcut.kind, self.shortcut.target = GC_OBJECT, <PyObject*>py_value
         self.family = ()
         self.digest = digest_value(py_value)
+
+    @property
+    def _atom(self):
+        """The value in a tuple, which is empty unless it is None, a number, a string or bytes."""
+        return (self.atom,) if self.has_atom else ()
 
     cdef bint test(self, object value) except -1:
         return self.snapshot.matches(value)
@@ -89,10 +96,13 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
     """Passes exact dicts with these keys in this order, whatever their values."""
 
     cdef tuple names  # the keys if all are strings, which are usually the same objects
+    cdef readonly tuple _plain_keys  # the keys if all are strings or ints, or else None
 
     def __cinit__(self, keys):
         items = tuple(keys) if isinstance(keys, dict) else require_items("keys", keys, object)
         self.remember("keys", items)
+        if all([type(key) is str or type(key) is int for key in items]):
+            self._plain_keys = items
         if not GC_FREE_THREADED and all([type(key) is str for key in items]):
             self.names = items
         self.family = ()
@@ -136,6 +146,10 @@ cdef class LengthMatchGuard(GuardBase):
         self.key = self.length
         self.family = ()
         self.digest = mix(0, self.length)
+
+    @property
+    def _length(self):
+        return self.length
 
     cdef bint test(self, object value) except -1:
         return length_of(value) == self.length
