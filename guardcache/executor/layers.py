@@ -1,5 +1,6 @@
 """Calls of a framework's layers: one statement for its own, and `forward` inlined for the rest."""
 
+import functools
 import types
 from collections.abc import Hashable
 from typing import Any
@@ -21,7 +22,7 @@ from guardcache.executor import tensors
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.classes import class_entry
 from guardcache.executor.errors import Unsupported
-from guardcache.executor.introspection import is_one_of, peek
+from guardcache.executor.introspection import is_one_of, mro_of, namespace_of, peek
 from guardcache.executor.tensor_inputs import assume_equal, assume_modes, read_meta
 from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import Instance, Layer, Variable
@@ -74,7 +75,8 @@ def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
         if not _assume_no_hooks(trace, capture, callee.source, callee.value):
             raise Unsupported(f"{trace.describe(callee)} has hooks")
         for name in capture.layers.call_steps:
-            if _capture_if_inherited(trace, callee, name) is None:
+            is_inherited = _capture_if_inherited(trace, callee, name) is not None
+            if not is_inherited or not _assume_absent(trace, callee.source, callee.value, name):
                 raise Unsupported(f"{trace.describe(callee)} has its own `{name}`")
         forward = peek(callee.cls.value, "forward")
         if not is_one_of(type(forward), (types.FunctionType, Dispatcher)):
@@ -129,6 +131,29 @@ def _assume_no_hooks(trace: Trace, capture: Capture, source: ExprNodeBase, layer
     return True
 
 
+def _assume_absent(trace: Trace, source: ExprNodeBase, layer: Any, name: str) -> bool:
+    """Whether the layer's `__dict__` lacks `name`, which would hide a method or a member."""
+    if trace.heap.was_stored(name):
+        return False
+    if name in vars(layer):
+        trace.assume.present(StoredAttributeExprNode(source, name))
+        return False
+    trace.assume.also(StoredAttributeExprNode(source, name), AbsenceGuard())
+    return True
+
+
+@functools.cache
+def _methods_used(cls: type) -> tuple[str, ...]:
+    """`forward` of a framework's own class, and the methods that it can reach by their names."""
+    found = ["forward"]
+    for name in found:
+        for base in mro_of(cls):
+            if type(method := namespace_of(base).get(name)) is types.FunctionType:
+                names = [each for each in method.__code__.co_names if each not in found]
+                found += [each for each in names if type(peek(cls, each)) is types.FunctionType]
+    return tuple(found)
+
+
 def _key_of_layer(
     trace: Trace, capture: Capture, source: ExprNodeBase, layer: Any
 ) -> Hashable | None:
@@ -136,13 +161,16 @@ def _key_of_layer(
     scheme, state = capture.layers, vars(layer)
     cls = trace.class_of(trace.external(source, layer))
     is_container = is_one_of(cls.value, scheme.containers)
-    if not (is_container or capture.is_own_layer(cls.value)) or "forward" in state:
+    if not (is_container or capture.is_own_layer(cls.value)):
         return None
-    forward = None if trace.heap.was_stored("forward") else class_entry(trace, cls, "forward")
+    members = [name for store in scheme.stores for name in state.get(store, ())]
+    for name in (*scheme.call_steps, *_methods_used(cls.value), *members):
+        if not _assume_absent(trace, source, layer, name):
+            return None
+    forward = class_entry(trace, cls, "forward")
     if forward is None or forward.source is None or capture_of(forward.value) is not capture:
         return None
     trace.assume.identical(forward.source, forward.value)
-    trace.assume.also(StoredAttributeExprNode(source, "forward"), AbsenceGuard())
     parts: list[tuple[str, ExprNodeBase, Any]] = []
     for name, value in state.items():
         if name in scheme.ignored or name in scheme.hooks:
@@ -152,6 +180,8 @@ def _key_of_layer(
             parts.append((name, expr, value))
         elif value or is_container:
             _assume_store(trace, expr, value, is_container)
+            if is_container and trace.heap._dict_stores.since(0, Holder(value, expr)):
+                return None
             parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
     key: list[Hashable] = [cls.value, forward.value]
     for name, place, value in parts:
@@ -175,7 +205,7 @@ def _key_of_part(
 ) -> Hashable | None:
     if _is_plain_data(value):
         trace.assume.exactly(source, ValueMatchGuard(value))
-        return repr(value)
+        return None if _was_changed(trace, source, value) else repr(value)
     if issubclass(type(value), capture.tensor_types):
         return read_meta(trace, capture, source, value)
     if issubclass(type(value), capture.layers.base):
@@ -192,6 +222,17 @@ def _key_of_part(
             assume_equal(trace, source, value)
             return (value,)
     return None
+
+
+def _was_changed(trace: Trace, source: ExprNodeBase, value: Any) -> bool:
+    """Whether the function has changed a list in this plain data, which is yet to happen."""
+    changes = trace.heap.list_changes
+    if not changes or not is_one_of(type(value), (tuple, list)):
+        return False
+    if type(value) is list and changes.since(0, Holder(value, source)):
+        return True
+    items = ((ItemExprNode(source, ConstantExprNode(at)), item) for at, item in enumerate(value))
+    return any(_was_changed(trace, *each) for each in items)
 
 
 def _is_plain_data(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from guardcache import ops
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache.core import StoredAttributeExprNode
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import ABSENT, peek
 from guardcache.executor.objects import run_later
@@ -50,6 +51,8 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
     if kind == "attribute":
         return emit(trace, capture, Op.of_attribute(name), (tensor,), {})
     if kind == "method":
+        if tensor.source is not None and trace.fetch(StoredAttributeExprNode(tensor.source, name)):
+            raise Unsupported(f"{trace.describe(tensor)} has its own `{name}`")
         parts = tensor, Constant(name)
         return TensorMethod(lambda _: run_later(trace, getattr, *parts), tensor, name)
     whose = "the instance" if peek(tensor.meta.python_type, name) is ABSENT else "the tensor"

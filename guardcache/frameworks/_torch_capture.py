@@ -41,6 +41,7 @@ class TorchCapture(Capture):
         hooks=(*_HOOKS, "_compiled_call_impl"),
         ignored=frozenset(vars(torch.nn.Module())) - {"training", *_HOOKS, *_STORES},
         global_hooks=tuple((_modules, f"_global{name}") for name in _HOOKS),
+        call_steps=("_call_impl",),
         containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
     )
 

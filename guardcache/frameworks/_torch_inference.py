@@ -17,6 +17,7 @@ from guardcache.frameworks._capture import (
     Same,
     Shape,
 )
+from guardcache.frameworks._torch_autocast import refusing_unsure_dtypes
 from guardcache.frameworks._torch_sizes import Sizes
 from guardcache.sir import MetaInfo, Op, Symbol, ValueKind
 from guardcache.sir._statement import map_symbols, symbols_in
@@ -97,7 +98,7 @@ class _Trial:
             if layer:
                 args = (self._capture.copy_layer(layer.layer, self._member), *args[1:])
         versions = {id(each): each._version for each in (*self._fakes.values(), *self._members)}
-        with self._mode:
+        with self._mode, refusing_unsure_dtypes():
             result = op(*args, **kwargs)
         if name in _QUERIES:
             answer = self._answer(result)
