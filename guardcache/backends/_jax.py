@@ -37,6 +37,26 @@ def _reduction(name: str) -> Function:
     return lambda tensor, axes, keepdims: reduce(tensor, axes, keepdims=keepdims)
 
 
+def _selected_shape(tensor: Any, index: Any) -> tuple[int, ...]:
+    """Raises for an index out of range, which JAX would clamp or ignore."""
+    return np.shape(np.broadcast_to(0, tensor.shape)[index])
+
+
+def _getitem(tensor: Any, index: Any) -> Any:
+    _selected_shape(tensor, index)
+    return jnp.asarray(tensor)[index]
+
+
+def _scatter(tensor: Any, index: Any, value: Any) -> Any:
+    value = jnp.broadcast_to(value, _selected_shape(tensor, index))
+    parts = index if type(index) is tuple else (index,)
+    if not all(type(part) is slice and part.step is None for part in parts):
+        return jnp.asarray(tensor).at[index].set(value)
+    # XLA's general scatter is several times slower than its update of a block.
+    starts = [part.indices(size)[0] for part, size in zip(parts, tensor.shape, strict=False)]
+    return jax.lax.dynamic_update_slice(tensor, value, starts + [0] * (tensor.ndim - len(starts)))
+
+
 @contextlib.contextmanager
 def _scope() -> Iterator[None]:
     """NumPy's rules on the CPU, for this thread only, whatever the caller has set or is tracing."""
@@ -113,7 +133,10 @@ _JAX = Target(
     | {
         "float_floor_divide": jnp.floor_divide,
         "float_remainder": jnp.remainder,
-        "getitem": lambda tensor, index: jnp.asarray(tensor)[index],
+        "getitem": _getitem,
+        "backward_getitem": _getitem,
+        "reshape_like": lambda tensor, like: jnp.reshape(tensor, like.shape),
+        "scatter": _scatter,
     },
     from_array=np.asarray,  # `jax.jit` takes arrays, faster than `jax.device_put` does
     to_array=_to_array,

@@ -21,6 +21,13 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture(params=["torch", "paddle"])
+def stepwise(request):
+    """A backend that leaves every store to NumPy."""
+    pytest.importorskip(request.param)
+    return request.param
+
+
 def grid():
     return np.arange(24.0).reshape(4, 6)
 
@@ -132,15 +139,15 @@ def update(a, b):
 
 
 @pytest.mark.parametrize("second", [np.copy, np.asarray, np.flipud])
-def test_updates_reach_the_callers_arrays_even_if_they_overlap(backend, second):
+def test_updates_reach_the_callers_arrays_even_if_they_overlap(stepwise, second):
     def make():
         a = grid()
         return a, second(a)
 
-    check(update, make, backend, on=["mul, add", "add", "np.multiply", "sub"])
+    check(update, make, stepwise, on=["mul, add", "add", "np.multiply", "sub"])
 
 
-def test_a_new_array_is_updated_through_a_view_that_is_not_read_again(backend):
+def test_a_new_array_is_updated_through_a_view_that_is_not_read_again(stepwise):
     def function(x):
         y, unused = x * 2, x + 1
         column = y.T[1]
@@ -148,12 +155,12 @@ def test_a_new_array_is_updated_through_a_view_that_is_not_read_again(backend):
         unused -= x
         return y
 
-    check(function, lambda: [grid()], backend, on=["mul, add, T, getitem", "sub"])
+    check(function, lambda: [grid()], stepwise, on=["mul, add, T, getitem", "sub"])
 
 
-def test_a_read_only_array_is_never_written(backend):
+def test_a_read_only_array_is_never_written(stepwise):
     wrapper = check(
-        update, lambda: (grid(), grid()), backend, on=["mul, add", "add", "np.multiply", "sub"]
+        update, lambda: (grid(), grid()), stepwise, on=["mul, add", "add", "np.multiply", "sub"]
     )
     frozen = read_only(grid())
     with pytest.raises(ValueError, match="read-only"):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from guardcache import explain, jit, stats
-from tests.backends.test_frameworks import check, grid
+from tests.backends.test_frameworks import check, grid, read_only, update
 from tests.conftest import assert_same
 
 jax = pytest.importorskip("jax")
@@ -81,3 +81,127 @@ def test_integer_division_by_zero_gives_zero():
 
     with np.errstate(all="ignore"):
         check(lambda a, b: (a // b, a % b), make, "jax", on=["floordiv, mod"])
+
+
+def stencil(a, b):
+    for _ in range(2):
+        b[1:-1] = (a[2:] + a[:-2]) / 2
+        a[1:-1, 1:] += b[1:-1, :-1]
+    return a, b[1], a * 2
+
+
+def through_views(a, b):
+    column = a.T[1]
+    column *= 2
+    a.reshape(2, -1)[1, ::-3] = b[0, :4]
+    b[b > 20] = 0
+    b[0].fill(a[1, 1])
+    np.copyto(a[3], b[3] - 1)
+    return column
+
+
+def on_new_arrays(a, b):
+    out = np.zeros(a.shape, np.int32)
+    row = out[1]
+    out[:, ::2] = (a * b + 0.5)[:, 1::2]
+    np.add(row, 1, out=row)
+    return out, row
+
+
+def placement(wrapper):
+    lines = map(str.strip, str(explain(wrapper)).splitlines())
+    return [line for line in lines if line.startswith("# ")]
+
+
+def compare(wrapper, make):
+    ours, theirs = make(), make()
+    got, expected = wrapper(*ours), wrapper.__wrapped__(*theirs)
+    assert_same((got, ours), (expected, theirs))
+
+    def sharing(results, args):
+        arrays = [*args, *(results if type(results) is tuple else [results])]
+        return [(x is y, np.shares_memory(x, y)) for x in arrays for y in arrays]
+
+    assert sharing(got, ours) == sharing(expected, theirs)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", [stencil, through_views, on_new_arrays, update])
+def test_a_graph_with_updates_is_one_computation(function, dynamic):
+    wrapper = jit(function, backend="jax", fullgraph=True, dynamic=dynamic)
+    for _ in range(2):
+        compare(wrapper, lambda: (grid(), grid() + 1))
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
+    (line,) = [line for line in placement(wrapper) if "zeros" not in line]
+    assert line.startswith("# on jax, 2 times:")
+    assert "scatter" in line
+    assert "NumPy" not in line
+
+
+def overlapping(second):
+    a = grid()
+    return a, second(a)
+
+
+@pytest.mark.parametrize(
+    ("function", "make", "reason"),
+    [
+        (stencil, lambda: overlapping(np.flipud), "may share memory with"),
+        (update, lambda: overlapping(np.ndarray.view), "may share memory with"),
+        (through_views, lambda: (np.asfortranarray(grid()), grid()), "is not C-contiguous"),
+    ],
+)
+def test_inputs_that_break_an_assumption_run_store_by_store(function, make, reason):
+    wrapper = jit(function, backend="jax", fullgraph=True)
+    for make_args in (lambda: (grid(), grid()), make):
+        compare(wrapper, make_args)
+    assert stats(wrapper).hits == 1
+    whole, note, *_ = placement(wrapper)
+    assert whole.startswith("# on jax, 1 times:")
+    assert note.startswith("# store by store 1 times")
+    assert reason in note
+
+
+def raise_alike(wrapper, make, error):
+    ours, theirs = make(), make()
+    for function, args in ((wrapper, ours), (wrapper.__wrapped__, theirs)):
+        with pytest.raises(error):
+            function(*args)
+    assert_same(ours, theirs)
+
+
+def test_stores_before_one_to_a_read_only_array_happen():
+    wrapper = jit(stencil, backend="jax")
+    compare(wrapper, lambda: (grid(), grid()))
+    raise_alike(wrapper, lambda: (read_only(grid()), grid() * 2), ValueError)
+    assert "is read-only" in placement(wrapper)[1]
+
+
+def test_stores_before_a_statement_that_raises_happen():
+    def function(x, n):
+        x += 1
+        x[1:] += n
+
+    wrapper = jit(function, backend="jax", dynamic=True)
+    compare(wrapper, lambda: (np.int8([1, 2]), 5))
+    raise_alike(wrapper, lambda: (np.int8([1, 2]), 300), OverflowError)
+    assert placement(wrapper)[1] == "# store by store 1 times, as a statement raised OverflowError"
+
+
+def sorts(x):
+    x *= -1
+    x.sort()
+
+
+def touches_one_row(x):
+    x[0] += 1
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [(sorts, "sort has no lowering"), (touches_one_row, "only a small part of a large input")],
+)
+def test_why_stores_stay_in_numpy_is_explained(function, reason):
+    wrapper = jit(function, backend="jax", fullgraph=True)
+    compare(wrapper, lambda: [np.arange(40_000.0).reshape(200, 200)])
+    assert placement(wrapper)[-1].startswith(f"# store by store: {reason}")

@@ -55,7 +55,7 @@ def lower(statement: Statement, target: Target) -> Lowered:
         return Builder(target, statement).lower(lowering, is_view(statement))
 
 
-def _lowers(*keys: Any, view: bool = False) -> Callable[[_L], _L]:
+def lowers(*keys: Any, view: bool = False) -> Callable[[_L], _L]:
     def register(lowering: _L) -> _L:
         LOWERINGS.update(dict.fromkeys(keys, lowering))
         _VIEWS.update(keys if view else ())
@@ -102,7 +102,7 @@ def _flat_if_no_axis(build: Builder, tensor: Symbol, ndim: int, axis: Any) -> tu
     return tensor, normalize_axis_index(_constant(axis), ndim)
 
 
-@_lowers(*_both("sum prod mean"))
+@lowers(*_both("sum prod mean"))
 def _sum(
     build: Builder, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
 ) -> Symbol:
@@ -111,13 +111,13 @@ def _sum(
     return build.call(_name(build), build.tensor(a), _axes(a, axis), bool(keepdims))
 
 
-@_lowers(*_both("max min"), np.amax, np.amin)
+@lowers(*_both("max min"), np.amax, np.amin)
 def _extreme(build: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Symbol:
     _array(a, kinds="biuf")
     return build.call(_name(build)[-3:], build.tensor(a), _axes(a, axis), bool(keepdims))
 
 
-@_lowers(*_both("any all"))
+@lowers(*_both("any all"))
 def _any(build: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Symbol:
     return build.call(_name(build), _truth(build, a), _axes(a, axis), bool(keepdims))
 
@@ -128,7 +128,7 @@ def _truth(build: Builder, a: Any) -> Symbol:
     return build.tensor(a, _BOOL)
 
 
-@_lowers(*_both("var std"))
+@lowers(*_both("var std"))
 def _variance(
     build: Builder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Symbol:
@@ -143,19 +143,19 @@ def _variance(
     return build.call("sqrt", result) if _name(build) == "std" else result
 
 
-@_lowers(*_both("argmax argmin"))
+@lowers(*_both("argmax argmin"))
 def _position(build: Builder, a: Any, axis: Any = None) -> Symbol:
     meta = _array(a, kinds="iuf")
     tensor = build.tensor(a, meta.dtype)
     return build.call(_name(build), *_flat_if_no_axis(build, tensor, meta.ndim, axis))
 
 
-@_lowers(*_both("cumsum cumprod"))
+@lowers(*_both("cumsum cumprod"))
 def _scan(build: Builder, a: Any, axis: Any = None) -> Symbol:
     return build.call(_name(build), *_flat_if_no_axis(build, build.tensor(a), _array(a).ndim, axis))
 
 
-@_lowers(np.linalg.norm)
+@lowers(np.linalg.norm)
 def _norm(build: Builder, x: Any, *, axis: Any = None, keepdims: Any = False) -> Symbol:
     _array(x, kinds="biuf")
     tensor = build.tensor(x)
@@ -163,21 +163,21 @@ def _norm(build: Builder, x: Any, *, axis: Any = None, keepdims: Any = False) ->
     return build.call("sqrt", build.call("sum", squares, _axes(x, axis), bool(keepdims)))
 
 
-@_lowers(*_both("dot"))
+@lowers(*_both("dot"))
 def _dot(build: Builder, a: Any, b: Any, /) -> Symbol:
     if max(_array(a).ndim, _array(b).ndim) > 2:
         raise NotLoweredError("only vectors and matrices are lowered")
     return build.call("matmul", build.tensor(a), build.tensor(b))
 
 
-@_lowers(np.outer)
+@lowers(np.outer)
 def _outer(build: Builder, a: Any, b: Any, /) -> Symbol:
     column = build.call("reshape", build.tensor(a), (-1, 1))
     row = build.call("reshape", build.tensor(b), (1, -1))
     return elementwise.call(build, "multiply", build.result.dtype, column, row)
 
 
-@_lowers(np.einsum)
+@lowers(np.einsum)
 def _einsum(build: Builder, subscripts: Any, first: Any, second: Any, /, *others: Any) -> Symbol:
     """With one operand the result can be a view."""
     if not isinstance(subscripts, str) or build.result.dtype.kind not in "fc":
@@ -185,12 +185,12 @@ def _einsum(build: Builder, subscripts: Any, first: Any, second: Any, /, *others
     return build.call("einsum", subscripts, *map(build.tensor, (first, second, *others)))
 
 
-@_lowers(np.where)
+@lowers(np.where)
 def _where(build: Builder, condition: Any, x: Any, y: Any, /) -> Symbol:
     return build.call("where", _truth(build, condition), build.tensor(x), build.tensor(y))
 
 
-@_lowers(*_both("clip"))
+@lowers(*_both("clip"))
 def _clip(build: Builder, a: Any, /, min: Any = None, max: Any = None) -> Symbol:
     _array(a, kinds="iuf")
     result = build.tensor(a)
@@ -200,29 +200,29 @@ def _clip(build: Builder, a: Any, /, min: Any = None, max: Any = None) -> Symbol
     return result
 
 
-@_lowers(*_both("round"), np.around)
+@lowers(*_both("round"), np.around)
 def _round(build: Builder, a: Any, /) -> Symbol:
     _array(a, kinds="f")
     return build.call("rint", build.tensor(a))
 
 
-@_lowers(*_both("astype"))
+@lowers(*_both("astype"))
 def _astype(build: Builder, a: Any, dtype: Any, /) -> Symbol:
     _array(a, kinds="biufc" if build.result.dtype.kind == "c" else "biuf")
     return build.tensor(a)
 
 
-@_lowers("copy")
+@lowers("copy")
 def _copy(build: Builder, a: Any, /) -> Symbol:
     return build.call("copy", build.tensor(a))
 
 
-@_lowers("flatten")
+@lowers("flatten")
 def _flatten(build: Builder, a: Any, /) -> Symbol:
     return build.call("reshape", _copy(build, a), (-1,))
 
 
-@_lowers(np.concatenate, np.stack)
+@lowers(np.concatenate, np.stack)
 def _join(build: Builder, arrays: Any, /, axis: Any = 0) -> Symbol:
     if not isinstance(arrays, list | tuple) or axis is None:
         raise NotLoweredError("only a list of arrays along an axis is lowered")
@@ -230,7 +230,7 @@ def _join(build: Builder, arrays: Any, /, axis: Any = 0) -> Symbol:
     return build.call(_name(build), list(map(build.tensor, arrays)), position)
 
 
-@_lowers(*_both("reshape"), view=True)
+@lowers(*_both("reshape"), view=True)
 def _reshape(build: Builder, a: Any, /, *shape: Any) -> Symbol:
     if len(shape) == 1 and isinstance(shape[0], list | tuple):
         shape = tuple(shape[0])
@@ -239,33 +239,44 @@ def _reshape(build: Builder, a: Any, /, *shape: Any) -> Symbol:
     return build.call("reshape", build.tensor(a), build.sizes(shape))
 
 
-@_lowers(*_both("ravel"), view=True)
+@lowers(*_both("ravel"), view=True)
 def _ravel(build: Builder, a: Any, /) -> Symbol:
     return build.call("reshape", build.tensor(a), (-1,))
 
 
-@_lowers(*_both("transpose"), "T", view=True)
+@lowers(*_both("transpose"), "T", view=True)
 def _transpose(build: Builder, a: Any, /, *axes: Any) -> Symbol:
     order = axes[0] if len(axes) == 1 else axes or None
     permutation = _axes(a, order)[:: -1 if order is None else 1]
     return build.call("transpose", build.tensor(a), permutation)
 
 
-@_lowers(*_both("swapaxes"), "mT", view=True)
+@lowers(*_both("swapaxes"), "mT", view=True)
 def _swapaxes(build: Builder, a: Any, axis1: Any = -1, axis2: Any = -2) -> Symbol:
     order = list(range(_array(a).ndim))
     order[_constant(axis1)], order[axis2] = order[_constant(axis2)], order[axis1]
     return build.call("transpose", build.tensor(a), tuple(order))
 
 
-@_lowers(operator.getitem, view=True)
+@lowers(operator.getitem, view=True)
 def _getitem(build: Builder, a: Any, index: Any, /) -> Symbol:
     _array(a)
+    parts = index if type(index) is tuple else (index,)
+    goes_back = any(type(part) is slice and _step(part) < 0 for part in parts)
+    name = "backward_getitem" if goes_back else "getitem"
+    return build.call(name, build.tensor(a), basic_index(build, index))
+
+
+def basic_index(build: Builder, index: Any) -> Any:
     for part in index if type(index) is tuple else (index,):
         if type(part) is slice:
-            is_basic = part.step is None or (type(part.step) is int and part.step > 0)
-        else:
-            is_basic = part is None or part is Ellipsis or type(part) is int
-        if not is_basic:
-            raise NotLoweredError("only constant integers and forward slices are lowered")
-    return build.call("getitem", build.tensor(a), build.sizes(index))
+            _step(part)
+        elif not (part is None or part is Ellipsis or type(part) is int):
+            raise NotLoweredError("only constant integers and slices are lowered")
+    return build.sizes(index)
+
+
+def _step(part: slice) -> int:
+    if part.step is not None and type(part.step) is not int:
+        raise NotLoweredError("only a constant step is lowered")
+    return part.step or 1

@@ -34,22 +34,24 @@ class PlacedGraph(Graph):
     backend: str = ""
     program: Sequence[Statement] = ()
     kernels: Sequence[Kernel] = ()
-    notes: Sequence[str] = ()
+    notes: Sequence[object] = ()  # each prints as lines
 
     def __str__(self) -> str:
-        return "\n".join([Graph.__str__(self), *self._kernel_lines(), *self.notes])
+        return "\n".join([Graph.__str__(self), *self.placement_lines()])
 
-    def _kernel_lines(self) -> Iterator[str]:
+    def placement_lines(self) -> Iterator[str]:
         for kernel in self.kernels:
             names = ", ".join(dict.fromkeys(each.op.name for each in kernel.statements))
             line = f"# on {self.backend}, {kernel.calls - kernel.calls_in_numpy} times: {names}"
             if kernel.calls_in_numpy:
                 line += f"; in NumPy {kernel.calls_in_numpy} times, as {kernel.reason}"
             yield line
+        yield from map(str, self.notes)
 
 
-def place(graph: Graph, target: Target) -> PlacedGraph:
-    placer = _Placer(graph, target)
+def place_stepwise(graph: Graph, target: Target, takes_views: bool = False) -> PlacedGraph:
+    """Leave each store to NumPy, and unless `takes_views` each view of NumPy's arrays."""
+    placer = _Placer(graph, target, takes_views)
     for position, statement in enumerate(graph.statements):
         placer.add(position, statement)
     placer.close_kernel(len(graph.statements))
@@ -60,7 +62,8 @@ def place(graph: Graph, target: Target) -> PlacedGraph:
 
 
 class _Placer:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, takes_views: bool) -> None:
+        self._takes_views = takes_views
         self.program: list[Statement] = []
         self.kernels: list[Kernel] = []
         self.notes: dict[str, None] = {}
@@ -72,8 +75,9 @@ class _Placer:
     def add(self, position: int, statement: Statement) -> None:
         is_array_work = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
         reads_kernel = any(symbol in self._open for symbol in statement.inputs)
-        if statement.kind is StatementKind.NUMPY and _is_worth_lowering(statement, reads_kernel):
-            computation, store = _split_store(statement)
+        is_wanted = reads_kernel or (self._takes_views and lowerings.is_view(statement))
+        if statement.kind is StatementKind.NUMPY and _is_worth_lowering(statement, is_wanted):
+            computation, store = split_store(statement)
             if self._gather(computation):
                 if store is not None:
                     self.close_kernel(position + 1, also_read=store.inputs)
@@ -131,11 +135,11 @@ class _Placer:
         )
 
 
-def _is_worth_lowering(statement: Statement, reads_kernel: bool) -> bool:
+def _is_worth_lowering(statement: Statement, is_wanted: bool) -> bool:
     """Stores, views of NumPy's arrays and arithmetic on its scalars are NumPy's on any backend."""
     if statement.op.function is operator.setitem:
         return False
-    if reads_kernel:
+    if is_wanted:
         return True
     if statement.aliases and statement.op.name.removeprefix("np.") not in _NEVER_VIEWS_WHEN_LOWERED:
         return False
@@ -145,7 +149,7 @@ def _is_worth_lowering(statement: Statement, reads_kernel: bool) -> bool:
     return any(meta_of(symbol).kind is ValueKind.ARRAY for symbol in symbols)
 
 
-def _split_store(statement: Statement) -> tuple[Statement, Statement | None]:
+def split_store(statement: Statement) -> tuple[Statement, Statement | None]:
     """`x += y` and `np.add(x, y, out=x)` as `t = x + y` and `x[...] = t`. Others stay whole."""
     function, args = statement.op.function, statement.args
     if len(statement.mutates) != 1:

@@ -1,0 +1,160 @@
+"""Makes one kernel of statements that have stores between them, by functionalizing them."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from guardcache.backends._offload import lowerings, updates
+from guardcache.backends._offload.builder import NotLoweredError, example_of, meta_of
+from guardcache.backends._offload.placement import PlacedGraph, place_stepwise
+from guardcache.backends._offload.target import Target
+from guardcache.backends.eager import compile_function
+from guardcache.sir import (
+    FunctionalGraph,
+    FunctionalizationError,
+    Graph,
+    Op,
+    Statement,
+    StatementKind,
+    Symbol,
+    functionalize,
+)
+from guardcache.sir._functional.views import numpy_name
+
+_CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye arange linspace"
+# An updated input is copied whole, in and out. That cannot pay if the work is this much smaller.
+_MAX_COPIED_PER_COMPUTED = 8
+_MIN_COSTLY_ITEMS = 32 * 1024
+
+
+def place(graph: Graph, target: Target) -> PlacedGraph:
+    """Decide what runs where. A target that can scatter also takes the stores."""
+    if "scatter" not in target.primitives:
+        return place_stepwise(graph, target)
+    parts = [_place_run(run, target) for run in _runs(graph)]
+    return PlacedGraph(
+        graph.inputs,
+        graph.outputs,
+        graph.statements,
+        graph.name,
+        target.name,
+        [statement for part in parts for statement in part.program],
+        [kernel for part in parts for kernel in part.kernels],
+        [note for part in parts for note in part.notes],
+    )
+
+
+def _runs(graph: Graph) -> Iterator[Graph]:
+    """Split at the statements that are not NumPy's, which must see each store made before them."""
+    statements = graph.statements
+    last_read = {symbol: at for at, each in enumerate(statements) for symbol in each.inputs}
+    last_read |= dict.fromkeys(graph.outputs, len(statements))
+    end = 0
+    for _, group in itertools.groupby(statements, _is_array_work):
+        run = list(group)
+        end += len(run)
+        defined = dict.fromkeys(symbol for each in run for symbol in each.outputs)
+        inputs = list({s: None for each in run for s in each.inputs if s not in defined})
+        outputs = [symbol for symbol in defined if last_read.get(symbol, -1) >= end]
+        yield Graph(inputs, outputs, run, graph.name)
+
+
+def _is_array_work(statement: Statement) -> bool:
+    return statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
+
+
+def _place_run(run: Graph, target: Target) -> PlacedGraph:
+    stepwise = place_stepwise(run, target)
+    if not stepwise.kernels or not any(each.mutates for each in run.statements):
+        return stepwise
+    try:
+        fusion = Fusion(functionalize(run), stepwise, target)
+    except (FunctionalizationError, NotLoweredError) as reason:
+        return replace(stepwise, notes=[*stepwise.notes, f"# store by store: {reason}"])
+    call = Statement(
+        Op(target.name, fusion),
+        tuple(run.inputs),
+        outputs=tuple(run.outputs),
+        kind=StatementKind.PYTHON,
+        location=run.statements[0].location,
+        unpacks=bool(run.outputs),
+    )
+    return replace(stepwise, program=[call], kernels=[], notes=[fusion])
+
+
+class Fusion:
+    """Runs a graph as one kernel and then its write-backs, or if the inputs forbid that, stepwise.
+
+    `str()` says which of the two ran how often.
+    """
+
+    def __init__(self, functional: FunctionalGraph, stepwise: PlacedGraph, target: Target) -> None:
+        write_backs = functional.write_backs
+        _check_worth(stepwise, [each.args[0] for each in write_backs])
+        pure = functional.statements[: len(functional.statements) - len(write_backs)]
+        statements = [part for statement in pure for part in updates.expand(statement)]
+        results = (*functional.outputs, *(each.args[1] for each in write_backs))
+        graph = Graph(functional.inputs, results, statements, functional.name)
+        self._whole = place_stepwise(graph, target, takes_views=True)
+        _check_is_one_kernel(self._whole)
+        self._functional, self._stepwise = functional, stepwise
+        self._written = [functional.inputs.index(each.args[0]) for each in write_backs]
+        self._compute = compile_function(graph.inputs, self._whole.program, results)
+        self._plain = compile_function(stepwise.inputs, stepwise.program, tuple(stepwise.outputs))
+        self._calls_stepwise = 0
+        self._reason = ""  # for the latest of those
+
+    def __call__(self, *values: Any) -> Any:
+        reason = self._functional.violation(values)
+        if reason is None:
+            try:
+                results = self._compute(*values)
+            except Exception as error:  # the stores before the failing statement have to happen
+                reason = f"a statement raised {type(error).__name__}"
+            else:
+                count = len(self._functional.outputs)
+                for position, value in zip(self._written, results[count:], strict=True):
+                    values[position][...] = value
+                return results[:count]
+        self._calls_stepwise += 1
+        self._reason = reason
+        return self._plain(*values)
+
+    def __str__(self) -> str:
+        lines = list(self._whole.placement_lines())
+        if self._calls_stepwise:
+            lines.append(f"# store by store {self._calls_stepwise} times, as {self._reason}")
+            lines += self._stepwise.placement_lines()
+        return "\n".join(lines)
+
+
+def _check_worth(stepwise: PlacedGraph, written: Sequence[Symbol]) -> None:
+    computed = _items(
+        symbol
+        for kernel in stepwise.kernels
+        for each in kernel.statements
+        for symbol in each.outputs
+    )
+    if _items(written) > max(computed * _MAX_COPIED_PER_COMPUTED, _MIN_COSTLY_ITEMS):
+        raise NotLoweredError("only a small part of a large input is updated")
+
+
+def _items(symbols: Iterable[Symbol]) -> int:
+    return sum(math.prod(map(example_of, meta_of(symbol).shape)) for symbol in symbols)
+
+
+def _check_is_one_kernel(placed: PlacedGraph) -> None:
+    """What stays in NumPy must copy no target, and be safe to run again."""
+    for statement in placed.program:
+        if statement.kind is not StatementKind.NUMPY:
+            continue
+        if statement.op is updates.SCATTER:
+            raise NotLoweredError("only stores to constant indices, slices and masks are lowered")
+        name = numpy_name(statement)
+        is_known = lowerings.key_of(statement.op) in lowerings.LOWERINGS
+        if name is None or not (is_known or statement.aliases or name in _CREATION.split()):
+            raise NotLoweredError(f"{statement.op} runs in NumPy")
+    if len(placed.kernels) != 1:
+        raise NotLoweredError("NumPy has work to do between the kernels")
