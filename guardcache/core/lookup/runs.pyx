@@ -12,7 +12,7 @@ from guardcache.core.lookup.plans cimport make_plan
 from guardcache.core.lookup.steps cimport is_stale, step_for
 
 cdef enum:
-    BUCKETS_PER_RUN = 8  # at least; a collision costs a mispredicted branch
+    BUCKETS_PER_RUN = 2  # at least. More would mean fewer collisions, but more cache misses
     FIRST_PATIENCE = 2  # passes before a run gets its first plan
     MAX_PATIENCE = 1 << 20
 
