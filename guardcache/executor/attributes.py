@@ -117,7 +117,7 @@ def _builtin_attribute(trace: Trace, owner: Variable, name: str) -> Variable | N
         return _numeric_limit(trace, owner.value, name)
     entry = peek(trace.class_of(owner).value, name)
     if isinstance(owner, Constant) and type(entry) is types.MethodDescriptorType:
-        bound = entry.__get__(owner.value)
+        bound = entry.__get__(owner.value, type(owner.value))
         if ops.find_function(bound):  # such as np.add.reduce
             return Constant(bound)
     if is_one_of(type(entry), _METHODS):

@@ -113,8 +113,13 @@ class GraphBuilder:
                     self.effect(setattr, variable, Constant("cell_contents"), content)
             case Function() if variable not in self.unbuildable:
                 self._build_function(variable)
+            case Method(function=Constant(value=descriptor), receiver=Constant(value=None)):
+                # To `__get__`, None means that there is no instance.
+                self._define(variable, Op.of_function(getattr), None, descriptor.__name__)
             case Method(function=Constant(value=descriptor), receiver=receiver):
-                self._define(variable, Op("bind", descriptor.__get__), self.argument(receiver))
+                # Without a class, CPython crashes on methods such as `re.Pattern.match`.
+                parts = self.argument(receiver), getattr(descriptor, "__objclass__", object)
+                self._define(variable, Op("bind", descriptor.__get__), *parts)
             case Method(function=function, receiver=receiver):
                 parts = self.argument(function), self.argument(receiver)
                 self._define(variable, Op("bind", types.MethodType), *parts)

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import re
 import sys
 import types
 
@@ -233,3 +234,17 @@ def test_a_lazy_import_in_a_module_is_resolved():
     module = types.ModuleType("lazily")
     exec("lazy import math", vars(module))
     assert jit(lambda module: module.math)(module) is sys.modules["math"]
+
+
+def test_c_methods_that_need_their_class_are_bound():
+    pattern = re.compile("a+")
+    wrapper = jit(lambda text, x: (pattern.match(text).end() * x, pattern.search))
+    for _ in range(2):
+        scaled, method = wrapper("aab", X)
+        assert np.array_equal(scaled, 2 * X)
+        assert method == pattern.search
+    assert stats(wrapper).hits == 1
+
+
+def test_methods_of_none_are_bound():
+    assert jit(lambda value: value.__repr__, fullgraph=True)(None)() == "None"
