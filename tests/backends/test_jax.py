@@ -199,7 +199,7 @@ def touches_one_row(x):
 
 @pytest.mark.parametrize(
     ("function", "reason"),
-    [(sorts, "sort has no lowering"), (touches_one_row, "only a small part of a large input")],
+    [(sorts, "sort has no lowering"), (touches_one_row, "only a small part of a large array")],
 )
 def test_why_stores_stay_in_numpy_is_explained(function, reason):
     wrapper = jit(function, backend="jax", fullgraph=True)

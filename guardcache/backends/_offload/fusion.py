@@ -8,6 +8,7 @@ from typing import Any
 
 from guardcache.backends._offload import lowerings, updates
 from guardcache.backends._offload.builder import NotLoweredError, example_of, meta_of
+from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.placement import PlacedGraph, place_stepwise
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
@@ -24,8 +25,8 @@ from guardcache.sir import (
 from guardcache.sir._functional.views import numpy_name
 
 _CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye arange linspace"
-# An updated input is copied whole, in and out. That cannot pay if the work is this much smaller.
-_MAX_COPIED_PER_COMPUTED = 8
+# The one kernel copies whole arrays. That cannot pay if the work is this much smaller.
+_MAX_COPIED_PER_TOUCHED = 4
 _MIN_COSTLY_ITEMS = 32 * 1024
 
 
@@ -92,13 +93,12 @@ class Fusion:
 
     def __init__(self, functional: FunctionalGraph, stepwise: PlacedGraph, target: Target) -> None:
         write_backs = functional.write_backs
-        _check_worth(stepwise, [each.args[0] for each in write_backs])
         pure = functional.statements[: len(functional.statements) - len(write_backs)]
         statements = [part for statement in pure for part in updates.expand(statement)]
         results = (*functional.outputs, *(each.args[1] for each in write_backs))
         graph = Graph(functional.inputs, results, statements, functional.name)
         self._whole = place_stepwise(graph, target, takes_views=True)
-        _check_is_one_kernel(self._whole)
+        _check_worth(_only_kernel(self._whole), stepwise.kernels)
         self._functional, self._stepwise = functional, stepwise
         self._written = [functional.inputs.index(each.args[0]) for each in write_backs]
         self._compute = compile_function(graph.inputs, self._whole.program, results)
@@ -130,31 +130,28 @@ class Fusion:
         return "\n".join(lines)
 
 
-def _check_worth(stepwise: PlacedGraph, written: Sequence[Symbol]) -> None:
-    computed = _items(
-        symbol
-        for kernel in stepwise.kernels
-        for each in kernel.statements
-        for symbol in each.outputs
-    )
-    if _items(written) > max(computed * _MAX_COPIED_PER_COMPUTED, _MIN_COSTLY_ITEMS):
-        raise NotLoweredError("only a small part of a large input is updated")
+def _check_worth(whole: Kernel, stepwise: Sequence[Kernel]) -> None:
+    statements = [each for kernel in stepwise for each in kernel.statements]
+    touched = _items(symbol for each in statements for symbol in (*each.inputs, *each.outputs))
+    if _items(whole.inputs) > max(touched * _MAX_COPIED_PER_TOUCHED, _MIN_COSTLY_ITEMS):
+        raise NotLoweredError("only a small part of a large array is used")
 
 
 def _items(symbols: Iterable[Symbol]) -> int:
     return sum(math.prod(map(example_of, meta_of(symbol).shape)) for symbol in symbols)
 
 
-def _check_is_one_kernel(placed: PlacedGraph) -> None:
+def _only_kernel(placed: PlacedGraph) -> Kernel:
     """What stays in NumPy must copy no target, and be safe to run again."""
     for statement in placed.program:
-        if statement.kind is not StatementKind.NUMPY:
+        if statement.kind is StatementKind.SYMBOLIC or isinstance(statement.op.function, Kernel):
             continue
         if statement.op is updates.SCATTER:
             raise NotLoweredError("only stores to constant indices, slices and masks are lowered")
         name = numpy_name(statement)
         is_known = lowerings.key_of(statement.op) in lowerings.LOWERINGS
         if name is None or not (is_known or statement.aliases or name in _CREATION.split()):
-            raise NotLoweredError(f"{statement.op} runs in NumPy")
+            raise NotLoweredError(f"{statement.op} runs outside the kernel")
     if len(placed.kernels) != 1:
         raise NotLoweredError("NumPy has work to do between the kernels")
+    return placed.kernels[0]
