@@ -7,13 +7,16 @@ from guardcache._errors import (
     GlobalChangeError,
     GraphBreakError,
     GuardCacheError,
+    LoadError,
     NotSupportedTensorArgumentError,
+    SaveError,
 )
 from guardcache._include import get_include
 from guardcache._jit import jit
 from guardcache._specialize import Array, Const, Identity, Ignore, Int, Key, specialize
 from guardcache.core import CodeCache, Frame, GuardTree
 from guardcache.profiling.inspection import clear, explain, frozen, stats
+from guardcache.saved import FunctionInfo, Layer, load, save
 
 __all__ = [
     "Array",
@@ -22,6 +25,7 @@ __all__ = [
     "Const",
     "CustomOpError",
     "Frame",
+    "FunctionInfo",
     "GlobalChangeError",
     "GraphBreakError",
     "GuardCacheError",
@@ -30,13 +34,18 @@ __all__ = [
     "Ignore",
     "Int",
     "Key",
+    "Layer",
+    "LoadError",
     "NotSupportedTensorArgumentError",
+    "SaveError",
     "clear",
     "custom_op",
     "explain",
     "frozen",
     "get_include",
     "jit",
+    "load",
+    "save",
     "specialize",
     "stats",
 ]

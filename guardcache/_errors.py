@@ -28,5 +28,13 @@ class CustomOpError(GuardCacheError, ValueError):
     """A custom operator is badly defined, or returns something other than what it declares."""
 
 
+class SaveError(GuardCacheError):
+    """`save` was given a function that a file cannot hold. The message says why."""
+
+
+class LoadError(GuardCacheError):
+    """`load` was given a file that is foreign, damaged, too large or too new."""
+
+
 class GlobalChangeError(GuardCacheError):
     """Under `specialize(on_global_change="raise")`, something that a build relied on changed."""

@@ -1,0 +1,185 @@
+"""Expressions and guards as JSON and back."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from guardcache import core
+from guardcache._errors import LoadError, SaveError
+from guardcache.core import ExprNodeBase, Frame, GuardBase, GuardNodeBase
+from guardcache.saved._operators import FLAGS, find_operator, name_of_operator
+from guardcache.saved._values import (
+    ValueReader,
+    ValueWriter,
+    expect,
+    is_unique,
+    quote,
+    read_dtype,
+    write_dtype,
+)
+from guardcache.sir import Op
+
+_ATTRIBUTES = {"start", "stop", "step", "flags", *FLAGS}  # all that an expression may read
+
+
+class CheckWriter:
+    """Spells what depends on `parameters`. All else is a constant, with its value in `frame`."""
+
+    def __init__(self, values: ValueWriter, parameters: Collection[str], frame: Frame) -> None:
+        self._values, self._parameters, self._frame = values, parameters, frame
+
+    def reads_arguments(self, expr: ExprNodeBase) -> bool:
+        if isinstance(expr, core.LocalVarExprNode):
+            return expr.var_name in self._parameters
+        return any(map(self.reads_arguments, expr._operands))
+
+    def checks_arguments(self, node: GuardNodeBase) -> bool:
+        return any(map(self.reads_arguments, getattr(node, "exprs", ())))
+
+    def expression(self, expr: ExprNodeBase) -> list[Any]:
+        if not self.reads_arguments(expr):
+            return ["constant", self._values.write(expr.eval(self._frame))]
+        operands = [self.expression(operand) for operand in expr._operands]
+        match expr:
+            case core.LocalVarExprNode():
+                return ["argument", expr.var_name]
+            case core.ItemExprNode():
+                return ["item", *operands]
+            case core.SizeExprNode():
+                return ["size", *operands, expr._key]
+            case core.TypeExprNode():
+                return ["type", *operands]
+            case core.AttributeExprNode() if expr.attr_name in _ATTRIBUTES:
+                return ["attribute", *operands, expr.attr_name]
+            case core.BinaryExprNode() if expr._op != "is" or self._keeps_identity(expr):
+                return ["binary", expr._op, *operands]
+            case core.UnaryExprNode():
+                return ["unary", expr._op, *operands]
+            case core.CallExprNode():
+                tested = _function_tested_by(expr._function)
+                name = name_of_operator(Op.of_function(tested or expr._function))
+                return ["succeeds" if tested else "call", name, *operands]
+        raise SaveError(f"the format has no expression for `{expr}`")
+
+    def _keeps_identity(self, test: ExprNodeBase) -> bool:
+        """Whether `is` means the same after loading. A captured array lives on as its copy."""
+        fixed = [
+            each.eval(self._frame) for each in test._operands if not self.reads_arguments(each)
+        ]
+        return all(type(value) is np.ndarray or is_unique(value) for value in fixed)
+
+    def guard(self, node: GuardNodeBase) -> list[Any]:
+        try:
+            if isinstance(node, core.ExprGuardNode):
+                return ["true", self.expression(node.exprs[0])]
+            if isinstance(node, core.GuardNode):
+                kind, *expected = self._expectation(node._guard)
+                return [kind, self.expression(node.exprs[0]), *expected]
+            raise SaveError("the format has no such guard")
+        except SaveError as error:
+            raise SaveError(f"it checks its arguments for `{node}`, and {error}") from None
+
+    def _expectation(self, guard: GuardBase) -> list[Any]:
+        write = self._values.write
+        match guard:
+            case core.ArrayMatchGuard(_expected=(dtype, ranges, None)):
+                minimum = max((low for low, high in ranges if low != high), default=0)
+                shape = [low if low == high else None for low, high in ranges]
+                return ["array", write_dtype(dtype), shape, minimum]
+            case core.TypeMatchGuard():
+                return ["type", write(guard._target)]
+            case core.IdMatchGuard() if is_unique(guard._target):
+                return ["is", write(guard._target)]
+            case core.ValueMatchGuard(_atom=(value,)):
+                return ["value", write(value)]
+            case core.DictKeysMatchGuard() if guard._plain_keys is not None:
+                return ["keys", write(guard._plain_keys)]
+            case core.LengthMatchGuard():
+                return ["length", guard._length]
+            case core.PresenceGuard():
+                return ["present"]
+            case core.AbsenceGuard():
+                return ["absent"]
+        raise SaveError("the format holds only guards on NumPy arrays and plain Python data")
+
+
+def _function_tested_by(test: Callable[..., object]) -> Callable[..., object] | None:
+    """The executor guards a step that could raise by a closure that tries it."""
+    is_test = inspect.isfunction(test) and test.__module__ == "guardcache.executor.symbolic"
+    return inspect.getclosurevars(test).nonlocals.get("function") if is_test else None
+
+
+@functools.cache
+def _success_test(function: Callable[..., object]) -> Callable[..., bool]:
+    def succeeds(*operands: object) -> bool:
+        try:
+            function(*operands)
+        except (ArithmeticError, MemoryError, TypeError, ValueError):
+            return False
+        return True
+
+    succeeds.__name__ = succeeds.__qualname__ = f"{function.__name__}_succeeds"
+    return succeeds
+
+
+class CheckReader:
+    def __init__(self, values: ValueReader, parameters: Collection[str]) -> None:
+        self._values, self._parameters = values, parameters
+
+    def expression(self, data: object) -> ExprNodeBase:
+        read = self.expression
+        match data:
+            case ["argument", str(name)] if name in self._parameters:
+                return core.LocalVarExprNode(name)
+            case ["constant", value]:
+                return core.ConstantExprNode(self._values.read(value))
+            case ["item", container, key]:
+                return core.ItemExprNode(read(container), read(key))
+            case ["size", array, int(axis)]:
+                return core.SizeExprNode(read(array), axis)
+            case ["type", operand]:
+                return core.TypeExprNode(read(operand))
+            case ["attribute", owner, str(name)] if name in _ATTRIBUTES:
+                return core.AttributeExprNode(read(owner), name)
+            case ["binary", str(sign), left, right]:
+                return core.BinaryExprNode(read(left), read(right), sign)
+            case ["unary", str(sign), operand]:
+                return core.UnaryExprNode(read(operand), sign)
+            case ["call", name, *operands]:
+                return core.CallExprNode(find_operator(name).function, *map(read, operands))
+            case ["succeeds", name, *operands]:
+                test = _success_test(find_operator(name).function)
+                return core.CallExprNode(test, *map(read, operands))
+        raise LoadError(f"{quote(data)} is not an expression")
+
+    def guard(self, data: object) -> GuardNodeBase:
+        match data:
+            case ["true", expr]:
+                return core.ExprGuardNode(self.expression(expr))
+            case [kind, expr, *expected] if guard := self._expectation([kind, *expected]):
+                return core.GuardNode(guard, [self.expression(expr)])
+        raise LoadError(f"{quote(data)} is not a guard")
+
+    def _expectation(self, data: list[Any]) -> GuardBase | None:
+        read = self._values.read
+        match data:
+            case ["array", dtype, list(shape), int(minimum)]:
+                return core.ArrayMatchGuard(read_dtype(dtype), shape, minimum)
+            case ["type", cls]:
+                return core.TypeMatchGuard(read(cls))
+            case ["is", value] if is_unique(target := read(value)):
+                return core.IdMatchGuard(target)
+            case ["value", value]:
+                return core.ValueMatchGuard(read(value))
+            case ["keys", keys]:
+                return core.DictKeysMatchGuard(expect(read(keys), tuple, "the keys"))
+            case ["length", int(length)]:
+                return core.LengthMatchGuard(length)
+            case ["present"]:
+                return core.PresenceGuard()
+            case ["absent"]:
+                return core.AbsenceGuard()
+        return None

@@ -1,0 +1,224 @@
+"""From the entries of `jit` functions to the document of a file."""
+
+import inspect
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from guardcache._errors import LoadError, SaveError
+from guardcache.core import CodeCache, Dispatcher, ExprNodeBase, Frame, GuardNodeBase, GuardTree
+from guardcache.ops.custom import custom_call
+from guardcache.saved._checks import CheckWriter
+from guardcache.saved._operators import ARRAY_PARTS, name_of_operator
+from guardcache.saved._reading import PARAMETER_KINDS, read_program
+from guardcache.saved._values import Array, ValueWriter, write_dtype
+from guardcache.sir import Graph, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._statement import BUILD
+
+_KIND_NAMES = {kind: name for name, kind in PARAMETER_KINDS.items()}
+_MARK_OF_JIT = "preserves_behaviour"
+_NO_TENSORS = "it works on the tensors of a framework, and only NumPy programs can be saved"
+
+
+class Translation(Protocol):
+    """The detail that `jit` keeps with an entry."""
+
+    inputs: list[ExprNodeBase]
+    graph: Graph
+    result: object
+    stop: object
+
+
+def write_program(functions: object) -> tuple[dict[str, Any], list[Array]]:
+    if not isinstance(functions, Mapping):
+        raise TypeError(f"functions must map names to functions, not {type(functions).__name__}")
+    if not functions:
+        raise ValueError("functions is empty")
+    values, records = ValueWriter(), []
+    written: list[Array] = []
+    for name, function in functions.items():
+        if type(name) is not str:
+            raise TypeError(f"the name of a function must be a string, not {type(name).__name__}")
+        try:
+            records.append({"name": name, **_FunctionWriter(function, values, written).write()})
+        except (SaveError, RecursionError) as error:
+            reason = error if isinstance(error, SaveError) else "a value is nested too deeply"
+            raise SaveError(f"cannot save {name!r}: {reason}") from None
+    _refuse_overlaps(written, values.arrays)
+    document = {"arrays": [write_dtype(each.dtype) for each in values.arrays], "functions": records}
+    try:
+        read_program(document, values.arrays)
+    except LoadError as error:
+        raise SaveError(f"the program would not load again: {error}") from None
+    return document, values.arrays
+
+
+def _refuse_overlaps(written: list[Array], arrays: list[Array]) -> None:
+    for target in {id(each): each for each in written}.values():
+        if any(other is not target and np.may_share_memory(target, other) for other in arrays):
+            raise SaveError(
+                f"a captured array of shape {target.shape} is written to and shares memory with "
+                "another, but a file holds each array apart"
+            )
+
+
+class _FunctionWriter:
+    def __init__(self, function: object, values: ValueWriter, written: list[Array]) -> None:
+        receiver: tuple[object, ...] = ()
+        if isinstance(function, types.MethodType):
+            receiver, function = (function.__self__,), function.__func__
+        if not (isinstance(function, Dispatcher) and hasattr(function._handler, _MARK_OF_JIT)):
+            raise TypeError(
+                f"only functions decorated by guardcache.jit can be saved, not a "
+                f"{type(function).__name__}"
+            )
+        original: Any = function._function
+        if len(receiver) > original.__code__.co_argcount:
+            raise SaveError("it is a method without a parameter for `self`")
+        self._cache, self._values, self._written = function._cache, values, written
+        self._parameters = _parameters_of(original)[len(receiver) :]
+        self._frame = _frame_of(original, receiver)
+        self._checks = CheckWriter(values, {each.name for each in self._parameters}, self._frame)
+
+    def write(self) -> dict[str, Any]:
+        entries = self._cache._details()
+        if not entries:
+            raise SaveError("it has no entries: call it first with the inputs that it is to serve")
+        live = [(nodes, detail) for nodes, detail in entries if not self._is_stale(nodes)]
+        if not live:
+            raise SaveError(
+                "its entries are stale, since globals or attributes that they read have changed: "
+                "call it again"
+            )
+        records = [self._entry(nodes, detail) for nodes, detail in live]
+        outputs = {name: None for _, detail in live for name in _output_names(detail)}
+        parameters = [self._parameter(each) for each in self._parameters]
+        return {"parameters": parameters, "outputs": list(outputs), "entries": records}
+
+    def _parameter(self, parameter: inspect.Parameter) -> dict[str, Any]:
+        record = {"name": parameter.name, "kind": _KIND_NAMES[parameter.kind]}
+        if parameter.default is not parameter.empty:
+            try:
+                record["default"] = self._values.write(parameter.default)
+            except SaveError as error:
+                raise SaveError(f"{error}, the default of `{parameter.name}`") from None
+        return record
+
+    def _is_stale(self, nodes: Sequence[GuardNodeBase]) -> bool:
+        settled = [node for node in nodes if not self._checks.checks_arguments(node)]
+        return bool(settled) and GuardTree([settled]).lookup(self._frame) is None
+
+    def _entry(self, nodes: Sequence[GuardNodeBase], detail: Translation | str) -> dict[str, Any]:
+        if isinstance(detail, str):
+            raise SaveError(f"a call of it {detail}")
+        graph = detail.graph
+        metas = [symbol.meta for symbol in graph.inputs if symbol.meta]
+        if any(meta.kind is ValueKind.TENSOR for meta in metas) or any(
+            each.kind is StatementKind.TENSOR for each in graph.statements
+        ):
+            raise SaveError(_NO_TENSORS)
+        if detail.stop is not None:
+            raise SaveError(f"it has a graph break at {detail.stop}")
+        self._values.variables = {}
+        inputs = [self._variable(symbol) for symbol in graph.inputs]
+        for statement in graph.statements:
+            _refuse_python(statement)
+        guards = [self._checks.guard(each) for each in nodes if self._checks.checks_arguments(each)]
+        for record, expr in zip(inputs, detail.inputs, strict=True):
+            try:
+                record["from"] = self._checks.expression(expr)
+            except SaveError as error:
+                raise SaveError(f"it uses `{expr}`, and {error}") from None
+        statements = [self._statement(each) for each in graph.statements]
+        self._written += self._captured_targets(detail)
+        result = self._values.write(detail.result)
+        return {"guards": guards, "inputs": inputs, "statements": statements, "result": result}
+
+    def _variable(self, symbol: Symbol) -> dict[str, Any]:
+        self._values.variables[symbol] = len(self._values.variables)
+        meta = symbol.meta
+        record: dict[str, Any] = {"kind": "object"}
+        if meta is not None:
+            record = {"kind": meta.kind.value, "dtype": write_dtype(meta.dtype)}
+            if meta.kind is ValueKind.ARRAY:
+                record["shape"] = [size if isinstance(size, int) else None for size in meta.shape]
+        return record | {"held": True} if symbol.named else record
+
+    def _statement(self, statement: Statement) -> dict[str, Any]:
+        write, positions = self._values.write, self._values.variables
+        record: dict[str, Any]
+        if call := custom_call(statement):
+            record = {"op": call.operator.schema.name, "schema": call.operator.schema.text}
+        else:
+            record = {"op": name_of_operator(statement.op)}
+        record["args"] = list(map(write, statement.args))
+        optional = {
+            "kwargs": {name: write(value) for name, value in statement.kwargs.items()},
+            "mutates": [positions[symbol] for symbol in statement.mutates],
+            "aliases": [positions[symbol] for symbol in statement.aliases],
+            "outputs": [self._variable(symbol) for symbol in statement.outputs],
+            "unpacks": statement.unpacks,
+        }
+        return record | {key: value for key, value in optional.items() if value}
+
+    def _captured_targets(self, detail: Translation) -> Iterator[Array]:
+        """The captured and default arrays that the entry may write to, perhaps through a view."""
+        targets: set[Symbol] = set()
+        for statement in reversed(detail.graph.statements):
+            targets.update(statement.mutates)
+            if not targets.isdisjoint(statement.outputs):
+                targets.update(statement.aliases)
+        for symbol, expr in zip(detail.graph.inputs, detail.inputs, strict=True):
+            if symbol not in targets:
+                continue
+            if not self._checks.reads_arguments(expr):
+                yield expr.eval(self._frame)
+            else:
+                defaults = (each.default for each in self._parameters if each.name == str(expr))
+                yield from (default for default in defaults if type(default) is np.ndarray)
+
+
+def _refuse_python(statement: Statement) -> None:
+    is_harmless = statement.op is BUILD or statement.op.attribute in ARRAY_PARTS
+    if statement.kind is StatementKind.PYTHON and not is_harmless:
+        at = statement.location
+        where = f" at {at.file}:{at.line}" if at else ""
+        if statement.outputs:
+            raise SaveError(f"it makes an object other than a tuple, list or dict{where}")
+        raise SaveError(f"it has a Python side effect{where} (`{statement.op}`)")
+
+
+def _parameters_of(function: types.FunctionType) -> list[inspect.Parameter]:
+    """Those of the code itself, whatever `__wrapped__` or `__signature__` claim."""
+    bare = types.FunctionType(
+        function.__code__, {}, None, function.__defaults__, function.__closure__
+    )
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return list(inspect.signature(bare).parameters.values())
+
+
+def _frame_of(function: types.FunctionType, receiver: tuple[object, ...]) -> Frame:
+    """The frame of a call with None for each argument, in which to read all that is captured."""
+    code = function.__code__
+    positional = (*receiver, *[None] * (code.co_argcount - len(receiver)))
+    keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    probe = Dispatcher(function, CodeCache(), lambda frame: (lambda: frame, ()))
+    frame: Frame = probe(*positional, **dict.fromkeys(keywords))
+    return frame
+
+
+def _output_names(detail: Translation) -> Iterator[str]:
+    statements = detail.graph.statements
+    built = {each.outputs[0]: each.args[0] for each in statements if each.op is BUILD}
+
+    def paths(value: Any, path: str) -> Iterator[str]:
+        value = built.get(value, value) if type(value) is Symbol else value
+        if type(value) in (tuple, list, dict):
+            for key, part in value.items() if type(value) is dict else enumerate(value):
+                yield from paths(part, f"{path}.{key}")
+        else:
+            yield path
+
+    return iter(()) if detail.result is None else paths(detail.result, "output")
