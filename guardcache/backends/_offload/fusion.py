@@ -12,6 +12,7 @@ from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.placement import PlacedGraph, place_stepwise
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
+from guardcache.ops.custom import custom_call
 from guardcache.sir import (
     FunctionalGraph,
     FunctionalizationError,
@@ -63,7 +64,8 @@ def _runs(graph: Graph) -> Iterator[Graph]:
 
 
 def _is_array_work(statement: Statement) -> bool:
-    return statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
+    is_numpy = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
+    return is_numpy and not custom_call(statement)
 
 
 def _place_run(run: Graph, target: Target) -> PlacedGraph:

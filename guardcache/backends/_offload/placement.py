@@ -9,10 +9,12 @@ import numpy as np
 
 from guardcache.backends._offload import lowerings
 from guardcache.backends._offload.builder import Lowered, NotLoweredError, meta_of
+from guardcache.backends._offload.converters import Conversion
 from guardcache.backends._offload.elementwise import UFUNCS
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.target import Target, native
 from guardcache.backends._offload.tensor_runs import compile_tensor_runs
+from guardcache.ops.custom import custom_call
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._syntax import BINARY, IN_PLACE
 
@@ -66,13 +68,17 @@ class _Placer:
         self._takes_views = takes_views
         self.program: list[Statement] = []
         self.kernels: list[Kernel] = []
-        self.notes: dict[str, None] = {}
+        self.notes: dict[object, None] = {}
         self._target = target
         self._open: dict[Symbol, Lowered] = {}  # the kernel being gathered, by each result
         self._last_read = {s: at for at, each in enumerate(graph.statements) for s in each.inputs}
         self._last_read |= dict.fromkeys(graph.outputs, len(graph.statements))
 
     def add(self, position: int, statement: Statement) -> None:
+        if call := custom_call(statement):
+            conversion = Conversion(statement, call, self._target)
+            self.notes[conversion] = None
+            statement = conversion.statement()
         is_array_work = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
         reads_kernel = any(symbol in self._open for symbol in statement.inputs)
         is_wanted = reads_kernel or (self._takes_views and lowerings.is_view(statement))

@@ -10,7 +10,7 @@ from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
 
 
 def compile_tensor_runs(
-    statements: Sequence[Statement], outputs: Sequence[Symbol], target: Target, notes: list[str]
+    statements: Sequence[Statement], outputs: Sequence[Symbol], target: Target, notes: list[object]
 ) -> Iterator[Statement]:
     """`statements`, with one call in the place of each run on the target's own tensors."""
     last_read = {symbol: at for at, each in enumerate(statements) for symbol in each.inputs}

@@ -11,7 +11,7 @@ import numpy as np
 
 from guardcache._errors import CustomOpError
 from guardcache.ops.custom.definition import CustomOp, Function
-from guardcache.sir import MetaInfo, Statement, ValueKind
+from guardcache.sir import MetaInfo, Size, Statement, ValueKind
 
 
 class SizeSource(NamedTuple):
@@ -40,36 +40,45 @@ class CustomCall:
     sources: Mapping[str, SizeSource]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.outputs_of(self.operator.body(*args, **kwargs), args, kwargs)
+        outputs = self.results_in(self.operator.body(*args, **kwargs), "body")
+        if not all(self.expected):
+            results, outputs = outputs, []
+            for index, result in enumerate(results):
+                if self.expected[index]:
+                    outputs.append(result)
+                else:
+                    self._check_is_argument(index, result, args, kwargs)
+        return self.checked_outputs(outputs, args, kwargs, "body")
 
-    def outputs_of(
-        self, returned: Any, args: Sequence[Any], kwargs: Mapping[str, Any], by: str = "body"
-    ) -> Any:
-        """Check what the body or a converter returned, and give what the statement does."""
-        results = self.results_in(returned, by)
-        sizes = {name: source.read(args, kwargs) for name, source in self.sources.items()}
-        outputs = []
-        for index, meta in enumerate(self.expected):
-            if meta is not None:
-                self._check(index, results[index], meta, sizes, by)
-                outputs.append(results[index])
-            elif by == "body":
-                self._check_is_argument(index, results[index], args, kwargs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-
-    def results_in(self, returned: Any, by: str) -> Sequence[Any]:
-        count = len(self.expected)
-        if count == 1:
-            return (returned,)
+    def results_in(self, returned: Any, by: str, updated: Sequence[str] = ()) -> Sequence[Any]:
+        """The parts of what was returned: the results, then a new value for each of `updated`."""
+        count = len(self.expected) + len(updated)
         if count == 0 and returned is None:
             return ()
-        if isinstance(returned, tuple) and len(returned) == count:
-            return returned
-        wanted = f"a tuple of {count}" if count else "no result"
-        raise CustomOpError(
-            f"the {by} of {self.operator.schema.name} returned {_describe(returned)},"
-            f" but its schema has {wanted}"
-        )
+        if isinstance(returned, tuple):
+            if len(returned) == count and (count != 1 or updated):
+                return returned
+        elif count == 1 and returned is not None:
+            return (returned,)
+        elif count == 1 and not updated and not self.expected[0]:
+            return (None,)  # an optional argument that was left out
+        wanted = {0: "no result", 1: "one result"}.get(len(self.expected))
+        wanted = f"its schema has {wanted or f'a tuple of {len(self.expected)} results'}"
+        if updated:
+            wanted += f", after which it must return the new value of {' and '.join(updated)}"
+        name = self.operator.schema.name
+        raise CustomOpError(f"the {by} of {name} returned {_describe(returned)}, but {wanted}")
+
+    def checked_outputs(
+        self, outputs: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any], by: str
+    ) -> Any:
+        """Check a value for each output, and give them as the statement has to."""
+        sizes = {name: source.read(args, kwargs) for name, source in self.sources.items()}
+        remaining = iter(outputs)
+        for index, meta in enumerate(self.expected):
+            if meta is not None:
+                self._check(index, next(remaining), meta, sizes, by)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def _check(
         self, index: int, result: Any, meta: MetaInfo, sizes: dict[str, int], by: str
@@ -77,23 +86,15 @@ class CustomCall:
         if meta.kind is ValueKind.SCALAR:
             is_like = isinstance(result, np.generic) or type(result) is np.ndarray
         else:
-            is_like = type(result) is meta.python_type
-        is_like = is_like and result.dtype == meta.dtype
-        if is_like and tuple(result.shape) == meta.shape:
+            is_like = isinstance(result, meta.python_type)
+            is_like = is_like and (meta.kind is ValueKind.TENSOR or type(result) is np.ndarray)
+        is_like = is_like and result.dtype == meta.dtype and result.ndim == meta.ndim
+        if is_like and not sizes and result.shape == meta.shape:
             return
-        shape = [
-            size
-            if isinstance(size, int)
-            else "?"
-            if size.is_data_dependent
-            else size.evaluate(sizes)
-            for size in meta.shape
-        ]
-        if is_like and len(shape) == len(result.shape):
-            if all(size in ("?", actual) for size, actual in zip(shape, result.shape, strict=True)):
-                return
-        said = f"{meta.python_type.__name__} of shape {tuple(shape)} and dtype {meta.dtype}"
-        self._fail(index, result, by, f"its meta rule says {said}")
+        shape = [_evaluate(size, sizes) for size in meta.shape]
+        if not (is_like and all(n in (None, m) for n, m in zip(shape, result.shape, strict=True))):
+            said = f"{meta.python_type.__name__} of shape {tuple(shape)} and dtype {meta.dtype}"
+            self._fail(index, result, by, f"its meta rule says {said}")
 
     def _check_is_argument(
         self, index: int, result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -110,6 +111,12 @@ class CustomCall:
             f"the {by} of {schema.name} returned {_describe(result)} as"
             f" {schema.describe_result(index)}, but {contradiction}"
         )
+
+
+def _evaluate(size: Size, sizes: Mapping[str, int]) -> int | None:
+    if isinstance(size, int):
+        return size
+    return None if size.is_data_dependent else size.evaluate(sizes)
 
 
 def _describe(value: Any) -> str:

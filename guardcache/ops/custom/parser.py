@@ -65,7 +65,8 @@ class _Parser:
                 self._fail("`*` may appear only once", self._at - 1)
             self._is_after_star = True
             self._expect(",", "`,` and a keyword-only argument")
-            return self._argument()
+            self._argument()
+            return
         kind = self._type()
         start, name = self._at, self._word("the argument's name")
         if keyword.iskeyword(name):
