@@ -12,6 +12,7 @@ import pytest
 
 import guardcache
 from guardcache import CacheMissError, LoadError, SaveError, jit
+from guardcache.backends.eager import compile_graph
 from guardcache.ops import _registry
 from guardcache.saved import _operators
 
@@ -308,3 +309,8 @@ def test_a_program_runs_in_a_process_without_its_source(reloaded, path):
     twice_.schema = guardcache.ops.custom.parser.parse("saved::twice_(Tensor x) -> Tensor")
     with pytest.raises(LoadError, match="was saved with the schema"):
         guardcache.load(path)
+
+
+def test_the_graph_is_saved_as_it_was_before_a_backend_took_it(reloaded):
+    loaded = reloaded(update, (X, X), backend=compile_graph)
+    assert fingerprint(loaded(X.copy(), X + 1)) == fingerprint(update(X.copy(), X + 1))
