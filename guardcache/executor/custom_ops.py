@@ -77,7 +77,7 @@ class _Operands:
                 return cls(self._lower(argument, each, True) for each in trace.items_of(items))
             case Tensor() | GraphValue() as value if wants_tensor:
                 if value.meta.kind is not ValueKind.NUMBER:
-                    meta = tensors._current(trace, value.meta)
+                    meta = tensors.current_meta(trace, value.meta)
                     sizes = [n for n in meta.shape if isinstance(n, SymbolicSize)]
                     known = [trace.numbers.of_size(n) for n in sizes if not n.is_data_dependent]
                     return self._operand(argument, value, meta, *known)

@@ -123,7 +123,7 @@ def emit(
 def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
     assert isinstance(tensor, Tensor)
     # Any other tensor may be this very one, so only a break can tell which shapes have changed.
-    if meta != dataclasses.replace(_current(trace, tensor.meta), requires_grad=meta.requires_grad):
+    if meta != dataclasses.replace(current_meta(trace, tensor.meta), requires_grad=meta.requires_grad):
         raise Unsupported("the shape or type of a tensor is changed in place")
     tensor.meta = meta
     trace.tensors.flag_changes.append(tensor)
@@ -175,7 +175,7 @@ def _size(trace: Trace, size: Size, tensors: list[Tensor]) -> Variable:
     raise Unsupported("a size that the framework cannot infer is needed")
 
 
-def _current(trace: Trace, meta: MetaInfo) -> MetaInfo:
+def current_meta(trace: Trace, meta: MetaInfo) -> MetaInfo:
     """Replace the sizes that guards have settled by their values."""
     if all(type(size) is int for size in meta.shape):
         return meta
@@ -208,7 +208,7 @@ class _Call:
         trace = self._trace
         match trace.symbolic(variable):
             case Tensor() as tensor if tensor.capture is self._capture:
-                meta = _current(trace, tensor.meta)
+                meta = current_meta(trace, tensor.meta)
                 sizes = [n for n in meta.shape if isinstance(n, SymbolicSize)]
                 known = [trace.numbers.of_size(n) for n in sizes if not n.is_data_dependent]
                 return self._operand(tensor, meta, *known)
