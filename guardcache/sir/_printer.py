@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.sir._statement import BUILD, Statement, Symbol
+from guardcache.sir._functional.operators import Update
+from guardcache.sir._statement import BUILD, Statement, Symbol, map_symbols
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 
 
@@ -35,6 +36,8 @@ def format_statement(statement: Statement) -> str:
 
 def _format_expression(statement: Statement) -> str:
     op, args = statement.op, statement.args
+    if isinstance(op.function, Update):
+        return _format_update(op.name, op.function)
     if op.function in BINARY:
         return ast.unparse(ast.BinOp(_verbatim(args[0]), BINARY[op.function], _verbatim(args[1])))
     if op.function in COMPARISON:
@@ -55,6 +58,17 @@ def _format_expression(statement: Statement) -> str:
     if op.method:
         return f"{parts[0]}.{op.method}({', '.join(parts[1:])})"
     return f"{op.name}({', '.join(parts)})"
+
+
+def _format_update(name: str, update: Update) -> str:
+    inner = update.statement
+    copies = {s: Symbol(f"copy({s})") for s in inner.mutates if s not in update.reused}
+    args, kwargs = map_symbols((inner.args, dict(inner.kwargs)), lambda s: copies.get(s, s))
+    parts = [_format_value(arg) for arg in args]
+    if inner.op.function is operator.setitem:
+        parts[1] = f"np.s_[{_format_index(args[1])}]"
+    parts += [f"{key}={_format_value(value)}" for key, value in kwargs.items()]
+    return f"{name}({', '.join(parts)})"
 
 
 def _verbatim(value: Any) -> ast.Name:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from guardcache.sir._functional.graph import FunctionalGraph
+from guardcache.sir._functional.operators import WRITE_BACK
 from guardcache.sir._graph import Graph
 from guardcache.sir._printer import format_statement
 from guardcache.sir._statement import Statement, Symbol
@@ -17,6 +19,8 @@ def validate(graph: Graph) -> None:
             place = f"statement {index}, `{format_statement(statement)}`"
             _check_defined(statement.inputs, defined)
             _check_facts(statement)
+            if isinstance(graph, FunctionalGraph):
+                _check_functional(graph, index)
             _define(statement.outputs, defined)
         place = "the outputs"
         _check_defined(graph.outputs, defined)
@@ -43,3 +47,14 @@ def _check_facts(statement: Statement) -> None:
     for symbol in (*statement.mutates, *statement.aliases):
         if symbol not in statement.inputs:
             raise ValueError(f"{symbol} is mutated or aliased, but is not an argument")
+
+
+def _check_functional(graph: FunctionalGraph, index: int) -> None:
+    statement = graph.statements[index]
+    if statement.op is not WRITE_BACK:
+        if statement.mutates:
+            raise ValueError("only a write-back may mutate in a functional graph")
+        if index and graph.statements[index - 1].op is WRITE_BACK:
+            raise ValueError("only write-backs may follow a write-back")
+    elif statement.mutates != statement.args[:1] or statement.args[0] not in graph.inputs:
+        raise ValueError("a write-back must mutate its first argument, an input")

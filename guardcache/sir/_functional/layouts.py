@@ -26,6 +26,7 @@ _ALWAYS_C = {"zeros", "ones", "empty", "full", "eye", "identity", "arange", "fla
 _KEEP_ORDER = {"copy", "array", "astype", "where", "clip", "abs", "sum", "mean", "cumsum"}
 _KEEP_ORDER |= {"zeros_like", "ones_like", "empty_like", "full_like", "concatenate", "dot"}
 _OPERATORS = {*BINARY, *COMPARISON, *UNARY}
+_CAN_FORBID_A_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # `reshape(copy=False)`
 
 
 class Layout(NamedTuple):
@@ -67,7 +68,7 @@ class Layouts:
             return Relation.RESHAPE, layout.inputs
         if name != "reshape":
             return Relation.COPY, layout.inputs
-        if not is_static(output):
+        if not is_static(output) or not _CAN_FORBID_A_COPY:
             return undecided
         is_view = _reshaped(source, layout, output) is not None
         return Relation.RESHAPE if is_view else Relation.COPY, layout.inputs
@@ -91,7 +92,8 @@ class Layouts:
         if relation is Relation.RESHAPE:
             if _is_contiguous(source, layout):
                 return _c_order(output, layout.inputs)
-            return _reshaped(source, layout, output) if is_static(output) else None
+            can_tell = is_static(output) and _CAN_FORBID_A_COPY
+            return _reshaped(source, layout, output) if can_tell else None
         if relation not in VIEWS or meta_of(source).dtype != meta_of(output).dtype:
             return None
         if layout.strides is not None and len(statement.inputs) == 1:
@@ -166,7 +168,7 @@ def _reshaped(source: Symbol, layout: Layout, output: Symbol) -> Layout | None:
     view = stand_in(source, layout.strides)
     try:
         return Layout(view.reshape(meta_of(output).shape, copy=False).strides, layout.inputs)
-    except (ValueError, TypeError):  # NumPy 2.0 lacks `copy`
+    except ValueError:
         return None
 
 

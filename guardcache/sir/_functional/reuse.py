@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from guardcache.sir._functional.operators import Update
+from guardcache.sir._functional.operators import POSITIONS_OF, RESHAPE_LIKE, Update
 from guardcache.sir._statement import Statement, StatementKind, Symbol
 
 
@@ -15,19 +15,16 @@ def reuse_dead_targets(
     last_read: dict[Symbol, int] = {}
     kept = set(inputs)  # owners of memory that is visible outside the graph
     for index, statement in enumerate(statements):
-        for symbol in statement.inputs:
+        for symbol in _contents_read(statement):
             last_read.update(dict.fromkeys(owners[symbol], index))
             if statement.kind is StatementKind.PYTHON:
                 kept |= owners[symbol]
         shared = frozenset().union(*(owners[symbol] for symbol in statement.aliases))
         update = statement.op.function
-        is_update = isinstance(update, Update)
         own = update.statement.outputs if isinstance(update, Update) else statement.outputs
         for output in statement.outputs:
             # The results of one call may be views of each other.
             owners[output] = shared | {*own, output} if output in own else frozenset([output])
-        if is_update and any(output.meta is None for output in own):
-            kept.update(statement.outputs)
     for symbol in outputs:
         kept |= owners[symbol]
 
@@ -43,3 +40,9 @@ def reuse_dead_targets(
             and all(owners[target].isdisjoint(owners[other]) for other in arguments - {target})
         )
         statement.op = replace(update, reused=reused).as_op()
+
+
+def _contents_read(statement: Statement) -> list[Symbol]:
+    """The arguments, less one of which only the shape is used."""
+    takes_shape = statement.op is RESHAPE_LIKE or statement.op is POSITIONS_OF
+    return statement.inputs[:-1] if takes_shape else statement.inputs

@@ -11,16 +11,17 @@ import numpy as np
 
 from guardcache.sir._functional import operators
 from guardcache.sir._functional.graph import FunctionalGraph
-from guardcache.sir._functional.memory import Memory, View
+from guardcache.sir._functional.memory import analyze
 from guardcache.sir._functional.reuse import reuse_dead_targets
 from guardcache.sir._functional.views import (
     Relation,
+    View,
     inverse_permutation,
     is_array,
     meta_of,
 )
 from guardcache.sir._graph import Graph
-from guardcache.sir._statement import Location, Op, Statement, Symbol, map_symbols
+from guardcache.sir._statement import Location, Op, Statement, Symbol, map_symbols, symbols_in
 from guardcache.sir._validate import validate
 
 
@@ -43,7 +44,7 @@ class _Rewriter:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._memory = Memory(graph)
+        self._memory = analyze(graph)
         self._statements: list[Statement] = []
         self._location: Location | None = None
         self._names = {s.name for each in graph.statements for s in each.outputs}
@@ -74,14 +75,7 @@ class _Rewriter:
 
     def _rewrite_read(self, statement: Statement) -> None:
         values = self._arguments(statement)
-        rewritten = _substituted(statement, values, statement.outputs)
-        # A new value can have another layout than the original, and give a view for a copy.
-        if self._memory.is_certain_copy(statement) and rewritten.aliases != statement.aliases:
-            (output,) = statement.outputs
-            rewritten.outputs = (self._new_symbol(output),)
-            self._add(rewritten)
-            rewritten = Statement(operators.COPY, rewritten.outputs, {}, (output,))
-        self._add(rewritten)
+        self._add(_substituted(statement, values, statement.outputs))
         self._define(statement, values)
 
     def _rewrite_write(self, statement: Statement) -> None:
@@ -103,8 +97,10 @@ class _Rewriter:
         view = self._memory.views.get(value) if type(value) is Symbol else None
         if view is None or view.relation is not Relation.INDEX or view.source is not target:
             return False
-        is_basic = not any(map(is_array, statement.inputs[1:-1]))
-        return is_basic and repr(view.statement.args[1]) == repr(index)
+        base = self._memory.base(target)
+        if self._latest[base] is base or any(map(is_array, symbols_in(index))):
+            return False
+        return repr(view.statement.args[1]) == repr(index)
 
     def _arguments(self, statement: Statement) -> dict[Symbol, Symbol]:
         return {symbol: self._read(symbol) for symbol in statement.inputs}
@@ -169,12 +165,10 @@ class _Rewriter:
 
     def _hand_back(self, symbol: Symbol, done: dict[Symbol, Symbol]) -> Symbol:
         """An output. One that is or views an input has to do so in the caller's own memory."""
-        if symbol in self._graph.inputs:
-            return symbol
-        chain = self._memory.chain_to_input(symbol)
-        if not chain:
+        value = self._memory.base(symbol)
+        if value not in self._graph.inputs:
             return self._read(symbol)
-        value = chain[-1].source
+        chain = list(self._memory.chain(symbol))
         for view in reversed(chain):
             if view.output not in done:
                 is_original = self._used_arguments[view.statement][view.source] is value

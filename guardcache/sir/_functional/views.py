@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,19 @@ class Relation(enum.Enum):
     UNKNOWN = enum.auto()
 
 
+class View(NamedTuple):
+    """`output` is, or may be, a view of the first argument of `statement`."""
+
+    statement: Statement
+    output: Symbol
+    relation: Relation
+
+    @property
+    def source(self) -> Symbol:
+        source: Symbol = self.statement.args[0]
+        return source
+
+
 VIEWS = frozenset(Relation) - {Relation.COPY, Relation.COPY_OR_VIEW, Relation.UNKNOWN}
 
 _BY_NAME = {
@@ -37,7 +50,7 @@ _BY_NAME = {
         Relation.OTHER_VIEW: "broadcast_to diagonal sliding_window_view",
         Relation.COPY_OR_VIEW: (
             "reshape ravel astype array asarray asanyarray ascontiguousarray asfortranarray "
-            "round around conj conjugate diff matrix_power pos"
+            "round around conj conjugate diff matrix_power"
         ),
     }.items()
     for name in names.split()
@@ -87,6 +100,8 @@ def relation_of(statement: Statement, output: Symbol) -> Relation:
     if name == "diag" and old.ndim in (1, 2):
         return Relation.COPY if old.ndim == 1 else Relation.OTHER_VIEW
     relation = _BY_NAME.get(name, Relation.UNKNOWN)
+    if relation is Relation.RESHAPE and statement.unpacks:
+        return Relation.UNKNOWN
     if relation is Relation.PERMUTATION and len(statement.inputs) > 1:
         return Relation.SELECTION
     if relation is not Relation.COPY_OR_VIEW:
