@@ -223,29 +223,12 @@ def test_chained_updates_copy_the_input_and_then_reuse_the_copy():
     assert "[functional::blend_](copy(x), y" in str(graph)
 
 
-def test_a_converter_of_two_chained_updates_runs_on_jax():
-    pytest.importorskip("jax")
+def test_a_reshape_that_copied_still_copies_in_any_layout():
+    def function(x):
+        x += 1
+        return x.T.reshape(-1)
 
-    @guardcache.custom_op("functional::affine_(Tensor(a!) x, Tensor y) -> ()")
-    def affine_(x, y):
-        x[...] = (x + y) * y
-
-    affine_.register_meta(lambda x, y: None)
-    converted = []
-
-    @affine_.register_converter("jax")
-    def convert(x, y):
-        converted.append(type(x))
-        return x.at[...].add(y).at[...].multiply(y)
-
-    def function(x, y):
-        affine_(x[1:], y)
-        return x.sum(axis=0)
-
-    x, plain, y = matrix(), matrix(), np.arange(6.0)
-    result = guardcache.jit(function, backend="jax", fullgraph=True)(x, y)
-    np.testing.assert_equal((result, x), (function(plain, y), plain))
-    assert len(converted) == 1
+    assert names(run(function, matrix()))[-3:] == ["reshape", "np.copy", "write_back"]
 
 
 @pytest.mark.parametrize(

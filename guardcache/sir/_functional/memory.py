@@ -39,6 +39,7 @@ class Memory:
         self._may_assume_layouts = may_assume_layouts
         self.views: dict[Symbol, View] = {}
         self.assumed_contiguous: set[Symbol] = set()
+        self.certain_copies: set[Statement] = set()  # although they have `aliases`
         self._graph = graph
         self._inputs = set(graph.inputs)
         self._layouts = Layouts(graph.inputs, graph.statements)
@@ -86,6 +87,8 @@ class Memory:
                 if self._may_assume_layouts or not inputs:
                     relation = settled
                     self.assumed_contiguous |= inputs
+                if relation is Relation.COPY:
+                    self.certain_copies.add(statement)
             if relation in VIEWS:
                 self.views[output] = View(statement, output, relation)
                 self._bases[output] = self.base(sources[0])

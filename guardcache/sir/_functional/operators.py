@@ -74,6 +74,7 @@ RESHAPE_LIKE = Op.of_function(reshape_like)
 POSITIONS_OF = Op.of_function(positions_of)
 WRITE_BACK = Op.of_function(write_back)
 
+COPY = Op("np.copy", np.copy)
 PUT = Op("np.put", np.put)
 SETITEM = Op.of_function(operator.setitem)
 TRANSPOSE = Op("np.transpose", np.transpose)

@@ -75,7 +75,13 @@ class _Rewriter:
 
     def _rewrite_read(self, statement: Statement) -> None:
         values = self._arguments(statement)
-        self._add(_substituted(statement, values, statement.outputs))
+        rewritten = _substituted(statement, values, statement.outputs)
+        # A backend may give a new value another layout, in which this reshape would be a view.
+        if statement in self._memory.certain_copies and rewritten.aliases != statement.aliases:
+            rewritten.outputs = (self._new_symbol(statement.outputs[0]),)
+            self._add(rewritten)
+            rewritten = Statement(operators.COPY, rewritten.outputs, {}, statement.outputs)
+        self._add(rewritten)
         self._define(statement, values)
 
     def _rewrite_write(self, statement: Statement) -> None:
