@@ -12,11 +12,14 @@ from guardcache.sir import (
     WRITE_BACK,
     FunctionalGraph,
     FunctionalizationError,
+    Graph,
     MetaInfo,
     Op,
     Statement,
+    StatementKind,
     Symbol,
     Update,
+    ValueKind,
     functionalize,
     rule_as_json,
     validate,
@@ -55,6 +58,19 @@ def fold_(count, y):
     return np.concatenate([y[:, :half], y[:, half : 2 * half]])
 
 
+@guardcache.custom_op("functional::double_(Tensor(a!) x) -> Tensor(a!)")
+def double_(x):
+    x *= 2
+    return x
+
+
+@guardcache.custom_op("functional::backwards(Tensor(a) x) -> Tensor(a)")
+def backwards(x):
+    return x[::-1]
+
+
+double_.register_meta(lambda x: x)
+backwards.register_meta(lambda x: x)
 log.register_meta(lambda x, *, label="": None)
 exchange_.register_meta(lambda x, y: x)
 blend_.register_meta(lambda x, y, *, z=None, times=1, mode="sum": None)
@@ -223,6 +239,11 @@ def test_chained_updates_copy_the_input_and_then_reuse_the_copy():
     assert "[functional::blend_](copy(x), y" in str(graph)
 
 
+def test_an_operator_that_returns_its_target():
+    graph = run(lambda x: double_(double_(x[1])) + x, matrix())
+    assert names(graph).count("update[functional::double_]") == 2
+
+
 def test_a_reshape_that_copied_still_copies_in_any_layout():
     def function(x):
         x += 1
@@ -339,6 +360,7 @@ def read_after_a_possible_write(x):
         (lambda x: fill(np.asfortranarray(x)), "may or may not be a view of the input x"),
         (lambda x: (fill(x), np.asfortranarray(x)), "may or may not return a view"),
         (lambda x: fill(x.view(np.int64)), "a write through `view` is not followed"),
+        (lambda x: fill(backwards(x)), "a write through `functional::backwards` is not followed"),
         (lambda x: (fill(x), x.ravel("K") + 1), "depends on the layout of x"),
         (lambda x: blend_(x[1:], x[:-1]), "may overlap its argument"),
         (lambda x: exchange_(x[:2], x[1:3]), "may overlap"),
@@ -354,6 +376,23 @@ def test_an_uncertain_write_is_refused(function, reason):
         functionalize(graph)
     assert isinstance(caught.value, guardcache.GuardCacheError)
     assert "test_functionalize.py:" in str(caught.value)
+
+
+def test_python_code_that_could_see_a_write_is_refused():
+    x, items = Symbol("x", MetaInfo.from_numpy(matrix())), Symbol("items")
+    write = Statement(Op.of_function(operator.iadd), (x, 1), mutates=(x,))
+    keep = Statement(Op.of_method("append"), (items, x), kind=StatementKind.PYTHON)
+    for statements, reason in ([keep, write], "may have kept x"), ([write, keep], "written back"):
+        with pytest.raises(FunctionalizationError, match=reason):
+            functionalize(Graph([x, items], [], statements))
+
+
+def test_a_write_to_a_tensor_is_refused():
+    torch = pytest.importorskip("torch")
+    x = Symbol("x", MetaInfo((3,), torch.float32, kind=ValueKind.TENSOR, tensor_type=torch.Tensor))
+    write = Statement(Op.of_method("add_"), (x, 1), kind=StatementKind.TENSOR, mutates=(x,))
+    with pytest.raises(FunctionalizationError, match="only writes to NumPy arrays"):
+        functionalize(Graph([x], [], [write]))
 
 
 def test_an_uncertain_view_is_accepted_where_it_makes_no_difference():

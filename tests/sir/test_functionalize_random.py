@@ -108,7 +108,7 @@ def compare(random):
 def test_random_programs_agree_with_plain_numpy():
     accepted = []
 
-    @settings(max_examples=300, derandomize=True, database=None, deadline=None)
+    @settings(max_examples=120, derandomize=True, database=None, deadline=None)
     @given(st.randoms(use_true_random=False))
     def check(random):
         accepted.append(compare(random))

@@ -107,6 +107,8 @@ class Layouts:
         name, function = numpy_name(statement), statement.op.function
         if name is None or statement.mutates or not _is_in_c_order(statement):
             return None
+        if statement.unpacks:  # `np.where(mask)` gives the columns of one array
+            return None
         if name in _ALWAYS_C or (name == "copy" and statement.op.method):
             return _c_order(output, frozenset())
         if not (name in _KEEP_ORDER or function in _OPERATORS or isinstance(function, np.ufunc)):

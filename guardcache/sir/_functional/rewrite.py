@@ -77,7 +77,7 @@ class _Rewriter:
         values = self._arguments(statement)
         rewritten = _substituted(statement, values, statement.outputs)
         # A backend may give a new value another layout, in which this reshape would be a view.
-        if statement in self._memory.certain_copies and rewritten.aliases != statement.aliases:
+        if statement in self._memory.certain_copies:
             rewritten.outputs = (self._new_symbol(statement.outputs[0]),)
             self._add(rewritten)
             rewritten = Statement(operators.COPY, rewritten.outputs, {}, statement.outputs)
