@@ -123,7 +123,9 @@ def emit(
 def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
     assert isinstance(tensor, Tensor)
     # Any other tensor may be this very one, so only a break can tell which shapes have changed.
-    if meta != dataclasses.replace(current_meta(trace, tensor.meta), requires_grad=meta.requires_grad):
+    if meta != dataclasses.replace(
+        current_meta(trace, tensor.meta), requires_grad=meta.requires_grad
+    ):
         raise Unsupported("the shape or type of a tensor is changed in place")
     tensor.meta = meta
     trace.tensors.flag_changes.append(tensor)

@@ -203,7 +203,7 @@ def test_calls_that_do_not_fit_the_schema_behave_as_outside_jit():
     compiled = jit(lambda *args: same(*args))
     assert compiled("text") == "text"
     assert "as `x` of tests::op" in str(guardcache.explain(compiled))
-    with pytest.raises(TypeError, match="missing the argument 'x'"):
+    with pytest.raises(TypeError, match="missing .* 'x'"):
         compiled()
 
 
@@ -220,3 +220,34 @@ def test_gradients_flow_through_the_body():
     compiled(x).sum().backward()
     assert x.grad.tolist() == [6, 6]
     assert stats(compiled).graphs == 1
+
+
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_sizes_of_tensors_are_symbolic_too(framework):
+    module = pytest.importorskip(framework)
+    twice = define(
+        "(Tensor x) -> Tensor",
+        lambda x: module.concat([x, x]),
+        lambda x: MetaInfo((2 * x.shape[0],), x.dtype),
+    )
+    compiled = jit(lambda x: twice(x), fullgraph=True, dynamic=True)
+    assert [len(compiled(module.ones([n]))) for n in (3, 5)] == [6, 10]
+    assert stats(compiled).hits == 1
+    assert "[2*s0]" in str(guardcache.explain(compiled))
+
+
+def test_a_list_of_mutated_arrays_in_a_loop_with_an_optional_one():
+    def body(xs, y=None, axes=(0,)):
+        for x in xs:
+            x += len(axes) if y is None else y
+
+    bump = define("(Tensor(a!)[] xs, Tensor? y=None, int[] axes=[0]) -> ()", body)
+
+    def step(a, b):
+        for y in (None, b * 0 + 10):
+            bump([a, b], y)
+        return a + b
+
+    compiled, graphs = recorded(step)
+    assert compiled(np.zeros(1), np.ones(1)) == step(np.zeros(1), np.ones(1)) == 23
+    assert [str(each.mutates) for each in graphs[0].statements if each.mutates] == ["(a, b)"] * 2

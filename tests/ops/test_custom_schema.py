@@ -67,16 +67,16 @@ def test_a_bad_schema_is_pointed_at(marked, fault):
 
 
 def test_damaged_schemas_raise_nothing_else():
-    rng, refused = random.Random(0), 0
+    rng, refused = random.Random(0), []
     for _ in range(500):
         at = rng.randrange(len(FULL))
         damage = rng.choice(["", *"()[]?!*=,'\"\n\x1b²٣", "None"])
         try:
             parse(FULL[:at] + damage + FULL[at + rng.choice([0, 1, 5, 500]) :])
         except CustomOpError as error:
-            refused += 1
-            assert "\x1b" not in str(error)
-    assert refused > 300
+            refused.append(str(error))
+    assert len(refused) > 300
+    assert "\x1b" not in "".join(refused)
 
 
 def test_outside_jit_it_is_a_function_with_the_defaults_of_its_schema():

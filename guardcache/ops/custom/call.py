@@ -40,7 +40,12 @@ class CustomCall:
     sources: Mapping[str, SizeSource]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        outputs = self.results_in(self.operator.body(*args, **kwargs), "body")
+        returned = self.operator.body(*args, **kwargs)
+        if type(returned) is np.ndarray and len(self.expected) == 1 and not self.sources:
+            meta = self.expected[0]  # the common case: one array of a fixed shape
+            if meta and returned.dtype is meta.dtype and returned.shape == meta.shape:
+                return returned
+        outputs = self.results_in(returned, "body")
         if not all(self.expected):
             results, outputs = outputs, []
             for index, result in enumerate(results):

@@ -34,6 +34,7 @@ class CustomOp:
         functools.update_wrapper(self, body, updated=())
         self.schema = schema
         self.body = body
+        self._binds_itself = _binds_as(schema, body)
         self.op = Op(schema.name, self)
         self.meta_rule: Function | None = None
         self.converters: dict[str, Function] = {}
@@ -45,7 +46,8 @@ class CustomOp:
             raise CustomOpError(f"the operator {schema.name} is already defined{where}")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = self.schema.split(self.schema.bind(args, kwargs))
+        if not self._binds_itself:
+            args, kwargs = self.schema.split(self.schema.bind(args, kwargs))
         return self.body(*args, **kwargs)
 
     def register_meta(self, rule: FunctionT) -> FunctionT:
@@ -77,6 +79,20 @@ class CustomOp:
 
     def __repr__(self) -> str:
         return f"<custom operator {self.schema.text}>"
+
+
+def _binds_as(schema: Schema, body: Function) -> bool:
+    """Whether Python's own binding, which is much faster, gives what the schema's does."""
+    if type(body) is not types.FunctionType:
+        return False
+    parameters = inspect.signature(body, follow_wrapped=False).parameters.values()
+    return len(parameters) == len(schema.arguments) and all(
+        own.name == each.name
+        and own.kind is (own.KEYWORD_ONLY if each.is_keyword_only else own.POSITIONAL_OR_KEYWORD)
+        and type(own.default) is type(each.default) is not list
+        and own.default == each.default
+        for own, each in zip(parameters, schema.arguments, strict=True)
+    )
 
 
 def _check_signature(schema: Schema, function: Function, role: str) -> None:
