@@ -203,7 +203,7 @@ def test_calls_that_do_not_fit_the_schema_behave_as_outside_jit():
     compiled = jit(lambda *args: same(*args))
     assert compiled("text") == "text"
     assert "as `x` of tests::op" in str(guardcache.explain(compiled))
-    with pytest.raises(TypeError, match="missing .* 'x'"):
+    with pytest.raises(TypeError, match=r"missing .* 'x'"):
         compiled()
 
 
