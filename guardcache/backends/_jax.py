@@ -37,24 +37,55 @@ def _reduction(name: str) -> Function:
     return lambda tensor, axes, keepdims: reduce(tensor, axes, keepdims=keepdims)
 
 
-def _selected_shape(tensor: Any, index: Any) -> tuple[int, ...]:
-    """Raises for an index out of range, which JAX would clamp or ignore."""
-    return np.shape(np.broadcast_to(0, tensor.shape)[index])
+def _selection(tensor: Any, index: Any) -> tuple[tuple[int, ...], list[range]]:
+    """The shape of `tensor[index]`, and its positions along each axis of `tensor`.
+
+    Raises for an index out of range, which JAX would clamp or ignore.
+    """
+    shape = np.shape(np.broadcast_to(0, tensor.shape)[index])
+    parts = [part for part in (index if type(index) is tuple else (index,)) if part is not None]
+    at = parts.index(...) if ... in parts else len(parts)
+    before, after = parts[:at], parts[at + 1 :]
+    parts = [*before, *[slice(None)] * (tensor.ndim - len(before) - len(after)), *after]
+    spans = [range(size)[part] for part, size in zip(parts, tensor.shape, strict=True)]
+    return shape, [span if type(span) is range else range(span, span + 1) for span in spans]
+
+
+def _flipped(block: Any, spans: list[range]) -> Any:
+    """Reverse the axes whose step is negative. XLA's own `reverse` can abort its compiler."""
+    for axis, span in enumerate(spans):
+        if span.step < 0 and len(span) > 1:
+            block = jnp.take(block, jnp.arange(len(span) - 1, -1, -1), axis, mode="clip")
+    return block
+
+
+def _forwards(spans: list[range]) -> list[range]:
+    return [span[::-1] if span.step < 0 else span for span in spans]
 
 
 def _getitem(tensor: Any, index: Any) -> Any:
-    _selected_shape(tensor, index)
-    return jnp.asarray(tensor)[index]
+    shape, spans = _selection(tensor, index)
+    if 0 in shape:
+        return jnp.zeros(shape, tensor.dtype)
+    bounds = [(span.start, span[-1] + 1, span.step) for span in _forwards(spans)]
+    block = jax.lax.slice(tensor, *zip(*bounds, strict=True))
+    return _flipped(block, spans).reshape(shape)
 
 
 def _scatter(tensor: Any, index: Any, value: Any) -> Any:
-    value = jnp.broadcast_to(value, _selected_shape(tensor, index))
-    parts = index if type(index) is tuple else (index,)
-    if not all(type(part) is slice and part.step is None for part in parts):
-        return jnp.asarray(tensor).at[index].set(value)
-    # XLA's general scatter is several times slower than its update of a block.
-    starts = [part.indices(size)[0] for part, size in zip(parts, tensor.shape, strict=False)]
-    return jax.lax.dynamic_update_slice(tensor, value, starts + [0] * (tensor.ndim - len(starts)))
+    """Without XLA's general scatter, which is several times slower than a block or a mask."""
+    shape, spans = _selection(tensor, index)
+    block = _flipped(jnp.broadcast_to(value, shape).reshape(list(map(len, spans))), spans)
+    if 0 in shape:
+        return tensor
+    spans = _forwards(spans)
+    if all(span.step == 1 for span in spans):
+        starts = [span.start for span in spans]
+        return jax.lax.dynamic_update_slice(tensor, block, starts)
+    sizes = zip(spans, tensor.shape, strict=True)
+    gaps = [(span.start, size - 1 - span[-1], span.step - 1) for span, size in sizes]
+    mask = jax.lax.pad(jnp.ones(block.shape, bool), False, gaps)
+    return jnp.where(mask, jax.lax.pad(block, jnp.zeros((), block.dtype), gaps), tensor)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 
-from guardcache import explain, jit, stats
+from guardcache import custom_op, explain, jit, stats
 from tests.backends.test_frameworks import check, grid, read_only, update
 from tests.conftest import assert_same
 
@@ -193,15 +193,67 @@ def sorts(x):
     x.sort()
 
 
+def sweeps(x):
+    for row in range(1, 18):
+        x[row] = x[row - 1] + 1
+
+
 def touches_one_row(x):
     x[0] += 1
 
 
 @pytest.mark.parametrize(
-    ("function", "reason"),
-    [(sorts, "sort has no lowering"), (touches_one_row, "only a small part of a large array")],
+    ("function", "size", "reason"),
+    [
+        (sorts, 3, "sort has no lowering"),
+        (touches_one_row, 200, "only a small part"),
+        (sweeps, 30, "a long chain of small stores"),
+    ],
 )
-def test_why_stores_stay_in_numpy_is_explained(function, reason):
+def test_why_stores_stay_in_numpy_is_explained(function, size, reason):
     wrapper = jit(function, backend="jax", fullgraph=True)
-    compare(wrapper, lambda: [np.arange(40_000.0).reshape(200, 200)])
+    compare(wrapper, lambda: [np.arange(size * size).reshape(size, size)])
     assert placement(wrapper)[-1].startswith(f"# store by store: {reason}")
+
+
+@pytest.mark.parametrize("has_converter", [False, True])
+def test_a_mutating_custom_operator_between_updates(has_converter):
+    bodies = []
+
+    @custom_op(f"jax_test::scale_{has_converter}(Tensor(a!) x, Tensor y) -> ()")
+    def scale(x, y):
+        bodies.append(x)
+        x *= y
+
+    if has_converter:
+        scale.register_converter("jax")(lambda x, y: jax.numpy.multiply(x, y))
+
+    def function(a, b):
+        a[1:] += b[:-1]
+        scale(a[:, 1], b[:, 0] + 1)
+        b[0] -= a[1]
+        return a
+
+    wrapper = jit(function, backend="jax", fullgraph=True)
+    for _ in range(2):
+        compare(wrapper, lambda: (grid(), grid()))
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
+    assert len(bodies) == (2 if has_converter else 4)  # two are from the plain function
+    before, custom, after = placement(wrapper)
+    assert f"its jax converter ran {2 * has_converter} times" in custom
+    assert all("scatter" in line for line in (before, after))
+
+
+def test_any_basic_index_is_read_and_stored():
+    s = np.s_
+    indices = [s[-1], s[::2], s[::-2, 1], s[..., 4:0:-3], s[None, 1:3, ..., None], s[1, -2], s[()]]
+
+    def function(a, b):
+        for index in indices:
+            a[index] = b[index] * 2 - a[::-1, ::-1][index]
+        return (a > 2)[::-1] & (b > 1)
+
+    wrapper = jit(function, backend="jax", fullgraph=True)
+    compare(wrapper, lambda: (grid(), grid().T.reshape(4, 6)))
+    (line,) = placement(wrapper)
+    assert line.startswith("# on jax, 1 times:")

@@ -29,6 +29,8 @@ _CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye
 # The one kernel copies whole arrays. That cannot pay if the work is this much smaller.
 _MAX_COPIED_PER_TOUCHED = 4
 _MIN_COSTLY_ITEMS = 32 * 1024
+# XLA fuses each one into all later ones: fifty updates of a row take it ten seconds.
+_MAX_SMALL_STORES = 16
 
 
 def place(graph: Graph, target: Target) -> PlacedGraph:
@@ -137,6 +139,9 @@ def _check_worth(whole: Kernel, stepwise: Sequence[Kernel]) -> None:
     touched = _items(symbol for each in statements for symbol in (*each.inputs, *each.outputs))
     if _items(whole.inputs) > max(touched * _MAX_COPIED_PER_TOUCHED, _MIN_COSTLY_ITEMS):
         raise NotLoweredError("only a small part of a large array is used")
+    stores = [each.outputs[0] for each in whole.statements if each.op is updates.SCATTER]
+    if len(stores) > _MAX_SMALL_STORES and _items(stores) > touched * _MAX_COPIED_PER_TOUCHED:
+        raise NotLoweredError("a long chain of small stores would be slow to compile")
 
 
 def _items(symbols: Iterable[Symbol]) -> int:
