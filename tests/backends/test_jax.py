@@ -193,6 +193,10 @@ def sorts(x):
     x.sort()
 
 
+def picks(x):
+    x[[0, 2]] = x[0] + 1
+
+
 def sweeps(x):
     for row in range(1, 18):
         x[row] = x[row - 1] + 1
@@ -205,6 +209,7 @@ def touches_one_row(x):
 @pytest.mark.parametrize(
     ("function", "size", "reason"),
     [
+        (picks, 3, "only constant integers and slices"),
         (sorts, 3, "sort has no lowering"),
         (touches_one_row, 200, "only a small part"),
         (sweeps, 30, "a long chain of small stores"),

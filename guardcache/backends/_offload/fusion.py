@@ -102,7 +102,7 @@ class Fusion:
         results = (*functional.outputs, *(each.args[1] for each in write_backs))
         graph = Graph(functional.inputs, results, statements, functional.name)
         self._whole = place_stepwise(graph, target, takes_views=True)
-        _check_worth(_only_kernel(self._whole), stepwise.kernels)
+        _check_worth(_only_kernel(self._whole, target), stepwise.kernels)
         self._functional, self._stepwise = functional, stepwise
         self._written = [functional.inputs.index(each.args[0]) for each in write_backs]
         self._compute = compile_function(graph.inputs, self._whole.program, results)
@@ -148,13 +148,13 @@ def _items(symbols: Iterable[Symbol]) -> int:
     return sum(math.prod(map(example_of, meta_of(symbol).shape)) for symbol in symbols)
 
 
-def _only_kernel(placed: PlacedGraph) -> Kernel:
+def _only_kernel(placed: PlacedGraph, target: Target) -> Kernel:
     """What stays in NumPy must copy no target, and be safe to run again."""
     for statement in placed.program:
         if statement.kind is StatementKind.SYMBOLIC or isinstance(statement.op.function, Kernel):
             continue
         if statement.op is updates.SCATTER:
-            raise NotLoweredError("only stores to constant indices, slices and masks are lowered")
+            lowerings.lower(statement, target)  # raises again, with the reason
         name = numpy_name(statement)
         is_known = lowerings.key_of(statement.op) in lowerings.LOWERINGS
         if name is None or not (is_known or statement.aliases or name in _CREATION.split()):
