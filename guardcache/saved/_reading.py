@@ -51,7 +51,7 @@ _NUMBER_DTYPES = ("bool", "int64", "float64", "complex128")
 _MAX_AXES = 64
 
 
-def read_program(document: object, arrays: Sequence[Array]) -> Layer:
+def read_program(document: dict[str, Any], arrays: Sequence[Array]) -> Layer:
     dtypes = [read_dtype(name) for name in field(document, "arrays", list)]
     if dtypes != [array.dtype for array in arrays]:
         raise LoadError("the arrays do not have the dtypes that the program lists")
@@ -60,6 +60,8 @@ def read_program(document: object, arrays: Sequence[Array]) -> Layer:
         array if array.dtype.type is dtype.type else array.view(dtype)
         for array, dtype in zip(arrays, dtypes, strict=True)
     ]
+    for position in expect(document.get("read_only", []), list, "'read_only'"):
+        item(arrays, position, "array").flags.writeable = False
     functions = {}
     for record in field(document, "functions", list):
         name = field(record, "name", str)

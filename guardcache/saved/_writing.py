@@ -11,6 +11,7 @@ from guardcache._errors import LoadError, SaveError
 from guardcache.core import CodeCache, Dispatcher, ExprNodeBase, Frame, GuardNodeBase, GuardTree
 from guardcache.ops.custom import custom_call
 from guardcache.saved._checks import CheckWriter
+from guardcache.saved._layouts import refuse_lost_layouts
 from guardcache.saved._operators import ARRAY_PARTS, name_of_operator
 from guardcache.saved._reading import PARAMETER_KINDS, read_program
 from guardcache.saved._values import Array, ValueWriter, write_dtype
@@ -47,7 +48,10 @@ def write_program(functions: object) -> tuple[dict[str, Any], list[Array]]:
             reason = error if isinstance(error, SaveError) else "a value is nested too deeply"
             raise SaveError(f"cannot save {name!r}: {reason}") from None
     _refuse_overlaps(written, values.arrays)
-    document = {"arrays": [write_dtype(each.dtype) for each in values.arrays], "functions": records}
+    dtypes = [write_dtype(each.dtype) for each in values.arrays]
+    document: dict[str, Any] = {"arrays": dtypes, "functions": records}
+    if read_only := [at for at, each in enumerate(values.arrays) if not each.flags.writeable]:
+        document["read_only"] = read_only
     try:
         read_program(document, values.arrays)
     except LoadError as error:
@@ -132,7 +136,9 @@ class _FunctionWriter:
             except SaveError as error:
                 raise SaveError(f"it uses `{expr}`, and {error}") from None
         statements = [self._statement(each) for each in graph.statements]
-        self._written += self._captured_targets(detail)
+        captured = dict(self._captured_arrays(detail))
+        refuse_lost_layouts(graph, captured)
+        self._written += [captured[each] for each in _targets_of(graph) if each in captured]
         result = self._values.write(detail.result)
         return {"guards": guards, "inputs": inputs, "statements": statements, "result": result}
 
@@ -163,21 +169,24 @@ class _FunctionWriter:
         }
         return record | {key: value for key, value in optional.items() if value}
 
-    def _captured_targets(self, detail: Translation) -> Iterator[Array]:
-        """The captured and default arrays that the entry may write to, perhaps through a view."""
-        targets: set[Symbol] = set()
-        for statement in reversed(detail.graph.statements):
-            targets.update(statement.mutates)
-            if not targets.isdisjoint(statement.outputs):
-                targets.update(statement.aliases)
+    def _captured_arrays(self, detail: Translation) -> Iterator[tuple[Symbol, Array]]:
+        """The inputs that are arrays of the file: captured ones, and defaults."""
+        defaults = {each.name: each.default for each in self._parameters}
         for symbol, expr in zip(detail.graph.inputs, detail.inputs, strict=True):
-            if symbol not in targets:
-                continue
-            if not self._checks.reads_arguments(expr):
-                yield expr.eval(self._frame)
-            else:
-                defaults = (each.default for each in self._parameters if each.name == str(expr))
-                yield from (default for default in defaults if type(default) is np.ndarray)
+            is_argument = self._checks.reads_arguments(expr)
+            value = defaults.get(str(expr)) if is_argument else expr.eval(self._frame)
+            if type(value) is np.ndarray:
+                yield symbol, value
+
+
+def _targets_of(graph: Graph) -> set[Symbol]:
+    """All that the graph may write to, perhaps through a view."""
+    targets: set[Symbol] = set()
+    for statement in reversed(graph.statements):
+        targets.update(statement.mutates)
+        if not targets.isdisjoint(statement.outputs):
+            targets.update(statement.aliases)
+    return targets
 
 
 def _refuse_python(statement: Statement) -> None:
