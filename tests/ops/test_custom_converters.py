@@ -143,3 +143,26 @@ def test_tensors_are_one_statement_and_go_to_their_own_converter(framework, is_c
         assert compiled(ones([3]), ones([3])).tolist() == [12] * 3
     assert len(calls) == (0 if is_converted else 2)
     assert (guardcache.stats(compiled).graphs, guardcache.stats(compiled).hits) == (1, 1)
+
+
+def test_a_declared_array_without_axes_stays_one(backend):
+    total = define("(Tensor x) -> Tensor", lambda x: np.asarray(x.sum()))
+    total.register_meta(lambda x: MetaInfo((), x.dtype, tensor_type=np.ndarray))
+    total.register_converter(backend)(lambda x: x.sum())
+    compiled = jit(lambda x: total(x), backend=backend, fullgraph=True)
+    result = compiled(np.ones(3))
+    assert (type(result), result) == (np.ndarray, 3)
+    assert "converter ran 1 times" in str(guardcache.explain(compiled))
+
+
+def test_the_new_value_of_a_list_is_one_list_on_jax():
+    pytest.importorskip("jax")
+    bump = define("(Tensor(a!)[] xs) -> ()", lambda xs: None)
+    compiled = jit(lambda x, y: bump([x, y]), backend="jax", fullgraph=True)
+    x, y = np.zeros(2), np.ones(2)
+    bump.register_converter("jax")(lambda xs: tuple(each + 1 for each in xs))
+    with pytest.raises(CustomOpError, match=r"xs \(as one list\)"):
+        compiled(x, y)
+    bump.register_converter("jax")(lambda xs: [each + 1 for each in xs])
+    compiled(x, y)
+    assert (x.tolist(), y.tolist()) == ([1, 1], [2, 2])

@@ -251,3 +251,25 @@ def test_a_list_of_mutated_arrays_in_a_loop_with_an_optional_one():
     compiled, graphs = recorded(step)
     assert compiled(np.zeros(1), np.ones(1)) == step(np.zeros(1), np.ones(1)) == 23
     assert [str(each.mutates) for each in graphs[0].statements if each.mutates] == ["(a, b)"] * 2
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_result_without_axes_is_an_array_only_if_the_rule_says_so(dynamic):
+    total = define(
+        "(Tensor x) -> Tensor", lambda x: np.asarray(x.sum()), lambda x: MetaInfo((), x.dtype)
+    )
+
+    def bump(x):
+        result = total(x)
+        is_array = isinstance(result, np.ndarray)
+        if is_array:
+            result[...] += 1
+        return is_array, result
+
+    compiled = jit(bump, fullgraph=True, dynamic=dynamic)
+    with pytest.raises(CustomOpError, match=r"says a NumPy scalar.*tensor_type=np\.ndarray"):
+        compiled(np.ones(3))
+    total.register_meta(lambda x: MetaInfo((), x.dtype, tensor_type=np.ndarray))
+    for _ in range(2):
+        is_array, result = compiled(np.ones(3))
+        assert (is_array, type(result), result) == (True, np.ndarray, 4)

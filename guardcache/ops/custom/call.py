@@ -13,6 +13,11 @@ from guardcache._errors import CustomOpError
 from guardcache.ops.custom.definition import CustomOp, Function
 from guardcache.sir import MetaInfo, Size, Statement, ValueKind
 
+_SAYS_SCALAR = (
+    "its meta rule says a NumPy scalar: return `result[()]`, or give the rule's `MetaInfo`"
+    " `tensor_type=np.ndarray`"
+)
+
 
 class SizeSource(NamedTuple):
     """Where a call has a varying size: an argument, an item of it, and an axis of that."""
@@ -43,7 +48,8 @@ class CustomCall:
         returned = self.operator.body(*args, **kwargs)
         if type(returned) is np.ndarray and len(self.expected) == 1 and not self.sources:
             meta = self.expected[0]  # the common case: one array of a fixed shape
-            if meta and returned.dtype is meta.dtype and returned.shape == meta.shape:
+            is_like = meta and returned.dtype is meta.dtype and returned.shape == meta.shape
+            if is_like and returned.ndim:
                 return returned
         outputs = self.results_in(returned, "body")
         if not all(self.expected):
@@ -70,7 +76,9 @@ class CustomCall:
         wanted = {0: "no result", 1: "one result"}.get(len(self.expected))
         wanted = f"its schema has {wanted or f'a tuple of {len(self.expected)} results'}"
         if updated:
-            wanted += f", after which it must return the new value of {' and '.join(updated)}"
+            lists = {each.name for each in self.operator.schema.arguments if each.type.is_list}
+            names = [f"{name} (as one list)" if name in lists else name for name in updated]
+            wanted += f", after which it must return the new value of {' and '.join(names)}"
         name = self.operator.schema.name
         raise CustomOpError(f"the {by} of {name} returned {_describe(returned)}, but {wanted}")
 
@@ -89,7 +97,9 @@ class CustomCall:
         self, index: int, result: Any, meta: MetaInfo, sizes: dict[str, int], by: str
     ) -> None:
         if meta.kind is ValueKind.SCALAR:
-            is_like = isinstance(result, np.generic) or type(result) is np.ndarray
+            if type(result) is np.ndarray and not result.ndim:
+                self._fail(index, result, by, _SAYS_SCALAR)
+            is_like = isinstance(result, np.generic)
         else:
             is_like = isinstance(result, meta.python_type)
             is_like = is_like and (meta.kind is ValueKind.TENSOR or type(result) is np.ndarray)

@@ -106,7 +106,8 @@ def _completed(answer: Any, like: MetaInfo | None, whose: str) -> MetaInfo:
         dtype = np.dtype(answer.dtype)
     except TypeError:
         raise MetaRuleError(f"{whose} must have a NumPy dtype, not {answer.dtype!r}") from None
-    return MetaInfo(answer.shape, dtype, kind=ValueKind.ARRAY if answer.shape else ValueKind.SCALAR)
+    is_array = bool(answer.shape) or answer.tensor_type is np.ndarray
+    return MetaInfo(answer.shape, dtype, kind=ValueKind.ARRAY if is_array else ValueKind.SCALAR)
 
 
 def _checked_forms(size: Any, oracle: SizeOracle, whose: str) -> tuple[Size, Size]:
