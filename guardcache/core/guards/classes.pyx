@@ -17,7 +17,7 @@ from guardcache.core.guards.array_support cimport (
     offer_array_shortcut,
     shape_of,
 )
-from guardcache.core.guards.dtypes cimport digest_dtype, dtype_key, frozen_dtype
+from guardcache.core.guards.dtypes cimport dtype_key, frozen_dtype
 from guardcache.core.guards.sizes cimport (
     Sizes,
     describe_sizes,
@@ -113,8 +113,8 @@ cdef class ArrayClassGuard(ClassGuard):
         return <size_t>cnp.PyArray_DATA(array) & self.align_mask == 0
 
     cdef inline size_t digest_all_but_shape(self, cnp.ndarray array) noexcept:
-        cdef size_t digest = digest_dtype(<cnp.dtype>cnp.PyArray_DESCR(array))
-        return digest + 2 * class_flags(array) + self.on_boundary(array)
+        cdef size_t type_num = cnp.PyArray_TYPE(array)
+        return (type_num << 16) + 2 * class_flags(array) + self.on_boundary(array)
 
     cdef bint test(self, object value) except -1:
         if not refers_to(self.cls, type(value)):

@@ -8,6 +8,7 @@ cdef struct Range:
 cdef enum:
     MAX_AXES = 64
     INLINE_AXES = 4
+    SPREAD = 1_000_003
 
 
 # What a guard expects of a shape or of strides: a range for each axis.
@@ -53,10 +54,11 @@ cdef inline size_t digest_sizes(
     Sizes* sizes, size_t digest, int ndim, const Py_ssize_t* actual
 ) noexcept:
     cdef int axis
-    digest = mix(digest, ndim)
+    # Only the last step mixes well: the walk waits for each multiplication in turn.
+    digest += <size_t>ndim << 40
     for axis in range(min(ndim, <int>MAX_AXES)):
         if sizes.exact_axes >> axis & 1:
-            digest = mix(digest, actual[axis])
+            digest = digest * SPREAD + actual[axis]
         elif sizes.bucket_axes >> axis & 1:
-            digest = mix(digest, bucket_of(actual[axis]))
-    return digest
+            digest = digest * SPREAD + bucket_of(actual[axis])
+    return mix(0, digest)
