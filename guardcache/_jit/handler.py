@@ -24,7 +24,7 @@ _Plan = tuple[Callable[..., Any], tuple[Any, ...]]
 _RAISE_INTERNAL_ERRORS = False  # the test suite sets it
 
 # On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
-_EAGER_LAPS = 32
+_EAGER_LAPS = 16
 
 
 class Program:

@@ -251,7 +251,7 @@ def test_a_break_in_a_loop_does_not_grow_the_stack(backend):
     wrapper = jit(function, backend=backend)
     run_both(function, wrapper, (X,))
     assert 0 < stats(wrapper).graphs < 5
-    went_plain = any("loops broke 32 times" in each.reason for each in explain(wrapper).breaks)
+    went_plain = any("loops broke 16 times" in each.reason for each in explain(wrapper).breaks)
     assert went_plain == (backend == "eager")
 
 
