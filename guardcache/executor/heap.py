@@ -49,6 +49,9 @@ class Log(Generic[Change]):
         self._positions[id(holder.value)].append(len(self._entries))
         self._entries.append((holder, change))
 
+    def holders(self) -> list[Holder]:
+        return [holder for holder, _ in self._entries]
+
     def since(self, start: int, holder: Holder) -> list[Change]:
         """List the changes to one object, from a position in the log on."""
         if len(self) - start <= _FEW_STORES:
@@ -96,6 +99,12 @@ class Heap:
         self._contents.setdefault(key, Log(self._assume)).add(holder, content)
         if issubclass(type(holder.value), dict):
             self._dict_stores.add(holder, (key, content))
+
+    def has_changed_dict(self, holder: Holder) -> bool:
+        return bool(self._dict_stores.since(0, holder))
+
+    def has_changed_a_dict_subclass(self) -> bool:
+        return any(type(holder.value) is not dict for holder in self._dict_stores.holders())
 
     def was_stored(self, key: Hashable) -> bool:
         return key in self._contents

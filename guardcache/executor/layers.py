@@ -105,8 +105,7 @@ def call_as_statement(
 def _may_have_added_hooks(trace: Trace, capture: Capture) -> bool:
     """Hooks are kept in OrderedDicts. Proving that a store missed them all would cost too much."""
     names = *capture.layers.hooks, *(name for _, name in capture.layers.global_hooks)
-    targets = (holder.value for holder, _ in trace.heap._dict_stores._entries)
-    return any(map(trace.heap.was_stored, names)) or any(type(t) is not dict for t in targets)
+    return any(map(trace.heap.was_stored, names)) or trace.heap.has_changed_a_dict_subclass()
 
 
 def _assume_empty(trace: Trace, source: ExprNodeBase, hooks: Any) -> bool:
@@ -180,7 +179,7 @@ def _key_of_layer(
             parts.append((name, expr, value))
         elif value or is_container:
             _assume_store(trace, expr, value, is_container)
-            if is_container and trace.heap._dict_stores.since(0, Holder(value, expr)):
+            if is_container and trace.heap.has_changed_dict(Holder(value, expr)):
                 return None
             parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
     key: list[Hashable] = [cls.value, forward.value]
