@@ -32,6 +32,7 @@ from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol,
 from guardcache.sir._oracle import Condition, SizeOracle
 from guardcache.sir._sizes import Atom, Quotient, terms_of
 from guardcache.sir._statement import BUILD
+from guardcache.sir._success import success_test
 
 if TYPE_CHECKING:
     from guardcache.executor.trace import Trace
@@ -242,7 +243,7 @@ class Numbers:
         if function is operator.truediv and all(type(each.value) is float for each in operands):
             self._trace.assume.truth(exprs[1], succeeds)
         else:
-            self._trace.assume.truth(CallExprNode(_success_test(function), *exprs), succeeds)
+            self._trace.assume.truth(CallExprNode(success_test(function), *exprs), succeeds)
 
     def _expression(self, operand: Operand) -> ExprNodeBase:
         if isinstance(operand, Number) and operand.weight > _MAX_GUARD_WEIGHT:
@@ -340,16 +341,3 @@ def _in_order(number: Number, is_done: Callable[[Number], bool]) -> Iterator[Num
             entered.add(each)
             pending.append((each, True))
             pending += [(part, False) for part in each.operands[::-1] if isinstance(part, Number)]
-
-
-@functools.cache
-def _success_test(function: Callable[..., Any]) -> Callable[..., bool]:
-    def succeeds(*operands: Any) -> bool:
-        try:
-            function(*operands)
-        except (ArithmeticError, MemoryError, TypeError, ValueError):
-            return False
-        return True
-
-    succeeds.__name__ = succeeds.__qualname__ = f"{function.__name__}_succeeds"
-    return succeeds

@@ -1,8 +1,6 @@
 """Expressions and guards as JSON and back."""
 
-import functools
-import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from guardcache.saved._values import (
     write_dtype,
 )
 from guardcache.sir import Op
+from guardcache.sir._success import function_tested_by, success_test
 
 _ATTRIBUTES = {"start", "stop", "step", "flags", *FLAGS}  # all that an expression may read
 
@@ -59,7 +58,7 @@ class CheckWriter:
             case core.UnaryExprNode():
                 return ["unary", expr._op, *operands]
             case core.CallExprNode():
-                tested = _function_tested_by(expr._function)
+                tested = function_tested_by(expr._function)
                 name = name_of_operator(Op.of_function(tested or expr._function))
                 return ["succeeds" if tested else "call", name, *operands]
         raise SaveError(f"the format has no expression for `{expr}`")
@@ -106,25 +105,6 @@ class CheckWriter:
         raise SaveError("the format holds only guards on NumPy arrays and plain Python data")
 
 
-def _function_tested_by(test: Callable[..., object]) -> Callable[..., object] | None:
-    """The executor guards a step that could raise by a closure that tries it."""
-    is_test = inspect.isfunction(test) and test.__module__ == "guardcache.executor.symbolic"
-    return inspect.getclosurevars(test).nonlocals.get("function") if is_test else None
-
-
-@functools.cache
-def _success_test(function: Callable[..., object]) -> Callable[..., bool]:
-    def succeeds(*operands: object) -> bool:
-        try:
-            function(*operands)
-        except (ArithmeticError, MemoryError, TypeError, ValueError):
-            return False
-        return True
-
-    succeeds.__name__ = succeeds.__qualname__ = f"{function.__name__}_succeeds"
-    return succeeds
-
-
 class CheckReader:
     def __init__(self, values: ValueReader, parameters: Collection[str]) -> None:
         self._values, self._parameters = values, parameters
@@ -151,7 +131,7 @@ class CheckReader:
             case ["call", name, *operands]:
                 return core.CallExprNode(find_operator(name).function, *map(read, operands))
             case ["succeeds", name, *operands]:
-                test = _success_test(find_operator(name).function)
+                test = success_test(find_operator(name).function)
                 return core.CallExprNode(test, *map(read, operands))
         raise LoadError(f"{quote(data)} is not an expression")
 
