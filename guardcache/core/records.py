@@ -35,13 +35,23 @@ class Miss:
     expression: str | None = None
     expected: str | None = None
     actual: str | None = None
-    guard_origin: str | None = None
+    guard_origin: str | None = None  # the node's `origin`
+    guard_made_at: str | None = None  # that, or else the "file:line" that made the node
+    called_from: str | None = None
+    resumes_at: str | None = None  # the "file:line" after a graph break
 
-    def __str__(self) -> str:
+    @property
+    def difference(self) -> str:
+        """What was expected and what came, or the cause if there was nothing to compare with."""
         if self.expression is None:
             return self.cause
+        return f"{self.expression}: expected {self.expected}, got {self.actual}"
+
+    def __str__(self) -> str:
+        if self.expression is None and self.resumes_at:
+            return f"{self.cause} after the break at {self.resumes_at}"
         origin = f" (guard from {self.guard_origin})" if self.guard_origin else ""
-        return f"{self.expression}: expected {self.expected}, got {self.actual}{origin}"
+        return self.difference + origin
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,163 @@
+"""What a profile holds. It is all plain data, and no object of the user's."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from guardcache.core.records import Break, Miss
+
+Kind = Literal["jit", "specialize", "cache", "watched"]
+
+# The most rows of each kind that a profile keeps, however long it runs or often it is merged.
+MAX_CACHES = 2048
+MAX_PERIODS = 128
+MAX_CAUSES = 64
+MAX_GUARDS = 1024
+MAX_ENTRIES = 256
+MAX_BREAKS = 64
+MAX_ADVICE = 24
+
+SHORTEST_PERIOD = 2.0**-10
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    """Hits, misses and fallbacks in periods of equal length, from the start of the profile."""
+
+    period_seconds: float = SHORTEST_PERIOD  # times a power of two
+    counts: tuple[tuple[int, int, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """The misses with one cause and one expression. `example` is the latest of them."""
+
+    count: int
+    example: Miss
+
+
+@dataclass(frozen=True, slots=True)
+class GuardProfile:
+    """One check. `seconds` is what it takes when nothing is skipped, or None if never timed."""
+
+    text: str
+    origin: str | None = None
+    passes: int = 0  # the hits of the entries that have it
+    failures: int = 0  # the misses that were blamed on it
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EntryProfile:
+    """One chain of guards, over all the times that it had an entry."""
+
+    guards: tuple[str, ...]  # in order; each is the `text` of a GuardProfile
+    hits: int = 0
+    compilations: int = 0
+    is_fallback: bool = False
+    sir: str | None = None
+    resumes_at: str | None = None  # the "file:line" after a graph break
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """A change to the program, and how many of the recorded misses it would turn into hits.
+
+    `subjects` are the arguments, sizes or globals that would stop mattering, or a setting such as
+    "max_entries". `change` is a sentence, with code in backticks.
+    """
+
+    subjects: tuple[str, ...]
+    change: str
+    gained_hits: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CacheProfile:
+    """What one cache did while the profile ran, or the sum of several that were merged."""
+
+    name: str
+    kind: Kind
+    file: str
+    line: int
+    source: str | None = None  # the text of the function, which starts at `line`
+    max_entries: int | None = None
+    instances: int = 1
+
+    hits: int = 0
+    misses: int = 0
+    fallbacks: int = 0
+    evictions: int = 0
+    invalidations: int = 0
+    lookup_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    fallback_seconds: float = 0.0
+
+    timeline: Timeline = Timeline()
+    causes: tuple[Cause, ...] = ()  # the commonest first
+    guards: tuple[GuardProfile, ...] = ()  # those that fail most first, then those that cost most
+    entries: tuple[EntryProfile, ...] = ()  # the most used first
+    breaks: tuple[Break, ...] = ()
+    # (max_entries, hits) wherever the hits change, from 1 up. It is empty if nothing was replayed.
+    capacities: tuple[tuple[int, int], ...] = ()
+    what_ifs: tuple[Advice, ...] = ()  # the best first; none is about `max_entries`
+
+    @property
+    def calls(self) -> int:
+        return self.hits + self.misses + self.fallbacks
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of calls that hit; 0.0 before the first call."""
+        return self._share(self.hits)
+
+    @property
+    def advice(self) -> tuple[Advice, ...]:
+        """The changes that would spare at least two misses and a twentieth of all, best first."""
+        enough = max(2, (self.calls - self.hits) / 20)
+        worthwhile = [a for a in (*self._more_entries(), *self.what_ifs) if a.gained_hits >= enough]
+        return tuple(sorted(worthwhile, key=lambda advice: -advice.gained_hits))
+
+    def hit_rate_at(self, max_entries: int | None) -> float:
+        """The hit rate that the same calls would have had with that limit."""
+        if max_entries is not None and max_entries < 1:
+            raise ValueError(f"max_entries must be at least 1, or None, not {max_entries}")
+        reached = [n for size, n in self.capacities if max_entries is None or size <= max_entries]
+        return self._share(reached[-1] if reached else self.hits)
+
+    def hit_rate_with(self, advice: Advice) -> float:
+        """The hit rate that the same calls would have had after following `advice`."""
+        return self._share(self.hits + advice.gained_hits)
+
+    def hit_rate_ignoring(self, subject: str) -> float:
+        """The hit rate if one argument, size or global, spelled as in the code, did not matter."""
+        gains = [a.gained_hits for a in self.what_ifs if a.subjects == (subject,)]
+        return self._share(self.hits + max(gains, default=0))
+
+    def _more_entries(self) -> list[Advice]:
+        if not self.capacities:
+            return []
+        best = self.capacities[-1][1] - self.hits
+        # The last few hits can need a far larger cache than all the others.
+        size, hits = next(step for step in self.capacities if step[1] - self.hits >= 0.95 * best)
+        return [Advice(("max_entries",), f"Set `max_entries={size}`.", hits - self.hits)]
+
+    def _share(self, hits: int) -> float:
+        return hits / self.calls if self.calls else 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The whole of a profile at one moment."""
+
+    caches: tuple[CacheProfile, ...] = ()  # those that were used, in order of first use
+    seconds: float = 0.0  # how long it ran; once merged, the longest of the parts
+    processes: int = 1
+
+    @property
+    def calls(self) -> int:
+        return sum(cache.calls for cache in self.caches)
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of calls that hit; 0.0 if there were none."""
+        return sum(cache.hits for cache in self.caches) / self.calls if self.calls else 0.0
