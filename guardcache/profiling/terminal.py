@@ -1,0 +1,262 @@
+"""A profile as a report for a terminal: a table, and then why each cache missed."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TextIO
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
+
+# The report stays a few screens long. The HTML and the JSON have the rest.
+_MAX_ROWS = 30
+_MAX_DETAILED = 8
+_MAX_CAUSES = 5
+_MAX_ITEMS = 3
+_MAX_CHARACTERS = 400
+
+_WIDTH, _MIN_WIDTH = 100, 72
+_GOOD_RATE, _FAIR_RATE = 0.9, 0.5
+_ENOUGH_CALLS = 10
+
+_Columns = dict[str, Callable[[CacheProfile], str | Text]]
+
+
+def as_text(snapshot: Snapshot, width: int = _WIDTH) -> str:
+    """The report without colour."""
+    return _render(snapshot, Console(file=io.StringIO(), width=width, color_system=None))
+
+
+def show(snapshot: Snapshot, file: TextIO) -> None:
+    """Write the report to `file`; on a terminal, in colour and at its width."""
+    console = Console(file=file, force_jupyter=False)
+    console.width = max(console.width, _MIN_WIDTH) if console.is_terminal else _WIDTH
+    text = _render(snapshot, console).encode(console.encoding, "backslashreplace")
+    file.write(text.decode(console.encoding) + "\n")
+    file.flush()
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal would act on written as an escape."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def verdict(watched: CacheProfile) -> str:
+    """Whether the arguments of a watched function are steady enough to compile it for them."""
+    if watched.calls < _ENOUGH_CALLS:
+        return "too few calls"
+    if watched.hit_rate >= _GOOD_RATE:
+        return "stable"
+    for advice in watched.advice:
+        if watched.hit_rate_with(advice) >= _GOOD_RATE:
+            if advice.subjects == ("max_entries",):
+                return "stable in a larger cache"
+            return f"stable but for {', '.join(advice.subjects)}"
+    return "unstable"
+
+
+def _render(snapshot: Snapshot, console: Console) -> str:
+    with console.capture() as captured:
+        for part in _parts(snapshot):
+            console.print(part)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _parts(snapshot: Snapshot) -> Iterator[RenderableType]:
+    real = [cache for cache in snapshot.caches if cache.kind != "watched"]
+    real.sort(key=lambda cache: (cache.hits - cache.calls, -cache.calls))
+    watched = [cache for cache in snapshot.caches if cache.kind == "watched"]
+    watched.sort(key=lambda cache: -cache.calls)
+
+    yield _headline(snapshot, real)
+    if real:
+        yield from _table(real, "function", _cache_columns(real))
+        for cache in real[:_MAX_DETAILED]:
+            yield from _details(cache)
+    if watched:
+        yield from _table(watched, "watched function", _watched_columns())
+        unsteady = [c for c in watched if c.calls >= _ENOUGH_CALLS and c.hit_rate < _GOOD_RATE]
+        for cache in unsteady[:_MAX_DETAILED]:
+            yield from _details(cache)
+
+
+def _headline(snapshot: Snapshot, real: Sequence[CacheProfile]) -> Text:
+    hits, calls = sum(cache.hits for cache in real), sum(cache.calls for cache in real)
+    span = f" in {_duration(snapshot.seconds)}" if snapshot.seconds else ""
+    span += f", over {snapshot.processes:,} processes" if snapshot.processes > 1 else ""
+    title = ("guardcache: ", "bold")
+    if not calls:
+        return Text.assemble(title, f"no decorated function or CodeCache was called{span}")
+    return Text.assemble(title, _rate(hits / calls), f" of {_counted(calls, 'call')} hit{span}")
+
+
+def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
+    columns: _Columns = {
+        "calls": lambda cache: _count(cache.calls),
+        "hit\nrate": lambda cache: _rate(cache.hit_rate),
+        "misses": lambda cache: _count(cache.misses),
+        "fallbacks": lambda cache: _count(cache.fallbacks),
+        "lookup\ntime": lambda cache: _duration(cache.lookup_seconds),
+        "compile\ntime": lambda cache: _duration(cache.compile_seconds),
+        "fallback\ntime": lambda cache: _duration(cache.fallback_seconds),
+    }
+    if not any(cache.fallbacks or cache.fallback_seconds for cache in caches):
+        del columns["fallbacks"], columns["fallback\ntime"]
+    return columns
+
+
+def _watched_columns() -> _Columns:
+    return {
+        "calls": lambda cache: _count(cache.calls),
+        "would\nhit": lambda cache: _rate(cache.hit_rate),
+        "would\ncompile": lambda cache: _count(cache.misses),
+        "arguments": lambda cache: _text(verdict(cache)),
+    }
+
+
+def _table(
+    caches: Sequence[CacheProfile], title: str, columns: _Columns
+) -> Iterator[RenderableType]:
+    table = Table(Column(title, overflow="fold"), box=None, pad_edge=False)
+    for header in columns:
+        if header == "arguments":
+            table.add_column(header, overflow="fold")
+        else:
+            table.add_column(header, justify="right", no_wrap=True)
+    names = Counter(cache.name for cache in caches)
+    for cache in caches[:_MAX_ROWS]:
+        name = _text(cache.name)
+        if names[cache.name] > 1:
+            name += _text(f" {os.path.basename(cache.file)}:{cache.line}", "dim")
+        table.add_row(name, *(cell(cache) for cell in columns.values()))
+    yield Text()
+    yield table
+    if rest := caches[_MAX_ROWS:]:
+        calls = _counted(sum(cache.calls for cache in rest), "call")
+        yield Text(f"and {len(rest):,} more, with {calls}; --html and --json have them", "dim")
+
+
+def _details(cache: CacheProfile) -> Iterator[RenderableType]:
+    sections = {
+        "causes of misses": list(_causes(cache.causes)),
+        "graph breaks": list(_breaks(cache)),
+        "guards that fail most": list(_failing(cache.guards)),
+        "guards that cost most": list(_costly(cache.guards)),
+        "advice, with the hit rate that it would give": list(_advice(cache)),
+    }
+    if cache.kind == "watched":  # these guards are ours, and no part of the program
+        del sections["guards that fail most"], sections["guards that cost most"]
+    if not any(sections.values()):
+        return
+    facts = [cache.kind, _place(f"{cache.file}:{cache.line}")]
+    facts += [_counted(cache.evictions, "eviction")] if cache.evictions else []
+    yield Text()
+    yield Text.assemble(_text(cache.name, "bold"), _text(f" ({', '.join(facts)})"))
+    for title, rows in sections.items():
+        if rows:
+            grid = Table.grid(
+                Column(justify="right", no_wrap=True, min_width=7),
+                Column(overflow="fold"),
+                padding=(0, 2),
+            )
+            for row in rows:
+                grid.add_row(*row)
+            yield Text(f"  {title}", "cyan")
+            yield Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def _causes(causes: Sequence[Cause]) -> Iterator[tuple[str, Text]]:
+    for cause in causes[:_MAX_CAUSES]:
+        miss = cause.example
+        difference = f": {miss.difference}" if miss.expression is not None else ""
+        yield _count(cause.count), _text(miss.cause, "yellow") + _text(difference)
+        places = {
+            "after the break at": miss.resumes_at,
+            "called from": miss.called_from,
+            "guard from": miss.guard_made_at or miss.guard_origin,
+        }
+        for label, place in places.items():
+            if place:
+                yield "", _text(f"{label} {_place(place)}", "dim")
+    if rest := causes[_MAX_CAUSES:]:
+        yield _count(sum(c.count for c in rest)), Text(_counted(len(rest), "other cause"), "dim")
+
+
+def _breaks(cache: CacheProfile) -> Iterator[tuple[str, Text]]:
+    for stop in cache.breaks[:_MAX_ITEMS]:
+        yield "", _text(f"{_place(f'{stop.file}:{stop.line}')}: {stop.reason}")
+    if rest := cache.breaks[_MAX_ITEMS:]:
+        yield "", Text(f"and {len(rest):,} more", "dim")
+
+
+def _failing(guards: Sequence[GuardProfile]) -> Iterator[tuple[str, Text]]:
+    failing = sorted((guard for guard in guards if guard.failures), key=lambda g: -g.failures)
+    for guard in failing[:_MAX_ITEMS]:
+        yield _count(guard.failures), _guard(guard)
+
+
+def _costly(guards: Sequence[GuardProfile]) -> Iterator[tuple[str, Text]]:
+    timed = [(guard.seconds, guard) for guard in guards if guard.seconds]
+    timed.sort(key=lambda pair: -pair[0] * (pair[1].passes + pair[1].failures))
+    for seconds, guard in timed[:_MAX_ITEMS]:
+        times = _counted(guard.passes + guard.failures, "time")
+        yield _duration(seconds), _guard(guard) + Text(f", {times}", "dim")
+
+
+def _guard(guard: GuardProfile) -> Text:
+    return _text(guard.text) + _text(f" ({_place(guard.origin)})" if guard.origin else "", "dim")
+
+
+def _advice(cache: CacheProfile) -> Iterator[tuple[Text, Text]]:
+    for advice in cache.advice[:_MAX_ITEMS]:
+        change = _text(advice.change)
+        change.highlight_regex("`[^`]*`", "bold")
+        yield _rate(cache.hit_rate_with(advice)), change
+
+
+def _text(text: str, style: str = "") -> Text:
+    """The user's text. rich looks for markup and emoji codes in a str, but not in a Text."""
+    if len(text) > _MAX_CHARACTERS:
+        text = f"{text[: _MAX_CHARACTERS // 2]}...{text[-_MAX_CHARACTERS // 2 :]}"
+    return Text.assemble((printable(text), style))
+
+
+def _place(place: str) -> str:
+    """A "file:line", which is shorter if the file is under the working directory."""
+    try:
+        return place.removeprefix(os.getcwd() + os.sep)
+    except OSError:  # it was removed
+        return place
+
+
+def _rate(rate: float) -> Text:
+    colour = "green" if rate >= _GOOD_RATE else "yellow" if rate >= _FAIR_RATE else "red"
+    return Text.assemble((f"{rate if rate >= 1 else min(rate, 0.999):.1%}", colour))
+
+
+def _count(count: int) -> str:
+    """At most seven characters, so that the table fits a terminal."""
+    if count < 10**6:
+        return f"{count:,}"
+    for unit, size in (("M", 10**6), ("G", 10**9), ("T", 10**12)):
+        if count < 1000 * size:
+            return f"{count / size:.1f}{unit}"
+    return f"{count:.1e}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    if not seconds:
+        return "-"
+    for unit, size in (("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 60:.0f} min"
