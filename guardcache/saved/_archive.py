@@ -1,12 +1,10 @@
 """The file: a zip of `program.json` and `.npy` arrays, written atomically and read warily."""
 
-import contextlib
 import io
 import json
 import math
 import os
 import re
-import secrets
 import stat
 import struct
 import zipfile
@@ -16,6 +14,7 @@ from typing import IO, Any, NoReturn
 import numpy as np
 
 from guardcache._errors import LoadError, SaveError
+from guardcache._files import replacing
 from guardcache.saved._values import Array, field, quote
 
 FORMAT = "guardcache.saved"
@@ -43,22 +42,8 @@ def write(path: str, document: dict[str, Any], arrays: Sequence[Array]) -> None:
     text = json.dumps(header | document, separators=(",", ":"), allow_nan=False).encode()
     if excess := _excess(len(text), text, len(arrays)):
         raise SaveError(excess)
-    path = os.path.realpath(path)  # write through a link, not over it
-    temporary = os.path.join(os.path.dirname(path), f".guardcache-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
-            _write_members(file, text, arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        if isinstance(error, OSError) and error.filename == temporary:
-            raise OSError(error.errno, error.strerror, path) from None
-        raise
+    with replacing(path) as file:
+        _write_members(file, text, arrays)
 
 
 def _write_members(file: IO[bytes], text: bytes, arrays: Sequence[Array]) -> None:
