@@ -33,7 +33,7 @@ class SaveError(GuardCacheError):
 
 
 class LoadError(GuardCacheError):
-    """`load` was given a file that is foreign, damaged, too large or too new."""
+    """A saved program or profile is foreign, damaged, too large or too new."""
 
 
 class GlobalChangeError(GuardCacheError):

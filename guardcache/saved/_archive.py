@@ -15,6 +15,7 @@ import numpy as np
 
 from guardcache._errors import LoadError, SaveError
 from guardcache._files import replacing
+from guardcache._json import depth_of
 from guardcache.saved._values import Array, field, quote
 
 FORMAT = "guardcache.saved"
@@ -27,7 +28,6 @@ _MAX_ARRAYS = 65_000
 _MAX_READ = 8 << 20  # zipfile reads the whole list of members at once, so this bounds it
 _CHUNK = 1 << 20
 
-_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _NPY_MAGIC = b"\x93NUMPY\x01\x00"
 _NPY_HEADER = re.compile(
     rb"\{'descr': '([<>|][biufc]\d{1,2})', 'fortran_order': (True|False), "
@@ -66,18 +66,9 @@ def _excess(size: int, text: bytes = b"", arrays: int = 0) -> str | None:
         return f"the program is too large: {size} bytes of JSON, of at most {_MAX_DOCUMENT_BYTES}"
     if arrays > _MAX_ARRAYS:
         return f"the program is too large: {arrays} arrays, of at most {_MAX_ARRAYS}"
-    if _depth_of(text) > _MAX_DEPTH:
+    if depth_of(text) > _MAX_DEPTH:
         return f"the program is nested more than {_MAX_DEPTH} deep"
     return None
-
-
-def _depth_of(text: bytes) -> int:
-    """How deeply JSON nests, found without the recursion that parsing it takes."""
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_MARKS), "S1")
-    brackets = marks[~np.logical_xor.accumulate(marks == b'"') & (marks != b'"')]
-    steps = np.where((brackets == b"[") | (brackets == b"{"), np.int8(1), np.int8(-1))
-    return int(steps.cumsum(dtype=np.int32).max(initial=0))
 
 
 class _WaryReader(io.BufferedReader):
