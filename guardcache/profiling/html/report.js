@@ -1,0 +1,33 @@
+"use strict";
+
+const collator = new Intl.Collator(undefined, { numeric: true });
+
+function sortBy(heading) {
+  const table = heading.closest("table");
+  const isNumeric = heading.classList.contains("number");
+  const before = heading.getAttribute("aria-sort");
+  const ascending = before ? before === "descending" : !isNumeric;
+  const compare = isNumeric ? (a, b) => a - b : collator.compare;
+  const keyed = Array.from(table.tBodies[0].rows, (row) => {
+    const cell = row.cells[heading.cellIndex];
+    return { row, key: isNumeric ? Number(cell.dataset.value) : cell.textContent };
+  });
+  keyed.sort((a, b) => (ascending ? 1 : -1) * compare(a.key, b.key));
+  table.tBodies[0].replaceChildren(...keyed.map(({ row }) => row));
+  table.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+}
+
+for (const heading of document.querySelectorAll("#summary th")) {
+  const button = document.createElement("button");
+  button.append(...heading.childNodes);
+  button.addEventListener("click", () => sortBy(heading));
+  heading.append(button);
+}
+
+// Not every browser opens the <details> that a link leads into.
+for (const link of document.querySelectorAll("#summary a")) {
+  link.addEventListener("click", () => {
+    document.querySelector(link.hash).closest("details").open = true;
+  });
+}
