@@ -15,10 +15,14 @@ from guardcache.profiling.html.widgets import (
     place,
     plural,
     share_of,
+    side_by_side,
     table,
 )
 from guardcache.profiling.model import CacheProfile, GuardProfile
+from guardcache.profiling.terminal import verdict
 
+OPEN_SECTIONS = 5
+EAGER_SECTIONS = 50
 TOP_GUARDS = 8
 LAST_CHOICES = 3
 
@@ -34,38 +38,45 @@ def rate(cache: CacheProfile) -> Markup:
     return tag("span.rate", percent(cache.hit_rate) if cache.calls else "no calls", bar(*shares))
 
 
-def section(cache: CacheProfile, anchor: str, is_open: bool) -> Markup:
-    what = "Stability" if cache.kind == "watched" else "Hit rate"
+def kind_of(cache: CacheProfile) -> Content:
+    stability = tag("span.note", " ", verdict(cache)) if cache.kind == "watched" else None
+    return tag("span", tag("span.chip", cache.kind), stability)
+
+
+def section(cache: CacheProfile, rank: int) -> Markup:
+    is_watched = cache.kind == "watched"
+    what = "Stability" if is_watched else "Hit rate"
     runs = list(guard_tree.runs_of(cache.entries))
     heading = tag(
         "summary",
         tag("h2", tag("code", cache.name)),
-        tag("span.chip", cache.kind),
+        kind_of(cache),
         tag("span.place", f"{cache.file}:{cache.line}"),
         rate(cache),
     )
     body = tag(
         "div.body",
-        tag("p.note", WATCHED) if cache.kind == "watched" else None,
+        tag("p.note", WATCHED) if is_watched else None,
         _counters(cache),
         _advice(cache),
-        _columns(
+        side_by_side(
             panel(f"{what} over time", plots.over_time(cache.timeline)),
             panel(f"{what} against capacity", plots.against_capacity(cache)),
         ),
-        _time(cache),
+        None if is_watched else _time(cache),
         _causes(cache),
         _breaks(cache),
-        _columns(_failing(cache.guards), _costly(cache.guards)),
-        _columns(_tree(cache, runs), _entries(cache, guard_tree.choices_of(runs))),
+        None if is_watched else side_by_side(_failing(cache.guards), _costly(cache.guards)),
+        side_by_side(_tree(cache, runs), _entries(cache, guard_tree.choices_of(runs))),
         graphs.source_and_graphs(cache),
-        id=anchor,  # a link to what is inside a closed <details> opens it
     )
-    return tag("details.card.cache", heading, body, open=is_open)
+    if rank > EAGER_SECTIONS:
+        body = tag("noscript", body)  # mere text to the parser, until the script needs it
+    return tag("details.card.cache", heading, body, id=anchor(rank), open=rank <= OPEN_SECTIONS)
 
 
-def _columns(*panels: Content) -> Content:
-    return tag("div.columns", panels) if any(panels) else None
+def anchor(rank: int) -> str:
+    return f"cache-{rank}"
 
 
 def _counters(cache: CacheProfile) -> Markup:
@@ -147,7 +158,7 @@ def _failing(guards: Sequence[GuardProfile]) -> Content:
 
 def _costly(guards: Sequence[GuardProfile]) -> Content:
     timed = [(guard, guard.seconds) for guard in guards if guard.seconds is not None]
-    timed.sort(key=lambda pair: (-pair[0].passes * pair[1], -pair[1]))
+    timed.sort(key=lambda pair: -pair[1] * (pair[0].passes + pair[0].failures))
     rows = [
         tag("tr", _guard_cell(guard), tag("td.number", duration(each)), number_cell(guard.passes))
         for guard, each in timed[:TOP_GUARDS]

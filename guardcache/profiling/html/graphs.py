@@ -2,7 +2,7 @@
 
 from guardcache.profiling.html.guard_tree import entry_name
 from guardcache.profiling.html.markup import Content, Markup, tag
-from guardcache.profiling.html.widgets import panel, place, plural
+from guardcache.profiling.html.widgets import panel, place, plural, side_by_side
 from guardcache.profiling.model import CacheProfile
 
 OPEN_GRAPHS = 2
@@ -13,7 +13,7 @@ def source_and_graphs(cache: CacheProfile) -> Content:
     for index, entry in enumerate(cache.entries):
         if entry.sir is not None:
             sharing.setdefault((entry.sir, entry.resumes_at), []).append(index)
-    graphs = []
+    graphs: list[Markup] = []
     for (sir, resumes_at), indices in sharing.items():
         hits = sum(cache.entries[index].hits for index in indices)
         summary = tag(
@@ -24,11 +24,10 @@ def source_and_graphs(cache: CacheProfile) -> Content:
             resumes_at and tag("span.dim", " · after the break at ", place(resumes_at)),
         )
         graphs.append(tag("details", summary, tag("pre", sir), open=len(graphs) < OPEN_GRAPHS))
-    panels = [
+    return side_by_side(
         tag("div.sticky", panel("Source", _listing(cache, cache.source))) if cache.source else None,
         panel("Graphs", graphs) if graphs else None,
-    ]
-    return tag("div.columns", panels) if any(panels) else None
+    )
 
 
 def _listing(cache: CacheProfile, source: str) -> Markup:

@@ -5,13 +5,12 @@ import hashlib
 from collections.abc import Sequence
 from importlib import resources
 
-from guardcache.profiling.html.cache import WATCHED, rate, section
+from guardcache.profiling.html.cache import WATCHED, anchor, kind_of, rate, section
 from guardcache.profiling.html.markup import Content, Markup, tag
 from guardcache.profiling.html.widgets import duration, figures, percent, place, plural, table
 from guardcache.profiling.model import CacheProfile, Snapshot
 
 TITLE = "guardcache profile"
-OPEN_CACHES = 5  # a browser lays out only the sections that are open
 
 
 def render(snapshot: Snapshot) -> str:
@@ -48,32 +47,33 @@ def _digest(text: str) -> str:
 
 
 def _header(snapshot: Snapshot) -> Markup:
-    caches = snapshot.caches
+    # A watched function has no cache, so its calls are no part of the totals.
+    real = Snapshot(tuple(cache for cache in snapshot.caches if cache.kind != "watched"))
+    caches = real.caches
+    watched = len(snapshot.caches) - len(caches)
     scope = (
         plural(len(caches), "cache"),
+        *([plural(watched, "watched function")] if watched else []),
         plural(snapshot.processes, "process", "processes"),
         duration(snapshot.seconds),
     )
     totals = {
-        "Hit rate": percent(snapshot.hit_rate),
-        "Calls": f"{snapshot.calls:,}",
+        "Hit rate": percent(real.hit_rate),
+        "Calls": f"{real.calls:,}",
         "Misses": f"{sum(cache.misses for cache in caches):,}",
         "Fallbacks": f"{sum(cache.fallbacks for cache in caches):,}",
         "Compilation": duration(sum(cache.compile_seconds for cache in caches)),
     }
     title = tag("div", tag("h1", TITLE), tag("p.note", " · ".join(scope)))
-    return tag("header", title, figures(totals.items()) if snapshot.calls else None)
+    return tag("header", title, figures(totals.items()) if real.calls else None)
 
 
 def _caches(caches: Sequence[CacheProfile]) -> Content:
     if not caches:
         return tag("p.card.empty", "No cache was used while the profile ran.")
-    worst_first = sorted(caches, key=lambda cache: cache.hits - cache.calls)
-    rows, sections = [], []
-    for index, cache in enumerate(worst_first):
-        anchor = f"cache-{index + 1}"
-        rows.append(_row(cache, anchor))
-        sections.append(section(cache, anchor, is_open=index < OPEN_CACHES))
+    worst_first = sorted(caches, key=lambda each: (each.kind == "watched", each.hits - each.calls))
+    rows = (_row(cache, rank) for rank, cache in enumerate(worst_first, 1))
+    sections = (section(cache, rank) for rank, cache in enumerate(worst_first, 1))
     numbers = ("Hit rate", "With advice", "Calls", "Misses", "Fallbacks", "Lookup", "Compilation")
     columns = ["Cache", "Kind", *(f">{name}" for name in numbers)]
     summary = table(columns, rows, id="summary", aria_label="Summary")
@@ -81,16 +81,16 @@ def _caches(caches: Sequence[CacheProfile]) -> Content:
     return [tag("div.card.summary", summary, note), sections]
 
 
-def _row(cache: CacheProfile, anchor: str) -> Markup:
+def _row(cache: CacheProfile, rank: int) -> Markup:
     advice = cache.advice
     best = cache.hit_rate_with(advice[0]) if advice else None
     counts = (cache.calls, cache.misses, cache.fallbacks)
     times = (cache.lookup_seconds, cache.compile_seconds)
-    link = tag("a", tag("code", cache.name), href=f"#{anchor}")
+    link = tag("a", tag("code", cache.name), href=f"#{anchor(rank)}")
     return tag(
         "tr",
         tag("td", link, " ", place(f"{cache.file}:{cache.line}")),
-        tag("td", tag("span.chip", cache.kind)),
+        tag("td", kind_of(cache)),
         _sortable(cache.hit_rate, rate(cache)),
         _sortable(best or 0, tag("strong", percent(best)) if best else None),
         (_sortable(count, f"{count:,}") for count in counts),

@@ -25,9 +25,19 @@ for (const heading of document.querySelectorAll("#summary th")) {
   heading.append(button);
 }
 
-// Not every browser opens the <details> that a link leads into.
-for (const link of document.querySelectorAll("#summary a")) {
-  link.addEventListener("click", () => {
-    document.querySelector(link.hash).closest("details").open = true;
-  });
+// Most sections of a large report wait in a <noscript>, so that the page loads quickly.
+function unpack(section) {
+  const packed = section.querySelector(":scope > noscript");
+  if (packed) packed.outerHTML = packed.textContent;
 }
+
+function reveal(hash) {
+  const section = document.getElementById(hash.slice(1));
+  if (!section?.matches(".cache")) return;
+  unpack(section);
+  section.open = true;
+}
+
+document.addEventListener("toggle", ({ target }) => unpack(target), { capture: true });
+document.addEventListener("click", ({ target }) => reveal(target.closest("a")?.hash ?? ""));
+reveal(location.hash);

@@ -74,5 +74,9 @@ def table(columns: Sequence[str], rows: Iterable[Content], **attributes: str) ->
     return tag("div.scroll", content)
 
 
+def side_by_side(*panels: Content) -> Content:
+    return tag("div.columns", panels) if any(panels) else None
+
+
 def panel(title: str, *content: Content, note: Content = None) -> Markup:
     return tag("section", tag("h3", title), tag("p.note", note) if note else None, content)
