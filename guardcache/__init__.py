@@ -1,5 +1,7 @@
 """Guards and a code cache for JIT compilers."""
 
+import os as _os
+
 from guardcache._custom_op import custom_op
 from guardcache._errors import (
     CacheMissError,
@@ -49,3 +51,8 @@ __all__ = [
     "specialize",
     "stats",
 ]
+
+if "GUARDCACHE_PROFILE_FOLDERS" in _os.environ:  # a parent process runs `profile(workers=True)`
+    from guardcache.profiling.workers_process import join as _join
+
+    _join(_os.environ["GUARDCACHE_PROFILE_FOLDERS"])

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from guardcache._jit.handler import MissHandler, Program
+from guardcache._pickling import methods
 from guardcache.backends import _registry
 from guardcache.core import CodeCache, Dispatcher
 
 if TYPE_CHECKING:
+    from guardcache._pickling.recipes import Recipe
     from guardcache.executor.payload import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -70,7 +72,7 @@ def jit(
         if isinstance(target, staticmethod | classmethod):
             return type(target)(decorate(target.__func__))
         if isinstance(target, types.MethodType):
-            return types.MethodType(decorate(target.__func__), target.__self__)
+            return methods.bind(decorate(target.__func__), target.__self__)
         if isinstance(target, Dispatcher) and isinstance(target._handler, MissHandler):
             return decorate(target._function)
         if not isinstance(target, types.FunctionType):
@@ -101,10 +103,25 @@ def _bound_call(target: Any) -> Any:
             f"Python, not {cls.__name__}"
         )
     if _is_layer(target):
-        # The executor knows what calling a layer comes to, but cannot follow the framework's code.
-        def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return layer(*args, **kwargs)
-
-        call_layer.__qualname__ = cls.__qualname__
-        return types.MethodType(call_layer, target)
+        return types.MethodType(_layer_caller(cls.__qualname__), target)
     return call.__get__(target, cls)  # type: ignore[union-attr]
+
+
+def _layer_caller(name: str) -> Callable[..., Any]:
+    # The executor knows what calling a layer comes to, but cannot follow the framework's code.
+    def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return layer(*args, **kwargs)
+
+    call_layer.__qualname__ = name
+    return call_layer
+
+
+def jit_layer(**options: Any) -> Callable[[str], Any]:
+    """Decorates the call of a layer, given the name of its class. Pickles name this."""
+    return lambda name: jit(_layer_caller(name), **options)
+
+
+def recipe(function: types.FunctionType, options: dict[str, Any]) -> Recipe:
+    if function.__code__ is _layer_caller("").__code__:
+        return jit_layer, function.__qualname__, options
+    return jit, function, options

@@ -16,6 +16,7 @@ from guardcache._jit.churn import Churn
 from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
 
 if TYPE_CHECKING:
+    from guardcache._pickling.recipes import Recipe
     from guardcache.executor import Dynamism, Point, Refusal, Translation
     from guardcache.executor.payload import Backend
 
@@ -89,6 +90,22 @@ class MissHandler:
             return plan
         finally:
             self._program.cache._record_compile(time.perf_counter() - started, graphs=graphs)
+
+    def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
+        from guardcache._pickling.functions import reduce
+
+        return reduce(dispatcher)
+
+    def recipe(self, function: types.FunctionType) -> Recipe:
+        from guardcache._jit import recipe
+
+        options = {
+            "backend": "eager" if self._program.backend is None else self._program.backend,
+            "fullgraph": self._program.fullgraph,
+            "dynamic": self._program.dynamic,
+            "max_entries": self._cache.max_entries,
+        }
+        return recipe(function, options)
 
     def _translate(self, frame: Frame) -> Translation | Refusal:
         from guardcache import executor

@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from guardcache._pickling import methods
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache.core import CodeCache, Dispatcher
 
@@ -54,7 +55,7 @@ def specialize(
         if isinstance(target, staticmethod | classmethod):
             return type(target)(decorate(target.__func__))
         if isinstance(target, types.MethodType):
-            return types.MethodType(decorate(target.__func__), target.__self__)
+            return methods.bind(decorate(target.__func__), target.__self__)
         if not isinstance(target, types.FunctionType):
             raise TypeError(
                 f"specialize takes a Python function or method, not {type(target).__name__}"

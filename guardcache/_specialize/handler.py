@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from guardcache._errors import GlobalChangeError
+from guardcache._pickling.recipes import Recipe
 from guardcache._specialize import flights
 from guardcache._specialize.classes import Classifier
 from guardcache._specialize.environment import Environment
@@ -17,6 +18,7 @@ from guardcache._specialize.request import Request
 from guardcache._specialize.specs import Spec
 from guardcache.core import (
     CodeCache,
+    Dispatcher,
     DummyGuardNode,
     ExprNodeBase,
     Frame,
@@ -124,6 +126,23 @@ class MissHandler:
             else:  # another thread has just built it
                 self._cache._recount(hits=1, misses=-1)
         return built, values
+
+    def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
+        from guardcache._pickling.functions import reduce
+
+        return reduce(dispatcher)
+
+    def recipe(self, function: types.FunctionType) -> Recipe:
+        from guardcache._specialize import specialize
+
+        options = {
+            "build": self._build,
+            "params": dict(self._specs),
+            "context": self._context,
+            "max_entries": self._cache.max_entries,
+            "on_global_change": self._on_change,
+        }
+        return specialize, function, options
 
     def _add_entry(
         self,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, final
 
 if TYPE_CHECKING:
     from guardcache.profiling.model import CacheProfile, Snapshot
+    from guardcache.profiling.workers import Team
 
 # The modules that do the work are imported on first use, to keep `import guardcache` quick.
 
@@ -77,13 +78,22 @@ class Profile:
 
 
 @contextlib.contextmanager
-def profile() -> Iterator[Profile]:
-    """Record every cache, in every thread, for as long as the block runs."""
+def profile(*, workers: bool = False) -> Iterator[Profile]:
+    """Record every cache, in every thread, for as long as the block runs.
+
+    With `workers`, that includes the processes which start within the block, at any depth.
+    """
     from guardcache.profiling.session import Session
 
-    session = Session()
-    session.start()
+    if not isinstance(workers, bool):
+        raise TypeError(f"workers must be True or False, not {workers!r}")
+    recorder: Session | Team = Session()
+    if workers:
+        from guardcache.profiling import workers as teams
+
+        recorder = teams.Team()
+    recorder.start()
     try:
-        yield Profile(session.snapshot)
+        yield Profile(recorder.snapshot)
     finally:
-        session.stop()
+        recorder.stop()

@@ -1,0 +1,1 @@
+"""How decorated functions go to other processes."""

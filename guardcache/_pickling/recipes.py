@@ -1,0 +1,108 @@
+"""A decorated function taken apart, and put together again.
+
+Pickles name `find`, `decorate` and `restore`, so these keep their places and parameters.
+"""
+
+import functools
+import importlib
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from guardcache._pickling import methods
+from guardcache._pickling.picklers import Cloudpickler, is_sent_by_value
+from guardcache.core import Dispatcher
+
+# `make(**options)(source)` gives the decorated function.
+Recipe = tuple[Callable[..., Any], Any, dict[str, Any]]
+
+
+def recipe_of(dispatcher: Dispatcher) -> Recipe | Any:
+    """None for a dispatcher that neither `jit` nor `specialize` made."""
+    recipe = getattr(dispatcher._handler, "recipe", None)
+    return recipe and recipe(dispatcher._function)
+
+
+def reduce(dispatcher: Dispatcher, cloud: Cloudpickler) -> tuple[Any, ...]:
+    """By value. The attributes come last, as a recursive function is decorated half made."""
+    make, source, options = recipe_of(dispatcher)
+    if not is_sent_by_value(dispatcher._function.__module__, cloud):
+        source = reference_to(source)
+    return decorate, (make, source, options), attributes_of(dispatcher), None, None, restore
+
+
+def decorate(make: Callable[..., Any], source: object, options: dict[str, Any]) -> Dispatcher:
+    dispatcher: Dispatcher = make(**options)(source)
+    return dispatcher
+
+
+def attributes_of(dispatcher: Dispatcher) -> tuple[dict[str, Any], type | None]:
+    """What was set on it since it was made, and the class whose method it is, if it is bound."""
+    function, changed = dispatcher._function, {}
+    for name, value in vars(dispatcher).items():
+        is_copied = hasattr(function, name) and (
+            getattr(function, name) is value or name in ("__name__", "__annotations__")
+        )
+        if not is_copied and name not in ("__wrapped__", "resolve"):
+            changed[name] = value
+    return changed, methods.owner_of(dispatcher)
+
+
+def restore(dispatcher: Dispatcher, attributes: tuple[dict[str, Any], type | None]) -> None:
+    changed, owner = attributes
+    own = {name: value for name, value in vars(dispatcher).items() if name == "resolve"}
+    functools.update_wrapper(dispatcher, dispatcher._function)
+    vars(dispatcher).update(changed | own)
+    if owner is not None:
+        methods.mark(dispatcher, owner)
+
+
+def find(module: str, name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def place_of(dispatcher: Dispatcher) -> tuple[str, str] | None:
+    """The module and the name to pickle it by, if any."""
+    module, name = dispatcher.__module__, vars(dispatcher)["__qualname__"]
+    if _found_at(module, name) is dispatcher:
+        return module, name
+    # Another name, as in `fast = jit(slow)`, may not exist in a worker. It is the last resort.
+    for home in (module, "__main__"):
+        for alias, value in list(getattr(sys.modules.get(home), "__dict__", {}).items()):
+            if value is dispatcher:
+                return None if _options_pickle(dispatcher) else (home, alias)
+    return None
+
+
+def reference_to(source: object) -> object:
+    """What to pickle for a function whose name may have gone to another decoration of it."""
+    if isinstance(source, types.FunctionType):
+        named = _found_at(source.__module__, source.__qualname__)
+        if isinstance(named, Dispatcher) and vars(named).get("__wrapped__") is source:
+            return _Undecorated(named)
+    return source
+
+
+class _Undecorated:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._dispatcher, "__wrapped__")
+
+
+def _found_at(module: str, name: str) -> object:
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _options_pickle(dispatcher: Dispatcher) -> bool:
+    try:
+        pickle.dumps(recipe_of(dispatcher)[2])
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,57 @@
+"""Which globals and cells a function changes, as far as its bytecode shows."""
+
+import dis
+import functools
+import types
+from typing import NamedTuple
+
+_REBINDS = {"STORE_GLOBAL", "DELETE_GLOBAL"}
+_REBINDS_CELL = {"STORE_DEREF", "DELETE_DEREF"}
+_STORES_INTO = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR"}
+_REACH_ANY_GLOBAL = {"globals", "exec", "eval", "__globals__", "f_globals"}
+_CHANGING_METHODS = {
+    *("append", "appendleft", "extend", "insert", "remove", "pop", "popleft", "popitem", "clear"),
+    *("add", "discard", "update", "setdefault", "sort", "reverse", "fill", "put"),
+}
+
+
+class Effects(NamedTuple):
+    names: frozenset[str]  # all that it mentions
+    rebound: frozenset[str]
+    altered: frozenset[str]  # as in `name[0] = 1`, `name.size = 1` or `name.append(1)`
+
+    @property
+    def is_unbounded(self) -> bool:
+        return not self.names.isdisjoint(_REACH_ANY_GLOBAL)
+
+
+@functools.lru_cache(maxsize=1024)
+def effects_of(code: types.CodeType) -> Effects:
+    names, rebound, altered = {*code.co_names, *code.co_freevars}, set(), set()
+    roots = {}  # the outside variables, by where they start in the source
+    for step in dis.get_instructions(code):
+        opname, name, place = step.opname, step.argval, step.positions
+        start = place and (place.lineno, place.col_offset)
+        if opname == "LOAD_GLOBAL" or (opname == "LOAD_DEREF" and name in code.co_freevars):
+            roots[start] = name
+        elif opname in _REBINDS or (opname in _REBINDS_CELL and name in code.co_freevars):
+            rebound.add(name)
+        elif start in roots and (
+            opname in _STORES_INTO
+            or (opname in ("LOAD_ATTR", "LOAD_METHOD") and name in _CHANGING_METHODS)
+        ):
+            altered.add(roots[start])
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = effects_of(constant)
+            names |= inner.names
+            rebound |= inner.rebound.difference(code.co_cellvars)
+            altered |= inner.altered.difference(code.co_cellvars)
+    return Effects(frozenset(names), frozenset(rebound), frozenset(altered))
+
+
+def changed_by(function: types.FunctionType) -> set[str]:
+    effects, scope = effects_of(function.__code__), function.__globals__
+    # `np.add` changes nothing, and a module is the same one for every copy of a function.
+    altered = {name for name in effects.altered if type(scope.get(name)) is not types.ModuleType}
+    return altered | effects.rebound
