@@ -81,6 +81,11 @@ class Model:
     def of_class(cls, x):
         return x * 5
 
+    @classmethod
+    @jit
+    def jitted_of_class(cls, x):
+        return x * 6
+
 def repeat(f, x):
     f(x)
     before = stats(f)
@@ -93,7 +98,7 @@ def named():
     return [
         (scaled, x * 2), (outer, x * 2 + 1), (power, x**3), (fast, x - 2), (twice, x * 2),
         (kernel, x * 2), (unpicklable_options, x - 2), (model.step, x * 3), (jit(model), x + 3),
-        (jit(model.plain), x - 3), (jit(Model.of_class), x * 5),
+        (jit(model.plain), x - 3), (jit(Model.of_class), x * 5), (Model.jitted_of_class, x * 6),
     ]
 
 def check(run_all, cases):
@@ -309,6 +314,14 @@ def test_only_the_latest_functions_are_kept(define, cloudpickle, monkeypatch, li
     arrived = [weakref.ref(pickle.loads(data)) for data in sent]
     gc.collect()
     assert [each() is not None for each in arrived] == [False] * 5 + [True] * 3
+
+
+def test_a_method_sees_its_class_as_it_was_sent(define, cloudpickle):
+    m = define("Model.twice = jit(lambda self, x: self.plain(self.plain(x)))")
+    first = cloudpickle.dumps(m.Model().twice)
+    m.Model.plain = lambda self, x: x + 10
+    second = cloudpickle.dumps(m.Model().twice)
+    assert [pickle.loads(data)(X)[0] for data in (first, second, first)] == [-2, 20, -2]
 
 
 def test_an_object_may_hold_its_own_jitted_method(define):

@@ -68,6 +68,8 @@ def place_of(dispatcher: Dispatcher) -> tuple[str, str] | None:
     module, name = dispatcher.__module__, vars(dispatcher)["__qualname__"]
     if _found_at(module, name) is dispatcher:
         return module, name
+    if _found_at(module, f"{name}.__func__") is dispatcher:  # a class method
+        return module, f"{name}.__func__"
     # Another name, as in `fast = jit(slow)`, may not exist in a worker. It is the last resort.
     for home in (module, "__main__"):
         for alias, value in list(getattr(sys.modules.get(home), "__dict__", {}).items()):
@@ -77,20 +79,24 @@ def place_of(dispatcher: Dispatcher) -> tuple[str, str] | None:
 
 
 def reference_to(source: object) -> object:
-    """What to pickle for a function whose name may have gone to another decoration of it."""
-    if isinstance(source, types.FunctionType):
-        named = _found_at(source.__module__, source.__qualname__)
-        if isinstance(named, Dispatcher) and vars(named).get("__wrapped__") is source:
-            return _Undecorated(named)
-    return source
+    """What to pickle for a function whose name gives a class method or a decoration of it."""
+    if not isinstance(source, types.FunctionType):
+        return source
+    module, name = source.__module__, source.__qualname__
+    if isinstance(_found_at(module, name), types.MethodType):
+        name += ".__func__"
+    if isinstance(_found_at(module, name), Dispatcher):
+        name += ".__wrapped__"
+    is_hidden = name != source.__qualname__ and _found_at(module, name) is source
+    return _Reference(module, name) if is_hidden else source
 
 
-class _Undecorated:
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+class _Reference:
+    def __init__(self, module: str, name: str) -> None:
+        self._place = module, name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._dispatcher, "__wrapped__")
+        return find, self._place
 
 
 def _found_at(module: str, name: str) -> object:

@@ -214,7 +214,7 @@ def test_joblib_workers_outlive_the_block_and_can_profile_themselves(run):
             with profile(workers=True):
                 parts = Parallel(2)(delayed(profiled)(5) for _ in range(4))
         assert "started before" in str(caught[0].message)
-        assert sum(counts(type(p).merge(*parts))) == 20
+        assert sum(counts(guardcache.Profile.merge(*parts))) == 20
     """)
 
 
@@ -235,7 +235,7 @@ def test_a_dask_cluster_that_is_open_or_closed_when_the_block_ends(run):
             cluster.close()
         assert counts(still_open) == (40 - len(pids), len(pids))
         assert sum(counts(closed)) == 52
-        assert sum(counts(type(closed).merge(*parts))) == 12
+        assert sum(counts(guardcache.Profile.merge(*parts))) == 12
     """)
 
 
