@@ -18,6 +18,7 @@ from guardcache._jit import jit
 from guardcache._specialize import Array, Const, Identity, Ignore, Int, Key, specialize
 from guardcache.core import CodeCache, Frame, GuardTree
 from guardcache.profiling.inspection import clear, explain, frozen, stats
+from guardcache.profiling.profile import Profile, profile
 from guardcache.saved import FunctionInfo, Layer, load, save
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "Layer",
     "LoadError",
     "NotSupportedTensorArgumentError",
+    "Profile",
     "SaveError",
     "clear",
     "custom_op",
@@ -47,6 +49,7 @@ __all__ = [
     "get_include",
     "jit",
     "load",
+    "profile",
     "save",
     "specialize",
     "stats",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from guardcache._errors import GraphBreakError
 from guardcache._jit.churn import Churn
-from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
+from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame, GuardNodeBase
 
 if TYPE_CHECKING:
     from guardcache._pickling.recipes import Recipe
@@ -47,7 +47,8 @@ class Program:
         key = (self.cache._generation, id(point.code), id(namespace), point)
         dispatcher = self._parts.get(key)
         if dispatcher is None:
-            cache = self.cache._new_part(f"{point.code.co_filename}:{point.instruction.line}")
+            place = f"{point.code.co_filename}:{point.instruction.line}"
+            cache = self.cache._new_part(place, (point.position, point.parameters))
             handler = MissHandler(self, cache, point)
             dispatcher = self._parts[key] = Dispatcher(entrance(point, namespace), cache, handler)
         return dispatcher
@@ -56,6 +57,7 @@ class Program:
 class MissHandler:
     """Translates a call that missed, adds its entry, and says how to run it."""
 
+    kind = "jit"
     preserves_behaviour = True  # so the executor may inline the function in place of the wrapper
 
     def __init__(self, program: Program, cache: CodeCache, start: Point | None) -> None:
@@ -107,22 +109,47 @@ class MissHandler:
         }
         return recipe(function, options)
 
+    @property
+    def dynamic(self) -> bool | None:
+        return self._program.dynamic
+
+    def rehearse(self, frame: Frame, dynamic: bool) -> tuple[list[GuardNodeBase], bool] | None:
+        """For profiles: the guards that this call would get, and whether it would run plain.
+
+        With `dynamic`, they are those of `jit(dynamic=True)`. Nothing is compiled or added.
+        """
+        from guardcache import executor
+
+        dynamism = executor.Dynamism(True) if dynamic else self._dynamism
+        if dynamism is None:
+            return None
+        try:
+            outcome = self._translate_with(frame, dynamism)
+        except Exception:
+            return None
+        return outcome.guards, isinstance(outcome, executor.Refusal)
+
     def _translate(self, frame: Frame) -> Translation | Refusal:
         from guardcache import executor
 
         if self._dynamism is None or self._generation != self._cache._generation:
             self._dynamism = executor.Dynamism(self._program.dynamic)
             self._generation = self._cache._generation
+        try:
+            return self._translate_with(frame, self._dynamism)
+        except Exception as error:
+            return self._internal_error(frame, error)
+
+    def _translate_with(self, frame: Frame, dynamism: Dynamism) -> Translation | Refusal:
+        from guardcache import executor
+
         program = self._program
         laps = _EAGER_LAPS if program.backend is None else None
         parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, laps)
-        try:
-            outcome = executor.translate(frame, self._dynamism, self._start, parts)
-            if executor.guards_hold(outcome, frame):
-                return outcome
+        outcome = executor.translate(frame, dynamism, self._start, parts)
+        if not executor.guards_hold(outcome, frame):
             raise RuntimeError("the new guards reject the call that made them")
-        except Exception as error:
-            return self._internal_error(frame, error)
+        return outcome
 
     def _install(self, translation: Translation, frame: Frame) -> _Plan | None:
         try:

@@ -15,7 +15,7 @@ from guardcache._specialize.environment import Environment
 from guardcache._specialize.forms import Form
 from guardcache._specialize.ledger import Part
 from guardcache._specialize.request import Request
-from guardcache._specialize.specs import Spec
+from guardcache._specialize.specs import Array, Spec
 from guardcache.core import (
     CodeCache,
     Dispatcher,
@@ -50,7 +50,7 @@ class _Survey:
         return self._tree is None or self._tree.lookup(frame) is not None
 
     def describe_change(self, frame: Frame) -> str:
-        probe = CodeCache(1)
+        probe = CodeCache(1)._belong_to("private", "survey")
         probe.insert(self.nodes, None)
         probe.lookup(frame)
         misses = probe._history()[1]
@@ -74,7 +74,7 @@ class _Memory:
         self.latest: _Survey | None = None
         # For "raise": what the entries assume, of the function and of code among the arguments.
         self.promised = _NOTHING
-        self.promised_by_class = CodeCache(cache.max_entries)
+        self.promised_by_class = CodeCache(cache.max_entries)._belong_to("private", "promises")
 
 
 class MissHandler:
@@ -83,6 +83,8 @@ class MissHandler:
     A chain starts with the function's automatic guards, which entries share. Then come the
     context, the arguments, the automatic guards of code among them, and the compiler's own.
     """
+
+    kind = "specialize"
 
     def __init__(
         self,
@@ -177,6 +179,11 @@ class MissHandler:
             if brought.nodes:
                 memory.promised_by_class.insert(selection, brought)
         return built
+
+    @property
+    def array_specs(self) -> dict[str, Array]:
+        """For profiles, whose advice must keep what these already say."""
+        return {name: spec for name, spec in self._specs.items() if isinstance(spec, Array)}
 
     @property
     def _name(self) -> str:

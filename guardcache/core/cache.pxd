@@ -1,25 +1,53 @@
 cimport cython
+from cpython.object cimport PyObject
 
+from guardcache.core.capi cimport gc_count
+from guardcache.core.frame cimport Frame
+from guardcache.core.history.audience cimport Audience, era
+from guardcache.core.history.recorder cimport Outcome
+from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport Trie
+from guardcache.core.values cimport Values
 
 
 @cython.final
 cdef class CodeCache(Trie):
-    cdef Py_ssize_t hits, misses, fallbacks, evictions, graphs, breaks
+    cdef Py_ssize_t calls[3]  # by outcome
+    cdef Py_ssize_t evictions, invalidations, graphs, breaks
     cdef double compile_seconds
     cdef Py_ssize_t limit
     cdef Py_ssize_t freezes  # how many `frozen` blocks are open
     cdef list ages  # a heap of (last use as of when it was pushed, serial)
-    cdef object recent_misses, recent_breaks
+    cdef readonly object _journal
+    cdef Audience last_audience  # None unless a profile has followed it
     cdef readonly Py_ssize_t _generation
 
     # A function with graph breaks has a cache for each part, and that of its start for the whole.
-    cdef CodeCache whole  # None unless this is a part
-    cdef str place  # where the part starts
+    cdef readonly CodeCache _whole  # None unless this is a part
+    cdef readonly object _part_key
     cdef list parts  # weak references
-    cdef set compiling_threads  # whose current call had a part compiled
+    cdef set missed_threads  # whose current call has missed, in this or in a part
     cdef bint has_run_out_of_laps
 
-    cdef int store(self, object chain, object entry, tuple inputs) except -1
-    cdef int refuse_if_frozen(self, str name) except -1
+    cdef Audience audience(self)
+    cdef tuple lanes(self)
+    cdef int store(self, object chain, Entry entry, tuple inputs) except -1
+    cdef list make_room(self, Entry added)
     cdef Py_ssize_t least_recently_used(self) except -2
+    cdef int refuse_if_frozen(self, str name) except -1
+    cdef int restart(self, Frame template) except -1
+    cdef int record_entry(self, Entry added, list evicted) except -1
+
+
+cdef inline Entry look_up(CodeCache cache, Frame frame, PyObject** arguments, Values* inputs):
+    """`find`, for a call that the journal and the running profiles are to know of."""
+    if era:
+        return cache.audience().find(cache, frame, arguments, inputs)
+    return cache.find(frame, arguments, inputs, True)
+
+
+cdef inline int count_call(CodeCache cache, Outcome outcome, Py_ssize_t amount) except -1:
+    gc_count(&cache.calls[<int>outcome], amount)
+    if era:
+        cache.audience().count(outcome, amount)
+    return 0

@@ -3,27 +3,29 @@
 cimport cython
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
-from guardcache.core.arguments cimport require_int, require_items
-from guardcache.core.capi cimport PySequence_Fast_ITEMS, gc_count
+from guardcache.core.arguments cimport require_int, require_items, wrong_type
+from guardcache.core.capi cimport PySequence_Fast_ITEMS
 from guardcache.core.exprs cimport ExprNodeBase, LocalVarExprNode
-from guardcache.core.frame cimport Frame, as_frame
-from guardcache.core.guard cimport explain_failure
-from guardcache.core.lookup.runs cimport Entry
+from guardcache.core.frame cimport as_frame
+from guardcache.core.guard cimport identity_of
+from guardcache.core.history.audience cimport audience_for, describe_chain
+from guardcache.core.history.facts cimport dead_check, describe, explain_miss, fingerprint_of
+from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS
+from guardcache.core.lookup.terms cimport Check
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
 
 import weakref
-from collections import deque
 from heapq import heapify, heappop, heappush
 from threading import get_ident
 
 from guardcache._errors import CacheMissError
 from guardcache.core.guards.objects import PresenceGuard
+from guardcache.core.history.journal import Journal, Owner
 from guardcache.core.nodes import GuardNode
-from guardcache.core.records import Break, EntryReport, Miss, Stats
+from guardcache.core.records import Break, EntryReport, Stats
 
 cdef enum:
-    RECENT_MISSES = 32
-    RECENT_BREAKS = 256
+    STALE_AGES = 32
 
 cdef object PRESENCE = PresenceGuard()
 
@@ -32,18 +34,20 @@ cdef object PRESENCE = PresenceGuard()
 cdef class CodeCache(Trie):
     """Payloads behind chains of guards. Past `max_entries`, the least recently used one goes.
 
-    An entry is dropped when an object that its guards hold weakly dies.
+    An entry is dropped when an object that its guards hold weakly dies. `name` is what
+    explanations, profiles and log messages call the cache.
     """
 
-    def __cinit__(self, max_entries=64):
+    def __cinit__(self, max_entries=64, *, name="CodeCache"):
         self.limit = PY_SSIZE_T_MAX
         if max_entries is not None:
             self.limit = require_int("max_entries", max_entries)
         if self.limit < 1:
             raise ValueError(f"max_entries must be at least 1, or None, not {max_entries}")
-        self.ages, self.parts, self.compiling_threads = [], [], set()
-        self.recent_misses = deque(maxlen=RECENT_MISSES)
-        self.recent_breaks = deque(maxlen=RECENT_BREAKS)
+        if not isinstance(name, str):
+            raise wrong_type("name", "a str", name)
+        self.ages, self.parts, self.missed_threads = [], [], set()
+        self._journal = Journal(Owner.of_caller(str.__str__(name)))
 
     @property
     def max_entries(self):
@@ -57,31 +61,37 @@ cdef class CodeCache(Trie):
 
     def lookup(self, frame, default=None):
         """The payload of the oldest entry whose guards all pass, or else `default`."""
-        cdef Entry entry = self.find(as_frame(frame), NULL, NULL, True)
+        cdef Entry entry = look_up(self, as_frame(frame), NULL, NULL)
         if entry is None:
             self.refuse_if_frozen("the cache")
-        gc_count(&self.misses if entry is None else &self.hits, 1)
+        count_call(self, MISS if entry is None else HIT, 1)
         return default if entry is None else entry.payload
 
     cdef int refuse_if_frozen(self, str name) except -1:
-        if (self if self.whole is None else self.whole).freezes:
-            gc_count(&self.misses, 1)
+        if (self if self._whole is None else self._whole).freezes:
+            count_call(self, MISS, 1)
             self._note_compiling()
-            latest = list(self.recent_misses.copy())[-1:] or ["it was just cleared"]
+            latest = list(self._journal.misses.copy())[-1:] or ["it was just cleared"]
             raise CacheMissError(f"{name} is frozen, and no entry matches: {latest[0]}")
         return 0
 
-    def _new_part(self, str place not None):
-        """The cache for a part of this one's function, which reports its misses here."""
+    def _belong_to(self, str kind not None, str name not None, code=None):
+        """Say whose cache this is, before it is used."""
+        self._journal.owner = Owner.of_code(kind, name, code)
+        return self
+
+    def _new_part(self, str place not None, key):
+        """The cache for a part of this one's function. Profiles know the part again by `key`."""
         cdef CodeCache part = CodeCache(self.max_entries)
-        part.whole, part.place, part.recent_misses = self, place, self.recent_misses
+        part._whole, part._part_key = self, (place, key)
+        part._journal = Journal(self._journal.owner, self._journal, place)
         self.parts = [ref for ref in self.parts if ref() is not None] + [weakref.ref(part)]
         return part
 
     def _note_compiling(self):
         """If this is a part, the call that is running is no hit for the whole."""
-        if self.whole is not None:
-            self.whole.compiling_threads.add(get_ident())
+        if self._whole is not None:
+            self._whole.missed_threads.add(get_ident())
 
     def _freeze(self, Py_ssize_t amount):
         gc_count(&self.freezes, amount)
@@ -100,9 +110,9 @@ cdef class CodeCache(Trie):
 
     def _recount(self, Py_ssize_t hits=0, Py_ssize_t misses=0, Py_ssize_t fallbacks=0):
         """Correct the counters, where a handler knows better than the dispatcher."""
-        gc_count(&self.hits, hits)
-        gc_count(&self.misses, misses)
-        gc_count(&self.fallbacks, fallbacks)
+        count_call(self, HIT, hits)
+        count_call(self, MISS, misses)
+        count_call(self, FALLBACK, fallbacks)
 
     def _add(self, chain, payload, *, inputs=None, bint fallback=False, detail=None):
         """Store an entry for a dispatcher, which on a hit calls `payload(*inputs)`.
@@ -114,7 +124,7 @@ cdef class CodeCache(Trie):
         exprs = None if inputs is None else require_items("inputs", inputs, ExprNodeBase)
         self.store(chain, entry, exprs)
 
-    cdef int store(self, object chain, object entry, tuple inputs) except -1:
+    cdef int store(self, object chain, Entry entry, tuple inputs) except -1:
         cdef tuple nodes = require_chain("chain", chain)
         if inputs is not None:
             parameters = () if self.pool.template is None else self.pool.template.parameters
@@ -122,19 +132,28 @@ cdef class CodeCache(Trie):
             nodes += presence_checks(inputs, nodes, arguments)
             if inputs == arguments:
                 inputs = None
-        (<Entry>entry).nodes = nodes
+        entry.nodes = nodes
         cdef Entry added = self.add(entry, inputs, True)
-        if added is None or self.limit == PY_SSIZE_T_MAX:
-            return 0
+        if added is None:
+            return self.record_death(entry)
+        return self.record_entry(added, self.make_room(added))
+
+    cdef list make_room(self, Entry added):
+        """Evict entries down to the limit, and return them."""
+        evicted = []
+        if self.limit == PY_SSIZE_T_MAX:
+            return evicted
         age = (added.last_used, added.serial)
         with cython.critical_section(self):
             heappush(self.ages, age)
             while len(self.entries) > self.limit and self.ages:
-                gc_count(&self.evictions, self.remove(self.least_recently_used()))
-            if len(self.ages) > 2 * len(self.entries) + RECENT_MISSES:
+                if (entry := self.remove(self.least_recently_used())) is not None:
+                    evicted.append(entry)
+                    self.evictions += 1
+            if len(self.ages) > 2 * len(self.entries) + STALE_AGES:
                 self.ages = [((<Entry>e).last_used, (<Entry>e).serial) for e in self.entry_list()]
                 heapify(self.ages)
-        return 0
+        return evicted
 
     cdef Py_ssize_t least_recently_used(self) except -2:
         """Its serial, or -1. A hit only stamps its entry, so the heap catches up here."""
@@ -148,35 +167,104 @@ cdef class CodeCache(Trie):
                 heappush(self.ages, (entry.last_used, serial))
         return -1
 
-    cdef int record_miss(self, GuardNodeBase node, object value) except -1:
-        if node is None:
-            cause = "dead object" if self.invalidations else "first call"
-            miss = Miss(cause if self.whole is None else f"{cause} after the break at {self.place}")
-        else:
-            expression, cause, expected, actual = explain_failure(node.guard, value, str(node.expr))
-            miss = Miss(cause, expression, expected, actual, node.origin)
-        self.recent_misses.append(miss)
+    # Telling the journal and the running profiles
+
+    cdef Audience audience(self):
+        cdef Audience audience
+        with cython.critical_section(self):
+            audience = self.last_audience
+        if audience is None or audience.era != era:
+            audience = audience_for(self)
+            with cython.critical_section(self):
+                self.last_audience = audience
+        return audience
+
+    cdef tuple lanes(self):
+        return self.audience().lanes if era else ()
+
+    def _leave_profiles(self):
+        """Let go of what profiles have attached. Those that still run attach it again."""
+        cdef Entry entry
+        with cython.critical_section(self):
+            self.last_audience = None
+        for entry in self.entry_list():
+            with cython.critical_section(entry):
+                entry.era, entry.classes = 0, None
+        for ref in self.parts:
+            if (part := ref()) is not None:
+                part._leave_profiles()
+
+    def _describe(self, chain):
+        """What a profile would be told of an entry with this chain."""
+        cdef GuardNodeBase node
+        cdef Check check
+        checks = []
+        for node in require_chain("chain", chain):
+            check = self.pool.checks.get((identity_of(node.guard), node.expr)) or Check()
+            check.node = check.node or node
+            checks.append(check)
+        return describe_chain(tuple(checks), self.pool.template)
+
+    cdef int record_miss(self, list checks, object value) except -1:
+        cdef Check check
+        check, found = explain_miss(checks, value, self.pool.template)
+        starts_call = self._whole is None or get_ident() not in self._whole.missed_threads
+        guarded = None if check is None else str(check.node.expr)
+        miss = self._journal.note_miss(found, guarded, starts_call)
+        for lane in self.lanes():
+            failed = None if check is None else describe(check, self.pool.template)
+            lane.missed(miss, failed, starts_call)
+        return 0
+
+    cdef int record_entry(self, Entry added, list evicted) except -1:
+        cdef Entry entry
+        journal = self._journal
+        fingerprint = fingerprint_of(added.checks)[0] if journal.expects_chain() else None
+        miss = journal.note_entry(fingerprint)
+        for entry in evicted:
+            journal.note_eviction(*fingerprint_of(entry.checks), entry.hits, self.limit)
+        if era:
+            for each in self.audience().classes_of(added, self.pool.template):
+                each.lane.added(each, miss, added.detail, len(evicted), len(self.entries))
+        return 0
+
+    cdef int record_death(self, Entry entry) except -1:
+        cdef GuardNodeBase node = dead_check(entry.nodes)
+        gc_count(&self.invalidations, 1)
+        if node is not None:
+            self._journal.note_death(str(node.expr), node.origin, node.origin or node.made_at)
+        with cython.critical_section(entry):
+            classes = entry.classes
+        for lane in self.lanes():
+            lane.died(classes or ())
         return 0
 
     def _record_compile(self, double seconds, Py_ssize_t graphs=0):
         with cython.critical_section(self):
             self.compile_seconds += seconds
             self.graphs += graphs
+        for lane in self.lanes():
+            lane.recorder.compiled(seconds, graphs)
 
     def _record_break(self, file, line, reason):
+        found = Break(file, line, reason)
         gc_count(&self.breaks, 1)
-        self.recent_breaks.append(Break(file, line, reason))
+        self._journal.note_break(found)
+        for lane in self.lanes():
+            lane.recorder.broke(found)
+
+    # Being looked at, and starting afresh
 
     def _counters(self):
         with cython.critical_section(self):
             return Stats(
-                self.hits, self.misses, self.fallbacks, len(self.entries), self.evictions,
-                self.invalidations, self.graphs, self.breaks, self.compile_seconds,
+                *self.calls, len(self.entries), self.evictions, self.invalidations, self.graphs,
+                self.breaks, self.compile_seconds,
             )
 
     def _history(self):
         """The recent breaks and misses, oldest first."""
-        return tuple(self.recent_breaks.copy()), tuple(self.recent_misses.copy())
+        return tuple(self._journal.breaks.copy()), tuple(self._journal.misses.copy())
 
     def _entries(self):
         cdef Entry entry
@@ -184,7 +272,8 @@ cdef class CodeCache(Trie):
         for entry in self.entry_list():
             guards = tuple([str(node) for node in entry.nodes])
             sir = None if entry.detail is None else str(entry.detail)
-            reports.append(EntryReport(guards, entry.hits, entry.is_fallback, sir, self.place))
+            place = self._journal.place
+            reports.append(EntryReport(guards, entry.hits, entry.is_fallback, sir, place))
         for ref in self.parts:
             if (part := ref()) is not None:
                 reports += part._entries()
@@ -197,15 +286,25 @@ cdef class CodeCache(Trie):
 
     def _clear(self):
         with cython.critical_section(self):
-            self.hits = self.misses = self.fallbacks = self.graphs = self.breaks = 0
-            self.evictions = self.invalidations = 0
+            self.calls = [0, 0, 0]
+            self.evictions = self.invalidations = self.graphs = self.breaks = 0
             self.compile_seconds = 0
             self._generation += 1
             self.parts, self.has_run_out_of_laps = [], False
             template = self.pool.template
-        self.recent_misses.clear()
-        self.recent_breaks.clear()
+        self._journal.clear()
         self.reset(template)
+        for lane in self.lanes():
+            lane.recorder.emptied(0)
+
+    cdef int restart(self, Frame template) except -1:
+        """Drop the entries, because the function has new code."""
+        cdef Py_ssize_t dropped = self.reset(template)
+        gc_count(&self.invalidations, dropped)
+        self._journal.note_emptied("changed code")
+        for lane in self.lanes():
+            lane.recorder.emptied(dropped)
+        return 0
 
 
 cdef bint is_call_of(Frame frame, Frame template) noexcept:

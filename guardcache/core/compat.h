@@ -149,6 +149,17 @@ static inline void gc_enable_vectorcall(PyObject *instance, vectorcallfunc *fiel
 #define gc_resume_collector(was_enabled) ((void)(was_enabled))
 #endif
 
+/* `time.perf_counter_ns()` */
+static inline long long gc_now(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyTime_t now;
+    PyTime_PerfCounterRaw(&now);
+    return now;
+#else
+    return _PyTime_GetPerfCounter();
+#endif
+}
+
 #ifdef __GNUC__
 #define gc_prefetch(address) __builtin_prefetch(address)
 #else

@@ -5,19 +5,20 @@ from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport wrong_type
 from guardcache.core.binding cimport Signature, signature_of
-from guardcache.core.cache cimport CodeCache
+from guardcache.core.cache cimport CodeCache, count_call, look_up
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     PyFunction_Check,
     PySequence_Fast_ITEMS,
     PyVectorcall_Call,
     PyVectorcall_NARGS,
-    gc_count,
     gc_enable_vectorcall,
     gc_function_code,
     vectorcallfunc,
 )
 from guardcache.core.exits cimport Exits, is_handover
+from guardcache.core.history.audience cimport Audience, era
+from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport note_use
 from guardcache.core.lookup.walk cimport glance
@@ -47,7 +48,8 @@ cdef class Dispatcher:
     """Serves calls of `function` from `cache`, which becomes its own.
 
     On a miss it calls `handler(frame)`, which may add entries. The handler returns the callable
-    and the arguments that make this call's result, or None to run `function` itself.
+    and the arguments that make this call's result, or None to run `function` itself. It may have
+    a `kind` for profiles, and a method `reduce(dispatcher)` for pickling.
     """
 
     cdef vectorcallfunc vectorcall
@@ -68,6 +70,9 @@ cdef class Dispatcher:
         self._function, self._cache, self._handler = function, cache, handler
         self.signature = signature_of(function)
         cache.reset(self.signature.frame)
+        if cache._whole is None and cache._journal.owner.kind != "private":
+            kind = getattr(handler, "kind", "cache")
+            cache._belong_to(kind, str(function.__qualname__), function.__code__)
         self.vectorcall = <vectorcallfunc>dispatch
         gc_enable_vectorcall(self, &self.vectorcall, True)
         update_wrapper(self, function)
@@ -82,7 +87,14 @@ cdef class Dispatcher:
         return Resolver(self)
 
     def __reduce__(self):
-        return self.__qualname__
+        reduce = getattr(self._handler, "reduce", None)
+        return self.__qualname__ if reduce is None else reduce(self)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
 
     def __repr__(self):
         return f"<guarded function {self._function.__qualname__}>"
@@ -97,7 +109,7 @@ cdef class Dispatcher:
 
     cdef Signature follow_new_code(self):
         cdef Signature signature = signature_of(self._function)
-        gc_count(&self._cache.invalidations, self._cache.reset(signature.frame))
+        self._cache.restart(signature.frame)
         with cython.critical_section(self):
             self.signature = signature
         return signature
@@ -110,9 +122,11 @@ cdef class Dispatcher:
         try:
             answer = self._handler(frame)
         except BaseException:
-            gc_count(&self._cache.misses, 1)
+            count_call(self._cache, MISS, 1)
             raise
-        gc_count(&self._cache.fallbacks if answer is None else &self._cache.misses, 1)
+        count_call(self._cache, FALLBACK if answer is None else MISS, 1)
+        for lane in self._cache.lanes():
+            lane.handled(frame, self._handler, self._cache)
         if gc_function_code(self._function) != signature.code:
             self.follow_new_code()  # what the handler just added is for the old code
         return answer
@@ -124,6 +138,7 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
     cdef PyObject* entry
     if (
         not GC_FREE_THREADED  # which needs the locks that `serve` takes
+        and not era
         and names == NULL
         and PyVectorcall_NARGS(nargsf) == self.signature.plain_count
         and gc_function_code(self._function) == self.signature.code
@@ -133,7 +148,7 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
         entry = glance(<PyObject*>(<CodeCache>cache).root, args)
         if entry != NULL and (<Entry>entry).inputs is None and not (<Entry>entry).is_fallback:
             note_use(<CodeCache>cache, <Entry>entry)
-            (<CodeCache>cache).hits += 1
+            (<CodeCache>cache).calls[<int>HIT] += 1
             kept = <Entry>entry
             result = gc_call(kept.payload, args, nargsf, NULL)
             return go_on(self._cache, result, kept) if is_handover(result) else result
@@ -146,6 +161,7 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
     cdef PyObject** arguments = args
     cdef Values bound, inputs
     cdef Entry entry
+    cdef bint is_plain
     answer = None
     init_values(&bound)
     init_values(&inputs)
@@ -153,12 +169,15 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
         if names != NULL or count != signature.plain_count or args == NULL:
             signature.bind(args, count, names, &bound)
             arguments, count = bound.items, bound.count
-        entry = self._cache.find(signature.frame, arguments, &inputs, True)
+        entry = look_up(self._cache, signature.frame, arguments, &inputs)
         if entry is None:
             answer = self.ask_handler(signature, arguments)
         else:
-            gc_count(&self._cache.fallbacks if entry.is_fallback else &self._cache.hits, 1)
-        if answer is None if entry is None else entry.is_fallback:
+            count_call(self._cache, FALLBACK if entry.is_fallback else HIT, 1)
+        is_plain = answer is None if entry is None else entry.is_fallback
+        if era and what == WHOLE_CALL and (is_plain or may_be_graphless(self._cache)):
+            timer = PlainTimer(self._cache, is_plain)  # until this function returns
+        if is_plain:
             release(&inputs)
             release(&bound)
             if what == RESOLVE:
@@ -182,11 +201,35 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
     return result
 
 
+cdef inline bint may_be_graphless(CodeCache cache) noexcept:
+    return cache.graphs == 0 and cache.breaks > 0
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class PlainTimer:
+    """Adds its lifetime to the time in fallback, if the call turns out to have been one."""
+
+    cdef CodeCache cache
+    cdef Audience audience
+    cdef bint is_plain
+
+    def __cinit__(self, CodeCache cache not None, bint is_plain):
+        self.cache, self.is_plain, self.audience = cache, is_plain, cache.audience()
+        self.audience.enter_plain()
+
+    def __dealloc__(self):
+        if self.audience is not None:
+            self.audience.leave_plain(self.is_plain or self.cache.graphs == 0)
+
+
 cdef object go_on(CodeCache cache, tuple handover, Entry hit):
     """Run part after part until one gives the result. `hit` is the first one's entry, or None."""
     cdef Py_ssize_t laps = 0
     cdef Exits exits
     cdef PyObject** arguments
+    if hit is None and cache._whole is None:
+        cache.missed_threads.add(get_ident())
     # Our caller holds the first handover to the end, but its list of values is emptied at once.
     try:
         while True:
@@ -205,12 +248,12 @@ cdef object go_on(CodeCache cache, tuple handover, Entry hit):
                 return result
             handover = result
     finally:
-        if cache.whole is None:
+        if cache._whole is None:
             recount(cache, hit)
 
 
 cdef int note_last_lap(CodeCache cache, object code, Py_ssize_t laps) except -1:
-    cache = cache if cache.whole is None else cache.whole
+    cache = cache if cache._whole is None else cache._whole
     if not cache.has_run_out_of_laps:
         cache.has_run_out_of_laps = True
         reason = f"loops broke {laps} times in one call, so the rest runs as plain Python"
@@ -220,18 +263,20 @@ cdef int note_last_lap(CodeCache cache, object code, Py_ssize_t laps) except -1:
 
 cdef int recount(CodeCache cache, Entry hit) except -1:
     """A call was counted by its first part. Correct that by what the others did."""
-    cdef Py_ssize_t* counted = &cache.misses if hit is None else &cache.hits
-    cdef Py_ssize_t* actual = counted
-    if cache.compiling_threads and get_ident() in cache.compiling_threads:
-        cache.compiling_threads.discard(get_ident())
-        actual = &cache.misses
+    cdef Outcome counted = MISS if hit is None else HIT
+    cdef Outcome actual = counted
+    if cache.missed_threads and get_ident() in cache.missed_threads:
+        cache.missed_threads.discard(get_ident())
+        actual = MISS
     if cache.graphs == 0:
-        actual = &cache.fallbacks
+        actual = FALLBACK
         if hit is not None and hit.hits >= GRAPHLESS_HITS:
             hit.is_fallback = True
-    if actual != counted and counted[0] > 0:  # a `clear` may have come in between
-        gc_count(counted, -1)
-        gc_count(actual, 1)
+        for lane in cache.lanes():
+            lane.recorder.is_graphless = True
+    if actual != counted and cache.calls[<int>counted] > 0:  # a `clear` may have come in between
+        count_call(cache, counted, -1)
+        count_call(cache, actual, 1)
     return 0
 
 

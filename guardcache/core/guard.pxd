@@ -19,6 +19,8 @@ cdef class GuardBase:
     cdef size_t digest_of(self, object value) except? 0
     cdef str expectation(self)
     cdef object mismatch(self, object value, str name)
+    cdef tuple size_ranges(self)
+    cdef object pinned(self)
 
 
 cdef GuardBase require_guard(str name, object value)

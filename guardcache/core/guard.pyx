@@ -32,6 +32,14 @@ cdef class GuardBase:
         """Why `value`, spelled `name`, failed. This runs no user code."""
         return Mismatch(name, "value", self.expectation(), brief(value))
 
+    cdef tuple size_ranges(self):
+        """The part of `key` that is a (low, high) for each axis, or None. Profiles tell by axis."""
+        return None
+
+    cdef object pinned(self):
+        """An object that only this guard may keep alive and that its address stands for, or None."""
+        return self if self.key is None else None
+
     def check(self, value):
         """Whether `value` passes."""
         if type(self).check is not GuardBase.check:  # reached through super()

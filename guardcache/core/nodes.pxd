@@ -9,6 +9,7 @@ cdef class GuardNodeBase:
     cdef tuple successors
     cdef Py_ssize_t index  # -1 if there is none
     cdef readonly str origin
+    cdef str made_at  # for want of an origin, the user's line that made it
 
     cdef int link(self, object next_guard_nodes, object return_cache_index, object origin) except -1
     cdef tuple arguments(self)

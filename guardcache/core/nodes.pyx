@@ -10,6 +10,7 @@ from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport passes, require_guard
 
 from guardcache.core.guards.composite import TruthGuard
+from guardcache.core.wording import making_place
 
 cdef GuardBase TRUTH = TruthGuard()
 
@@ -36,6 +37,7 @@ cdef class GuardNodeBase:
         self.next_guard_nodes = () if next_guard_nodes is None else next_guard_nodes
         self.return_cache_index = return_cache_index
         self.origin = origin
+        self.made_at = making_place() if origin is None else None
         return 0
 
     cdef tuple arguments(self):

@@ -1,6 +1,7 @@
 """What a cache reports about itself. None of it holds an object of the user's."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,16 @@ class Miss:
             return self.cause
         return f"{self.expression}: expected {self.expected}, got {self.actual}"
 
+    def in_full(self) -> str:
+        """The difference, with the lines that made the call and the guard."""
+        places = {
+            "called from": self.called_from,
+            "guard from": self.guard_made_at,
+            "after the break at": self.resumes_at,
+        }
+        known = ", ".join(f"{what} {place}" for what, place in places.items() if place)
+        return f"{self.difference} ({known})" if known else self.difference
+
     def __str__(self) -> str:
         if self.expression is None and self.resumes_at:
             return f"{self.cause} after the break at {self.resumes_at}"
@@ -75,3 +86,35 @@ class EntryReport:
     is_fallback: bool
     sir: str | None
     resumes_at: str | None  # the "file:line" after a graph break
+
+
+class Path(NamedTuple):
+    """Something that guards read, such as `config.sizes[0]`, whose root is `config`."""
+
+    text: str
+    root: str
+    is_global: bool
+
+    def is_within(self, other: "Path") -> bool:
+        return self.is_global == other.is_global and is_within(self.text, other.text)
+
+
+def is_within(inner: str, outer: str) -> bool:
+    """Whether the expression `inner` is `outer`, or an attribute or item of it at any depth."""
+    return inner == outer or inner.startswith((f"{outer}.", f"{outer}["))
+
+
+class Fact(NamedTuple):
+    """One thing that a check demands. Equal demands have equal numbers."""
+
+    number: int
+    paths: tuple[Path, ...]
+
+
+class CheckFacts(NamedTuple):
+    """A check without its guard. The numbers of its facts hold for as long as `refs` are kept."""
+
+    text: str
+    made_at: str | None
+    facts: tuple[Fact, ...]
+    refs: tuple[object, ...]

@@ -1,11 +1,14 @@
 """How guards and expressions speak of values, without keeping them or running their code."""
 
 import enum
+import os
+import sys
 import types
 from typing import Any, NamedTuple
 
 import numpy as np
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_LENGTH = 80
 _MAX_ITEMS = 8
 _MAX_DEPTH = 3
@@ -25,6 +28,29 @@ class Mismatch(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.expression}: expected {self.expected}, got {self.actual}"
+
+
+def calling_frame() -> types.FrameType | None:
+    """The innermost frame that is not guardcache's own."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame
+
+
+def calling_place() -> str | None:
+    """The "file:line" of the user's code that led here."""
+    return _place_of(calling_frame())
+
+
+def making_place() -> str | None:
+    """The "file:line" that called the compiled code that asks, unless it is guardcache's own."""
+    frame = sys._getframe().f_back
+    return None if frame and frame.f_code.co_filename.startswith(_PACKAGE) else _place_of(frame)
+
+
+def _place_of(frame: types.FrameType | None) -> str | None:
+    return None if frame is None else sys.intern(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
 
 def type_name(cls: type) -> str:

@@ -3,8 +3,9 @@
 import contextlib
 import textwrap
 import types
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from guardcache.core import CodeCache, Dispatcher
 from guardcache.core.records import Break, EntryReport, Miss, Stats
@@ -19,6 +20,7 @@ class Explanation:
     entries: tuple[EntryReport, ...]
     breaks: tuple[Break, ...]
     misses: tuple[Miss, ...]
+    causes: dict[str, int] = field(default_factory=dict, hash=False)  # of all calls that missed
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -36,10 +38,16 @@ class Explanation:
             yield from (f"  guard {guard}" for guard in entry.guards)
             if entry.sir is not None:
                 yield textwrap.indent(entry.sir, "  ")
-        for title, items in (("breaks", self.breaks), ("recent misses", self.misses)):
-            if items:
-                yield f"\n{title}"
-                yield from (f"  {item}" for item in items)
+        if self.breaks:
+            yield "\nbreaks"
+            yield from (f"  {each}" for each in self.breaks)
+        if self.misses:
+            yield "\nrecent misses"
+        for cause in dict.fromkeys([*self.causes, *(miss.cause for miss in self.misses)]):
+            yield f"  {cause}: {self.causes.get(cause, 0)} in all"
+            told = Counter(miss.in_full() for miss in self.misses if miss.cause == cause)
+            for text, count in told.items():
+                yield f"    {text}" + (f", {count} times" if count > 1 else "")
 
 
 def stats(f: object) -> Stats:
@@ -51,8 +59,9 @@ def explain(f: object) -> Explanation:
     """What a decorated function or a `CodeCache` holds, and why its recent calls missed."""
     cache = cache_of(f)
     breaks, misses = cache._history()
-    name = getattr(f, "__qualname__", "CodeCache")
-    return Explanation(name, cache._counters(), cache._entries(), breaks, misses)
+    name = getattr(f, "__qualname__", cache._journal.owner.name)
+    causes = {cause: n for cause, n in cache._journal.causes.copy().most_common() if n > 0}
+    return Explanation(name, cache._counters(), cache._entries(), breaks, misses, causes)
 
 
 def clear(f: object) -> None:

@@ -25,7 +25,7 @@ _OTHERS = CacheProfile(name="other caches", kind="cache", file="", line=0, insta
 def merge_snapshots(snapshots: Sequence[Snapshot]) -> Snapshot:
     """The sum. Where rows look alike, the nth of one snapshot joins the nth of another."""
     rows = chain.from_iterable(_numbered(snapshot.caches) for snapshot in snapshots)
-    groups = _grouped(rows, lambda row: (row[0], _identity(row[1])))
+    groups = _grouped(rows, lambda row: (row[0], identity_of(row[1])))
     return Snapshot(
         limit_caches([merge_caches([cache for _, cache in group]) for group in groups]),
         seconds=max((snapshot.seconds for snapshot in snapshots), default=0.0),
@@ -37,7 +37,7 @@ def limit_caches(caches: Sequence[CacheProfile]) -> tuple[CacheProfile, ...]:
     """At most `MAX_CACHES` rows with the same totals: the least used become "other caches"."""
     if len(caches) <= model.MAX_CACHES:
         return tuple(caches)
-    named = [n for n, cache in enumerate(caches) if _identity(cache) != _identity(_OTHERS)]
+    named = [n for n, cache in enumerate(caches) if identity_of(cache) != identity_of(_OTHERS)]
     kept = set(sorted(named, key=lambda n: -caches[n].calls)[: model.MAX_CACHES - 1])
     rest = merge_caches([_OTHERS, *(cache for n, cache in enumerate(caches) if n not in kept)])
     # Code and advice mean nothing without the function that they are about.
@@ -72,15 +72,15 @@ def merge_caches(caches: Sequence[CacheProfile]) -> CacheProfile:
     )
 
 
-def _identity(cache: CacheProfile) -> Hashable:
+def identity_of(cache: CacheProfile) -> Hashable:
     return cache.kind, cache.name, cache.file, cache.line, cache.max_entries
 
 
 def _numbered(caches: Iterable[CacheProfile]) -> Iterator[tuple[int, CacheProfile]]:
     seen: Counter[Hashable] = Counter()
     for cache in caches:
-        seen[_identity(cache)] += 1
-        yield seen[_identity(cache)], cache
+        seen[identity_of(cache)] += 1
+        yield seen[identity_of(cache)], cache
 
 
 def _merge_timelines(timelines: Sequence[Timeline]) -> Timeline:

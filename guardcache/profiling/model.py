@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from guardcache.core.records import Break, Miss
+from guardcache.core.records import Break, Miss, is_within
 
 Kind = Literal["jit", "specialize", "cache", "watched"]
 
@@ -70,6 +70,16 @@ class Advice:
     change: str
     gained_hits: int
 
+    def _worth(self) -> float:
+        """A setting is easier to change than code, so it comes first unless it gains far less."""
+        return self.gained_hits * (1.25 if self.change.startswith("Set `") else 1)
+
+    def _makes_needless(self, other: "Advice") -> bool:
+        """Whether this changes only a part of what `other` does, and gains about as much."""
+        is_part = all(any(is_within(a, b) for b in other.subjects) for a in self.subjects)
+        gains_as_much = self.gained_hits >= 0.98 * other.gained_hits
+        return is_part and gains_as_much and self.subjects != other.subjects
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CacheProfile:
@@ -114,8 +124,9 @@ class CacheProfile:
     def advice(self) -> tuple[Advice, ...]:
         """The changes that would spare at least two misses and a twentieth of all, best first."""
         enough = max(2, (self.calls - self.hits) / 20)
-        worthwhile = [a for a in (*self._more_entries(), *self.what_ifs) if a.gained_hits >= enough]
-        return tuple(sorted(worthwhile, key=lambda advice: -advice.gained_hits))
+        needed = [a for a in self.what_ifs if not any(b._makes_needless(a) for b in self.what_ifs)]
+        worthwhile = [a for a in (*needed, *self._more_entries()) if a.gained_hits >= enough]
+        return tuple(sorted(worthwhile, key=Advice._worth, reverse=True))
 
     def hit_rate_at(self, max_entries: int | None) -> float:
         """The hit rate that the same calls would have had with that limit."""

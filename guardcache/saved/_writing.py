@@ -213,7 +213,8 @@ def _frame_of(function: types.FunctionType, receiver: tuple[object, ...]) -> Fra
     code = function.__code__
     positional = (*receiver, *[None] * (code.co_argcount - len(receiver)))
     keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-    probe = Dispatcher(function, CodeCache(), lambda frame: (lambda: frame, ()))
+    cache = CodeCache()._belong_to("private", "probe")
+    probe = Dispatcher(function, cache, lambda frame: (lambda: frame, ()))
     frame: Frame = probe(*positional, **dict.fromkeys(keywords))
     return frame
 

@@ -104,6 +104,9 @@ cdef class NumPyArrayShapeMatchGuard(GuardBase):
         array = as_array(value)
         return 0 if array is None else digest_sizes(&self.shape, 0, array.ndim, shape_of(array))
 
+    cdef tuple size_ranges(self):
+        return self.key
+
     cdef str expectation(self):
         return f"an array of shape {describe_sizes(&self.shape)}"
 
@@ -171,6 +174,9 @@ cdef class ArrayMatchGuard(GuardBase):
             return 0
         array = <cnp.ndarray>value
         return digest_sizes(&self.shape, digest_dtype(array.descr), array.ndim, shape_of(array))
+
+    cdef tuple size_ranges(self):
+        return self.key[1]
 
     cdef str expectation(self):
         text = f"a {self.dtype} array of shape {describe_sizes(&self.shape)}"

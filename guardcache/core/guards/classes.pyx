@@ -134,6 +134,9 @@ cdef class ArrayClassGuard(ClassGuard):
         cdef int ndim = (<cnp.ndarray>value).ndim
         return digest_sizes(&self.shape, digest, ndim, shape_of(<cnp.ndarray>value))
 
+    cdef tuple size_ranges(self):
+        return self.key[2]
+
     cdef str expectation(self):
         text = f"a {self.dtype} array of shape {describe_sizes(&self.shape)}"
         text += f", layout {layout_name(self.flags)}"

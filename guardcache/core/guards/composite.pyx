@@ -27,6 +27,9 @@ cdef class LambdaGuard(GuardBase):
     cdef bint test(self, object value) except -1:
         return PyObject_IsTrue(self.function(value))
 
+    cdef object pinned(self):
+        return self.function
+
     cdef str expectation(self):
         return f"a value that passes {brief(self.function)}"
 
@@ -61,6 +64,10 @@ cdef class GuardGroup(GuardBase):
         self.passes_when_missing = bool(self.members) and all(
             [(<GuardBase>member).passes_when_missing for member in self.members]
         )
+
+    @property
+    def _members(self):
+        return self.members
 
     cdef bint test(self, object value) except -1:
         for member in self.members:

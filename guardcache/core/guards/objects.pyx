@@ -59,6 +59,11 @@ cdef class IdentityGuard(GuardBase):
     cdef size_t digest_of(self, object value) except? 0:
         return digest_address(value)
 
+    cdef object pinned(self):
+        if self.target is None or self.target.is_weak or callable(self.target.anchor):
+            return None  # a callable that has no weak references is built in, and stays
+        return self.target.anchor
+
     cdef str expectation(self):
         return "an object" if self.target is None else self.target.describe()
 

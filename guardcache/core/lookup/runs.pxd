@@ -21,6 +21,8 @@ cdef class Entry:
     cdef tuple nodes, checks
     cdef list watchers
     cdef object detail
+    cdef tuple classes  # what the profiles of `era` know it as
+    cdef Py_ssize_t era
 
 
 @cython.final

@@ -26,6 +26,7 @@ cdef class Check:
     cdef Py_ssize_t register  # where a lookup keeps its verdict, or -1 if it is cheap to repeat
     cdef object key
     cdef Py_ssize_t uses
+    cdef object fingerprint, description  # None until `history/facts.pyx` needs them
 
 
 @cython.final

@@ -4,7 +4,6 @@ from cpython.object cimport PyObject
 from guardcache.core.frame cimport Frame
 from guardcache.core.lookup.runs cimport Entry, Run
 from guardcache.core.lookup.terms cimport Pool, Registers
-from guardcache.core.nodes cimport GuardNodeBase
 from guardcache.core.values cimport Values
 
 
@@ -23,15 +22,15 @@ cdef class Trie:
     cdef Py_ssize_t clock
     cdef dict entries  # by serial, oldest first
     cdef Py_ssize_t next_serial
-    cdef Py_ssize_t invalidations
     cdef object __weakref__
 
     cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains)
     cdef Entry add(self, Entry entry, tuple inputs, bint replace)
-    cdef bint remove(self, Py_ssize_t serial) except -1
+    cdef Entry remove(self, Py_ssize_t serial)
     cdef Py_ssize_t reset(self, Frame template) except -1
     cdef list entry_list(self)
-    cdef int record_miss(self, GuardNodeBase node, object value) except -1
+    cdef int record_miss(self, list checks, object value) except -1
+    cdef int record_death(self, Entry entry) except -1
 
 
 cdef inline void note_use(Trie trie, Entry entry) noexcept:

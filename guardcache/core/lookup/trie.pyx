@@ -10,7 +10,7 @@ from cpython.dict cimport PyDict_Values
 from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
 from cpython.tuple cimport PyTuple_GET_ITEM
 
-from guardcache.core.capi cimport gc_count, gc_pause_collector, gc_resume_collector
+from guardcache.core.capi cimport gc_pause_collector, gc_resume_collector
 from guardcache.core.exprs cimport evaluate
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport passes
@@ -30,6 +30,10 @@ from guardcache.core.values cimport as_tuple, push, reserve
 
 import weakref
 from functools import partial
+from itertools import islice
+
+cdef enum:
+    MAX_RIVALS = 8  # for being the entry that a miss is compared with
 
 # A call through this type leaves an exception pending, which spares the hit path a `try`.
 ctypedef Verdict (*UncheckedSearch)(PyObject*, Walk*) noexcept
@@ -98,7 +102,6 @@ cdef class Trie:
             entry.serial = self.next_serial
             self.next_serial += 1
             if any([referent is MISSING for referent in referents]):
-                self.invalidations += 1
                 return None
             collects = gc_pause_collector()
             try:
@@ -110,7 +113,8 @@ cdef class Trie:
                 gc_resume_collector(collects)
         return entry
 
-    cdef bint remove(self, Py_ssize_t serial) except -1:
+    cdef Entry remove(self, Py_ssize_t serial):
+        """The entry that was removed, or None."""
         cdef Epoch ended
         cdef Entry entry
         cdef Run run
@@ -118,7 +122,7 @@ cdef class Trie:
         with cython.critical_section(self):
             entry = self.entries.pop(serial, None)
             if entry is None:
-                return False
+                return None
             collects = gc_pause_collector()
             try:
                 ended = advance(self)
@@ -128,7 +132,7 @@ cdef class Trie:
                 retire(self, entry, ended)
             finally:
                 gc_resume_collector(collects)
-        return True
+        return entry
 
     cdef Py_ssize_t reset(self, Frame template) except -1:
         """Drop all entries, and return how many. From now on `template` gives the slots."""
@@ -148,8 +152,12 @@ cdef class Trie:
         with cython.critical_section(self):
             return PyDict_Values(self.entries)
 
-    cdef int record_miss(self, GuardNodeBase node, object value) except -1:
-        """Told on a miss which node of the nearest entry failed: None if there is no entry."""
+    cdef int record_miss(self, list checks, object value) except -1:
+        """Told on a miss which checks of the nearest entries `value` failed, newest first."""
+        return 0
+
+    cdef int record_death(self, Entry entry) except -1:
+        """Told that an entry is gone because one of its objects died."""
         return 0
 
 
@@ -163,8 +171,9 @@ cdef int watch(Trie trie, Entry entry, list referents) except -1:
 
 def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
     cdef Trie trie = trie_ref()
-    if trie is not None and trie.remove(serial):
-        gc_count(&trie.invalidations, 1)
+    cdef Entry entry = None if trie is None else trie.remove(serial)
+    if entry is not None:
+        trie.record_death(entry)
 
 
 cdef Epoch advance(Trie trie):
@@ -221,15 +230,20 @@ cdef inline int fetch_inputs(tuple terms, Scope* scope, Values* inputs) except -
 
 
 cdef Entry reject(Trie trie, Walk* walk):
-    cdef Check check
+    cdef list checks
+    cdef bint collects
     if walk.failed_at == NULL:
-        trie.record_miss(None, None)
+        trie.record_miss([], None)
         return None
-    if walk.failed_step < 0:
-        check = (<Fork>walk.failed_at).newest().checks[0]
-    else:
-        check = (<Run>walk.failed_at).checks[walk.failed_step]
-    trie.record_miss(check.node, <object>fetch(check.term, &walk.scope))
+    collects = gc_pause_collector()  # a finalizer could change the fork
+    try:
+        if walk.failed_step < 0:
+            checks = list(islice(reversed((<Fork>walk.failed_at).runs), MAX_RIVALS))
+        else:
+            checks = [(<Run>walk.failed_at).checks[walk.failed_step]]
+    finally:
+        gc_resume_collector(collects)
+    trie.record_miss(checks, <object>fetch((<Check>checks[0]).term, &walk.scope))
     return None
 
 
@@ -264,7 +278,7 @@ cdef Entry scan(Trie trie, Frame frame, Values* inputs, bint explains):
                 note_use(trie, entry)
             return entry
     if explains and nearest is None:
-        trie.record_miss(None, None)
+        trie.record_miss([], None)
     elif explains:
-        trie.record_miss(nearest.node, known[nearest.node.expr])
+        trie.record_miss([nearest], known[nearest.node.expr])
     return None

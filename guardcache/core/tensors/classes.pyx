@@ -135,6 +135,9 @@ cdef class TensorClassGuard(GuardBase):
             ("address of {}", "alignment", alignment),
         )
 
+    cdef tuple size_ranges(self):
+        return self.key[-1]
+
     cdef str expectation(self):
         dtype, device, layout = [fact[2] for fact in self.facts[:3]]
         notes = [f"layout {layout}", *self.kind.traits]

@@ -157,6 +157,9 @@ cdef class ShapeMatchGuard(TensorGuard):
     cdef size_t digest_view(self, View* view) noexcept:
         return digest_sizes(&self.shape, 0, view.ndim, view.shape)
 
+    cdef tuple size_ranges(self):
+        return self.key
+
     cdef str expectation(self):
         return f"a tensor of shape {describe_sizes(&self.shape)}"
 

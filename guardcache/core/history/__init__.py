@@ -1,0 +1,1 @@
+"""What a cache remembers of its misses, and how it reports to running profiles."""

@@ -1,0 +1,29 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from guardcache.core.frame cimport Frame
+from guardcache.core.history.recorder cimport Outcome
+from guardcache.core.lookup.runs cimport Entry
+from guardcache.core.lookup.trie cimport Trie
+from guardcache.core.values cimport Values
+
+cdef Py_ssize_t era  # 0 while no profile runs; otherwise new whenever one starts or stops
+
+
+@cython.final
+cdef class Audience:
+    cdef Py_ssize_t era
+    cdef tuple lanes
+    cdef Py_ssize_t countdown, stride  # in lookups, until and between those that are timed
+    cdef long long last_timed
+
+    cdef Entry find(self, Trie trie, Frame frame, PyObject** arguments, Values* inputs)
+    cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept
+    cdef tuple classes_of(self, Entry entry, Frame template)
+    cdef void note_time(self, long long started, long long now) noexcept
+    cdef void enter_plain(self) noexcept
+    cdef void leave_plain(self, bint was_fallback) noexcept
+
+
+cdef Audience audience_for(object cache)
+cdef tuple describe_chain(tuple checks, Frame template)

@@ -1,0 +1,133 @@
+"""Checks as plain data: why one failed, and how to know it again after its entry has gone."""
+
+from guardcache.core.capi cimport gc_supports_weakrefs
+from guardcache.core.exprs cimport (
+    ConstantExprNode,
+    ExprNodeBase,
+    ItemExprNode,
+    LocalVarExprNode,
+    MemberExprNode,
+    VariableExprNode,
+)
+from guardcache.core.guard cimport GuardBase, explain_failure
+from guardcache.core.ref cimport Ref, is_alive
+
+import itertools
+import marshal
+
+from guardcache.core.guards.composite import GuardGroup
+from guardcache.core.history.journal import nearness
+from guardcache.core.records import CheckFacts, Fact, Miss, Path
+from guardcache.core.reflection import SizeExprNode
+
+cdef object SERIALS = itertools.count()
+
+
+cdef object fingerprint_of(tuple checks):
+    """A number for the chain, and weak references to keep for as long as that is compared."""
+    cdef Check check
+    cdef GuardBase guard
+    for check in checks:
+        if check.fingerprint is None:
+            refs = []
+            guards = [digest(guard, guard.key, refs) for guard in members(check.node.guard)]
+            check.fingerprint = hash((str(check.node.expr), *guards)), tuple(refs)
+    numbers = tuple([check.fingerprint[0] for check in checks])
+    return hash(numbers), tuple([ref for check in checks for ref in check.fingerprint[1]])
+
+
+cdef object describe(Check check, Frame template):
+    cdef GuardBase guard
+    if check.description is not None:
+        return check.description
+    name, paths = str(check.node.expr), paths_in(check.node.expr, template)
+    facts, refs = [], []
+    for guard in members(check.node.guard):
+        sizes, key = guard.size_ranges(), guard.key
+        if sizes is not None:  # each becomes a fact of its own
+            key = len(sizes), () if key is sizes else tuple([p for p in key if p is not sizes])
+        facts.append(Fact(hash((name, digest(guard, key, refs))), paths))
+        for axis, allowed in enumerate(sizes or ()):
+            size = f"{name}.shape[{axis}]"
+            own = tuple([p._replace(text=size) if p.text == name else p for p in paths])
+            facts.append(Fact(hash((size, allowed)), own))
+    made_at = check.node.origin or check.node.made_at
+    check.description = CheckFacts(str(check.node), made_at, tuple(facts), tuple(refs))
+    return check.description
+
+
+cdef tuple members(GuardBase guard):
+    return guard._members if type(guard) is GuardGroup else (guard,)
+
+
+cdef object digest(GuardBase guard, object key, list refs):
+    """Keys hold addresses, which mean something only while we hold what is added to `refs`."""
+    refs += guard.refs
+    pinned = guard.pinned()
+    if pinned is not None:
+        if not gc_supports_weakrefs(pinned):
+            return next(SERIALS)  # another object could take its address unnoticed
+        refs.append(Ref(pinned))
+        key = (<Ref>refs[-1]).key()
+    try:
+        key = marshal.dumps(key, 2)  # as Python hashes -1 and -2 alike
+    except ValueError:
+        pass
+    return hash((id(type(guard)), key))
+
+
+cdef tuple explain_miss(list checks, object value, Frame template):
+    """Of checks on one expression that `value` failed, the nearest and its Miss; or two Nones."""
+    if not checks:
+        return None, None
+    cdef GuardNodeBase node = (<Check>checks[0]).node
+    name = str(node.expr)
+    if node.guard.size_ranges() is None:  # only guards on arrays can be failed more or less
+        checks = checks[:1]
+    mismatches = [explain_failure((<Check>check).node.guard, value, name) for check in checks]
+    mismatch = max(mismatches, key=nearness)
+    check = checks[mismatches.index(mismatch)]
+    node, (expression, cause, expected, actual) = (<Check>check).node, mismatch
+    paths = paths_in(node.expr, template)
+    if cause != "dead object" and paths and all([path.is_global for path in paths]):
+        cause = "changed global"
+    made_at = node.origin or node.made_at
+    return check, Miss(cause, expression, expected, actual, node.origin, made_at)
+
+
+cdef GuardNodeBase dead_check(tuple nodes):
+    """The first that holds an object which has died, or None."""
+    cdef GuardNodeBase node
+    for node in nodes:
+        if not all([is_alive(ref) for ref in node.guard.refs]):
+            return node
+    return None
+
+
+cdef tuple paths_in(ExprNodeBase expr, Frame template):
+    """The longest paths, such as `config.sizes[0]`, that it reads."""
+    cdef ExprNodeBase root
+    paths, pending = {}, [expr]
+    while pending:
+        root = expr = pending.pop()
+        while is_step(root):
+            root = root.left
+        if isinstance(root, VariableExprNode):
+            paths[Path(str(expr), str(root), not is_argument(root, template))] = None
+        elif root.left is not None:
+            pending += reversed(root._operands)
+        elif type(root) is not ConstantExprNode:  # such as the call of a context function
+            paths[Path(str(expr), str(root), False)] = None
+    return tuple(paths)
+
+
+cdef bint is_step(ExprNodeBase expr) noexcept:
+    if type(expr) is ItemExprNode:
+        return type(expr.right) is ConstantExprNode
+    return isinstance(expr, MemberExprNode) or type(expr) is SizeExprNode
+
+
+cdef bint is_argument(ExprNodeBase variable, Frame template) except -1:
+    if type(variable) is not LocalVarExprNode:
+        return False
+    return template is None or (<LocalVarExprNode>variable).var_name in template.parameters

@@ -1,0 +1,51 @@
+cdef enum Outcome:
+    HIT
+    MISS
+    FALLBACK
+
+cdef enum:
+    PERIODS = 128
+
+
+cdef class Recorder:
+    cdef Py_ssize_t counts[PERIODS][3]
+    cdef int period, shift
+    cdef long long started
+    cdef readonly double lookup_seconds, fallback_seconds
+    cdef public double compile_seconds
+    cdef public Py_ssize_t evictions, invalidations
+    cdef public bint is_graphless
+    cdef Py_ssize_t limit
+    cdef Py_ssize_t* needs  # how many calls hit with so many entries and no fewer
+    cdef Py_ssize_t needs_length
+    cdef Py_ssize_t latest_need
+    cdef Py_ssize_t plain_calls  # that are running
+    cdef double plain_since
+
+    cdef void tick(self, long long now) noexcept
+    cdef int note_need(self, Py_ssize_t need, bint starts_call) except -1
+
+
+cdef class Lane
+
+
+cdef class CallClass:
+    cdef readonly Lane lane
+    cdef readonly Py_ssize_t hits
+    cdef readonly bint is_fallback
+    cdef Py_ssize_t position  # in its lane, or -1
+    cdef Py_ssize_t next_sample
+
+
+cdef class Lane:
+    cdef readonly Recorder recorder
+    cdef readonly bint is_whole
+    cdef list slots  # the classes by last use, with gaps
+    cdef int* sums  # a Fenwick tree that counts the slots in use
+    cdef Py_ssize_t top, count
+    cdef Py_ssize_t taken  # the slots below it were given by `take_recent`
+
+    cdef int note_hit(self, CallClass served) except -1
+    cdef Py_ssize_t move_to_top(self, CallClass moved) except -1
+    cdef int vacate(self, CallClass gone) except -1
+    cdef int close_gaps(self) except -1

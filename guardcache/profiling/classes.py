@@ -1,0 +1,51 @@
+"""A class of calls: those that one chain of guards serves."""
+
+from typing import NamedTuple
+
+from guardcache.core.history.recorder import CallClass, Lane
+from guardcache.core.records import CheckFacts, Fact
+from guardcache.profiling.model import MAX_ENTRIES
+
+_HOT = 64  # hits that earn a class the memory for its SIR
+
+
+class Description(NamedTuple):
+    """A chain, as a profile is told of it."""
+
+    fingerprint: int
+    checks: tuple[CheckFacts, ...]
+    is_fallback: bool
+
+
+class TrackedClass(CallClass):
+    """Classes share most of their facts, so each keeps only its `differences` from a first one."""
+
+    __slots__ = (
+        "checks", "compilations", "differences", "fingerprint", "first", "seconds", "sir", "widened"
+    )  # fmt: skip
+
+    def __init__(
+        self, lane: Lane, is_fallback: bool, described: Description, first: "TrackedClass | None"
+    ) -> None:
+        self.fingerprint, self.checks, self.first = described.fingerprint, described.checks, first
+        self.differences = tuple(self.facts() ^ first.facts()) if first else ()
+        self.compilations = 0
+        self.seconds: list[float] = []  # the least that each check has taken
+        self.sir: str | None = None
+        self.widened: Description | None = None  # its chain under `jit(dynamic=True)`
+
+    def facts(self) -> set[Fact]:
+        return {fact for check in self.checks for fact in check.facts}
+
+    def sampled(self, seconds: list[float], detail: object) -> None:
+        """Called on some of its hits."""
+        if len(seconds) >= len(self.seconds):
+            self.seconds = [*map(min, seconds, self.seconds), *seconds[len(self.seconds) :]]
+        self.keep_sir(detail)
+
+    def keep_sir(self, detail: object) -> None:
+        tracker = self.lane.recorder
+        has_room = tracker.sirs_kept < MAX_ENTRIES or self.hits >= _HOT
+        if detail is not None and self.sir is None and has_room:
+            tracker.sirs_kept += 1
+            self.sir = str(detail)

@@ -1,0 +1,94 @@
+"""One running profile: the caches that it follows, and their figures so far."""
+
+import os
+import time
+
+from guardcache.core import CodeCache
+from guardcache.core.history.audience import set_listeners
+from guardcache.profiling import tracking
+from guardcache.profiling.merging import identity_of, limit_caches, merge_caches
+from guardcache.profiling.model import CacheProfile, Snapshot
+from guardcache.profiling.summary import summarize
+from guardcache.profiling.tracking import TrackedLane, Tracker
+
+_ROOM_FOR_DEAD = 256  # caches that are gone and still have a row each
+
+_running: list["Session"] = []
+
+
+class Session:
+    """Sessions can overlap, and any thread may start, read or stop one."""
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter_ns()
+        self._trackers: list[Tracker] = []
+        self._by_address: dict[int, Tracker] = {}
+        self._folded: tuple[CacheProfile, ...] = ()
+        self._next_fold = _ROOM_FOR_DEAD
+        self._final: Snapshot | None = None
+
+    def start(self) -> None:
+        with tracking.lock:
+            self._started = time.perf_counter_ns()
+            _running.append(self)
+            set_listeners(_running)
+
+    def stop(self) -> None:
+        with tracking.lock:
+            if self in _running:
+                _running.remove(self)
+                set_listeners(_running)
+            self._final = self.snapshot()
+            trackers, self._trackers, self._by_address, self._folded = self._trackers, [], {}, ()
+        for tracker in trackers:
+            if (cache := tracker.cache()) is not None:
+                cache._leave_profiles()
+
+    def snapshot(self) -> Snapshot:
+        with tracking.lock:
+            if self._final is not None:
+                return self._final
+            seconds = (time.perf_counter_ns() - self._started) / 1e9
+            rows = [*self._folded, *_rows_of(self._trackers)]
+            return Snapshot(tuple(limit_caches(rows)), seconds)
+
+    def lane_for(self, cache: CodeCache) -> TrackedLane | None:
+        """Called by a cache, or by a part of one, the first time that it has something to tell."""
+        whole = cache._whole or cache
+        if whole._journal.owner.kind == "private":
+            return None
+        with tracking.lock:
+            tracker = self._by_address.get(id(whole))
+            if tracker is None or tracker.cache() is not whole:
+                if len(self._trackers) >= self._next_fold:
+                    self._fold_the_dead()
+                tracker = self._by_address[id(whole)] = Tracker(self._started, whole)
+                self._trackers.append(tracker)
+            return tracker.lane_for(cache._part_key)
+
+    def _fold_the_dead(self) -> None:
+        """Sum the rows of caches that are gone, as a program can make and drop any number."""
+        dead: list[Tracker] = []
+        trackers, self._trackers = self._trackers, []
+        for tracker in trackers:
+            (dead if tracker.cache() is None else self._trackers).append(tracker)
+        self._by_address = {id(tracker.cache()): tracker for tracker in self._trackers}
+        self._next_fold = 2 * len(self._trackers) + _ROOM_FOR_DEAD
+        alike: dict[object, list[CacheProfile]] = {}
+        for row in (*self._folded, *_rows_of(dead)):
+            alike.setdefault(identity_of(row), []).append(row)
+        self._folded = tuple(limit_caches([merge_caches(rows) for rows in alike.values()]))
+
+
+def _rows_of(trackers: list[Tracker]) -> list[CacheProfile]:
+    return [row for row in map(summarize, trackers.copy()) if row.calls]
+
+
+def _leave_to_the_parent() -> None:
+    """A forked child would count into copies that nobody reads."""
+    _running.clear()
+    set_listeners(())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

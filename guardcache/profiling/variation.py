@@ -1,0 +1,59 @@
+"""Finding what varies between classes of calls, and so is worth replaying without."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from guardcache.core.records import Fact, Path
+from guardcache.profiling.classes import TrackedClass
+
+_MAX_PATHS = 32
+
+
+def candidates(
+    classes: list[TrackedClass], blamed: list[Fact]
+) -> Iterator[tuple[frozenset[Path], tuple[Path, ...]]]:
+    """What to ignore, and which of it to name: all that varies, then each thing alone.
+
+    Paths that always change together, such as the lengths of two operands, count as one thing.
+    """
+    columns = defaultdict[Path, defaultdict[TrackedClass, set[int]]](lambda: defaultdict(set))
+    for each in classes:
+        for fact in each.differences:
+            for path in fact.paths:
+                columns[path][each].add(fact.number)
+    failing = Counter(path for fact in blamed for path in fact.paths)
+    by_frequency = Counter({path: len(column) for path, column in columns.items()}) + failing
+
+    together = defaultdict[Hashable, list[Path]](list)
+    varying = set(failing)
+    for path, _ in by_frequency.most_common(_MAX_PATHS):
+        demands = _demands(path, columns[path], classes)
+        labels: dict[Hashable, int] = {}
+        pattern = tuple(labels.setdefault(demand, len(labels)) for demand in demands)
+        together[path if path in failing else pattern].append(path)
+        # A path that some entries do not read at all has not varied for that.
+        read = Counter(lane for lane, numbers in set(demands) if numbers)
+        if any(count > 1 for count in read.values()):
+            varying.add(path)
+
+    groups = [group for group in together.values() if varying.intersection(group)]
+    roots = {Path(p.root, p.root, p.is_global): None for group in groups for p in group}
+    everything = [path for group in groups for path in group]
+    for group in [everything, *groups]:
+        if group:
+            yield frozenset(group), tuple(sorted(varying.intersection(group)))
+    for root in roots:
+        if any(path.is_within(root) for path in varying):
+            yield frozenset([root]), (root,)
+
+
+def _demands(
+    path: Path, differences: dict[TrackedClass, set[int]], classes: list[TrackedClass]
+) -> list[tuple[object, frozenset[int]]]:
+    """What each class demands of `path`, with its lane."""
+    firsts = {each.lane: each.first or each for each in classes}
+    demanded = {
+        lane: frozenset(fact.number for fact in first.facts() if path in fact.paths)
+        for lane, first in firsts.items()
+    }
+    return [(each.lane, demanded[each.lane] ^ differences.get(each, set())) for each in classes]

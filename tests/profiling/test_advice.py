@@ -1,0 +1,199 @@
+"""Each test follows the advice, and gets the rate that was predicted."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+import guardcache
+from guardcache import Array, CodeCache, Const, Frame, Identity, Ignore, jit, specialize
+from guardcache import guards as g
+from guardcache.exprs import LocalVarExprNode
+
+STEP = 0
+
+
+def build(request):
+    return lambda *arguments: None
+
+
+def kernel(x, y, n=1): ...
+
+
+def recorded(function, calls):
+    with guardcache.profile() as profile:
+        for arguments in calls:
+            function(*arguments)
+    (row,) = profile.caches
+    return row
+
+
+def rate_of(function, calls):
+    for arguments in calls:
+        function(*arguments)
+    return guardcache.stats(function).hit_rate
+
+
+def params_in(advice):
+    (code,) = re.findall(r"`(\{.*?\})`", advice.change)
+    return eval(code, {"Array": Array, "Ignore": Ignore})
+
+
+def skewed(seed, count, kinds):
+    rng = random.Random(seed)
+    return [min(rng.randrange(kinds), rng.randrange(kinds)) for _ in range(count)]
+
+
+@pytest.mark.parametrize("limit", [1, 7, None])
+def test_the_rate_at_every_limit_is_what_that_limit_gives(limit):
+    calls = [(0, 0, n - 3) for n in skewed(1, 600, 24)]  # -1 and -2 hash alike
+
+    def limited(size):
+        return specialize(build, params={"n": Const()}, max_entries=size)(kernel)
+
+    row = recorded(limited(limit), calls)
+    for size in [*range(1, 26), None]:
+        assert row.hit_rate_at(size) == rate_of(limited(size), calls)
+
+
+def test_a_small_cache_is_told_how_large_to_be():
+    calls = [(np.ones(n), 0) for n in range(10)] * 10
+    row = recorded(specialize(build, max_entries=4)(kernel), calls)
+    (advice,) = (each for each in row.advice if each.subjects == ("max_entries",))
+    assert (row.hit_rate, advice.change) == (0, "Set `max_entries=10`.")
+    followed = specialize(build, max_entries=10)(kernel)
+    assert row.hit_rate_with(advice) == rate_of(followed, calls) == 0.9
+
+
+def test_sizes_that_change_together_are_freed_together():
+    calls = [(np.ones((n + 2, 8)), np.ones(n + 2), 1.0 if n % 2 else 1) for n in skewed(2, 200, 60)]
+    row = recorded(specialize(build, params={"x": Array(align=8)})(kernel), calls)
+    advice = next(each for each in row.advice if len(each.subjects) == 2)
+    assert advice.subjects == ("x.shape[0]", "y.shape[0]")
+    assert params_in(advice) == {"x": Array(("any", "exact"), align=8), "y": Array("rank")}
+    followed = specialize(build, params=params_in(advice))(kernel)
+    assert row.hit_rate_with(advice) == rate_of(followed, calls) == 0.99
+    assert row.hit_rate_ignoring("x.shape[0]") == row.hit_rate
+
+
+def test_a_rule_per_axis_is_not_advised_where_ranks_differ():
+    calls = [(np.ones((n, 8)), 0) for n in range(2, 30)] + [(np.ones(3), 0)]
+    row = recorded(specialize(build)(kernel), calls)
+    followed = specialize(build, params=params_in(row.advice[0]))(kernel)
+    assert row.hit_rate_with(row.advice[0]) == rate_of(followed, calls)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("limit", [5, 1024])
+def test_each_argument_is_replayed_alone_over_many_batches(seed, limit):
+    xs, ys, ns = (skewed(10 * seed + k, 4000, kinds) for k, kinds in enumerate([3, 4, 9]))
+    ns[:2500] = [0] * 2500  # it starts to vary late
+    calls = [(np.ones(x + 2), str(y), n) for x, y, n in zip(xs, ys, ns, strict=True)]
+
+    def made(**params):
+        return specialize(build, params={"n": Const(), **params}, max_entries=limit)(kernel)
+
+    row = recorded(made(), calls)
+    assert row.hit_rate_ignoring("x.shape[0]") == rate_of(made(x=Array("rank")), calls)
+    for name in "xyn":
+        assert row.hit_rate_ignoring(name) == rate_of(made(**{name: Ignore()}), calls)
+
+
+def test_a_global_that_keeps_changing():
+    def stepped(x):
+        return STEP
+
+    def run(function):
+        global STEP
+        for STEP in range(40):  # noqa: B007
+            function(1)
+        return function
+
+    with guardcache.profile() as profile:
+        run(specialize(build)(stepped))
+    (advice,) = profile.caches[0].advice
+    assert advice.subjects == ("STEP",)
+    assert '`on_global_change="ignore"`' in advice.change
+    followed = run(specialize(build, on_global_change="ignore")(stepped))
+    assert profile.caches[0].hit_rate_with(advice) == guardcache.stats(followed).hit_rate
+
+
+def scale(x, n):
+    return x * n if len(x) > 20 else x + n
+
+
+def repeat(x, n):
+    for _ in range(n):
+        x = x + 1
+    return x
+
+
+def halting(x, n):
+    y = x * 2
+    return y + n if y.sum() > 0 else y
+
+
+@pytest.mark.filterwarnings("ignore:jit keeps losing")
+@pytest.mark.parametrize("function", [scale, halting])
+@pytest.mark.parametrize("limit", [4, 64])
+def test_jit_is_told_to_be_dynamic_even_once_it_has_given_up(function, limit):
+    calls = [(np.ones(n), n) for n in range(1, 60)]
+    row = recorded(jit(function, dynamic=False, max_entries=limit), calls)
+    assert (row.fallbacks > 0) == (limit == 4)
+    assert row.advice[0].subjects == ("dynamic",)
+    followed = jit(function, dynamic=True, max_entries=limit)
+    assert row.hit_rate_with(row.advice[0]) == rate_of(followed, calls) > 0.9
+
+
+def test_jit_is_not_told_to_be_dynamic_where_the_value_is_needed():
+    calls = [(np.ones(3), n) for n in range(1, 31)]
+    row = recorded(jit(repeat, dynamic=False), calls)
+    (advice,) = row.advice
+    assert advice.subjects == ("n",)
+    assert f"test_advice.py:{repeat.__code__.co_firstlineno + 1})" in advice.change
+    assert row.hit_rate_with(advice) == rate_of(jit(repeat), [calls[5]] * 30)
+
+
+@pytest.mark.filterwarnings("ignore:jit keeps losing")
+@pytest.mark.parametrize("function", [scale, halting])
+def test_jit_is_told_to_keep_more_even_once_it_has_given_up(function):
+    calls = [(np.ones(n), 1) for n in range(2, 52)] * 4
+    row = recorded(jit(function, dynamic=False, max_entries=8), calls)
+    assert row.fallbacks > 0
+    assert row.hit_rate_at(50) == rate_of(jit(function, dynamic=False, max_entries=50), calls)
+
+
+def test_what_cannot_be_compiled_gets_no_advice():
+    @jit(dynamic=False, max_entries=2)
+    def talk(n):
+        print(n % 5 + n * 0)
+
+    row = recorded(talk, [(n % 5,) for n in range(20)])
+    assert (row.fallbacks, row.advice, row.hit_rate_at(None)) == (20, (), 0)
+
+
+def test_a_bare_cache_is_told_which_guard_to_leave_out():
+    def serve(cache, guarded):
+        for n in range(30):
+            values = {"n": n, "mode": n % 2 == 0}
+            if cache.lookup(Frame(values)) is None:
+                nodes = [(g.ValueMatchGuard(values[k]), [LocalVarExprNode(k)]) for k in guarded]
+                cache.insert([g.GuardNode(*node) for node in nodes], "code")
+        return guardcache.stats(cache).hit_rate
+
+    with guardcache.profile() as profile:
+        serve(CodeCache(), ["mode", "n"])
+    (row,) = profile.caches
+    advice = next(each for each in row.advice if each.subjects == ("n",))
+    assert "leave out the guard" in advice.change
+    assert row.hit_rate_with(advice) == serve(CodeCache(), ["mode"])
+
+
+@pytest.mark.parametrize("make", [list, type("Weak", (), {})])
+def test_new_objects_at_old_addresses_are_not_taken_for_evicted_ones(make):
+    function = specialize(build, params={"x": Identity()}, max_entries=2)(kernel)
+    row = recorded(function, ((make(), 0) for _ in range(50)))
+    assert row.hit_rate_at(None) == 0
+    assert "evicted earlier" not in guardcache.explain(function).causes
+    assert row.hit_rate_ignoring("x") == 49 / 50
