@@ -301,7 +301,12 @@ def test_an_object_that_is_also_an_argument_stays_one_object(define, cloudpickle
 
 
 def test_a_task_that_only_calls_them_finds_them_warm(define, cloudpickle):
-    m = define("task = lambda x: (scaled(x), outer(x), helper(x), stats(scaled), stats(outer))")
+    m = define("""
+        def task(x, model=None):
+            if model:
+                model.eval()
+            return scaled(x), outer(x), helper(x), stats(scaled), stats(outer)
+    """)
     *_, scaled, outer = [pickle.loads(cloudpickle.dumps(m.task))(X) for _ in range(4)][-1]
     assert (scaled.hits, scaled.graphs, outer.hits, outer.graphs) == (3, 1, 3, 1)
 

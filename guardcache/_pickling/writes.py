@@ -8,7 +8,8 @@ from typing import NamedTuple
 _REBINDS = {"STORE_GLOBAL", "DELETE_GLOBAL"}
 _REBINDS_CELL = {"STORE_DEREF", "DELETE_DEREF"}
 _STORES_INTO = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR"}
-_REACH_ANY_GLOBAL = {"globals", "exec", "eval", "__globals__", "f_globals"}
+_OPEN_BUILTINS = {"globals", "exec", "eval"}
+_OPEN_ATTRIBUTES = {"__globals__", "f_globals"}
 _CHANGING_METHODS = {
     *("append", "appendleft", "extend", "insert", "remove", "pop", "popleft", "popitem", "clear"),
     *("add", "discard", "update", "setdefault", "sort", "reverse", "fill", "put"),
@@ -19,16 +20,13 @@ class Effects(NamedTuple):
     names: frozenset[str]  # all that it mentions
     rebound: frozenset[str]
     altered: frozenset[str]  # as in `name[0] = 1`, `name.size = 1` or `name.append(1)`
-
-    @property
-    def is_unbounded(self) -> bool:
-        return not self.names.isdisjoint(_REACH_ANY_GLOBAL)
+    is_unbounded: bool  # it can reach globals that it does not name
 
 
 @functools.lru_cache(maxsize=1024)
 def effects_of(code: types.CodeType) -> Effects:
     names, rebound, altered = {*code.co_names, *code.co_freevars}, set(), set()
-    roots = {}  # the outside variables, by where they start in the source
+    roots: dict[object, str] = {}  # the outside variables, by where they start in the source
     for step in dis.get_instructions(code):
         opname, name, place = step.opname, step.argval, step.positions
         start = place and (place.lineno, place.col_offset)
@@ -41,13 +39,15 @@ def effects_of(code: types.CodeType) -> Effects:
             or (opname in ("LOAD_ATTR", "LOAD_METHOD") and name in _CHANGING_METHODS)
         ):
             altered.add(roots[start])
+    is_unbounded = bool(_OPEN_ATTRIBUTES & names or _OPEN_BUILTINS & {*roots.values()})
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             inner = effects_of(constant)
             names |= inner.names
+            is_unbounded |= inner.is_unbounded
             rebound |= inner.rebound.difference(code.co_cellvars)
             altered |= inner.altered.difference(code.co_cellvars)
-    return Effects(frozenset(names), frozenset(rebound), frozenset(altered))
+    return Effects(frozenset(names), frozenset(rebound), frozenset(altered), is_unbounded)
 
 
 def changed_by(function: types.FunctionType) -> set[str]:
