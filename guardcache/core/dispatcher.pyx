@@ -176,7 +176,7 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
             count_call(self._cache, FALLBACK if entry.is_fallback else HIT, 1)
         is_plain = answer is None if entry is None else entry.is_fallback
         if era and what == WHOLE_CALL and (is_plain or may_be_graphless(self._cache)):
-            timer = PlainTimer(self._cache, is_plain)  # until this function returns
+            _timer = PlainTimer(self._cache, is_plain)  # until this function returns
         if is_plain:
             release(&inputs)
             release(&bound)

@@ -37,7 +37,7 @@ cdef class GuardBase:
         return None
 
     cdef object pinned(self):
-        """An object that only this guard may keep alive and that its address stands for, or None."""
+        """An object that `key` knows by its address and that may die with this guard, or None."""
         return self if self.key is None else None
 
     def check(self, value):

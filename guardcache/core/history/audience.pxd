@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.frame cimport Frame
-from guardcache.core.history.recorder cimport Outcome
+from guardcache.core.history.recorder cimport CallClass, Outcome
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport Trie
 from guardcache.core.values cimport Values
@@ -16,10 +16,12 @@ cdef class Audience:
     cdef tuple lanes
     cdef Py_ssize_t countdown, stride  # in lookups, until and between those that are timed
     cdef long long last_timed
+    cdef Py_ssize_t rest  # in lookups, before guards may be timed again
 
     cdef Entry find(self, Trie trie, Frame frame, PyObject** arguments, Values* inputs)
     cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept
     cdef tuple classes_of(self, Entry entry, Frame template)
+    cdef int sample(self, CallClass served, Entry entry, Frame frame, PyObject** args) except -1
     cdef void note_time(self, long long started, long long now) noexcept
     cdef void enter_plain(self) noexcept
     cdef void leave_plain(self, bint was_fallback) noexcept

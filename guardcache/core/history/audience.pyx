@@ -7,7 +7,7 @@ from guardcache.core.exprs cimport ExprNodeBase
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport passes
 from guardcache.core.history.facts cimport describe, fingerprint_of
-from guardcache.core.history.recorder cimport CallClass, Lane, Recorder
+from guardcache.core.history.recorder cimport Lane, Recorder, note_hit
 from guardcache.core.nodes cimport GuardNodeBase
 from guardcache.core.values cimport as_tuple
 
@@ -15,7 +15,9 @@ cdef enum:
     # Reading the clock twice costs as much as a hit, so quick calls are timed by sample.
     STRIDE = 31
     QUICK_NANOSECONDS = 5000
-    SAMPLE_SPACING = 8  # an entry's guards are timed at its hits number 1, 8, 64, ...
+    # An entry's guards are timed at its first hit, and ever more rarely from then on.
+    SAMPLE_SPACING = 8
+    SAMPLE_REST = 1000
 
 era = 0
 cdef Py_ssize_t last_era = 0
@@ -50,20 +52,29 @@ cdef class Audience:
     """The lanes in which the profiles of one era follow one cache."""
 
     cdef Entry find(self, Trie trie, Frame frame, PyObject** arguments, Values* inputs):
-        cdef CallClass served
         self.countdown -= 1
+        self.rest -= 1
         cdef long long started = gc_now() if self.countdown <= 0 else 0
         cdef Entry entry = trie.find(frame, arguments, inputs, True)
         if started or entry is None:
             self.note_time(started, gc_now())
         if entry is None:
             return None
-        for served in self.classes_of(entry, None if arguments == NULL else frame):
-            served.lane.note_hit(served)
-            if served.hits >= served.next_sample:
-                served.next_sample *= SAMPLE_SPACING
-                served.sampled(time_checks(entry.nodes, frame, arguments), entry.detail)
+        with cython.critical_section(entry):
+            classes = entry.classes if entry.era == self.era else None
+        if classes is None:
+            classes = self.classes_of(entry, None if arguments == NULL else frame)
+        for each in <tuple>classes:
+            note_hit((<CallClass>each).lane, <CallClass>each)
+            if (<CallClass>each).hits >= (<CallClass>each).next_sample:
+                self.sample(<CallClass>each, entry, frame, arguments)
         return entry
+
+    cdef int sample(self, CallClass served, Entry entry, Frame frame, PyObject** args) except -1:
+        if served.hits == 1 or self.rest <= 0 or self.stride == 1:
+            served.next_sample, self.rest = served.hits * SAMPLE_SPACING, SAMPLE_REST
+            served.sampled(time_checks(entry.nodes, frame, args), entry.detail)
+        return 0
 
     cdef void note_time(self, long long started, long long now) noexcept:
         cdef Lane lane
@@ -79,11 +90,12 @@ cdef class Audience:
             self.last_timed = now
 
     cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept:
-        cdef Lane lane
+        cdef Recorder recorder
         for lane in self.lanes:
-            if lane.is_whole:
-                with cython.critical_section(lane.recorder):
-                    lane.recorder.counts[lane.recorder.period][<int>outcome] += amount
+            if (<Lane>lane).is_whole:
+                recorder = (<Lane>lane).recorder
+                with cython.critical_section(recorder):
+                    recorder.counts[recorder.period][<int>outcome] += amount
 
     cdef tuple classes_of(self, Entry entry, Frame template):
         """Its class in each lane."""

@@ -23,7 +23,6 @@ cdef class Recorder:
     cdef double plain_since
 
     cdef void tick(self, long long now) noexcept
-    cdef int note_need(self, Py_ssize_t need, bint starts_call) except -1
 
 
 cdef class Lane
@@ -41,11 +40,9 @@ cdef class Lane:
     cdef readonly Recorder recorder
     cdef readonly bint is_whole
     cdef list slots  # the classes by last use, with gaps
-    cdef int* sums  # a Fenwick tree that counts the slots in use
+    cdef int* gaps  # a Fenwick tree that counts them
     cdef Py_ssize_t top, count
     cdef Py_ssize_t taken  # the slots below it were given by `take_recent`
 
-    cdef int note_hit(self, CallClass served) except -1
-    cdef Py_ssize_t move_to_top(self, CallClass moved) except -1
-    cdef int vacate(self, CallClass gone) except -1
-    cdef int close_gaps(self) except -1
+
+cdef int note_hit(Lane lane, CallClass served) except -1

@@ -40,24 +40,6 @@ cdef class Recorder:
             self.period //= 2
         self.period = max(self.period, short_periods >> self.shift)
 
-    cdef int note_need(self, Py_ssize_t need, bint starts_call) except -1:
-        """A call with graph breaks needs as much as the neediest of its parts."""
-        cdef Py_ssize_t* grown
-        if not starts_call and need <= self.latest_need:
-            return 0
-        if self.needs_length <= need < NEVER:
-            grown = <Py_ssize_t*>PyMem_Realloc(self.needs, 2 * need * sizeof(Py_ssize_t))
-            if grown == NULL:
-                raise MemoryError()
-            memset(grown + self.needs_length, 0, (2 * need - self.needs_length) * sizeof(need))
-            self.needs, self.needs_length = grown, 2 * need
-        if not starts_call:
-            self.needs[self.latest_need] -= 1
-        if need < NEVER:
-            self.needs[need] += 1
-        self.latest_need = need
-        return 0
-
     def timeline(self):
         """How often the shortest period was doubled, and the three counts of each period."""
         with cython.critical_section(self):
@@ -83,39 +65,31 @@ cdef class Lane:
         self.recorder, self.is_whole, self.slots = recorder, is_whole, []
 
     def __dealloc__(self):
-        PyMem_Free(self.sums)
-
-    cdef int note_hit(self, CallClass served) except -1:
-        cdef Py_ssize_t need
-        with cython.critical_section(self.recorder):
-            served.hits += 1
-            need = min(self.move_to_top(served), self.count, self.recorder.limit)
-            if served.is_fallback and self.is_whole:
-                need = NEVER
-            return self.recorder.note_need(need, self.is_whole)
+        PyMem_Free(self.gaps)
 
     def note_miss(self, CallClass wanted):
         """A call missed. Its class is None for as long as that is unknown."""
         cdef Py_ssize_t need = NEVER
         with cython.critical_section(self.recorder):
-            if wanted is not None:
-                need = self.move_to_top(wanted)
+            if wanted is not None and wanted.lane is self:
+                need = move_to_top(self, wanted)
                 self.taken = self.top
                 if self.recorder.limit == NEVER or (wanted.is_fallback and self.is_whole):
                     need = NEVER
                 elif need <= self.recorder.limit:  # the death of another entry made the room
                     need = self.recorder.limit + 1
-            self.recorder.note_need(need, self.is_whole)
+            note_need(self.recorder, need, self.is_whole)
 
     def note_use(self, CallClass added not None):
         """It got an entry that no call had asked for."""
         with cython.critical_section(self.recorder):
-            self.move_to_top(added)
+            if added.lane is self:
+                move_to_top(self, added)
 
     def forget(self, CallClass gone not None):
         with cython.critical_section(self.recorder):
-            if gone.lane is self:
-                self.vacate(gone)
+            if gone.lane is self and gone.position >= 0:
+                vacate(self, gone)
 
     def by_last_use(self):
         with cython.critical_section(self.recorder):
@@ -127,56 +101,83 @@ cdef class Lane:
             recent, self.taken = self.slots[self.taken:self.top], self.top
         return [each for each in recent if each is not None]
 
-    cdef Py_ssize_t move_to_top(self, CallClass moved) except -1:
-        """Return its need."""
-        cdef Py_ssize_t need = NEVER, i = moved.position
-        if i >= 0:
-            if i == self.top - 1:
-                return 1
-            need = self.count
-            while i:
-                need -= self.sums[i]
-                i &= i - 1
-            self.vacate(moved)
-        if self.top == len(self.slots):
-            self.close_gaps()
-        self.slots[self.top], moved.position = moved, self.top
-        add_to_sums(self, self.top, 1)
-        self.top += 1
-        return need
 
-    cdef int vacate(self, CallClass gone) except -1:
-        if gone.position >= 0:
-            add_to_sums(self, gone.position, -1)
-            self.slots[gone.position], gone.position = None, -1
+cdef int note_hit(Lane lane, CallClass served) except -1:
+    cdef Py_ssize_t need
+    with cython.critical_section(lane.recorder):
+        served.hits += 1
+        need = move_to_top(lane, served)
+        need = min(need, lane.count, lane.recorder.limit)  # it may be older than the profile
+        if served.is_fallback and lane.is_whole:
+            need = NEVER
+        return note_need(lane.recorder, need, lane.is_whole)
+
+
+cdef inline int note_need(Recorder recorder, Py_ssize_t need, bint starts_call) except -1:
+    """A call with graph breaks needs as much as the neediest of its parts."""
+    cdef Py_ssize_t* grown
+    if not starts_call and need <= recorder.latest_need:
         return 0
-
-    cdef int close_gaps(self) except -1:
-        """It makes no object, so that no collection can run user code half way."""
-        cdef Py_ssize_t i, kept = 0, taken = 0
-        cdef Py_ssize_t length = max(len(self.slots), 4 * self.count, <Py_ssize_t>MIN_SLOTS)
-        cdef int* sums = <int*>PyMem_Calloc(length + 1, sizeof(int))
-        if sums == NULL:
+    if recorder.needs_length <= need < NEVER:
+        grown = <Py_ssize_t*>PyMem_Realloc(recorder.needs, 2 * need * sizeof(Py_ssize_t))
+        if grown == NULL:
             raise MemoryError()
-        PyMem_Free(self.sums)
-        self.sums = sums
-        while len(self.slots) < length:
-            self.slots.append(None)
-        for i in range(self.top):
-            each, self.slots[i] = self.slots[i], None
-            if each is not None:
-                self.slots[kept], (<CallClass>each).position = each, kept
-                kept += 1
-                taken += i < self.taken
-        for i in range(1, length + 1):
-            sums[i] = max(0, min(i, kept) - (i & (i - 1)))
-        self.top, self.taken = kept, taken
-        return 0
+        added = 2 * need - recorder.needs_length
+        memset(grown + recorder.needs_length, 0, added * sizeof(need))
+        recorder.needs, recorder.needs_length = grown, 2 * need
+    if not starts_call:
+        recorder.needs[recorder.latest_need] -= 1
+    if need < NEVER:
+        recorder.needs[need] += 1
+    recorder.latest_need = need
+    return 0
 
 
-cdef inline void add_to_sums(Lane lane, Py_ssize_t position, int amount) noexcept:
-    cdef Py_ssize_t i = position + 1, length = len(lane.slots)
-    lane.count += amount
+cdef inline Py_ssize_t move_to_top(Lane lane, CallClass moved) except -1:
+    """Return its need."""
+    cdef Py_ssize_t need = NEVER, i = moved.position
+    if i >= 0:
+        if i == lane.top - 1:
+            return 1
+        need = lane.count - i
+        while i:
+            need += lane.gaps[i]
+            i &= i - 1
+        vacate(lane, moved)
+    if lane.top == len(lane.slots):
+        close_gaps(lane)
+    lane.slots[lane.top], moved.position = moved, lane.top
+    lane.top += 1
+    lane.count += 1
+    return need
+
+
+cdef inline int vacate(Lane lane, CallClass gone) except -1:
+    cdef Py_ssize_t i = gone.position + 1, length = len(lane.slots)
     while i <= length:
-        lane.sums[i] += amount
+        lane.gaps[i] += 1
         i += i & -i
+    lane.slots[gone.position], gone.position = None, -1
+    lane.count -= 1
+    return 0
+
+
+cdef int close_gaps(Lane lane) except -1:
+    """It makes no object, so that no collection can run user code half way."""
+    cdef Py_ssize_t i, kept = 0, taken = 0
+    cdef Py_ssize_t length = max(len(lane.slots), 3 * lane.count, <Py_ssize_t>MIN_SLOTS)
+    cdef int* gaps = <int*>PyMem_Calloc(length + 1, sizeof(int))
+    if gaps == NULL:
+        raise MemoryError()
+    PyMem_Free(lane.gaps)
+    lane.gaps = gaps
+    while len(lane.slots) < length:
+        lane.slots.append(None)
+    for i in range(lane.top):
+        each, lane.slots[i] = lane.slots[i], None
+        if each is not None:
+            lane.slots[kept], (<CallClass>each).position = each, kept
+            kept += 1
+            taken += i < lane.taken
+    lane.top, lane.taken = kept, taken
+    return 0
