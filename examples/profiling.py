@@ -13,7 +13,7 @@ from guardcache import Array, CodeCache, Const, Frame, specialize
 from guardcache.exprs import LocalVarExprNode
 from guardcache.guards import GuardNode, NumPyArrayShapeMatchGuard
 
-REQUESTS = 600
+REQUESTS = 3000
 FEATURES = 16
 BATCH_SIZES = [4, 8, 12, 16, 24, 32, 48, 64]
 POPULARITY = [0.05, 0.3, 0.05, 0.25, 0.05, 0.2, 0.04, 0.06]

@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -101,7 +103,10 @@ def saying(text):
 
 def parsed(*caches):
     """The body, through a parser that refuses what is not well formed."""
-    page = html.render(Snapshot(caches, seconds=2.0))
+    return body_of(html.render(Snapshot(caches, seconds=2.0)))
+
+
+def body_of(page):
     body = page[page.index("<body>") : page.rindex("<script>")] + "</body>"
     return ElementTree.fromstring(body.encode())
 
@@ -224,6 +229,19 @@ def test_a_watched_function_has_a_stability_and_is_not_in_the_totals():
     assert body.findtext("header//dd") == "60.0%"
     assert rows(body.find(".//table[@id='summary']"))[1][1:3] == ["watched stable", "99.6%"]
     assert panel(body, "Stability over time").find(".//svg") is not None
+
+
+def test_the_example_reports_on_three_kinds_of_cache(tmp_path, monkeypatch):
+    path = tmp_path / "report.html"
+    monkeypatch.setattr("sys.argv", ["profiling.py", str(path)])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/profiling.py"), run_name="__main__")
+    body = body_of(path.read_text(encoding="utf-8"))
+    summary = rows(body.find(".//table[@id='summary']"))
+    assert [(row[1], row[4]) for row in summary] == [
+        (kind, "3,000") for kind in ("jit", "specialize", "cache")
+    ]
+    for expected in ("TEMPERATURE: expected 1.0, got 0.7", "max_entries=8", "t0 = batch @ weights"):
+        assert expected in text_of(body)
 
 
 def test_an_empty_profile_says_so():
