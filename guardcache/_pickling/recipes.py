@@ -5,6 +5,7 @@ Pickles name `find`, `decorate` and `restore`, so these keep their places and pa
 
 import functools
 import importlib
+import os
 import pickle
 import sys
 import types
@@ -30,12 +31,24 @@ def reduce(dispatcher: Dispatcher, cloud: Cloudpickler) -> tuple[Any, ...]:
     make, source, options = recipe_of(dispatcher)
     if not is_sent_by_value(dispatcher._function.__module__, cloud):
         source = reference_to(source)
-    return decorate, (make, source, options), attributes_of(dispatcher), None, None, restore
+    file = dispatcher._function.__code__.co_filename
+    arguments = make, source, options, file if os.path.isfile(file) else None
+    return decorate, arguments, attributes_of(dispatcher), None, None, restore
 
 
-def decorate(make: Callable[..., Any], source: object, options: dict[str, Any]) -> Dispatcher:
+def decorate(
+    make: Callable[..., Any], source: object, options: dict[str, Any], file: str | None = None
+) -> Dispatcher:
+    # cloudpickle drops the name of the file, by which profiles know a function when they merge.
+    if file and isinstance(source, types.FunctionType) and source.__code__.co_filename[:1] == "<":
+        source.__code__ = _from_file(source.__code__, file)
     dispatcher: Dispatcher = make(**options)(source)
     return dispatcher
+
+
+def _from_file(code: types.CodeType, file: str) -> types.CodeType:
+    constants = [_from_file(c, file) if type(c) is types.CodeType else c for c in code.co_consts]
+    return code.replace(co_filename=file, co_consts=tuple(constants))
 
 
 def attributes_of(dispatcher: Dispatcher) -> tuple[dict[str, Any], type | None]:

@@ -205,7 +205,7 @@ def test_joblib_workers_outlive_the_block_and_can_profile_themselves(run):
     run("""
         from joblib import Parallel, delayed
         with profile(workers=True) as p:
-            pids = set(Parallel(2)(delayed(work)(5) for _ in range(8)))
+            pids = {work(5), *Parallel(2)(delayed(work)(5) for _ in range(7))}
         assert not any(Parallel(2)(delayed(is_recording)() for _ in range(4)))
         assert counts(p) == (40 - len(pids), len(pids))
 
