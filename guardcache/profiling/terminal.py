@@ -142,7 +142,7 @@ def _table(
 
 
 def _details(cache: CacheProfile) -> Iterator[RenderableType]:
-    sections = {
+    sections: dict[str, Sequence[tuple[str | Text, Text]]] = {
         "causes of misses": list(_causes(cache.causes)),
         "graph breaks": list(_breaks(cache)),
         "guards that fail most": list(_failing(cache.guards)),

@@ -1,0 +1,102 @@
+"""`--watch`: how often a cache in front of each undecorated function would hit."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+from guardcache import hook
+from guardcache.core import CodeCache, Frame
+from guardcache.profiling.argument_classes import chain_for
+from guardcache.profiling.model import Snapshot
+
+
+class Watcher:
+    """Looks up each call of the modules' functions in a cache of its own, and lets it run."""
+
+    def __init__(self, modules: Iterable[str]) -> None:
+        self._has_run = dict.fromkeys(modules, False)
+        # By address, because code objects from different files can be equal.
+        self._caches: dict[int, tuple[CodeCache | None, weakref.ref[CodeType]]] = {}
+
+    @property
+    def never_ran(self) -> list[str]:
+        return [module for module, has_run in self._has_run.items() if not has_run]
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Watch this thread, and those that `threading` starts within the block."""
+        if not self._has_run:  # the hook would only slow the program down
+            yield
+            return
+        profiler = threading.getprofile()
+
+        def enter_thread(frame: FrameType, event: Any, argument: object) -> None:
+            sys.setprofile(profiler)
+            with contextlib.suppress(RuntimeError):  # another tool has the evaluator for now
+                hook.set_eval_frame(self._see)
+            if profiler is not None:
+                profiler(frame, event, argument)
+
+        previous = hook.set_eval_frame(self._see)
+        threading.setprofile(enter_thread)
+        try:
+            yield
+        finally:
+            threading.setprofile(profiler)
+            hook.set_eval_frame(previous)
+
+    def _see(self, frame: Frame) -> None:
+        try:
+            cache, _ = self._caches.get(id(frame.code)) or self._meet(frame)
+            if cache is not None and cache.lookup(frame) is None:
+                cache.insert(chain_for(frame.locals), True)
+        except Exception:
+            # Such as a RecursionError. It would be raised in the program, which must not notice us.
+            return
+
+    def _meet(self, frame: Frame) -> tuple[CodeCache | None, weakref.ref[CodeType]]:
+        code = frame.code
+        assert code is not None
+        # Unmarked code is muted after ten calls, along with any watched function that it calls.
+        hook.sot_set_with_graph(code)
+        names = _names_of_module(frame.globals)
+        modules = [m for m in self._has_run if any(f"{n}.".startswith(f"{m}.") for n in names)]
+        self._has_run.update(dict.fromkeys(modules, True))
+        cache = None
+        if modules and frame.function is not None and _is_written_by_user(code):
+            cache = CodeCache()
+            cache._belong_to("watched", code.co_qualname, code)
+        address, caches = id(code), self._caches
+        life = weakref.ref(code, lambda _: caches.pop(address, None))
+        return caches.setdefault(address, (cache, life))
+
+
+def without_decorated(snapshot: Snapshot) -> Snapshot:
+    """The hook also sees a decorated function whenever it runs as plain Python."""
+    decorated = {(c.file, c.line) for c in snapshot.caches if c.kind in ("jit", "specialize")}
+    kept = [c for c in snapshot.caches if c.kind != "watched" or (c.file, c.line) not in decorated]
+    return dataclasses.replace(snapshot, caches=tuple(kept))
+
+
+def _names_of_module(namespace: Mapping[str, Any]) -> list[str]:
+    name = namespace.get("__name__")
+    if type(name) is not str:
+        return []
+    if name != "__main__":
+        return [name]
+    if (spec := namespace.get("__spec__")) is not None:
+        return [name, spec.name]
+    file = os.path.basename(namespace.get("__file__", ""))
+    return [name, os.path.splitext(file)[0]]
+
+
+def _is_written_by_user(code: CodeType) -> bool:
+    """Python makes functions of its own, for comprehensions, annotations and dataclasses."""
+    is_implicit = code.co_name.startswith(("<", "__annotate__")) and code.co_name != "<lambda>"
+    return not is_implicit and code.co_filename != "<string>"
