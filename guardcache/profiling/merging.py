@@ -125,7 +125,7 @@ def _merge_guards(guards: Iterable[GuardProfile]) -> tuple[GuardProfile, ...]:
         )
         for group in _grouped(guards, lambda guard: guard.text)
     ]
-    sums.sort(key=lambda guard: (-guard.failures, -(guard.seconds or 0.0)))
+    sums.sort(key=lambda guard: (-guard.failures, -guard.passes * (guard.seconds or 0.0)))
     return tuple(sums[: model.MAX_GUARDS])
 
 

@@ -16,6 +16,7 @@ from guardcache._json import depth_of
 from guardcache.core.records import Break, Miss
 from guardcache.profiling.files import write_text
 from guardcache.profiling.model import (
+    MAX_ADVICE,
     SHORTEST_PERIOD,
     Advice,
     CacheProfile,
@@ -220,6 +221,7 @@ def _read_cache(cache: _Value) -> CacheProfile:
         cache["kind"].refuse(f"one of {', '.join(get_args(Kind))}")
     hits, misses, fallbacks = _read_counts(cache)
     limit = cache["max_entries"]
+    what_ifs = cache["what_ifs"].items()[:MAX_ADVICE]  # `advice` compares each with every other
     return CacheProfile(
         name=cache["name"].text(),
         kind=cast(Kind, cache["kind"].data),
@@ -242,7 +244,7 @@ def _read_cache(cache: _Value) -> CacheProfile:
         entries=tuple(map(_read_entry, cache["entries"].items())),
         breaks=tuple(map(_read_break, cache["breaks"].items())),
         capacities=_read_capacities(cache["capacities"], hits, hits + misses + fallbacks),
-        what_ifs=tuple(_read_advice(a, misses + fallbacks) for a in cache["what_ifs"].items()),
+        what_ifs=tuple(_read_advice(a, misses + fallbacks) for a in what_ifs),
     )
 
 

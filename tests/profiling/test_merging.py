@@ -76,8 +76,8 @@ def test_causes_match_by_cause_and_expression_and_keep_the_last_example():
 def test_guards_match_by_text_and_their_time_is_that_of_one_check():
     total = merged(
         "guards",
-        (GuardProfile("cheap", seconds=1.0), GuardProfile("a", None, 1, 2, None)),
-        (GuardProfile("a", "a.py:2", 10, 20, 3.0), GuardProfile("dear", seconds=9.0)),
+        (GuardProfile("cheap", passes=1, seconds=9.0), GuardProfile("a", None, 1, 2, None)),
+        (GuardProfile("a", "a.py:2", 10, 20, 3.0), GuardProfile("dear", passes=5, seconds=2.0)),
         (GuardProfile("a", seconds=4.0),),
     )
     assert [guard.text for guard in total] == ["a", "dear", "cheap"]
