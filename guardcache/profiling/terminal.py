@@ -195,7 +195,8 @@ def _breaks(cache: CacheProfile) -> Iterator[tuple[str, Text]]:
 
 
 def _failing(guards: Sequence[GuardProfile]) -> Iterator[tuple[str, Text]]:
-    failing = sorted((guard for guard in guards if guard.failures), key=lambda g: -g.failures)
+    # A size that keeps changing fails many guards once each, which its cause says better.
+    failing = sorted((guard for guard in guards if guard.failures > 1), key=lambda g: -g.failures)
     for guard in failing[:_MAX_ITEMS]:
         yield _count(guard.failures), _guard(guard)
 

@@ -23,6 +23,7 @@ class Watcher:
         self._has_run = dict.fromkeys(modules, False)
         # By address, because code objects from different files can be equal.
         self._caches: dict[int, tuple[CodeCache | None, weakref.ref[CodeType]]] = {}
+        self._code_by_file: dict[str, set[CodeType]] = {}  # of the modules that we saw start
 
     @property
     def never_ran(self) -> list[str]:
@@ -69,12 +70,22 @@ class Watcher:
         modules = [m for m in self._has_run if any(f"{n}.".startswith(f"{m}.") for n in names)]
         self._has_run.update(dict.fromkeys(modules, True))
         cache = None
-        if modules and frame.function is not None and _is_written_by_user(code):
+        if modules and code.co_name == "<module>" and code.co_filename != "<string>":
+            self._code_by_file.setdefault(code.co_filename, set()).update(_code_within(code))
+        elif modules and frame.function is not None and self._is_written_by_user(code):
             cache = CodeCache()
             cache._belong_to("watched", code.co_qualname, code)
         address, caches = id(code), self._caches
         life = weakref.ref(code, lambda _: caches.pop(address, None))
         return caches.setdefault(address, (cache, life))
+
+    def _is_written_by_user(self, code: CodeType) -> bool:
+        # Python makes functions of its own, for comprehensions, annotations and dataclasses.
+        if code.co_name.startswith(("<", "__annotate__")) and code.co_name != "<lambda>":
+            return False
+        # So does `jit`, which gives them the file and the name of the user's.
+        written = self._code_by_file.get(code.co_filename)
+        return code.co_filename != "<string>" if written is None else code in written
 
 
 def without_decorated(snapshot: Snapshot) -> Snapshot:
@@ -96,7 +107,8 @@ def _names_of_module(namespace: Mapping[str, Any]) -> list[str]:
     return [name, os.path.splitext(file)[0]]
 
 
-def _is_written_by_user(code: CodeType) -> bool:
-    """Python makes functions of its own, for comprehensions, annotations and dataclasses."""
-    is_implicit = code.co_name.startswith(("<", "__annotate__")) and code.co_name != "<lambda>"
-    return not is_implicit and code.co_filename != "<string>"
+def _code_within(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _code_within(constant)
