@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -98,6 +99,9 @@ def _profile(options: argparse.Namespace) -> int:
     try:
         with profile(workers=True) as recorded, watcher.watching():
             failure = program.run(words[0], words[1:], is_module=options.is_module)
+            # The profile warns of lost workers as it ends, and the program's filters could raise.
+            warnings.filterwarnings("always", "the profile lacks", RuntimeWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(str(message))
     except program.NotFoundError as error:
         _fail(str(error))
     status = 0

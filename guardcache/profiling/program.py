@@ -69,7 +69,7 @@ def _find_script(path: str, main: ModuleType) -> Callable[[], CodeType]:
         raise NotFoundError(f"cannot run {path}: {error.strerror}") from None
     if not sys.flags.safe_path:
         sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    vars(main).update(__file__=file, __cached__=None)
+    _set_file(main, file, None)
     if source.startswith(importlib.util.MAGIC_NUMBER):
         main.__loader__ = SourcelessFileLoader("__main__", file)
         return partial(_code_of, main.__loader__, "__main__")
@@ -104,14 +104,15 @@ def _spec_of(name: str) -> ModuleSpec | None:
 
 
 def _from_spec(spec: ModuleSpec, main: ModuleType) -> Callable[[], CodeType]:
-    vars(main).update(
-        __spec__=spec,
-        __file__=spec.origin,
-        __cached__=spec.cached,
-        __loader__=spec.loader,
-        __package__=spec.parent,
-    )
+    vars(main).update(__spec__=spec, __loader__=spec.loader, __package__=spec.parent)
+    _set_file(main, spec.origin, spec)
     return partial(_code_of, spec.loader, spec.name)
+
+
+def _set_file(main: ModuleType, file: str | None, spec: ModuleSpec | None) -> None:
+    main.__file__ = file
+    if sys.version_info < (3, 15):
+        vars(main)["__cached__"] = spec and spec.cached
 
 
 def _code_of(loader: object, name: str) -> CodeType:

@@ -218,6 +218,21 @@ def test_an_output_that_becomes_unwritable_loses_nothing_else():
     assert Path("a.html").exists()
 
 
+def test_a_lost_worker_is_one_line_even_if_warnings_are_errors():
+    body = """
+        import multiprocessing, signal
+        if __name__ == "__main__":
+            work()
+            context = multiprocessing.get_context("spawn")
+            context.Process(target=signal.raise_signal, args=[signal.SIGKILL]).start()
+    """
+    write("tool.py", body)
+    done = python("-W", "error", *COMMAND, "tool.py")
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+    assert done.stderr.startswith("guardcache: the profile lacks")
+    assert "of 4 calls hit" in done.stdout
+
+
 def test_a_reader_that_has_left_is_no_error():
     write("tool.py", "work()")
     reader, writer = os.pipe()
