@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages show fragments, or need a framework and are run with its tests.
-SELF_CONTAINED = {"README", "functionalize", "guards", "hook", "jit", "saved"}
+SELF_CONTAINED = {"README", "functionalize", "guards", "hook", "jit", "profiling", "saved"}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from guardcache.core.exprs cimport ExprNodeBase, LocalVarExprNode
 from guardcache.core.frame cimport as_frame
 from guardcache.core.guard cimport identity_of
 from guardcache.core.history.audience cimport audience_for, describe_chain
-from guardcache.core.history.facts cimport dead_check, describe, explain_miss, fingerprint_of
+from guardcache.core.history.facts cimport dead_check, explain_miss, fingerprint_of
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS
 from guardcache.core.lookup.terms cimport Check
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
@@ -211,9 +211,8 @@ cdef class CodeCache(Trie):
         starts_call = self._whole is None or get_ident() not in self._whole.missed_threads
         guarded = None if check is None else str(check.node.expr)
         miss = self._journal.note_miss(found, guarded, starts_call)
-        for lane in self.lanes():
-            failed = None if check is None else describe(check, self.pool.template)
-            lane.missed(miss, failed, starts_call)
+        if era:
+            self.audience().tell_of_miss(miss, check, self.pool.template, starts_call)
         return 0
 
     cdef int record_entry(self, Entry added, list evicted) except -1:

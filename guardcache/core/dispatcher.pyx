@@ -206,6 +206,7 @@ cdef inline bint may_be_graphless(CodeCache cache) noexcept:
 
 
 @cython.final
+@cython.internal
 @cython.no_gc_clear
 cdef class PlainTimer:
     """Adds its lifetime to the time in fallback, if the call turns out to have been one."""

@@ -51,8 +51,8 @@ class Miss:
     def in_full(self) -> str:
         """The difference, with the lines that made the call and the guard."""
         places = {
-            "called from": self.called_from,
             "guard from": self.guard_made_at,
+            "called from": self.called_from,
             "after the break at": self.resumes_at,
         }
         known = ", ".join(f"{what} {place}" for what, place in places.items() if place)

@@ -145,9 +145,9 @@ class CacheProfile:
         return self._share(self.hits + max(gains, default=0))
 
     def _more_entries(self) -> list[Advice]:
-        if not self.capacities:
+        best = self.capacities[-1][1] - self.hits if self.capacities else 0
+        if best <= 0:
             return []
-        best = self.capacities[-1][1] - self.hits
         # The last few hits can need a far larger cache than all the others.
         size, hits = next(step for step in self.capacities if step[1] - self.hits >= 0.95 * best)
         return [Advice(("max_entries",), f"Set `max_entries={size}`.", hits - self.hits)]

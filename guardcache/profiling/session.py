@@ -31,15 +31,17 @@ class Session:
         with tracking.lock:
             self._started = time.perf_counter_ns()
             _running.append(self)
-            set_listeners(_running)
+            set_listeners([each.lane_for for each in _running])
 
     def stop(self) -> None:
         with tracking.lock:
             if self in _running:
                 _running.remove(self)
-                set_listeners(_running)
+                set_listeners([each.lane_for for each in _running])
             self._final = self.snapshot()
             trackers, self._trackers, self._by_address, self._folded = self._trackers, [], {}, ()
+            for tracker in trackers:
+                tracker.dismantle()
         for tracker in trackers:
             if (cache := tracker.cache()) is not None:
                 cache._leave_profiles()
@@ -78,6 +80,8 @@ class Session:
         for row in (*self._folded, *_rows_of(dead)):
             alike.setdefault(identity_of(row), []).append(row)
         self._folded = tuple(limit_caches([merge_caches(rows) for rows in alike.values()]))
+        for tracker in dead:
+            tracker.dismantle()
 
 
 def _rows_of(trackers: list[Tracker]) -> list[CacheProfile]:

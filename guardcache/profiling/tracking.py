@@ -67,6 +67,13 @@ class Tracker(Recorder):
             for lane in list(self.lanes.values()):
                 lane.retire(list(lane.classes.values()))
 
+    def dismantle(self) -> None:
+        """Undo its cycles, which could wait long for a full collection."""
+        self.emptied(0)
+        for lane in self.lanes.values():
+            lane.dismantle()
+        self.lanes, self.retired = {}, []
+
     def count_cause(self, miss: Miss, amount: int) -> None:
         key = miss.cause, miss.expression
         if key not in self.causes and len(self.causes) >= 4 * model.MAX_CAUSES:
@@ -123,6 +130,9 @@ class TrackedLane(Lane):
                 tracker.retired.append(each)
         if len(tracker.retired) > 2 * model.MAX_ENTRIES:
             tracker.retired = sorted(tracker.retired, key=lambda c: -c.hits)[: model.MAX_ENTRIES]
+
+    def dismantle(self) -> None:
+        self._first, self._open = None, {}
 
     def missed(self, miss: Miss, failed: CheckFacts | None, starts_call: bool) -> None:
         tracker = self.recorder

@@ -73,7 +73,7 @@ def test_the_causes(make, monkeypatch):
     ]
     assert told.causes == dict.fromkeys([miss.cause for miss in told.misses], 1)
     assert all(miss.guard_made_at.startswith(f"{__file__}:") for miss in told.misses[1:])
-    assert "  shape: 1 in all\n    batch.shape[0]: expected 32, got 17 (called from" in str(told)
+    assert "  shape: 1 in all\n    batch.shape[0]: expected 32, got 17 (guard from" in str(told)
 
 
 @pytest.mark.parametrize("make", [jitted, specialized])
@@ -151,7 +151,7 @@ def test_misses_breaks_and_evictions_are_logged(caplog):
             halting(np.ones(2, dtype))
     assert {record.name for record in caplog.records} == {"guardcache"}
     for text in (
-        "halting: missed (dtype): x.dtype: expected float64, got float32 (called from",
+        "halting: missed (dtype): x.dtype: expected float64, got float32 (guard from",
         "halting: graph break at",
         "halting: evicted an entry with 0 hits, as max_entries is 1",
         "evicted earlier",

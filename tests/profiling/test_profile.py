@@ -163,7 +163,7 @@ def test_a_profile_keeps_neither_caches_nor_arguments_and_leaves_nothing_behind(
         assert [each() for each in references] == [None] * 3
     gc.collect()
     assert recorded.caches[0].hits == 1
-    assert not any(isinstance(each, tracking.Tracker) for each in gc.get_objects())
+    assert not any(type(each) is tracking.Tracker for each in gc.get_objects())
 
 
 @pytest.mark.parametrize("workload", ["hits", "misses", "caches"])
@@ -180,6 +180,7 @@ def test_memory_is_bounded(workload, monkeypatch):
         "caches": (lambda n: serve(CodeCache(), n), 600),
     }[workload]
     peaks = []
+    gc.disable()  # in a large program a full collection is rare
     tracemalloc.start()
     try:
         with profile() as recorded:
@@ -187,10 +188,9 @@ def test_memory_is_bounded(workload, monkeypatch):
                 tracemalloc.reset_peak()
                 for n in range(lap * count, (lap + 1) * count):
                     step(n)
-                    if n % 200 == 0:
-                        gc.collect(1)
                 peaks.append(tracemalloc.get_traced_memory()[1])
     finally:
         tracemalloc.stop()
+        gc.enable()
     assert recorded.calls == 4 * count
     assert peaks[3] < 1.25 * peaks[1] + 20_000

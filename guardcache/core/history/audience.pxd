@@ -4,6 +4,7 @@ from cpython.object cimport PyObject
 from guardcache.core.frame cimport Frame
 from guardcache.core.history.recorder cimport CallClass, Outcome
 from guardcache.core.lookup.runs cimport Entry
+from guardcache.core.lookup.terms cimport Check
 from guardcache.core.lookup.trie cimport Trie
 from guardcache.core.values cimport Values
 
@@ -16,9 +17,11 @@ cdef class Audience:
     cdef tuple lanes
     cdef Py_ssize_t countdown, stride  # in lookups, until and between those that are timed
     cdef long long last_timed
+    cdef long long overhead  # the time that telling of misses has taken within lookups
     cdef Py_ssize_t rest  # in lookups, before guards may be timed again
 
     cdef Entry find(self, Trie trie, Frame frame, PyObject** arguments, Values* inputs)
+    cdef int tell_of_miss(self, miss, Check check, Frame template, bint starts_call) except -1
     cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept
     cdef tuple classes_of(self, Entry entry, Frame template)
     cdef int sample(self, CallClass served, Entry entry, Frame frame, PyObject** args) except -1

@@ -18,6 +18,7 @@ cdef enum:
     # An entry's guards are timed at its first hit, and ever more rarely from then on.
     SAMPLE_SPACING = 8
     SAMPLE_REST = 1000
+    WARM_RUNS = 2  # as the first run of a quick guard is mostly processor cache misses
 
 era = 0
 cdef Py_ssize_t last_era = 0
@@ -25,11 +26,14 @@ cdef long long clock_cost = 0
 cdef list listeners = []
 
 
-def set_listeners(sessions):
-    """From now on each of `sessions` is asked for its `lane_for(cache)`. Callers take turns."""
+def set_listeners(finders):
+    """From now on each `finder(cache)` gives a lane for it, or None. Callers take turns."""
     global era, last_era, clock_cost
+    finders = list(finders)
+    if not all(map(callable, finders)):
+        raise TypeError("finders must be callable")
     clock_cost = min([time_of_nothing() for _ in range(64)])
-    listeners[:] = sessions
+    listeners[:] = finders
     last_era += 1
     era = last_era if listeners else 0
 
@@ -42,7 +46,7 @@ cdef long long time_of_nothing() noexcept:
 cdef Audience audience_for(object cache):
     cdef Audience audience = Audience.__new__(Audience)
     audience.era, audience.stride = era, 1
-    lanes = [session.lane_for(cache) for session in listeners.copy()]
+    lanes = [finder(cache) for finder in listeners.copy()]
     audience.lanes = tuple([<Lane?>lane for lane in lanes if lane is not None])
     return audience
 
@@ -55,9 +59,10 @@ cdef class Audience:
         self.countdown -= 1
         self.rest -= 1
         cdef long long started = gc_now() if self.countdown <= 0 else 0
+        cdef long long overhead = self.overhead
         cdef Entry entry = trie.find(frame, arguments, inputs, True)
         if started or entry is None:
-            self.note_time(started, gc_now())
+            self.note_time(started and started + self.overhead - overhead, gc_now())
         if entry is None:
             return None
         with cython.critical_section(entry):
@@ -73,7 +78,11 @@ cdef class Audience:
     cdef int sample(self, CallClass served, Entry entry, Frame frame, PyObject** args) except -1:
         if served.hits == 1 or self.rest <= 0 or self.stride == 1:
             served.next_sample, self.rest = served.hits * SAMPLE_SPACING, SAMPLE_REST
-            served.sampled(time_checks(entry.nodes, frame, args), entry.detail)
+            seconds = time_checks(entry.nodes, frame, args)
+            are_quick = sum(seconds) * 1e9 < QUICK_NANOSECONDS * len(seconds)
+            for _ in range(WARM_RUNS * are_quick):
+                seconds = list(map(min, seconds, time_checks(entry.nodes, frame, args)))
+            served.sampled(seconds, entry.detail)
         return 0
 
     cdef void note_time(self, long long started, long long now) noexcept:
@@ -88,6 +97,13 @@ cdef class Audience:
             is_quick = now - self.last_timed < QUICK_NANOSECONDS * self.stride
             self.countdown = self.stride = min(2 * self.stride + 1, <int>STRIDE) if is_quick else 1
             self.last_timed = now
+
+    cdef int tell_of_miss(self, miss, Check check, Frame template, bint starts_call) except -1:
+        cdef long long started = gc_now()
+        for lane in self.lanes:
+            lane.missed(miss, None if check is None else describe(check, template), starts_call)
+        self.overhead += gc_now() - started
+        return 0
 
     cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept:
         cdef Recorder recorder
