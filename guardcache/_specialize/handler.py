@@ -126,7 +126,7 @@ class MissHandler:
             if built is None:
                 built = self._add_entry(frame, memory, classifier, arguments, classes)
             else:  # another thread has just built it
-                self._cache._recount(hits=1, misses=-1)
+                self._cache._retract_miss()
         return built, values
 
     def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:

@@ -10,7 +10,7 @@ from guardcache.core.frame cimport as_frame
 from guardcache.core.guard cimport identity_of
 from guardcache.core.history.audience cimport audience_for, describe_chain
 from guardcache.core.history.facts cimport dead_check, explain_miss, fingerprint_of
-from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS
+from guardcache.core.history.recorder cimport HIT, MISS
 from guardcache.core.lookup.terms cimport Check
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
 
@@ -108,11 +108,13 @@ cdef class CodeCache(Trie):
             entry = self.find(scope, NULL, NULL, False)
         return default if entry is None else entry.payload
 
-    def _recount(self, Py_ssize_t hits=0, Py_ssize_t misses=0, Py_ssize_t fallbacks=0):
-        """Correct the counters, where a handler knows better than the dispatcher."""
-        count_call(self, HIT, hits)
-        count_call(self, MISS, misses)
-        count_call(self, FALLBACK, fallbacks)
+    def _retract_miss(self):
+        """Another thread has made the entry that this one missed, so the call counts as a hit."""
+        count_call(self, HIT, 1)
+        count_call(self, MISS, -1)
+        self._journal.retract_miss()
+        for lane in self.lanes():
+            lane.retracted()
 
     def _add(self, chain, payload, *, inputs=None, bint fallback=False, detail=None):
         """Store an entry for a dispatcher, which on a hit calls `payload(*inputs)`.

@@ -42,6 +42,10 @@ class Scenario:
     def classes(self) -> list[TrackedClass]:
         return [each for entries in self._entries.values() for each in entries.values()]
 
+    def start_from(self, other: "Scenario") -> None:
+        self.run(other.classes())
+        self.gained_hits = other.gained_hits
+
     def empty(self) -> None:
         self._entries.clear()
 
@@ -127,6 +131,10 @@ class Replay:
         for scenario in self._all():
             scenario.run(log)
 
+    def gain_of(self, scenario: Scenario) -> int:
+        """Even unchanged, a simulated cache hits where threads really missed together."""
+        return scenario.gained_hits - self._actual.gained_hits
+
     def _all(self) -> list[Scenario]:
         return [self._actual, *self.scenarios.values(), *filter(None, [self.dynamic])]
 
@@ -137,15 +145,15 @@ class Replay:
         present = self._actual.classes()
         if self.dynamic is None and any(call.widened for call in missed):
             self.dynamic = DynamicScenario(self._limit, frozenset(), ())
-            self.dynamic.run(present)
+            self.dynamic.start_from(self._actual)
         logged = (event.served if isinstance(event, MissedCall) else event for event in log)
         classes = [each for each in dict.fromkeys([*present, *logged]) if each is not None]
         blamed = [call.blamed for call in missed if call.blamed and call.served is None]
         wanted = dict(candidates(classes, blamed))
         for ignored, scenario in list(self.scenarios.items()):
-            if not scenario.gained_hits and ignored not in wanted:
+            if self.gain_of(scenario) <= 0 and ignored not in wanted:
                 del self.scenarios[ignored]
         for ignored, subjects in wanted.items():
             if ignored not in self.scenarios and len(self.scenarios) < MAX_ADVICE - 1:
                 self.scenarios[ignored] = Scenario(self._limit, ignored, subjects)
-                self.scenarios[ignored].run(present)
+                self.scenarios[ignored].start_from(self._actual)

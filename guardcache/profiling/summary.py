@@ -123,13 +123,13 @@ def _what_ifs(tracker: Tracker, classes: list[TrackedClass], missed: int) -> tup
         Advice(
             tuple(path.text for path in scenario.subjects),
             advice.change_for(tracker.owner.kind, scenario.subjects, checks, tracker.specs),
-            min(scenario.gained_hits, missed),
+            min(replay.gain_of(scenario), missed),
         )
         for scenario in replay.scenarios.values()
-        if scenario.gained_hits > 0
+        if replay.gain_of(scenario) > 0
     ]
-    if replay.dynamic is not None and replay.dynamic.gained_hits > 0:
-        gain = min(replay.dynamic.gained_hits, missed)
+    if replay.dynamic is not None and replay.gain_of(replay.dynamic) > 0:
+        gain = min(replay.gain_of(replay.dynamic), missed)
         found.insert(0, Advice(("dynamic",), advice.DYNAMIC, gain))
     best: dict[tuple[str, ...], Advice] = {}
     for each in sorted(found, key=lambda each: -each.gained_hits):

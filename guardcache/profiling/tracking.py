@@ -149,6 +149,12 @@ class TrackedLane(Lane):
                 self._open.clear()
             self._open[threading.get_ident()] = _OpenMiss(miss, call, time.perf_counter())
 
+    def retracted(self) -> None:
+        with lock:
+            if opened := self._open.pop(threading.get_ident(), None):
+                self.recorder.count_cause(opened.miss, -1)
+                opened.call.blamed = None
+
     def added(
         self, added: TrackedClass, miss: Miss | None, detail: object, evictions: int, entries: int
     ) -> None:

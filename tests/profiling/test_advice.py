@@ -2,6 +2,9 @@
 
 import random
 import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -197,3 +200,24 @@ def test_new_objects_at_old_addresses_are_not_taken_for_evicted_ones(make):
     assert row.hit_rate_at(None) == 0
     assert "evicted earlier" not in guardcache.explain(function).causes
     assert row.hit_rate_ignoring("x") == 49 / 50
+
+
+def test_threads_that_miss_together_are_no_reason_for_advice():
+    barrier = threading.Barrier(4)
+
+    def slow_backend(sir, example_inputs):
+        barrier.wait(10)
+        return lambda x: (x + 1,)
+
+    def slow_build(request):
+        time.sleep(0.1)
+        return lambda x: x + 1
+
+    with guardcache.profile() as profile:
+        for decorator in (jit(backend=slow_backend), specialize(slow_build)):
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(decorator(lambda x: x + 1), [np.ones(2)] * 4))
+    assert [(row.misses, row.causes[0].count, row.advice) for row in profile.caches] == [
+        (4, 4, ()),
+        (1, 1, ()),
+    ]

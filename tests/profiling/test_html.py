@@ -233,8 +233,8 @@ def test_a_watched_function_has_a_stability_and_is_not_in_the_totals():
 
 def test_the_example_reports_on_three_kinds_of_cache(tmp_path, monkeypatch):
     path = tmp_path / "report.html"
-    monkeypatch.setattr("sys.argv", ["profiling.py", str(path)])
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/profiling.py"), run_name="__main__")
+    monkeypatch.setattr("sys.argv", ["hit_rates.py", str(path)])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/hit_rates.py"), run_name="__main__")
     body = body_of(path.read_text(encoding="utf-8"))
     summary = rows(body.find(".//table[@id='summary']"))
     assert [(row[1], row[4]) for row in summary] == [

@@ -1,5 +1,6 @@
 """The recent misses and breaks of one cache, and its messages to the `guardcache` logger."""
 
+import contextlib
 import dataclasses
 import sys
 from collections import Counter, deque
@@ -90,6 +91,13 @@ class Journal:
         self.causes[miss.cause] += is_counted
         self._log(_DEBUG, "missed (%s): %s", miss.cause, _Told(miss))
         return miss
+
+    def retract_miss(self) -> None:
+        miss, is_counted = self._unanswered.pop(get_ident(), (None, False))
+        if miss is not None:
+            self.causes[miss.cause] -= is_counted
+            with contextlib.suppress(ValueError, IndexError):  # it is no longer among the recent
+                self.misses.remove(miss)
 
     def expects_chain(self) -> bool:
         """Whether `note_entry` has a use for the fingerprint."""

@@ -76,8 +76,10 @@ cdef class Lane:
                 self.taken = self.top
                 if self.recorder.limit == NEVER or (wanted.is_fallback and self.is_whole):
                     need = NEVER
-                elif need <= self.recorder.limit:  # the death of another entry made the room
-                    need = self.recorder.limit + 1
+                elif need <= self.recorder.limit:
+                    # Entries that have since died pushed it out, or two threads missed together.
+                    was_evicted = need > 1 and self.recorder.evictions
+                    need = self.recorder.limit + 1 if was_evicted else NEVER
             note_need(self.recorder, need, self.is_whole)
 
     def note_use(self, CallClass added not None):

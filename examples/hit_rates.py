@@ -1,6 +1,6 @@
 """A small ranking service whose three caches miss more than they should, and its profile.
 
-Run `python examples/profiling.py report.html`, or leave out the file to see only the table.
+Run `python examples/hit_rates.py report.html`, or leave out the file to see only the table.
 """
 
 import functools
