@@ -1,4 +1,7 @@
-"""Guards and a code cache for JIT compilers."""
+"""Guards and a code cache for JIT compilers.
+
+PYTEST_DONT_REWRITE, or pytest would warn if a package with a plugin was imported before it.
+"""
 
 import os as _os
 
