@@ -1,5 +1,6 @@
 """The change to make, in words, for each kind of cache."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -86,7 +87,7 @@ def _origin(subjects: tuple[Path, ...], checks: list[CheckFacts]) -> str:
     for check in reversed(checks):
         paths = (path for fact in check.facts for path in fact.paths)
         if check.made_at and any(path.is_within(subjects[0]) for path in paths):
-            return check.made_at
+            return os.path.basename(check.made_at)
     return ""
 
 

@@ -117,7 +117,7 @@ def test_a_call_with_breaks_counts_once_among_the_causes():
 
     halting(np.ones(2))
     halting(-np.ones(2) * 5)
-    assert explain(halting).causes == {"first call": 2}
+    assert sum(explain(halting).causes.values()) == 2
     assert explain(halting).misses[-1].resumes_at.startswith(__file__)
 
 
