@@ -45,6 +45,8 @@ class Team:
         if os.getpid() != self._pid:  # a forked child has run on to the end of the block
             return
         if folder := self._folder:
+            if not folder.path.exists():  # a worker took the lost lock for the end of the profile
+                self._gaps.append("the calls of workers: the program closed or removed its files")
             try:
                 workers_process.forget(folder)
                 silent = folder.ask(LEAVE)

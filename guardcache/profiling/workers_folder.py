@@ -15,6 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from guardcache.profiling.workers_descriptor import Descriptor
+
 SAVE, LEAVE = b"s", b"l"
 NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # for programs that let SIGPIPE end them
 SECONDS_TO_ANSWER = 3.0  # a worker that is stopped, or deep in C code, is given up on
@@ -27,7 +29,7 @@ _LONGEST_PARENT = 50  # the whole path of a socket has about 100 bytes
 class Folder:
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-        self._lock: int | None = None
+        self._lock: Descriptor | None = None
 
     @classmethod
     def create(cls) -> "Folder":
@@ -37,8 +39,9 @@ class Folder:
         if len(os.fsencode(parent)) > _LONGEST_PARENT or os.pathsep in parent:
             parent = "/tmp"
         folder = cls(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-        folder._lock = os.open(folder.path / "owner", os.O_CREAT | os.O_RDWR, 0o600)
-        fcntl.flock(folder._lock, fcntl.LOCK_EX)
+        owner = os.open(folder.path / "owner", os.O_CREAT | os.O_RDWR, 0o600)
+        fcntl.flock(owner, fcntl.LOCK_EX)
+        folder._lock = Descriptor(owner)
         return folder
 
     def is_private(self) -> bool:
@@ -64,8 +67,7 @@ class Folder:
 
     def release(self) -> None:
         if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+            self._lock.close()
 
     def remove(self) -> None:
         # Under another name, no late worker can add a file.
@@ -73,7 +75,7 @@ class Folder:
             shutil.rmtree(self.path.rename(f"{self.path}-closed"), ignore_errors=True)
         self.release()
 
-    def listen(self) -> tuple[socket.socket, Path]:
+    def listen(self) -> tuple[Descriptor, Path]:
         """A socket for this process, and the file for its figures."""
         stem = self.path / f"{os.getpid()}-{os.urandom(4).hex()}"
         listener = socket.socket(socket.AF_UNIX)
@@ -84,7 +86,7 @@ class Folder:
         except OSError:
             listener.close()
             raise
-        return listener, stem.with_suffix(".json")
+        return Descriptor(listener.detach()), stem.with_suffix(".json")
 
     def note_end(self, pid: int) -> None:
         with contextlib.suppress(OSError):

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import signal
+import socket
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +23,6 @@ class Member:
         self._lock = threading.RLock()
         self._session, self._is_recording = Session(), True
         self._listener, self._file = folder.listen()
-        self._listener.settimeout(_SECONDS_BETWEEN_CHECKS)
 
     def start(self) -> None:
         self._session.start()
@@ -44,18 +44,17 @@ class Member:
 
     def _serve(self) -> None:
         try:
-            while self._folder.is_in_use() and self._listener.fileno() >= 0:
-                with contextlib.suppress(TimeoutError):
-                    if self._answer() == LEAVE:
-                        break
+            while self._folder.is_in_use():
+                line = self._listener.accept(_SECONDS_BETWEEN_CHECKS)
+                if line is not None and self._answer(line) == LEAVE:
+                    break
         except OSError:
             pass  # the profile notices the silence, and warns
         finally:
             self._leave()
             self.close()
 
-    def _answer(self) -> bytes:
-        line, _ = self._listener.accept()
+    def _answer(self, line: socket.socket) -> bytes:
         request = b""
         with line, contextlib.suppress(OSError):
             line.settimeout(_SECONDS_BETWEEN_CHECKS)

@@ -251,3 +251,41 @@ def test_a_workers_timeline_starts_when_the_worker_did(seconds):
     assert first == seconds // shifted.period_seconds
     assert [*map(sum, zip(*shifted.counts, strict=True))] == [5, 2, 8]
     assert len(shifted.counts) <= MAX_PERIODS
+
+
+def test_a_program_that_closes_every_descriptor_keeps_the_files_that_it_then_opens(run):
+    run("""
+        def reopen():
+            os.closerange(3, 256)
+            return [open(f"file{n}", "w") for n in range(8)]
+
+        def check(files):
+            for file in files:
+                with file:
+                    file.write("kept")
+            assert [open(file.name).read() for file in files] == ["kept"] * 8
+
+        with profile(workers=True) as p:
+            if os.fork() == 0:
+                work(3)
+                files = reopen()
+                time.sleep(1.5)  # the worker's own thread looks at its socket meanwhile
+                work(2)
+                check(files)
+                os._exit(0)
+            assert os.wait()[1] == 0
+            files = reopen()
+            work(4)
+        check(files)
+        assert counts(p) == (7, 2)
+    """)
+
+
+def test_workers_that_are_lost_with_the_descriptors_are_reported(run):
+    run("""
+        warnings.simplefilter("always")
+        with warnings.catch_warnings(record=True) as caught, profile(workers=True):
+            os.closerange(3, 256)
+            subprocess.run([sys.executable, "-c", "import guardcache"], check=True)
+        assert "the program closed or removed its files" in str(caught[0].message)
+    """)
