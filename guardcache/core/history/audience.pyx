@@ -83,6 +83,7 @@ cdef class Audience:
             for _ in range(WARM_RUNS * are_quick):
                 seconds = list(map(min, seconds, time_checks(entry.nodes, frame, args)))
             served.sampled(seconds, entry.detail)
+            self.last_timed = gc_now()  # or calls would seem slow, and so get more samples
         return 0
 
     cdef void note_time(self, long long started, long long now) noexcept:
