@@ -28,6 +28,8 @@ def run(target: str, arguments: Sequence[str], *, is_module: bool) -> BaseExcept
     """
     main = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     sys.argv[:] = ["-m" if is_module else target, *arguments]
     if not sys.flags.safe_path:
         del sys.path[0]  # the place that we were started from

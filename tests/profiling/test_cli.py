@@ -35,6 +35,7 @@ import pickle, __main__
 class Point: pass
 print(sys.argv, sys.path, __name__, __file__, __package__, __doc__, __spec__ and __spec__.name)
 print(type(__loader__), __builtins__, vars(__main__) is globals(), pickle.dumps(Point()))
+print(sorted(globals()))
 work()
 """
 
