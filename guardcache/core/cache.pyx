@@ -207,6 +207,15 @@ cdef class CodeCache(Trie):
             checks.append(check)
         return describe_chain(tuple(checks), self.pool.template)
 
+    def _describe_entries(self, Py_ssize_t limit):
+        """The same of the entries that were used last, oldest first, and if each is a fallback."""
+        cdef Entry entry
+        ages = sorted([(entry.last_used, entry.serial, entry) for entry in self.entry_list()])
+        return [
+            (*describe_chain(entry.checks, self.pool.template), entry.is_fallback)
+            for _, _, entry in ages[-limit:]
+        ]
+
     cdef int record_miss(self, list checks, object value) except -1:
         cdef Check check
         check, found = explain_miss(checks, value, self.pool.template)

@@ -24,15 +24,21 @@ class TrackedClass(CallClass):
         "checks", "compilations", "differences", "fingerprint", "first", "seconds", "sir", "widened"
     )  # fmt: skip
 
-    def __init__(
-        self, lane: Lane, is_fallback: bool, described: Description, first: "TrackedClass | None"
-    ) -> None:
-        self.fingerprint, self.checks, self.first = described.fingerprint, described.checks, first
-        self.differences = tuple(self.facts() ^ first.facts()) if first else ()
+    def __init__(self, lane: Lane, fingerprint: int) -> None:
+        self.fingerprint = fingerprint
+        self.checks: tuple[CheckFacts, ...] = ()  # none until it is described
+        self.first: TrackedClass | None = None
+        self.differences: tuple[Fact, ...] = ()
         self.compilations = 0
         self.seconds: list[float] = []  # the least that each check has taken
         self.sir: str | None = None
         self.widened: Description | None = None  # its chain under `jit(dynamic=True)`
+
+    def describe(
+        self, checks: tuple[CheckFacts, ...], is_fallback: bool, first: "TrackedClass | None"
+    ) -> None:
+        self.checks, self.is_fallback, self.first = checks, is_fallback, first
+        self.differences = tuple(self.facts() ^ first.facts()) if first else ()
 
     def facts(self) -> set[Fact]:
         return {fact for check in self.checks for fact in check.facts}

@@ -141,8 +141,8 @@ class CacheProfile:
 
     def hit_rate_ignoring(self, subject: str) -> float:
         """The hit rate if one argument, size or global, spelled as in the code, did not matter."""
-        gains = [a.gained_hits for a in self.what_ifs if a.subjects == (subject,)]
-        return self._share(self.hits + max(gains, default=0))
+        covered = (a for a in self.what_ifs if all(is_within(s, subject) for s in a.subjects))
+        return self._share(self.hits + max((a.gained_hits for a in covered), default=0))
 
     def _more_entries(self) -> list[Advice]:
         best = self.capacities[-1][1] - self.hits if self.capacities else 0

@@ -66,7 +66,7 @@ class Session:
                     self._fold_the_dead()
                 tracker = self._by_address[id(whole)] = Tracker(self._started, whole)
                 self._trackers.append(tracker)
-            return tracker.lane_for(cache._part_key)
+            return tracker.lane_for(cache)
 
     def _fold_the_dead(self) -> None:
         """Sum the rows of caches that are gone, as a program can make and drop any number."""

@@ -118,11 +118,13 @@ def _capacities(tracker: Tracker, hits: int, calls: int) -> tuple[tuple[int, int
 def _what_ifs(tracker: Tracker, classes: list[TrackedClass], missed: int) -> tuple[Advice, ...]:
     replay = tracker.replay
     replay.catch_up()
-    checks = list({id(check): check for each in classes for check in each.checks}.values())
+    varying = {path for scenario in replay.scenarios.values() for path in scenario.subjects}
+    chains = [each.checks for each in classes]
+    evidence = advice.Evidence(tracker.owner.kind, chains, varying, tracker.specs)
     found = [
         Advice(
             tuple(path.text for path in scenario.subjects),
-            advice.change_for(tracker.owner.kind, scenario.subjects, checks, tracker.specs),
+            advice.change_for(scenario.subjects, evidence),
             min(replay.gain_of(scenario), missed),
         )
         for scenario in replay.scenarios.values()

@@ -14,7 +14,7 @@ from guardcache.core import CodeCache, Frame
 from guardcache.core.history.recorder import Lane, Recorder
 from guardcache.core.records import Break, CheckFacts, Fact, Miss
 from guardcache.profiling import model
-from guardcache.profiling.classes import Description, TrackedClass
+from guardcache.profiling.classes import TrackedClass
 from guardcache.profiling.rehearsal import Rehearsals
 from guardcache.profiling.replay import MissedCall, Replay
 
@@ -45,10 +45,12 @@ class Tracker(Recorder):
         self.specs: dict[str, Any] = {}
         self.sirs_kept = 0
 
-    def lane_for(self, key: tuple[str, Hashable] | None) -> TrackedLane | None:
-        """`key` is None for the whole, and starts with its place for a part."""
+    def lane_for(self, cache: CodeCache) -> TrackedLane | None:
+        """`cache` is the whole, or a part of it."""
+        key = cache._part_key
         if key not in self.lanes and (key is None or len(self.lanes) < _MAX_LANES):
             self.lanes[key] = TrackedLane(self, key is None, key[0] if key else None)
+            self.lanes[key].start_warm(cache)
         return self.lanes.get(key)
 
     def compiled(self, seconds: float, graphs: int) -> None:
@@ -106,7 +108,20 @@ class TrackedLane(Lane):
         self._first: TrackedClass | None = None
         self._open: dict[int, _OpenMiss] = {}  # by thread
         self._entry_count = 0
+        self._ghosts: dict[int, object] = {}
         self._rehearsals = {False: Rehearsals(False), True: Rehearsals(True)}
+
+    def start_warm(self, cache: CodeCache) -> None:
+        """Another limit would have kept more, or fewer, of the entries from before the profile."""
+        self._ghosts = cache._journal.ghosts()
+        for fingerprint in self._ghosts:
+            self.classes[fingerprint] = TrackedClass(self, fingerprint)
+            self.note_use(self.classes[fingerprint])
+        self.take_recent()  # their checks are unknown, so they cannot be replayed
+        entries = cache._describe_entries(REMEMBERED_CLASSES)
+        self._entry_count = len(entries)
+        for described in entries:
+            self.note_use(self.classify(*described))
 
     def classify(
         self, fingerprint: int, checks: tuple[CheckFacts, ...], is_fallback: bool
@@ -116,10 +131,12 @@ class TrackedLane(Lane):
                 room = REMEMBERED_CLASSES + self._entry_count
                 if len(self.classes) > room + room // 8:
                     self.retire(self.by_last_use()[:-room])
-                described = Description(fingerprint, checks, is_fallback)
-                self.classes[fingerprint] = TrackedClass(self, is_fallback, described, self._first)
-                self._first = self._first or self.classes[fingerprint]
-            return self.classes[fingerprint]
+                self.classes[fingerprint] = TrackedClass(self, fingerprint)
+            found = self.classes[fingerprint]
+            if not found.checks:
+                found.describe(checks, is_fallback, self._first)
+                self._first = self._first or found
+            return found
 
     def retire(self, classes: list[TrackedClass]) -> None:
         """They will not be known again. The most used ones stay for the report."""

@@ -1,10 +1,13 @@
 """Finding what varies between classes of calls, and so is worth replaying without."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from guardcache.core.records import Fact, Path
 from guardcache.profiling.classes import TrackedClass
+
+SIZE = re.compile(r"(.*)\.shape\[(\d+)\]", re.DOTALL)
 
 _MAX_PATHS = 32
 
@@ -39,12 +42,20 @@ def candidates(
     groups = [group for group in together.values() if varying.intersection(group)]
     roots = {Path(p.root, p.root, p.is_global): None for group in groups for p in group}
     everything = [path for group in groups for path in group]
-    for group in [everything, *groups]:
-        if group:
-            yield frozenset(group), tuple(sorted(varying.intersection(group)))
+    # One setting frees all the sizes of an array, or all globals.
+    sizes = [path for path in everything if SIZE.fullmatch(path.text)]
+    arrays = [[path for path in sizes if path.root == root.root] for root in roots]
+    all_globals = [path for path in everything if path.is_global]
+    for group in [everything, *groups, sizes, *arrays, all_globals]:
+        if subjects := _outermost(varying.intersection(group)):
+            yield frozenset(group), subjects
     for root in roots:
         if any(path.is_within(root) for path in varying):
             yield frozenset([root]), (root,)
+
+
+def _outermost(paths: set[Path]) -> tuple[Path, ...]:
+    return tuple(sorted(p for p in paths if not any(p.is_within(other) for other in paths - {p})))
 
 
 def _demands(

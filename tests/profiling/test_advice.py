@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import guardcache
-from guardcache import Array, CodeCache, Const, Frame, Identity, Ignore, jit, specialize
+from guardcache import Array, CodeCache, Const, Frame, Identity, Ignore, Key, jit, specialize
 from guardcache import guards as g
 from guardcache.exprs import LocalVarExprNode
 
-STEP = 0
+STEP = PHASE = 0
 
 
 def build(request):
@@ -60,6 +60,28 @@ def test_the_rate_at_every_limit_is_what_that_limit_gives(limit):
         assert row.hit_rate_at(size) == rate_of(limited(size), calls)
 
 
+@pytest.mark.parametrize("limit", [1, 8, 12, None])
+@pytest.mark.parametrize("numbers", [list(range(12)) * 3, skewed(3, 90, 16)])
+def test_the_calls_before_the_profile_count_as_a_warm_up_at_every_limit(limit, numbers):
+    calls = [(0, 0, n) for n in numbers]
+
+    def warm_row(size):
+        function = specialize(build, params={"n": Const()}, max_entries=size)(kernel)
+        rate_of(function, calls[: len(calls) // 3])
+        return recorded(function, calls[len(calls) // 3 :])
+
+    row = warm_row(limit)
+    for size in [*range(1, 18), None]:
+        assert row.hit_rate_at(size) == warm_row(size).hit_rate
+
+
+def test_an_entry_from_before_the_profile_serves_calls_once_a_size_is_free():
+    function = specialize(build)(kernel)
+    function(np.ones(2), 0)
+    row = recorded(function, [(np.ones(n), 0) for n in range(3, 9)])
+    assert (row.hit_rate, row.hit_rate_with(row.advice[0])) == (0, 1)
+
+
 def test_a_small_cache_is_told_how_large_to_be():
     calls = [(np.ones(n), 0) for n in range(10)] * 10
     row = recorded(specialize(build, max_entries=4)(kernel), calls)
@@ -85,6 +107,53 @@ def test_a_rule_per_axis_is_not_advised_where_ranks_differ():
     row = recorded(specialize(build)(kernel), calls)
     followed = specialize(build, params=params_in(row.advice[0]))(kernel)
     assert row.hit_rate_with(row.advice[0]) == rate_of(followed, calls)
+
+
+ARGUMENTS = {
+    "two ranks": lambda n: np.ones((n, 4) if n % 2 else (3, n, 4)),
+    "two ranks, one fixed": lambda n: np.ones((n, 4) if n % 4 else 5),
+    "dtype and shape": lambda n: np.ones(n, ["f4", "f8", "i2"][n % 3]),
+    "two sizes": lambda n: np.ones((n % 5 + 2, n % 3 + 2)),
+    "now and then a float": lambda n: np.ones(n) if n % 5 else 1.0,
+    "now and then None": lambda n: np.ones((n, 2)) if n % 5 else None,
+}
+
+
+@pytest.mark.parametrize("make", ARGUMENTS.values(), ids=ARGUMENTS)
+def test_every_spec_that_is_advised_can_be_followed_and_gives_its_rate(make):
+    calls = [(make(n), 0) for n in range(2, 42)]
+    row = recorded(specialize(build)(kernel), calls)
+    assert row.hit_rate_with(row.advice[0]) >= 0.85
+    assert len({advice.change for advice in row.what_ifs}) == len(row.what_ifs)
+    for advice in row.what_ifs:
+        left_out = {int(axis) for axis in re.findall(r"shape\[(\d)\]", advice.change)}
+
+        def key(x, left_out=left_out):
+            shape = [None if axis in left_out else n for axis, n in enumerate(np.shape(x))]
+            return type(x), getattr(x, "dtype", None), tuple(shape)
+
+        params = {"x": Key(key)} if "`Key`" in advice.change else params_in(advice)
+        followed = specialize(build, params=params)(kernel)
+        assert row.hit_rate_with(advice) == rate_of(followed, calls), advice
+
+
+def test_ignoring_a_shape_covers_its_sizes():
+    row = recorded(specialize(build)(kernel), [(np.ones((n, 22 - n)), 0) for n in range(2, 12)])
+    assert row.hit_rate_ignoring("x.shape") == 0.9
+
+
+def test_all_globals_are_ignored_only_in_the_advice_that_names_all():
+    def stepped(x):
+        return STEP + PHASE
+
+    function = specialize(build)(stepped)
+    with guardcache.profile() as profile:
+        for n in range(40):
+            globals().update(STEP=n, PHASE=n % 4)
+            function(1)
+    (row,) = profile.caches
+    told = {a.subjects: ("on_global_change" in a.change, row.hit_rate_with(a)) for a in row.advice}
+    assert told == {("PHASE", "STEP"): (True, 39 / 40), ("STEP",): (False, 36 / 40)}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -99,6 +99,10 @@ class Journal:
             with contextlib.suppress(ValueError, IndexError):  # it is no longer among the recent
                 self.misses.remove(miss)
 
+    def ghosts(self) -> dict[int, object]:
+        """The fingerprints of evicted chains, oldest first, each with what keeps it meaningful."""
+        return dict(list(self._ghosts.copy().items())[-_MAX_GHOSTS:])
+
     def expects_chain(self) -> bool:
         """Whether `note_entry` has a use for the fingerprint."""
         return bool(self._ghosts)

@@ -31,7 +31,7 @@ cdef class Lane
 cdef class CallClass:
     cdef readonly Lane lane
     cdef readonly Py_ssize_t hits
-    cdef readonly bint is_fallback
+    cdef public bint is_fallback
     cdef Py_ssize_t position  # in its lane, or -1
     cdef Py_ssize_t next_sample
 

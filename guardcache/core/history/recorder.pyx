@@ -53,9 +53,8 @@ cdef class Recorder:
 cdef class CallClass:
     """The calls that one chain of guards serves, whether or not it has an entry just now."""
 
-    def __cinit__(self, Lane lane not None, bint is_fallback, *args):
-        self.lane, self.is_fallback = lane, is_fallback
-        self.position, self.next_sample = -1, 1
+    def __cinit__(self, Lane lane not None, *args):
+        self.lane, self.position, self.next_sample = lane, -1, 1
 
 
 cdef class Lane:
@@ -109,7 +108,7 @@ cdef int note_hit(Lane lane, CallClass served) except -1:
     with cython.critical_section(lane.recorder):
         served.hits += 1
         need = move_to_top(lane, served)
-        need = min(need, lane.count, lane.recorder.limit)  # it may be older than the profile
+        need = min(need, lane.count, lane.recorder.limit)  # the lane may have forgotten it
         if served.is_fallback and lane.is_whole:
             need = NEVER
         return note_need(lane.recorder, need, lane.is_whole)
