@@ -30,7 +30,8 @@ extensions = [
 setup(
     ext_modules=cythonize(
         extensions,
-        build_dir="build/cython",
+        # The C code holds declarations from one NumPy, which do not compile against an older one.
+        build_dir=f"build/cython/numpy-{np.__version__}",
         annotate=DEBUG,
         compiler_directives={
             "language_level": 3,
