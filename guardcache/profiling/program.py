@@ -170,6 +170,10 @@ def _shut_down() -> None:
         threading._shutdown()  # type: ignore[attr-defined]
     except BaseException as error:  # an interrupt, while it waits for a thread
         _hide_our_frames(error)
-        sys.__excepthook__(type(error), error, error.__traceback__)
-        threading._shutdown = lambda: None  # type: ignore[attr-defined]  # or it would wait again
+        # Python's own exit would wait again. It must see the error, or from 3.15 on it never ends.
+        threading._shutdown = partial(_raise, error)  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+
+
+def _raise(error: BaseException) -> None:
+    raise error
