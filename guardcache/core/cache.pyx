@@ -137,7 +137,7 @@ cdef class CodeCache(Trie):
         entry.nodes = nodes
         cdef Entry added = self.add(entry, inputs, True)
         if added is None:
-            return self.record_death(entry)
+            return self.record_death(entry, ())
         return self.record_entry(added, self.make_room(added))
 
     cdef list make_room(self, Entry added):
@@ -238,8 +238,8 @@ cdef class CodeCache(Trie):
                 each.lane.added(each, miss, added.detail, len(evicted), len(self.entries))
         return 0
 
-    cdef int record_death(self, Entry entry) except -1:
-        cdef GuardNodeBase node = dead_check(entry.nodes)
+    cdef int record_death(self, Entry entry, object dying) except -1:
+        cdef GuardNodeBase node = dead_check(entry.nodes, dying)
         gc_count(&self.invalidations, 1)
         if node is not None:
             self._journal.note_death(str(node.expr), node.origin, node.origin or node.made_at)

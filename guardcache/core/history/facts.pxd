@@ -6,4 +6,4 @@ from guardcache.core.nodes cimport GuardNodeBase
 cdef object fingerprint_of(tuple checks)
 cdef object describe(Check check, Frame template)
 cdef tuple explain_miss(list checks, object value, Frame template)
-cdef GuardNodeBase dead_check(tuple nodes)
+cdef GuardNodeBase dead_check(tuple nodes, object dying)

@@ -95,12 +95,14 @@ cdef tuple explain_miss(list checks, object value, Frame template):
     return check, Miss(cause, expression, expected, actual, node.origin, made_at)
 
 
-cdef GuardNodeBase dead_check(tuple nodes):
-    """The first that holds an object which has died, or None."""
+cdef GuardNodeBase dead_check(tuple nodes, object dying):
+    """The first that holds an object which has died or whose address is in `dying`, or None."""
     cdef GuardNodeBase node
+    cdef Ref ref
     for node in nodes:
-        if not all([is_alive(ref) for ref in node.guard.refs]):
-            return node
+        for ref in node.guard.refs:
+            if not is_alive(ref) or <size_t>ref.address in dying:
+                return node
     return None
 
 

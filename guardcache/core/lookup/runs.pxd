@@ -19,7 +19,7 @@ cdef class Entry:
     cdef tuple inputs  # the terms that a dispatcher passes on; None for the arguments as bound
     cdef bint is_fallback
     cdef tuple nodes, checks
-    cdef list watchers
+    cdef dict watchers  # weak references with a callback, by the address of their object
     cdef object detail
     cdef tuple classes  # what the profiles of `era` know it as
     cdef Py_ssize_t era

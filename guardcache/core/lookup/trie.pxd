@@ -30,7 +30,7 @@ cdef class Trie:
     cdef Py_ssize_t reset(self, Frame template) except -1
     cdef list entry_list(self)
     cdef int record_miss(self, list checks, object value) except -1
-    cdef int record_death(self, Entry entry) except -1
+    cdef int record_death(self, Entry entry, object dying) except -1
 
 
 cdef inline void note_use(Trie trie, Entry entry) noexcept:

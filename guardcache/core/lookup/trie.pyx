@@ -156,24 +156,29 @@ cdef class Trie:
         """Told on a miss which checks of the nearest entries `value` failed, newest first."""
         return 0
 
-    cdef int record_death(self, Entry entry) except -1:
-        """Told that an entry is gone because one of its objects died."""
+    cdef int record_death(self, Entry entry, object dying) except -1:
+        """Told that an entry is gone because objects died, among them those at `dying`."""
         return 0
 
 
 cdef int watch(Trie trie, Entry entry, list referents) except -1:
     if referents:
         on_death = partial(invalidate, weakref.ref(trie), entry.serial)
-        distinct = {id(referent): referent for referent in referents}.values()
-        entry.watchers = [weakref.ref(referent, on_death) for referent in distinct]
+        entry.watchers = {id(each): weakref.ref(each, on_death) for each in referents}
     return 0
 
 
 def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
     cdef Trie trie = trie_ref()
-    cdef Entry entry = None if trie is None else trie.remove(serial)
-    if entry is not None:
-        trie.record_death(entry)
+    cdef Entry entry
+    if trie is None:
+        return
+    with cython.critical_section(trie):
+        entry = trie.entries.get(serial)
+        watchers = None if entry is None else entry.watchers
+    if watchers and (entry := trie.remove(serial)) is not None:
+        # From 3.15 on, the collector clears the guards' own references only after this callback.
+        trie.record_death(entry, {at for at, watcher in watchers.items() if watcher() is None})
 
 
 cdef Epoch advance(Trie trie):
