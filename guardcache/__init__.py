@@ -59,6 +59,6 @@ __all__ = [
 ]
 
 if "GUARDCACHE_PROFILE_FOLDERS" in _os.environ:  # a parent process runs `profile(workers=True)`
-    from guardcache.profiling.workers_process import join as _join
+    from guardcache.profiling.workers.process import join as _join
 
     _join(_os.environ["GUARDCACHE_PROFILE_FOLDERS"])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, final
 
 if TYPE_CHECKING:
     from guardcache.profiling.model import CacheProfile, Snapshot
-    from guardcache.profiling.workers import Team
+    from guardcache.profiling.workers.team import Team
 
 # The modules that do the work are imported on first use, to keep `import guardcache` quick.
 
@@ -89,9 +89,9 @@ def profile(*, workers: bool = False) -> Iterator[Profile]:
         raise TypeError(f"workers must be True or False, not {workers!r}")
     recorder: Session | Team = Session()
     if workers:
-        from guardcache.profiling import workers as teams
+        from guardcache.profiling.workers import team
 
-        recorder = teams.Team()
+        recorder = team.Team()
     recorder.start()
     try:
         yield Profile(recorder.snapshot)

@@ -7,13 +7,12 @@ import errno
 import json
 import math
 import os
-import reprlib
 from itertools import pairwise
-from typing import Any, NoReturn, cast, get_args
+from typing import Any, cast, get_args
 
 from guardcache._errors import LoadError
-from guardcache._json import depth_of
 from guardcache.core.records import Break, Miss
+from guardcache.profiling.document import Value, parse
 from guardcache.profiling.files import write_text
 from guardcache.profiling.model import (
     MAX_ADVICE,
@@ -32,9 +31,6 @@ FORMAT = "guardcache-profile"
 VERSION = 1
 MAX_BYTES = 128 << 20
 
-_MAX_DEPTH = 32
-_MAX_COUNT = 2**63 - 1
-_MAX_SECONDS = 1e12
 _TOO_LARGE = f"larger than {MAX_BYTES >> 20} MiB"
 
 
@@ -71,10 +67,10 @@ def dumps(snapshot: Snapshot) -> str:
 
 
 def loads(data: str | bytes) -> Snapshot:
-    document = _parse(data)
+    document = parse(data)
     if type(document) is not dict or document.get("format") != FORMAT:
         raise LoadError(f'it is not a profile: it has no "format": "{FORMAT}"')
-    top = _Value(document, "")
+    top = Value(document, "")
     if (version := top["version"].count(least=1)) > VERSION:
         raise LoadError(
             f"it has version {version} of the format, which is newer than this guardcache "
@@ -161,62 +157,7 @@ def _write_entry(entry: EntryProfile) -> dict[str, Any]:
     }
 
 
-def _parse(data: str | bytes) -> object:
-    try:
-        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
-        if not text.strip():
-            raise LoadError("it is empty")
-        if depth_of(text.encode(errors="replace")) > _MAX_DEPTH:
-            raise LoadError(f"it is nested more than {_MAX_DEPTH} deep")
-        return json.loads(text)
-    except ValueError as error:
-        raise LoadError(f"it is not valid JSON: {error}") from None
-
-
-class _Value:
-    """A part of the document that knows where it is, as jq would spell it."""
-
-    def __init__(self, data: object, place: str) -> None:
-        self.data, self.place = data, place
-
-    def __getitem__(self, key: str) -> "_Value":
-        if not isinstance(self.data, dict):
-            self.refuse("an object")
-        if key not in self.data:
-            raise LoadError(f"{self.place}.{key} is missing")
-        return _Value(self.data[key], f"{self.place}.{key}")
-
-    def items(self) -> list["_Value"]:
-        if not isinstance(self.data, list):
-            self.refuse("an array")
-        return [_Value(item, f"{self.place}[{n}]") for n, item in enumerate(self.data)]
-
-    def text(self) -> str:
-        return self.data if isinstance(self.data, str) else self.refuse("a string")
-
-    def text_or_none(self) -> str | None:
-        return None if self.data is None else self.text()
-
-    def flag(self) -> bool:
-        return self.data if isinstance(self.data, bool) else self.refuse("true or false")
-
-    def count(self, least: int = 0, most: int = _MAX_COUNT) -> int:
-        if type(self.data) is not int or not least <= self.data <= most:
-            self.refuse(f"a whole number from {least} to {most}")
-        return self.data
-
-    def seconds(self) -> float:
-        number = self.data
-        if not (type(number) is int or type(number) is float) or not 0 <= number <= _MAX_SECONDS:
-            self.refuse(f"a number from 0 to {_MAX_SECONDS:g}")
-        return float(number)
-
-    def refuse(self, wanted: str) -> NoReturn:
-        found = reprlib.repr(self.data)[:80]
-        raise LoadError(f"{self.place} must be {wanted}, not {found}")
-
-
-def _read_cache(cache: _Value) -> CacheProfile:
+def _read_cache(cache: Value) -> CacheProfile:
     if cache["kind"].data not in get_args(Kind):
         cache["kind"].refuse(f"one of {', '.join(get_args(Kind))}")
     hits, misses, fallbacks = _read_counts(cache)
@@ -248,18 +189,18 @@ def _read_cache(cache: _Value) -> CacheProfile:
     )
 
 
-def _read_counts(counts: _Value) -> tuple[int, int, int]:
+def _read_counts(counts: Value) -> tuple[int, int, int]:
     return counts["hits"].count(), counts["misses"].count(), counts["fallbacks"].count()
 
 
-def _read_timeline(timeline: _Value) -> Timeline:
+def _read_timeline(timeline: Value) -> Timeline:
     period = timeline["period_seconds"].seconds()
     if period < SHORTEST_PERIOD or math.frexp(period)[0] != 0.5:
         timeline["period_seconds"].refuse(f"a power of two, from {SHORTEST_PERIOD} up")
     return Timeline(period, tuple(map(_read_counts, timeline["periods"].items())))
 
 
-def _read_cause(cause: _Value) -> Cause:
+def _read_cause(cause: Value) -> Cause:
     example = Miss(
         cause=cause["cause"].text(),
         expression=cause["expression"].text_or_none(),
@@ -273,7 +214,7 @@ def _read_cause(cause: _Value) -> Cause:
     return Cause(cause["count"].count(least=1), example)
 
 
-def _read_guard(guard: _Value) -> GuardProfile:
+def _read_guard(guard: Value) -> GuardProfile:
     return GuardProfile(
         text=guard["text"].text(),
         origin=guard["origin"].text_or_none(),
@@ -283,7 +224,7 @@ def _read_guard(guard: _Value) -> GuardProfile:
     )
 
 
-def _read_entry(entry: _Value) -> EntryProfile:
+def _read_entry(entry: Value) -> EntryProfile:
     return EntryProfile(
         guards=tuple(guard.text() for guard in entry["guards"].items()),
         hits=entry["hits"].count(),
@@ -294,11 +235,11 @@ def _read_entry(entry: _Value) -> EntryProfile:
     )
 
 
-def _read_break(place: _Value) -> Break:
+def _read_break(place: Value) -> Break:
     return Break(place["file"].text(), place["line"].count(), place["reason"].text())
 
 
-def _read_capacities(curve: _Value, hits: int, calls: int) -> tuple[tuple[int, int], ...]:
+def _read_capacities(curve: Value, hits: int, calls: int) -> tuple[tuple[int, int], ...]:
     steps = curve.items()
     sizes = [step["max_entries"].count(least=1) for step in steps]
     if steps:
@@ -308,7 +249,7 @@ def _read_capacities(curve: _Value, hits: int, calls: int) -> tuple[tuple[int, i
     return tuple(zip(sizes, [step["hits"].count(most=calls) for step in steps], strict=True))
 
 
-def _read_advice(advice: _Value, most: int) -> Advice:
+def _read_advice(advice: Value, most: int) -> Advice:
     return Advice(
         subjects=tuple(subject.text() for subject in advice["subjects"].items()),
         change=advice["change"].text(),

@@ -11,7 +11,7 @@ import pytest
 
 import guardcache
 from guardcache.profiling.model import MAX_PERIODS, Timeline
-from guardcache.profiling.workers_member import _shifted
+from guardcache.profiling.workers.member import _shifted
 
 METHODS = ["fork", "spawn", "forkserver"]
 
@@ -59,8 +59,8 @@ def nest(method):
         pool.apply(work, (3,))
 
 def is_recording():
-    from guardcache.profiling import workers_process
-    return bool(workers_process._folders)
+    from guardcache.profiling.workers import process
+    return bool(process._folders)
 
 def profiled(calls):
     with profile() as p:
@@ -154,8 +154,8 @@ def test_subprocesses_bare_forks_and_nested_profiles(run):
 
 def test_killed_and_stopped_workers_are_named_in_a_warning(run):
     run("""
-        from guardcache.profiling import workers_folder
-        workers_folder.SECONDS_TO_ANSWER = 0.2
+        from guardcache.profiling.workers import folder
+        folder.SECONDS_TO_ANSWER = 0.2
         context = multiprocessing.get_context("fork")
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RuntimeWarning)

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Iterable
 
 from guardcache._errors import LoadError
-from guardcache.profiling import storage, workers_process
+from guardcache.profiling import storage
 from guardcache.profiling.merging import merge_snapshots
 from guardcache.profiling.model import Snapshot
 from guardcache.profiling.session import Session
-from guardcache.profiling.workers_folder import LEAVE, SAVE, Folder
+from guardcache.profiling.workers import process
+from guardcache.profiling.workers.folder import LEAVE, SAVE, Folder
 
 
 class Team:
@@ -27,7 +28,7 @@ class Team:
         self._note_gap("the calls of workers that started before it", earlier)
         try:
             self._folder = Folder.create()
-            workers_process.own(self._folder)
+            process.own(self._folder)
         except (ImportError, OSError) as error:  # Windows, or no temporary directory
             self._gaps.append(f"the calls of all workers: {error}")
         self._session.start()
@@ -48,7 +49,7 @@ class Team:
             if not folder.path.exists():  # a worker took the lost lock for the end of the profile
                 self._gaps.append("the calls of workers: the program closed or removed its files")
             try:
-                workers_process.forget(folder)
+                process.forget(folder)
                 silent = folder.ask(LEAVE)
                 self._collected, unread = _read(folder)
             finally:

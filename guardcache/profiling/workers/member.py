@@ -11,7 +11,7 @@ from dataclasses import replace
 from guardcache.profiling import storage
 from guardcache.profiling.model import MAX_PERIODS, Snapshot, Timeline
 from guardcache.profiling.session import Session
-from guardcache.profiling.workers_folder import LEAVE, NO_SIGNAL, Folder
+from guardcache.profiling.workers.folder import LEAVE, NO_SIGNAL, Folder
 
 _SECONDS_BETWEEN_CHECKS = 1.0  # that the profile's own process is still there
 

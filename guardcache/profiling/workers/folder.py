@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from guardcache.profiling.workers_descriptor import Descriptor
+from guardcache.profiling.workers.descriptor import Descriptor
 
 SAVE, LEAVE = b"s", b"l"
 NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # for programs that let SIGPIPE end them

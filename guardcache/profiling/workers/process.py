@@ -15,8 +15,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from guardcache.profiling.workers_folder import SAVE, Folder
-from guardcache.profiling.workers_member import Member
+from guardcache.profiling.workers.folder import SAVE, Folder
+from guardcache.profiling.workers.member import Member
 
 VARIABLE = "GUARDCACHE_PROFILE_FOLDERS"
 
