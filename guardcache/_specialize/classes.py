@@ -4,13 +4,13 @@ import collections
 import dataclasses
 import enum
 import numbers
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from guardcache._specialize.arrays import class_array, reject_unusable_array
 from guardcache._specialize.forms import Form, class_name, form_of
 from guardcache._specialize.kinds import (
     is_bound,
@@ -20,13 +20,11 @@ from guardcache._specialize.kinds import (
     is_plain,
     is_python_class,
     namespace_of,
-    package_of,
 )
 from guardcache._specialize.ledger import class_entry
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import Array, Identity, Ignore, Int, Key, Spec
 from guardcache.core import (
-    ArrayClassGuard,
     AttributeExprNode,
     CallExprNode,
     ConstantExprNode,
@@ -37,16 +35,13 @@ from guardcache.core import (
     IntClassGuard,
     ItemExprNode,
     LengthMatchGuard,
-    TensorClassGuard,
     TypeExprNode,
     TypeMatchGuard,
     ValueMatchGuard,
 )
-from guardcache.frameworks import describe_tensor
 
 _MAX_DEPTH = 64
 _WHOLE_SHAPE = Array()
-_ANY_SIZE = (0, sys.maxsize)
 
 
 class Classifier:
@@ -106,7 +101,7 @@ class Classifier:
         if dataclasses.is_dataclass(value):
             return self._fields(expr, value, spec, depth)
         if spec is None:
-            _reject_unusable_array(expr, value)
+            reject_unusable_array(expr, value)
             raise TypeError(
                 f"{expr} is a {cls.__qualname__}, which could change unseen between calls. Say in "
                 "params how to class it: Identity(), Key(fn), Ignore(), or Const() for its value"
@@ -127,7 +122,7 @@ class Classifier:
         )
         if described is None:
             if isinstance(spec, Array):
-                _reject_unusable_array(expr, value)
+                reject_unusable_array(expr, value)
             wanted = "an array or a tensor" if isinstance(spec, Array) else "an integer"
             raise TypeError(f"{expr} must be {wanted} for its spec, not {type(value).__name__}")
         return described
@@ -260,76 +255,16 @@ class Classifier:
         return described
 
     def _array(self, expr: ExprNodeBase, value: Any, spec: Array) -> ArrayClass | None:
-        guard: GuardBase
-        if isinstance(value, np.ndarray):
-            flags = value.flags
-            ranges, shape = _size_ranges(expr, value.shape, spec)
-            guard = ArrayClassGuard(value, ranges, spec.align)
-            layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "strided"
-            address = None if spec.align is None else value.ctypes.data
-            described = ArrayClass(
-                type(value), value.dtype, shape, layout, "cpu",
-                _is_aligned(address, spec.align), flags.writeable, False,
-            )  # fmt: skip
-            rest: object = flags.aligned
-            dtype = form_of(value.dtype)
-        elif (tensor := describe_tensor(value)) is not None:
-            ranges, shape = _size_ranges(expr, tensor.shape or (), spec)
-            guard = TensorClassGuard(value, ranges, spec.align)
-            described = ArrayClass(
-                type(value), tensor.dtype, shape, tensor.layout, tensor.device,
-                _is_aligned(tensor.address, spec.align), None, tensor.requires_grad,
-            )  # fmt: skip
-            rest = tensor.is_conj, tensor.is_neg, tensor.is_allocated, tensor.traits
-            dtype = str(tensor.dtype)
-        else:
+        if (found := class_array(expr, value, spec)) is None:
             return None
+        described, guard, form = found
         self._follow_subclass(expr, value)
-        c = described
-        facts = (ranges, c.layout, str(c.device), spec.align, c.aligned, c.writeable)
-        form = f"{class_name(c.type)} {dtype} {facts} {c.requires_grad} {rest}"
-        self._add(guard, expr, dtype and form)
+        self._add(guard, expr, form)
         return described
 
 
 def _pairs(mapping: dict[Any, Any]) -> tuple[tuple[object, object], ...]:
     return tuple(mapping.items())
-
-
-def _reject_unusable_array(expr: ExprNodeBase, value: object) -> None:
-    is_from_jax = package_of(type(value)) in ("jax", "jaxlib")
-    if is_from_jax and isinstance(value, sys.modules["jax"].Array):
-        raise TypeError(
-            f"{expr} is a JAX array without plain data: it was deleted, is being traced, or "
-            "holds random keys"
-        )
-
-
-def _is_aligned(address: int | None, align: int | None) -> bool | None:
-    return None if align is None else address is not None and address % align == 0
-
-
-def _size_ranges(
-    expr: ExprNodeBase, sizes: tuple[int, ...], spec: Array
-) -> tuple[list[tuple[int, int]], tuple[int | range | None, ...]]:
-    """The inclusive range of each size, and the shape as a compiler is told it."""
-    if spec.shape == "exact":
-        return [(size, size) for size in sizes], sizes
-    rules = ["any"] * len(sizes) if spec.shape == "rank" else spec.shape
-    if len(rules) != len(sizes):
-        raise ValueError(f"{expr} has {len(sizes)} axes, but its spec has rules for {len(rules)}")
-    ranges: list[tuple[int, int]] = []
-    shape: list[int | range | None] = []
-    for size, rule in zip(sizes, rules, strict=True):
-        if rule == "pow2":
-            high = size and min(1 << (size - 1).bit_length(), sys.maxsize)
-            low = size and high // 2 + 1
-            ranges.append((low, high))
-            shape.append(range(low, high + 1))
-        else:
-            ranges.append((size, size) if rule == "exact" else _ANY_SIZE)
-            shape.append(size if rule == "exact" else None)
-    return ranges, tuple(shape)
 
 
 def _require_shallow(expr: ExprNodeBase, depth: int) -> None:

@@ -108,3 +108,7 @@ def is_installed(value: object) -> bool:
 def is_python_class(cls: type) -> bool:
     heap_type, immutable_type = 1 << 9, 1 << 8
     return cls.__flags__ & (heap_type | immutable_type) == heap_type
+
+
+def is_special(name: object) -> bool:
+    return not isinstance(name, str) or (name.startswith("__") and name.endswith("__"))

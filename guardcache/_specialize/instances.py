@@ -1,0 +1,148 @@
+"""Guarding an instance as a whole: its items, its attributes and its class."""
+
+import collections
+import enum
+import functools
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from guardcache._specialize import kinds, libraries
+from guardcache._specialize.forms import form_of
+from guardcache._specialize.functions import find_cell
+from guardcache._specialize.ledger import ABSENT, Part, class_entry, stored
+from guardcache._specialize.paths import COLLECTIONS
+from guardcache._specialize.walk import Walk
+from guardcache.core import (
+    AttributeExprNode,
+    CallExprNode,
+    ConstantExprNode,
+    DictKeysMatchGuard,
+    ExprNodeBase,
+    ItemExprNode,
+    LengthMatchGuard,
+    StoredAttributeExprNode,
+    TypeExprNode,
+    ValueMatchGuard,
+)
+from guardcache.frameworks import describe_tensor
+
+
+def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
+    cls = type(value)
+    is_own = not walk.is_library(cls)
+    if is_own:
+        walk.later(TypeExprNode(expr), cls)
+    if isinstance(value, enum.Enum):
+        walk.ledger.note(form_of(value))
+        for name, held in list(vars(value).items()):
+            if _is_member_state(name, held):
+                walk.later(AttributeExprNode(expr, name), held)
+        return
+    if isinstance(value, np.ndarray):
+        walk.ledger.same_value(expr, value)
+        return
+    has_state = is_own or cls is types.SimpleNamespace
+    if isinstance(value, collections.defaultdict):
+        walk.later(AttributeExprNode(expr, "default_factory"), value.default_factory)
+    if libraries.is_mutable_tensor(value):
+        state = CallExprNode(libraries.tensor_state, expr)
+        walk.ledger.check(ValueMatchGuard(libraries.tensor_state(value)), state, None)
+    if isinstance(value, COLLECTIONS):
+        _guard_items(walk, expr, value)
+    elif isinstance(value, int | float | str | bytes):
+        walk.ledger.note(form_of(value))
+    elif libraries.is_filled_by_user(value) and not is_own:
+        walk.ledger.note(form_of(cls))
+        has_state = True
+    elif has_state:
+        bases = [base for base in cls.__mro__[:-1] if base is not types.SimpleNamespace]
+        if not all(map(kinds.is_python_class, bases)):
+            walk.ledger.note(None)  # it has state that Python does not show
+    else:
+        _guard_library_object(walk, expr, value)
+    if has_state:
+        _guard_state(walk, expr, value)
+
+
+def _guard_items(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
+    items: Iterable[tuple[object, object]]
+    exact: Callable[[Any], Any] = dict if isinstance(value, Mapping) else tuple
+    if type(value) not in (dict, list, tuple):
+        expr = CallExprNode(exact, expr)
+    snapshot = exact(value)
+    if kinds.is_plain(snapshot) and type(value) not in (dict, list, tuple):
+        walk.ledger.same_value(expr, snapshot)
+        return
+    if isinstance(snapshot, dict):
+        walk.ledger.check(DictKeysMatchGuard(snapshot), expr, form_of(tuple(snapshot)))
+        items = snapshot.items()
+        if not kinds.is_plain(tuple(snapshot)):
+            for index, key in enumerate(snapshot):
+                keys = CallExprNode(tuple, expr)
+                walk.later(ItemExprNode(keys, ConstantExprNode(index)), key)
+    else:
+        has_order = not isinstance(value, set | frozenset)
+        walk.ledger.check(LengthMatchGuard(len(snapshot)), expr, "" if has_order else None)
+        items = enumerate(snapshot)
+    for key, item in items:
+        walk.later(ItemExprNode(expr, ConstantExprNode(key)), item)
+
+
+def _guard_state(walk: Walk, expr: ExprNodeBase, value: object) -> None:
+    state = dict(kinds.namespace_of(value))
+    if class_entry(type(value), "__dict__") is not ABSENT:
+        names = AttributeExprNode(expr, "__dict__")
+        walk.ledger.check(DictKeysMatchGuard(state), names, form_of(tuple(state)))
+        for name, held in state.items():
+            if type(name) is str and stored(value, name) is held:
+                walk.later(StoredAttributeExprNode(expr, name), held)
+            else:
+                walk.later(ItemExprNode(names, ConstantExprNode(name)), held)
+    for base in type(value).__mro__:
+        for name, member in vars(base).items():
+            if isinstance(member, types.MemberDescriptorType) and not kinds.is_special(name):
+                walk.later(AttributeExprNode(expr, name), getattr(value, name, ABSENT))
+
+
+def _guard_library_object(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
+    """Trust it to stay as it is, but for the user's functions that it wraps."""
+    members = dict(kinds.namespace_of(value))
+    if "py_func" in members:  # Numba compiles it into its callers, wherever it comes from
+        walk.own_packages.add(kinds.package_of(members["py_func"]))
+    wrapped: list[Part] = [
+        (AttributeExprNode(expr, name), held)
+        for name, held in members.items()
+        if callable(value) and _is_own_code(walk, held)
+    ]
+    if isinstance(value, types.FunctionType):
+        found = [find_cell(expr, value, name) for name in value.__code__.co_freevars]
+        wrapped += [part for part in found if _is_own_code(walk, part[1])]
+    if libraries.is_single_dispatch(value):
+        wrapped.append((AttributeExprNode(expr, "registry"), members["registry"]))
+    for part in wrapped:
+        walk.later(*part)
+    walk.ledger.note(libraries.wrapper_form(value, members) if wrapped else form_of(value))
+    if describe_tensor(value) is None and libraries.is_buffer(value):
+        walk.ledger.same_value(CallExprNode(bytes, expr), bytes(value))
+    if members and not kinds.is_code(value):
+        walk.leave_open(expr, value)
+
+
+def _is_own_code(walk: Walk, value: object) -> bool:
+    if isinstance(value, types.FunctionType):
+        inner = vars(value).get("__wrapped__")
+        return not walk.is_library(value) or (inner is not value and _is_own_code(walk, inner))
+    if isinstance(value, type | types.ModuleType) or not kinds.is_code(value):
+        return False
+    inner = kinds.namespace_of(value).get("__wrapped__")
+    return isinstance(value, functools.partial) or _is_own_code(walk, inner)
+
+
+def _is_member_state(name: str, held: object) -> bool:
+    """Whether this attribute of an enum's member can change, and is not the enum's bookkeeping."""
+    if name == "_value_":
+        return not isinstance(held, int | float | str | bytes | types.NoneType)
+    return not (name.startswith("_") and name.endswith("_"))
