@@ -10,7 +10,7 @@ from guardcache.executor import arrays
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import Constant, GraphValue, NewInstance, Variable
-from guardcache.sir import Op, Statement, StatementKind, ValueKind
+from guardcache.sir import Op, ValueKind
 
 _FLAGS = type(np.empty(0).flags)
 _PARTS: dict[str, type] = {"flat": np.flatiter, "flags": _FLAGS}
@@ -21,11 +21,7 @@ def attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     """Read `x.flat`, `x.flags` or `x.flags.name`. None for any other attribute."""
     if name in _PARTS and isinstance(owner, GraphValue) and owner.meta.kind is ValueKind.ARRAY:
         # The real object is made too, as it may be handed to plain Python.
-        symbol, location = trace.graph.new_symbol(None), trace.graph.location()
-        op, kind = Op.of_attribute(name), StatementKind.PYTHON
-        trace.graph.emit(
-            Statement(op, (owner.symbol,), {}, (symbol,), kind=kind, location=location)
-        )
+        symbol = trace.graph.python_value(Op.of_attribute(name), owner.symbol)
         return NewInstance(Constant(_PARTS[name]), {"base": owner}, symbol=symbol)
     if name in _FLAG_NAMES and isinstance(owner, NewInstance) and owner.cls.value is _FLAGS:
         return _flag(trace, owner.fields["base"], name)

@@ -1,4 +1,4 @@
-"""Python's attribute protocol, followed without running user code."""
+"""Reading attributes by Python's protocol, without running user code."""
 
 import collections
 import enum
@@ -29,6 +29,7 @@ from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import DELETED
 from guardcache.executor.introspection import (
     ABSENT,
+    LAZY_IMPORT,
     is_immutable_class,
     is_one_of,
     mro_of,
@@ -36,7 +37,6 @@ from guardcache.executor.introspection import (
     namespace_of,
     peek,
 )
-from guardcache.executor.objects import run_later
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NONE,
@@ -60,12 +60,11 @@ from guardcache.executor.variables import (
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _PROPERTIES = (property, enum.property)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_PLAIN_OWNERS = (
+PLAIN_OWNERS = (
     *(object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, set, int, str),
     *(collections.OrderedDict, collections.defaultdict),
 )
 _ACCESSORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 _CONSTANT_FIELDS = frozenset(
     {"real", "imag", "start", "stop", "step", "itemsize", "kind", "char", "type", "name"}
 )
@@ -143,7 +142,7 @@ def _instance_attribute(
     trace: Trace, owner: Instance | NewInstance | Sequence, name: str
 ) -> Variable | None:
     cls = owner.cls
-    if not any(peek(cls.value, "__getattribute__") is o.__getattribute__ for o in _PLAIN_OWNERS):
+    if not any(peek(cls.value, "__getattribute__") is o.__getattribute__ for o in PLAIN_OWNERS):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
     if name == "__dict__" and not isinstance(owner, Sequence):
         return _namespace(trace, owner)
@@ -152,12 +151,12 @@ def _instance_attribute(
     is_intercepted = is_data_descriptor(entry) and not is_slot
     is_module = issubclass(cls.value, types.ModuleType)
     if not is_intercepted and not isinstance(owner, Sequence):
-        own = _own_attribute(trace, owner, name)
-        if own and is_module and _LAZY_IMPORT and trace.class_of(own).value is _LAZY_IMPORT:
+        own = own_attribute(trace, owner, name)
+        if own and is_module and LAZY_IMPORT and trace.class_of(own).value is LAZY_IMPORT:
             raise Unsupported(f"`{name}` of {trace.describe(owner)} is not imported yet")
         if own is not None:
             return own
-    inherits(trace, cls, "__getattribute__", *_PLAIN_OWNERS)
+    inherits(trace, cls, "__getattribute__", *PLAIN_OWNERS)
     shared = class_entry(trace, cls, name)
     if shared is None or is_slot:
         if shared is not None:
@@ -170,7 +169,7 @@ def _instance_attribute(
         return fallback and trace.call(fallback, Constant(name))
     kind = trace.class_of(shared)
     if is_intercepted:
-        _intercepts_stores(trace, shared)
+        intercepts_stores(trace, shared)
         if class_entry(trace, kind, "__get__") is None and not isinstance(owner, Sequence):
             return trace.call(Constant(dict.get), _namespace(trace, owner), Constant(name), shared)
     elif kind.value is functools.cached_property and not isinstance(owner, Sequence):
@@ -200,13 +199,13 @@ def _namespace(trace: Trace, owner: Instance | NewInstance) -> Variable:
     cls = owner.cls
     if not is_one_of(type(peek(cls.value, "__dict__")), _ACCESSORS):
         raise Unsupported(f"{trace.describe(owner)} has no plain __dict__")
-    inherits(trace, cls, "__getattribute__", *_PLAIN_OWNERS)
+    inherits(trace, cls, "__getattribute__", *PLAIN_OWNERS)
     if isinstance(owner, Instance):
         return trace.field(owner, "__dict__")
     if owner not in trace.heap.namespaces:
         if _has_slots(cls.value):
             raise Unsupported(f"{trace.describe(owner)} has both slots and a __dict__")
-        symbol = run_later(trace, getattr, owner, Constant("__dict__"))
+        symbol = trace.graph.run_later(getattr, owner, Constant("__dict__"))
         trace.heap.namespaces[owner] = Mapping(owner.fields, symbol=symbol)
     return trace.heap.namespaces[owner]
 
@@ -227,12 +226,12 @@ def _stored_in_class(trace: Trace, cls: Class | Constant, name: str) -> Variable
     return None
 
 
-def _own_attribute(trace: Trace, owner: Instance | NewInstance, name: str) -> Variable | None:
+def own_attribute(trace: Trace, owner: Instance | NewInstance, name: str) -> Variable | None:
     if isinstance(owner, NewInstance):
         _assume_no_interception(trace, owner.cls, name)
         return owner.fields.get(name)
     assert owner.source is not None
-    if trace.heap.was_stored(name) and (holder := _holder(trace, owner, name)):
+    if trace.heap.was_stored(name) and (holder := holder_of(trace, owner, name)):
         stored = trace.heap.load(holder, name)
         if stored is not None:
             _assume_no_interception(trace, owner.cls, name)
@@ -241,18 +240,18 @@ def _own_attribute(trace: Trace, owner: Instance | NewInstance, name: str) -> Va
 
 
 def _assume_no_interception(trace: Trace, cls: Class | Constant, name: str) -> None:
-    inherits(trace, cls, "__getattribute__", *_PLAIN_OWNERS)
+    inherits(trace, cls, "__getattribute__", *PLAIN_OWNERS)
     if entry := class_entry(trace, cls, name):
-        _intercepts_stores(trace, entry)
+        intercepts_stores(trace, entry)
 
 
-def _intercepts_stores(trace: Trace, entry: External | Constant) -> bool:
+def intercepts_stores(trace: Trace, entry: External | Constant) -> bool:
     """Whether a class's entry is a data descriptor, which its own class can make it at any time."""
     kind = trace.class_of(entry)
     return any(class_entry(trace, kind, name) for name in ("__set__", "__delete__"))
 
 
-def _holder(trace: Trace, owner: Instance, name: str) -> Holder | None:
+def holder_of(trace: Trace, owner: Instance, name: str) -> Holder | None:
     """Say where an attribute is kept. Objects can share a `__dict__`, so it is that dict."""
     assert owner.source is not None
     if type(peek(owner.cls.value, name)) is types.MemberDescriptorType:
@@ -262,7 +261,7 @@ def _holder(trace: Trace, owner: Instance, name: str) -> Holder | None:
         return None
     if not is_one_of(type(accessor), _ACCESSORS):
         raise Unsupported(f"`{owner.source}` has its own __dict__ property")
-    if not inherits(trace, owner.cls, "__getattribute__", *_PLAIN_OWNERS):
+    if not inherits(trace, owner.cls, "__getattribute__", *PLAIN_OWNERS):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
     return Holder(accessor.__get__(owner.value), AttributeExprNode(owner.source, "__dict__"))
 
@@ -332,86 +331,3 @@ def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
         if entry := own_entry(trace, base, name):
             return _bind(trace, entry, None if receiver is cls else receiver, cls)
     return None
-
-
-def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
-    """Set an attribute, or delete it if `content` is DELETED."""
-    owner = trace.examine(owner)
-    hook, real = ("__delattr__", delattr) if content is DELETED else ("__setattr__", setattr)
-    if isinstance(owner, Class) and content is not DELETED:
-        _store_in_class(trace, owner, name, content)
-    elif isinstance(owner, Tensor) and content is not DELETED:
-        tensors.store_attribute(trace, owner, name, content)
-    elif not isinstance(owner, Instance | NewInstance):
-        raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
-    elif inherits(trace, owner.cls, hook, *_PLAIN_OWNERS):
-        store_plainly(trace, owner, name, content, real)
-    else:
-        method = special_method(trace, owner, hook)
-        assert method is not None
-        trace.call(method, Constant(name), *_unless_deleted(content))
-
-
-def _unless_deleted(content: Variable) -> list[Variable]:
-    return [] if content is DELETED else [content]
-
-
-def _store_in_class(trace: Trace, cls: Class, name: str, content: Variable) -> None:
-    """Replace one piece of plain data with another, which leaves every lookup on its path."""
-    metaclass, old = trace.class_of(cls), class_entry(trace, cls, name)
-    if (
-        old is None
-        or (name.startswith("__") and name.endswith("__"))
-        or not inherits(trace, metaclass, "__setattr__", type)
-        or class_entry(trace, metaclass, name)
-        or any(_is_descriptor(trace, each) for each in (old, content))
-    ):
-        raise Unsupported(f"`{name}` of {trace.describe(cls)} is set, and is not plain data")
-    trace.graph.effect(setattr, cls, Constant(name), content)
-    trace.heap.class_attributes.setdefault(name, {})[id(cls.value)] = content
-
-
-def _is_descriptor(trace: Trace, entry: Variable) -> bool:
-    kind = trace.class_of(entry)
-    return any(class_entry(trace, kind, name) for name in ("__get__", "__set__", "__delete__"))
-
-
-def store_plainly(
-    trace: Trace, owner: Instance | NewInstance, name: str, content: Variable, real: Any
-) -> None:
-    """Do what `object.__setattr__` or `__delattr__` does. `real` does the same at run time."""
-    entry = class_entry(trace, owner.cls, name)
-    kind = trace.class_of(entry).value if entry else None
-    is_slot = kind is types.MemberDescriptorType and isinstance(entry, External)
-    if entry is not None and _intercepts_stores(trace, entry) and not is_slot:
-        _store_through(trace, entry, owner, content)
-        return
-    if not is_slot and peek(owner.cls.value, "__dict__") is ABSENT:
-        raise WouldRaise(f"{trace.describe(owner)} cannot have the attribute `{name}`")
-    if content is DELETED and _own_attribute(trace, owner, name) is None:
-        raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`")
-    if owner.exists_at_run_time:
-        trace.graph.effect(real, owner, Constant(name), *_unless_deleted(content))
-    if isinstance(owner, Instance):
-        if holder := _holder(trace, owner, name):
-            trace.heap.store(holder, name, content)
-    elif content is DELETED:
-        del owner.fields[name]
-        if owner in trace.heap.namespaces:
-            trace.heap.namespaces[owner].removals += 1
-    else:
-        owner.fields[name] = content
-
-
-def _store_through(
-    trace: Trace, descriptor: External | Constant, owner: Variable, content: Variable
-) -> None:
-    field, hook = ("fdel", "__delete__") if content is DELETED else ("fset", "__set__")
-    setter: Variable | None
-    if trace.class_of(descriptor).value is property and descriptor.source is not None:
-        setter = trace.field(descriptor, field)
-    else:
-        setter = special_method(trace, descriptor, hook)
-    if setter is None:
-        raise WouldRaise(f"{trace.describe(descriptor)} has no {hook}")
-    trace.call(setter, owner, *_unless_deleted(content))

@@ -15,7 +15,7 @@ from guardcache.executor.classes import inherits
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import DELETED, MAX_ITEMS, Layout, ListChange
 from guardcache.executor.introspection import is_immutable_class, is_one_of
-from guardcache.executor.objects import Made
+from guardcache.executor.made import Made
 from guardcache.executor.trace import SCALAR_TYPES, STEP_BUDGET, Trace
 from guardcache.executor.variables import (
     Class,

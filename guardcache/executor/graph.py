@@ -72,7 +72,21 @@ class GraphBuilder:
 
     def effect(self, function: Callable[..., object], *args: Variable) -> None:
         """Have each call run `function(*args)` at this point."""
-        self._emit_python(Op.of_function(function), [self.argument(arg) for arg in args], ())
+        self._emit_python(Op.of_function(function), tuple(map(self.argument, args)), {}, ())
+
+    def run_later(
+        self, function: Callable[..., object], /, *args: Variable, **kwargs: Variable
+    ) -> Symbol:
+        """Like `effect`, and return the name of the result."""
+        positional = [self.argument(arg) for arg in args]
+        keywords = {name: self.argument(arg) for name, arg in kwargs.items()}
+        return self.python_value(Op.of_function(function), *positional, **keywords)
+
+    def python_value(self, op: Op, /, *args: Any, **kwargs: Any) -> Symbol:
+        """Emit a Python statement on symbols and constants, and return the name of its result."""
+        symbol = self.new_symbol(None)
+        self._emit_python(op, args, kwargs, (symbol,))
+        return symbol
 
     def argument(self, variable: Variable) -> Any:
         """Return the symbol or constant that is this very object at run time.
@@ -145,9 +159,10 @@ class GraphBuilder:
                 self.effect(setattr, cell, Constant("cell_contents"), cell.content)
 
     def _define(self, variable: Variable, op: Op, *args: Any) -> None:
-        variable.symbol = self.new_symbol(None)
-        self._emit_python(op, list(args), (variable.symbol,))
+        variable.symbol = self.python_value(op, *args)
 
-    def _emit_python(self, op: Op, args: list[Any], outputs: tuple[Symbol, ...]) -> None:
+    def _emit_python(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: tuple[Symbol, ...]
+    ) -> None:
         kind, location = StatementKind.PYTHON, self.location()
-        self.emit(Statement(op, tuple(args), {}, outputs, kind=kind, location=location))
+        self.emit(Statement(op, args, kwargs, outputs, kind=kind, location=location))

@@ -1,9 +1,11 @@
 """Questions about real classes, asked so that no metaclass gets to run its code."""
 
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
 ABSENT = object()
+LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 _IMMUTABLE_TYPE_FLAG = 1 << 8
 
 flags_of: Callable[[Any], int] = vars(type)["__flags__"].__get__

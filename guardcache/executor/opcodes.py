@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache.executor import arithmetic, attributes, containers, operators, scopes, tensors
+from guardcache.executor.attribute_stores import store_attribute
 from guardcache.executor.bytecode import ITERATOR_SLOTS
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.folding import fold
 from guardcache.executor.frames import SymbolicFrame
+from guardcache.executor.heap import DELETED
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NULL,
@@ -124,7 +127,12 @@ def load_attr(trace: Trace, frame: SymbolicFrame, name: str) -> None:
 @opcode
 def store_attr(trace: Trace, frame: SymbolicFrame, name: str) -> None:
     content, owner = frame.pop_many(2)
-    attributes.store_attribute(trace, owner, name, content)
+    store_attribute(trace, owner, name, content)
+
+
+@opcode
+def delete_attr(trace: Trace, frame: SymbolicFrame, name: str) -> None:
+    store_attribute(trace, frame.pop(), name, DELETED)
 
 
 @opcode
@@ -273,6 +281,23 @@ def list_extend(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
     containers.extend_list(trace, containers.as_list(trace, frame.stack[-depth]), iterable)
 
 
+@opcode
+def build_set(trace: Trace, frame: SymbolicFrame, count: int) -> None:
+    frame.push(trace.call(Constant(set), new_tuple(frame.pop_many(count))))
+
+
+@opcode
+def set_add(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
+    item = frame.pop()
+    trace.call(Constant(set.add), frame.stack[-depth], item)
+
+
+@opcode
+def set_update(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
+    iterable = frame.pop()
+    trace.call(Constant(set.update), frame.stack[-depth], iterable)
+
+
 def _new_dict(trace: Trace, keys: list[Variable], contents: list[Variable]) -> Mapping:
     return Mapping({containers.key_of(trace, k): v for k, v in zip(keys, contents, strict=True)})
 
@@ -320,8 +345,8 @@ def build_slice(trace: Trace, frame: SymbolicFrame, count: int) -> None:
 @opcode
 def format_(trace: Trace, frame: SymbolicFrame, convert: operators.Operator | None) -> None:
     value, specification = frame.pop_many(2)
-    converted = operators.fold(trace, convert, value) if convert else value
-    frame.push(operators.fold(trace, format, converted, specification))
+    converted = fold(trace, convert, value) if convert else value
+    frame.push(fold(trace, format, converted, specification))
 
 
 @opcode

@@ -1,16 +1,14 @@
 """Read and write globals and cells."""
 
 import operator
-import types
 
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import CELL_CONTENT, DELETED
+from guardcache.executor.introspection import LAZY_IMPORT
 from guardcache.executor.trace import Trace, global_scopes
 from guardcache.executor.variables import Cell, Constant, Home, OuterCell, Variable
-
-_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 
 def _namespace(home: Home, name: str = "__globals__") -> Holder:
@@ -32,7 +30,7 @@ def load_global(trace: Trace, home: Home, name: str) -> Variable:
         found = trace.fetch(FunctionGlobalExprNode(home.source, name))
     if found is None:
         raise WouldRaise(f"the name `{name}` is not defined")
-    if type(found.value) is _LAZY_IMPORT:
+    if type(found.value) is LAZY_IMPORT:
         trace.class_of(found)
         raise Unsupported(f"`{name}` is a lazy import that has not run yet")
     return found

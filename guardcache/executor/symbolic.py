@@ -37,7 +37,7 @@ from guardcache.sir._success import success_test
 if TYPE_CHECKING:
     from guardcache.executor.trace import Trace
 
-_MIN_SYMBOLIC_SIZE = 2  # 0 and 1 broadcast and reduce differently
+MIN_SYMBOLIC_SIZE = 2  # 0 and 1 broadcast and reduce differently
 _MAX_GUARD_WEIGHT = 100  # past it, a guard on the inputs is cheaper than one on the result
 _MAX_RECIPE_WEIGHT = 8  # past it, `n + 1 + 1 + ...` is computed from its canonical form
 _MAX_SIZE_SPELLING = 80
@@ -93,13 +93,13 @@ class Numbers:
         trace, place = self._trace, (str(source), array.ndim)
         symbolic: dict[int, Size] = {}
         for axis, size in enumerate(array.shape):
-            if trace.dynamism.varies((place, axis), size) and size >= _MIN_SYMBOLIC_SIZE:
-                symbolic[axis] = variable = self.oracle.new_variable(size, _MIN_SYMBOLIC_SIZE)
+            if trace.dynamism.varies((place, axis), size) and size >= MIN_SYMBOLIC_SIZE:
+                symbolic[axis] = variable = self.oracle.new_variable(size, MIN_SYMBOLIC_SIZE)
                 number = Number(self._define, size, size=variable, expr=SizeExprNode(source, axis))
                 number.axis = trace.graph.input(source), axis
                 self._by_size[variable] = number
         shape = [None if axis in symbolic else size for axis, size in enumerate(array.shape)]
-        minimum = _MIN_SYMBOLIC_SIZE if symbolic else 0
+        minimum = MIN_SYMBOLIC_SIZE if symbolic else 0
         trace.assume.exactly(source, ArrayMatchGuard(array.dtype, shape, minimum))
         return MetaInfo.from_numpy(array, symbolic)
 
@@ -298,10 +298,7 @@ class Numbers:
 
     def _define_slice(self, part: Slice) -> Symbol:
         graph = self._trace.graph
-        args, symbol = (slice(*map(graph.argument, part.bounds)),), graph.new_symbol(None)
-        kind, location = StatementKind.PYTHON, graph.location()
-        graph.emit(Statement(BUILD, args, {}, (symbol,), kind=kind, location=location))
-        return symbol
+        return graph.python_value(BUILD, slice(*map(graph.argument, part.bounds)))
 
 
 _SIZE_TESTS: dict[object, Callable[..., bool]] = {

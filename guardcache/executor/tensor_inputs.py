@@ -19,6 +19,7 @@ from guardcache.core import (
 from guardcache.core.tensors.classes import TensorClassGuard
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import is_one_of, name_of
+from guardcache.executor.symbolic import MIN_SYMBOLIC_SIZE
 from guardcache.executor.variables import Constant, Record, Tensor, TensorFunction, Variable
 from guardcache.frameworks import describe_tensor
 from guardcache.frameworks._capture import Capture, capture_of
@@ -26,8 +27,6 @@ from guardcache.sir import MetaInfo, Op, Size
 
 if TYPE_CHECKING:
     from guardcache.executor.trace import Trace
-
-_MIN_SYMBOLIC_SIZE = 2
 
 
 @dataclasses.dataclass
@@ -96,7 +95,7 @@ def read_meta(
     shape: tuple[Size, ...] = info.shape
     if meta is not None and may_vary:
         shape = tuple(_read_size(trace, source, *each) for each in enumerate(info.shape))
-    ranges = [(n, n) if isinstance(n, int) else (_MIN_SYMBOLIC_SIZE, sys.maxsize) for n in shape]
+    ranges = [(n, n) if isinstance(n, int) else (MIN_SYMBOLIC_SIZE, sys.maxsize) for n in shape]
     trace.assume.exactly(source, TensorClassGuard(tensor, ranges))
     if meta is None:
         raise Unsupported(f"`{source}` is not a dense tensor with memory of its own")
@@ -105,10 +104,10 @@ def read_meta(
 
 def _read_size(trace: Trace, source: ExprNodeBase, axis: int, size: int) -> Size:
     expr = ItemExprNode(AttributeExprNode(source, "shape"), ConstantExprNode(axis))
-    number = trace.numbers.read(expr, size) if size >= _MIN_SYMBOLIC_SIZE else None
+    number = trace.numbers.read(expr, size) if size >= MIN_SYMBOLIC_SIZE else None
     if number is None or number.size is None:
         return size
-    trace.numbers.oracle.minimums[str(number.size)] = _MIN_SYMBOLIC_SIZE
+    trace.numbers.oracle.minimums[str(number.size)] = MIN_SYMBOLIC_SIZE
     return number.size
 
 

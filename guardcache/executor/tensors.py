@@ -9,7 +9,6 @@ from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.core import StoredAttributeExprNode
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import ABSENT, peek
-from guardcache.executor.objects import run_later
 from guardcache.executor.tensor_inputs import assume_modes
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -54,7 +53,7 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
         if tensor.source is not None and trace.fetch(StoredAttributeExprNode(tensor.source, name)):
             raise Unsupported(f"{trace.describe(tensor)} has its own `{name}`")
         parts = tensor, Constant(name)
-        return TensorMethod(lambda _: run_later(trace, getattr, *parts), tensor, name)
+        return TensorMethod(lambda _: trace.graph.run_later(getattr, *parts), tensor, name)
     whose = "the instance" if peek(tensor.meta.python_type, name) is ABSENT else "the tensor"
     raise Unsupported(f"there is no rule for `{name}`, an attribute of {whose}")
 
@@ -90,7 +89,9 @@ def record(trace: Trace, cls: type, items: list[Variable]) -> Sequence:
     if cls is tuple or cls is list:
         return Sequence(Constant(cls), items)
     make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
-    return Record(Constant(cls), items, define=lambda _: run_later(trace, make, new_tuple(items)))
+    return Record(
+        Constant(cls), items, define=lambda _: trace.graph.run_later(make, new_tuple(items))
+    )
 
 
 def emit(

@@ -10,10 +10,11 @@ from typing import Any
 
 from guardcache.executor import arrays, containers, operators
 from guardcache.executor.classes import require_tuple_methods
-from guardcache.executor.container_methods import members_of
+from guardcache.executor.container_rules import members_of
 from guardcache.executor.containers import iterate, unpack
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.objects import Made
+from guardcache.executor.folding import fold
+from guardcache.executor.made import Made
 from guardcache.executor.operators import is_identical, truth
 from guardcache.executor.rules import FALSE, RULES, ZERO, Rule, rule_for
 from guardcache.executor.trace import Trace
@@ -53,7 +54,7 @@ def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) 
 
 @rule_for(enumerate)
 def _enumerate(trace: Trace, iterable: Variable, start: Variable = ZERO) -> Variable:
-    first = trace.known(operators.fold(trace, operator.index, start))
+    first = trace.known(fold(trace, operator.index, start))
     pairs = enumerate(iterate(trace, iterable), first)
     return Iterator(new_tuple([Constant(index), item]) for index, item in pairs)
 
@@ -104,7 +105,7 @@ def _add_up(trace: Trace, numbers: list[Variable]) -> Variable:
     start, *rest = numbers
     if not rest and not isinstance(trace.examine(start), Constant):
         return start
-    return operators.fold(trace, lambda first, *others: sum(others, first), *numbers)
+    return fold(trace, lambda first, *others: sum(others, first), *numbers)
 
 
 def _sort_key(trace: Trace, key: Variable, item: Variable) -> Any:
@@ -190,7 +191,7 @@ def _collecting_rule(function: Callable[..., Any]) -> Rule:
 
     def rule(trace: Trace, first: Variable, /, *rest: Variable) -> Variable:
         *leading, iterable = first, *rest
-        return operators.fold(trace, function, *leading, new_tuple(unpack(trace, iterable)))
+        return fold(trace, function, *leading, new_tuple(unpack(trace, iterable)))
 
     return rule
 
@@ -245,7 +246,7 @@ def _chain(trace: Trace, iterables: Variable, /) -> Variable:
 
 @rule_for(itertools.product)
 def _product(trace: Trace, /, *iterables: Variable, repeat: Variable | None = None) -> Variable:
-    times = trace.known(operators.fold(trace, operator.index, repeat or Constant(1)))
+    times = trace.known(fold(trace, operator.index, repeat or Constant(1)))
     trace.spend(abs(times))
     pools = [unpack(trace, each) for each in iterables] if times > 0 else []
     return _start(trace, itertools.product, *pools, repeat=times)

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache.core import ExternVarExprNode
-from guardcache.executor import arrays, attributes, operators
+from guardcache.executor import arrays, attributes
 from guardcache.executor.array_parts import FLAT_RULES
 from guardcache.executor.errors import Unsupported
+from guardcache.executor.folding import fold
+from guardcache.executor.rules import RULES, Rule
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     Class,
@@ -22,15 +24,13 @@ from guardcache.executor.variables import (
 )
 from guardcache.sir import ValueKind
 
-Rule = Callable[..., Variable]
-
 
 def _attribute_rule(function: Callable[..., object], name: str) -> Rule:
     def rule(trace: Trace, subject: Variable, /) -> Variable:
         subject = trace.symbolic(subject)
         if isinstance(subject, GraphValue) and subject.meta.kind is not ValueKind.NUMBER:
             return attributes.load_attribute(trace, subject, name)
-        return operators.fold(trace, function, _of_the_same_type(trace, subject))
+        return fold(trace, function, _of_the_same_type(trace, subject))
 
     return rule
 
@@ -52,7 +52,7 @@ def _of_the_same_type(trace: Trace, subject: Variable) -> Variable:
 def _type_query(function: Callable[..., object]) -> Rule:
     def rule(trace: Trace, /, *subjects: Variable, **options: Variable) -> Variable:
         examples = [_of_the_same_type(trace, subject) for subject in subjects]
-        return operators.fold(trace, function, *examples, **options)
+        return fold(trace, function, *examples, **options)
 
     return rule
 
@@ -60,7 +60,7 @@ def _type_query(function: Callable[..., object]) -> Rule:
 def _result_type(trace: Trace, /, *subjects: Variable) -> Variable:
     # Alone, a Python int gets its dtype by its value.
     if len(subjects) == 1 and trace.class_of(subjects[0]).value is int:
-        return operators.fold(trace, np.result_type, *subjects)
+        return fold(trace, np.result_type, *subjects)
     return _type_query(np.result_type)(trace, *subjects)
 
 
@@ -90,7 +90,7 @@ def _naming_results(function: Callable[..., object]) -> Rule:
 
 
 def _folded(function: Callable[..., object]) -> Rule:
-    return lambda trace, /, *args, **kwargs: operators.fold(trace, function, *args, **kwargs)
+    return lambda trace, /, *args, **kwargs: fold(trace, function, *args, **kwargs)
 
 
 def _kind_query(function: Callable[..., object]) -> Rule:
@@ -116,7 +116,7 @@ _COPY_MODE = getattr(np, "_CopyMode", None)
 _TYPE_QUERIES: tuple[Any, ...] = (np.iscomplexobj, np.isrealobj, np.can_cast, np.promote_types)
 _WITH_NAMED_RESULTS = (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
 
-NUMPY_RULES: dict[object, Rule] = {
+_RULES: dict[object, Rule] = {
     np.ndim: _attribute_rule(np.ndim, "ndim"),
     np.shape: _attribute_rule(np.shape, "shape"),
     np.size: _attribute_rule(np.size, "size"),
@@ -130,3 +130,4 @@ NUMPY_RULES: dict[object, Rule] = {
     **{function: _type_query(function) for function in _TYPE_QUERIES},
     **{function: _naming_results(function) for function in _WITH_NAMED_RESULTS},
 }
+RULES.update(_RULES)

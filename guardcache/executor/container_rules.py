@@ -9,8 +9,9 @@ from guardcache.executor import containers
 from guardcache.executor.containers import as_dict, as_list
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.introspection import peek
-from guardcache.executor.objects import Made, make
+from guardcache.executor.made import Made, make
 from guardcache.executor.operators import equals
+from guardcache.executor.rules import RULES, Rule
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NONE,
@@ -54,7 +55,7 @@ def _pop_item(trace: Trace, target: Variable, index: Variable = _LAST, /) -> Var
     return containers.pop_list_item(trace, as_list(trace, target), index)
 
 
-def _rearranging_rule(method: Callable[..., None]) -> Callable[..., Variable]:
+def _rearranging_rule(method: Callable[..., None]) -> Rule:
     def rule(trace: Trace, target: Variable, /) -> Variable:
         containers.change_list(trace, as_list(trace, target), method, method)
         return NONE
@@ -62,7 +63,7 @@ def _rearranging_rule(method: Callable[..., None]) -> Callable[..., Variable]:
     return rule
 
 
-def _searching_rule(cls: type, search: Callable[..., Variable]) -> Callable[..., Variable]:
+def _searching_rule(cls: type, search: Rule) -> Rule:
     def rule(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable:
         sequence = trace.examine(sequence)
         if not isinstance(sequence, Sequence) or sequence.is_list != (cls is list):
@@ -119,7 +120,7 @@ def _update(
     return NONE
 
 
-def _view_rule(part: str) -> Callable[..., Variable]:
+def _view_rule(part: str) -> Rule:
     return lambda trace, mapping, /: MappingView(as_dict(trace, mapping), part)
 
 
@@ -164,7 +165,7 @@ def _filled(
     return made
 
 
-_DICT_METHODS: dict[str, Callable[..., Variable]] = {
+_DICT_METHODS: dict[str, Rule] = {
     "__getitem__": _get_entry,
     "__setitem__": _set_entry,
     "__delitem__": _delete_entry,
@@ -184,7 +185,7 @@ _DICT_METHODS: dict[str, Callable[..., Variable]] = {
 }
 
 
-def _dict_rule(method: Any, rule: Callable[..., Variable]) -> Callable[..., Variable]:
+def _dict_rule(method: Any, rule: Rule) -> Rule:
     """Keep a rule from a class that overrides the method, as in `dict.pop(ordered, key)`."""
 
     @functools.wraps(rule)
@@ -238,7 +239,7 @@ def _add(trace: Trace, made: Variable, item: Variable, /) -> Variable:
     return NONE
 
 
-CONTAINER_RULES: dict[object, Callable[..., Variable]] = {
+_RULES: dict[object, Rule] = {
     list.append: _append,
     list.extend: _extend,
     list.insert: _insert,
@@ -273,3 +274,4 @@ CONTAINER_RULES: dict[object, Callable[..., Variable]] = {
         containers.key_of(trace, item) in members_of(trace, made)
     ),
 }
+RULES.update(_RULES)
