@@ -1,6 +1,12 @@
 """Intercept an undecorated function with the frame hook, and serve it from a CodeCache.
 
 The "compiler" here unrolls a loop for one value of `n`, so its code is guarded on that value.
+It prints:
+
+    compiling power for n = 2
+    compiling power for n = 3
+    total: 24830850
+    hits: 198, misses: 2
 """
 
 from collections.abc import Callable

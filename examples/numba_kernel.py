@@ -1,6 +1,10 @@
 """Numba behind `specialize`: changing a global recompiles, where Numba alone keeps the old value.
 
-Run it with `python examples/numba_kernel.py`. It needs `pip install numba`.
+Run it with `python examples/numba_kernel.py`. It needs `pip install numba`. It prints:
+
+    GAIN = 2.0: numba.njit gives 12.0, specialize gives 12.0
+    GAIN = 10.0: numba.njit gives 12.0, specialize gives 60.0
+    GAIN = 2.0: numba.njit gives 12.0, specialize gives 12.0
 """
 
 import numba

@@ -1,29 +1,128 @@
-"""The examples in the manual run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its reference is complete.
 
+The `python` blocks of a page are one program, and its `text` blocks are lines that it prints.
+"""
+
+import ast
+import importlib
+import inspect
+import os
 import re
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The other pages show fragments, or need a framework and are run with its tests.
-SELF_CONTAINED = {"README", "functionalize", "guards", "hook", "jit", "profiling", "saved"}
+PUBLIC_MODULES = ["guardcache"] + [
+    f"guardcache.{name}"
+    for name in ("guards", "exprs", "hook", "frameworks", "sir", "backends.eager")
+]
+FRAMEWORKS = ["torch", "paddle", "jax", "numba"]
+PYTEST = ["-m", "pytest", "-p", "_guardcache_pytest", "-p", "pytest_benchmark.plugin"]
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem in SELF_CONTAINED], ids=lambda p: p.stem
-)
-def test_the_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    names = {"__name__": "example"}
-    for example in examples:
-        exec(compile(example, page.name, "exec"), names)
+def each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def blocks(page, *languages):
+    fenced = FENCE.findall(page.read_text(encoding="utf-8"))
+    return [code for language, code in fenced if language in languages]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def check_program(arguments, expected, folder):
+    """Each has a process of its own, since some register things or start workers."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    for name in FRAMEWORKS:
+        if re.search(rf"ModuleNotFoundError: .*\b{name}\b", done.stderr) and not find_spec(name):
+            pytest.skip(f"the rest needs {name}")
+    assert done.returncode == 0, done.stdout + done.stderr
+    rest = done.stdout
+    for line in filter(None, map(str.strip, expected.splitlines())):
+        assert line in rest, done.stdout
+        rest = rest.partition(line)[2]
+
+
+@each([page for page in PAGES if blocks(page, "python", "py")])
+def test_the_examples_of_a_page_run(path, tmp_path):
+    program = "\n\n".join(blocks(path, "python", "py"))
+    (tmp_path / "example.py").write_text(program, encoding="utf-8")
+    runner = [*PYTEST, "--benchmark-disable"] if "\ndef test_" in program else []
+    check_program([*runner, "example.py"], "".join(blocks(path, "text")), tmp_path)
+
+
+@each(sorted((ROOT / "examples").glob("*.py")))
+def test_an_example_file_runs(path, tmp_path):
+    docstring = ast.get_docstring(ast.parse(path.read_text(encoding="utf-8")))
+    check_program([path], docstring.partition("It prints:")[2], tmp_path)
+
+
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", prose(page)))
+    return [((page.parent / name).resolve() if name else page, anchor) for name, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each(PAGES)
+def test_the_links_lead_somewhere(path):
+    for target, anchor in links(path):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), target.name
+
+
+def test_the_readme_links_every_page():
+    readme, *others = PAGES
+    assert set(others) <= {target for target, _ in links(readme)}
+
+
+def reference():
+    """By module, each listed name with the signature after it."""
+    sections = re.split(r"^## `([\w.]+)`$", prose(ROOT / "docs/reference.md"), flags=re.MULTILINE)
+    return {
+        module: re.findall(r"^\| \[`(\w+)(.*?)`\]\(", rows, re.MULTILINE)
+        for module, rows in zip(sections[1::2], sections[2::2], strict=True)
+    }
+
+
+def signature_of(value):
+    """Without annotations. A compiled class has it only in its stub."""
+    stub = ROOT.joinpath(*value.__module__.split(".")).with_suffix(".pyi")
+    if not stub.exists():
+        parameters = inspect.signature(value).parameters.values()
+        text = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+        return re.sub(r"<(\w+\.\w+): .*?>", r"\1", text).replace("<factory>", "...")
+    body = ast.parse(stub.read_text(encoding="utf-8")).body
+    (node,) = [each for each in body if getattr(each, "name", None) == value.__name__]
+    if isinstance(node, ast.ClassDef):
+        node = next(n for n in node.body if getattr(n, "name", None) in ("__new__", "__init__"))
+        del node.args.args[0]
+    for each in ast.walk(node.args):
+        each.annotation = None
+    return f"({ast.unparse(node.args)})"
+
+
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_the_reference_has_every_public_name(name):
+    module, listed = importlib.import_module(name), reference()[name]
+    assert sorted(each for each, _ in listed) == sorted(module.__all__)
+    for each, signature in listed:
+        value = getattr(module, each)
+        if signature or inspect.isroutine(value):
+            assert each + signature.replace('"', "'") == each + signature_of(value)

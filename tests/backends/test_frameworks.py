@@ -1,10 +1,8 @@
 """NumPy programs through `jit` on the frameworks' backends."""
 
-import re
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -358,17 +356,6 @@ def test_a_missing_framework_is_named_at_decoration(backend, module, advice, mon
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ModuleNotFoundError, match=advice):
         jit(backend=backend)
-
-
-def test_the_examples_in_the_manual_run(capsys):
-    pytest.importorskip("torch")
-    page = (Path(__file__).parents[2] / "docs" / "backends.md").read_text(encoding="utf-8")
-    names = {"__name__": "example"}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(compile(example, "smooth.py", "exec"), names)
-    printed = capsys.readouterr().out
-    for line in re.search(r"```text\n(.*?)```", page, re.DOTALL)[1].splitlines():
-        assert line in printed
 
 
 def test_a_missing_compiler_is_named_at_decoration(monkeypatch):

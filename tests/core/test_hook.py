@@ -4,11 +4,9 @@ import asyncio
 import functools
 import gc
 import os
-import runpy
 import sys
 import traceback
 import weakref
-from pathlib import Path
 
 import pytest
 
@@ -447,13 +445,3 @@ def test_has_custom_getattro():
 def test_bad_arguments(function, argument, message):
     with pytest.raises(TypeError, match=message):
         function(argument)
-
-
-def test_the_example(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/intercept.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == [
-        "compiling power for n = 2",
-        "compiling power for n = 3",
-        f"total: {sum(x**2 + x**3 for x in range(100))}",
-        "hits: 198, misses: 2",
-    ]

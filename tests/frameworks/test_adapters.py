@@ -1,8 +1,6 @@
 import array
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -103,11 +101,3 @@ assert not guard.check([1, 2]) and "guardcache.frameworks._torch" not in sys.mod
 assert guard.check(torch.ones(2)) and not {"paddle", "jax"} & set(sys.modules)
 assert IsGradEnabledGuardNode(True, return_cache_index=0).lookup(Frame()) == 0
 """)
-
-
-def test_the_manual():
-    pytest.importorskip("torch")
-    text = (Path(__file__).parents[2] / "docs/tensors.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert len(examples) > 1
-    run("\n".join(examples))

@@ -2,9 +2,7 @@
 
 import copy
 import gc
-import re
 import weakref
-from pathlib import Path
 
 import pytest
 
@@ -175,14 +173,6 @@ def test_a_layer_with_several_results():
     attention, x = nn.MultiheadAttention(8, 2), torch.randn(3, 2, 8)
     wrapper = guardcache.jit(lambda x: attention(x, x, x, need_weights=False), fullgraph=True)
     torch.testing.assert_close(wrapper(x), attention(x, x, x, need_weights=False))
-
-
-def test_the_manuals_example_runs():
-    page = Path(__file__).parents[2] / "docs" / "capture.md"
-    example = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[0]
-    names = {}
-    exec(example, names)
-    assert guardcache.stats(names["loss_of"]).hits == 2
 
 
 def test_gpt2_gives_the_same_logits():

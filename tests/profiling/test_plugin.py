@@ -1,6 +1,5 @@
 import json
 import os
-import re
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -160,9 +159,3 @@ def test():
     result = run(tests, *TWO_WORKERS, *options)
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     result.stdout.fnmatch_lines(["worker gw1 crashed *not counted", "FAILED: *(3 of 4 calls)*"])
-
-
-def test_the_examples_of_the_manual_pass(run):
-    page = (ROOT / "docs/pytest.md").read_text(encoding="utf-8")
-    tests = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    run(tests, *BENCHMARK, "--benchmark-disable", prelude="").assert_outcomes(passed=2)

@@ -243,15 +243,6 @@ def test_there_is_no_key_without_a_stable_form(compiler):
     assert compiler.keys == [None] * 3
 
 
-def test_the_numba_example():
-    pytest.importorskip("numba")
-    assert run_python(ROOT / "examples" / "numba_kernel.py").splitlines()[:3] == [
-        "GAIN = 2.0: numba.njit gives 12.0, specialize gives 12.0",
-        "GAIN = 10.0: numba.njit gives 12.0, specialize gives 60.0",
-        "GAIN = 2.0: numba.njit gives 12.0, specialize gives 12.0",
-    ]
-
-
 def test_numba_dispatchers_are_followed(compiler, module):
     numba = pytest.importorskip("numba")
     source = module("N = 1\nhelper = numba.njit(lambda: N)\nkernel = lambda: helper()", numba=numba)
