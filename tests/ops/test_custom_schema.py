@@ -48,6 +48,8 @@ def test_every_part_of_a_schema_is_read():
         ("a::f(Tensor x, int ^x) -> ()", "already an argument"),
         ("a::f(int ^lambda) -> ()", "Python keyword"),
         ("a::f(int n=^1.5) -> ()", "default of type int"),
+        pytest.param(f"a::f(int n=^{'9' * 5000}) -> ()", "at most 300 digits", id="long int"),
+        pytest.param(f"a::f(float e=^{'9' * 400}) -> ()", "at most 300 digits", id="long float"),
         ("a::f(Tensor x=^None) -> ()", "only an optional"),
         ("a::f(str s=^'sum) -> ()", "never closed"),
         ("a::f(int n=1, int ^m) -> ()", "needs a default"),

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf\b)"
 _TOKEN = re.compile(rf"""::|->|{_NUMBER}|[A-Za-z_]\w*|'[^']*'|"[^"]*"|\S""", re.ASCII)
+_MAX_DIGITS = 300  # so that every integer also fits a float
 _WORDS = {"None": None, "True": True, "False": False}
 # Each type, with the Python types that its default may have.
 _BASES: dict[str, tuple[type, ...]] = {
@@ -125,7 +126,7 @@ class _Parser:
         token = self._next
         value: Any = _WORDS.get(token)
         if re.fullmatch(_NUMBER, token, re.ASCII):
-            value = int(token) if token.lstrip("+-").isdecimal() else float(token)
+            value = self._number(token)
         elif len(token) > 1 and token[0] in "'\"":
             value = token[1:-1]
         elif token in ("'", '"'):
@@ -136,6 +137,14 @@ class _Parser:
             self._fail_expecting(f"a default of type {base}")
         self._at += 1
         return float(value) if base == "float" else value
+
+    def _number(self, token: str) -> float:
+        digits = token.lstrip("+-")
+        if not digits.isdecimal():
+            return float(token)
+        if len(digits) > _MAX_DIGITS:
+            self._fail(f"an integer may have at most {_MAX_DIGITS} digits", self._at)
+        return int(token)
 
     def _separated(self, read: Callable[[], T], closer: str) -> list[T]:
         if self._take(closer):
