@@ -1,43 +1,24 @@
-"""`jit` against plain execution on random programs. GUARDCACHE_FUZZ=start:stop picks the seeds."""
+"""`jit` against plain execution on random programs."""
 
-import os
-import warnings
-
-import numpy as np
 import pytest
 
-import guardcache
-from tests.conftest import assert_same
-from tests.fuzz.programs import CALL, START, write_changes, write_program
-
-SEEDS = range(*map(int, os.environ.get("GUARDCACHE_FUZZ", "0:150").split(":")))
-BATCH = 50
-CALLS = 10
-COMPILED_CALL = compile(CALL, "<call>", "exec")
+from tests.fuzz.differential import check_numpy, check_torch
+from tests.fuzz.grammar import CALLS
+from tests.fuzz.runner import count_all
 
 
-def compare(seed):
-    """Run one program in two worlds that change alike, and return the counters of `jit`."""
-    source = write_program(seed)
-    plain, ours = worlds = {}, {}
-    for world in worlds:
-        exec(compile(source + START, "<program>", "exec"), world)
-    ours["function"] = guardcache.jit(ours["function"], dynamic=[None, True, False][seed % 3])
-    for call, change in enumerate(write_changes(seed, CALLS)):
-        for world in worlds:
-            exec(change, world)
-            exec(COMPILED_CALL, world)
-        try:
-            assert_same(ours["seen"], plain["seen"])
-        except (AssertionError, ValueError):
-            body = source[source.index("def function") :]
-            pytest.fail(f"seed {seed}, call {call}:\n{body}\n{ours['seen']}\n{plain['seen']}")
-    return guardcache.stats(ours["function"])
+def assert_all_agree(check, seeds):
+    counts = count_all(check, seeds)
+    assert counts["calls"] == CALLS * len(seeds)
+    # Agreement would prove little if most calls ran as plain Python.
+    assert counts["hits"] > counts["calls"] / 2
+    assert counts["captured programs"] > len(seeds) * 0.8
 
 
-@pytest.mark.parametrize("start", SEEDS[::BATCH])
-def test_random_programs_behave_as_plain(start):
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        counters = [compare(seed) for seed in range(start, start + BATCH)]
-    assert all(each.calls == CALLS for each in counters)
-    assert sum(each.hits for each in counters) > BATCH
+def test_numpy_programs_behave_as_plain():
+    assert_all_agree(check_numpy, range(100))
+
+
+def test_torch_programs_behave_as_plain():
+    pytest.importorskip("torch")
+    assert_all_agree(check_torch, range(10))

@@ -1,0 +1,55 @@
+"""Runs a random program in two worlds that change alike, one of them under `jit`."""
+
+import functools
+import warnings
+from collections import Counter
+
+import numpy as np
+
+import guardcache
+from tests.conftest import assert_same
+from tests.fuzz.grammar import write_program
+from tests.fuzz.programs import NUMPY
+from tests.fuzz.torch_programs import TORCH
+
+COUNTED = ("calls", "hits", "misses", "fallbacks", "graphs", "breaks")
+
+
+class MismatchError(AssertionError):
+    pass
+
+
+@functools.cache
+def compiled(source):
+    return compile(source, "<world>", "exec")
+
+
+def compare(language, seed):
+    """Raise `MismatchError`, or return what `jit` counted."""
+    program = write_program(language, seed)
+    plain, ours = worlds = {}, {}
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        code = compile(program.source, "<program>", "exec")
+        for world in worlds:
+            exec(compiled(language.prelude), world)
+            exec(code, world)
+        ours["function"] = guardcache.jit(ours["function"], **program.options)
+        for call, change in enumerate(program.changes):
+            for world in worlds:
+                exec(compiled(change), world)
+                exec(compiled(language.call), world)
+            try:
+                assert_same(ours["seen"], plain["seen"])
+            except (AssertionError, ValueError):
+                seen = f"jit:   {ours['seen']}\nplain: {plain['seen']}"
+                raise MismatchError(f"seed {seed}, call {call}:{program}\n{seen}") from None
+    stats = guardcache.stats(ours["function"])
+    counts = Counter({name: getattr(stats, name) for name in COUNTED})
+    counts["captured programs"] = int(stats.graphs > 0 and stats.hits > 0)
+    counts["programs without a break"] = int(stats.breaks == 0)
+    counts["calls that raised"] = plain["raised"]
+    return counts
+
+
+check_numpy = functools.partial(compare, NUMPY)
+check_torch = functools.partial(compare, TORCH)
