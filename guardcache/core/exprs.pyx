@@ -140,6 +140,7 @@ cdef object literal_key(object value, int depth):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class ConstantExprNode(ExprNodeBase):
     """A fixed object, held strongly."""
 
@@ -165,6 +166,7 @@ cdef class VariableExprNode(ExprNodeBase):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class ExternVarExprNode(VariableExprNode):
     """A fixed object, held strongly, that is spelled as `var_name`."""
 

@@ -98,6 +98,7 @@ cdef class UnaryExprNode(ExprNodeBase):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class CallExprNode(ExprNodeBase):
     """`function(*operands)` for a pure function of up to two values. It is held strongly."""
 

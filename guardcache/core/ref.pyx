@@ -11,6 +11,7 @@ from guardcache.core.wording import brief
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Ref:
     """Holds `target` weakly where Python allows, and otherwise strongly."""
 

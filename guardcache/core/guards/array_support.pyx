@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport INT32_MAX
 
-from guardcache.core.guards.sizes cimport explain_sizes
+from guardcache.core.guards.sizes cimport MAX_AXES, explain_sizes
 from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES
 
 from guardcache.core.wording import Mismatch, brief
@@ -26,7 +26,11 @@ cdef void offer_array_shortcut(Shortcut* shortcut, cnp.dtype dtype, Sizes* shape
 
 
 cdef object explain_axes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str name, str what):
-    return explain_sizes(sizes, tuple([actual[i] for i in range(ndim)]), f"{name}.{what}", what)
+    cdef Py_ssize_t axes[MAX_AXES]  # as making the list can run a finalizer that reshapes the array
+    cdef int i
+    for i in range(ndim):
+        axes[i] = actual[i]
+    return explain_sizes(sizes, tuple([axes[i] for i in range(ndim)]), f"{name}.{what}", what)
 
 
 cdef object explain_dtype(cnp.dtype expected, cnp.dtype actual, str name):

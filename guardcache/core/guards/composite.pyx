@@ -13,6 +13,7 @@ cdef object TRUE = True  # cast to a pointer, the literal would be the number 1
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class LambdaGuard(GuardBase):
     """Passes values for which the pure function `guard_check_fn` is truthy."""
 

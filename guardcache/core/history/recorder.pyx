@@ -10,6 +10,8 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memset
 
+from guardcache.core.arguments cimport require_count
+
 cdef Py_ssize_t NEVER = PY_SSIZE_T_MAX  # the need of a call that no limit would make a hit
 cdef double PERIODS_PER_NANOSECOND = 1024 / 1e9
 cdef enum:
@@ -19,9 +21,12 @@ cdef enum:
 cdef class Recorder:
     """The counters of one cache in one profile, which started at that `perf_counter_ns`."""
 
+    def __cinit__(self, *args, **kwargs):
+        self.latest_need = self.limit = NEVER
+
     def __init__(self, long long started, max_entries):
-        self.started, self.latest_need = started, NEVER
-        self.limit = NEVER if max_entries is None else max_entries
+        self.started = started
+        self.limit = NEVER if max_entries is None else require_count("max_entries", max_entries)
 
     def __dealloc__(self):
         PyMem_Free(self.needs)

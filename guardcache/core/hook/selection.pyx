@@ -2,9 +2,11 @@
 
 cimport cython
 from cpython.long cimport PyLong_FromVoidPtr
+from cpython.object cimport PyObject
 from cpython.weakref cimport PyWeakref_NewRef
 
 from guardcache.core.arguments cimport require_items, wrong_type
+from guardcache.core.capi cimport gc_weak_target
 from guardcache.core.frame cimport parameters_of
 
 import os
@@ -45,7 +47,10 @@ cdef CodeRecord record_of(object code):
     address = PyLong_FromVoidPtr(<void*>code)
     cdef CodeRecord record = <CodeRecord>records.get(address)
     if record is not None:
-        return record
+        if gc_weak_target(record.watcher) == <PyObject*>code:
+            return record
+        # Its code is gone. A weak reference made in a finalizer can die without its callback.
+        records.pop(address, None)
     record = CodeRecord.__new__(CodeRecord)
     record.address, record.parameters = address, parameters_of(code)
     record.watcher = PyWeakref_NewRef(code, record.forget)

@@ -16,6 +16,7 @@ static inline int gc_may_be_in_cycle(PyObject *object, void *depth) {
     if (!PyObject_IS_GC(object)) return 0;
     if (PyWeakref_CheckRefExact(object)) return ((PyWeakReference *)object)->wr_callback != NULL;
     if (type != &PyTuple_Type && strncmp(type->tp_name, ours, sizeof(ours) - 1)) return 1;
+    if (PyType_SUPPORTS_WEAKREFS(type)) return 1; /* a tree or a dispatcher, whose parts change */
     if (!PyObject_GC_IsTracked(object)) return 0;
     if ((intptr_t)depth == GC_UNTRACK_DEPTH) return 1;
     if (type->tp_traverse(object, gc_may_be_in_cycle, (void *)((intptr_t)depth + 1))) return 1;

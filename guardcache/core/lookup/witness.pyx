@@ -18,6 +18,8 @@ from guardcache.core.capi cimport (
     gc_instance_dict,
     gc_is_data_descriptor,
     gc_is_heap_type,
+    gc_pause_collector,
+    gc_resume_collector,
     gc_type_lookup,
 )
 from guardcache.core.exprs cimport (
@@ -101,7 +103,12 @@ cdef bint look_closer(Witness witness, PyObject* owner, Scope* scope) except -1:
     if witness.is_valid and holds(witness, owner, scope):
         witness.renewals = 0
         return True
-    return renew(witness, <object>owner, scope)
+    # A finalizer that ran between reading a value and stamping its dict could change it unseen.
+    cdef bint collects = gc_pause_collector()
+    try:
+        return renew(witness, <object>owner, scope)
+    finally:
+        gc_resume_collector(collects)
 
 
 cdef inline bint holds(Witness witness, PyObject* owner, Scope* scope) noexcept:

@@ -13,6 +13,8 @@ from guardcache.core.capi cimport (
     gc_instance_dict,
     gc_is_data_descriptor,
     gc_is_heap_type,
+    gc_pause_collector,
+    gc_resume_collector,
     gc_type_lookup,
 )
 from guardcache.core.exprs cimport ConstantExprNode, ExprNodeBase, ItemExprNode, MemberExprNode
@@ -116,10 +118,11 @@ cdef class State:
                 return False
         return True
 
-    cdef bint rest_passes(self) except -1:
+    cdef bint rest_passes(self, list values) except -1:
+        """`values` is empty. It was made before `holds`, as making a list can run finalizers."""
         cdef Py_ssize_t i
-        # A guard can run Python code, which could free the later values.
-        cdef list values = [<object>self.values[i] for i in range(len(self.guards))]
+        for i in range(len(self.guards)):  # a guard can run Python code, and free the later values
+            values.append(<object>self.values[i])
         for i in range(len(values)):
             if not passes(<GuardBase>self.guards[i], values[i]):
                 return False
@@ -175,12 +178,17 @@ cdef class ModelGuard(GuardBase):
         return values
 
     cdef bint test(self, object value) except -1:
+        cdef list values = []
         cdef State state = self.state if skipping_is_on() else None
         if state is not None and state.holds(value):
-            return state.rest_passes()
-        cdef list values = self.values_under(value)
-        # Stamped before any guard can run Python code, so that no change goes unnoticed.
-        state = self.state_of(values) if skipping_is_on() else None
+            return state.rest_passes(values)
+        # Stamped before any guard or finalizer can run, so that no change goes unnoticed.
+        cdef bint collects = gc_pause_collector()
+        try:
+            values = self.values_under(value)
+            state = self.state_of(values) if skipping_is_on() else None
+        finally:
+            gc_resume_collector(collects)
         for at, guard in self.checks:
             if not passes(guard, values[at]):
                 return False
