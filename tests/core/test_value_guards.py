@@ -2,6 +2,8 @@ import array
 import collections
 import copy
 import dataclasses
+import datetime
+import decimal
 import enum
 import fractions
 import pathlib
@@ -24,6 +26,8 @@ from guardcache.guards import (
 )
 
 NAN = float("nan")
+NOON = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
+ZONE = datetime.timezone(datetime.timedelta(hours=1))
 Point = collections.namedtuple("Point", "x y")
 
 
@@ -56,6 +60,9 @@ VALUES = [
     *(collections.UserList([1]), collections.UserList([True]), np.dtype("f4", metadata={"a": 1})),
     *(np.ma.array([1.0], mask=[0]), np.ma.array([1.0], mask=[1])),
     np.zeros(1, np.dtype([("a", "i1"), ("b", "f8")], align=True)),
+    *map(decimal.Decimal, ("0", "-0", "1.0", "1.00", "NaN")),
+    *(NOON, NOON.replace(fold=1), NOON.astimezone(ZONE), NOON.timetz(), NOON.time()),
+    *(ZONE, datetime.timezone(ZONE.utcoffset(None), "CET")),
 ]
 
 

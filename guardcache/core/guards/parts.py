@@ -1,6 +1,7 @@
 """Taking a compound value apart, so that a snapshot can compare it piece by piece."""
 
 import collections
+import sys
 import types
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -64,10 +65,27 @@ _SPLITTERS: dict[type, Callable[[Any], Parts]] = {
 _SPLITTERS_BY_ID = {id(cls): splitter for cls, splitter in _SPLITTERS.items()}
 
 
+def _moment_parts(value: Any) -> Parts:
+    return value.isoformat(), value.fold, value.tzinfo
+
+
+# Their `==` overlooks what code can read: the digits and sign of a number, or a time's zone.
+# They go by name, so that their modules need not be imported.
+_SPLITTERS_BY_NAME: dict[tuple[str, str], Callable[[Any], Parts]] = {
+    ("decimal", "Decimal"): lambda value: tuple(value.as_tuple()),
+    ("datetime", "datetime"): _moment_parts,
+    ("datetime", "time"): _moment_parts,
+    ("datetime", "timezone"): lambda value: (value.utcoffset(None), value.tzname(None)),
+}
+
+
 def splitter_for(cls: type) -> Callable[[Any], Parts] | None:
     """The function that takes instances of `cls` apart, or None if their insides are unknown."""
     if id(cls) in _SPLITTERS_BY_ID:
         return _SPLITTERS_BY_ID[id(cls)]
+    for (module, name), splitter in _SPLITTERS_BY_NAME.items():
+        if cls is getattr(sys.modules.get(module), name, None):
+            return splitter
     for base in cls.__mro__:
         if id(base) in _SPLITTERS_BY_ID:
             split_base = _SPLITTERS_BY_ID[id(base)]
