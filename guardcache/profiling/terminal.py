@@ -12,6 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
+from guardcache.profiling.stability import ENOUGH_CALLS, GOOD_RATE, verdict
 
 # The report stays a few screens long. The HTML and the JSON have the rest.
 _MAX_ROWS = 30
@@ -21,8 +22,7 @@ _MAX_ITEMS = 3
 _MAX_CHARACTERS = 400
 
 _WIDTH, _MIN_WIDTH = 100, 72
-_GOOD_RATE, _FAIR_RATE = 0.9, 0.5
-_ENOUGH_CALLS = 10
+_FAIR_RATE = 0.5
 
 _Columns = dict[str, Callable[[CacheProfile], str | Text]]
 
@@ -46,20 +46,6 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def verdict(watched: CacheProfile) -> str:
-    """Whether the arguments of a watched function are steady enough to compile it for them."""
-    if watched.calls < _ENOUGH_CALLS:
-        return "too few calls"
-    if watched.hit_rate >= _GOOD_RATE:
-        return "stable"
-    for advice in watched.advice:
-        if watched.hit_rate_with(advice) >= _GOOD_RATE:
-            if advice.subjects == ("max_entries",):
-                return "stable in a larger cache"
-            return f"stable but for {', '.join(advice.subjects)}"
-    return "unstable"
-
-
 def _render(snapshot: Snapshot, console: Console) -> str:
     with console.capture() as captured:
         for part in _parts(snapshot):
@@ -80,7 +66,7 @@ def _parts(snapshot: Snapshot) -> Iterator[RenderableType]:
             yield from _details(cache)
     if watched:
         yield from _table(watched, "watched function", _watched_columns())
-        unsteady = [c for c in watched if c.calls >= _ENOUGH_CALLS and c.hit_rate < _GOOD_RATE]
+        unsteady = [c for c in watched if c.calls >= ENOUGH_CALLS and c.hit_rate < GOOD_RATE]
         for cache in unsteady[:_MAX_DETAILED]:
             yield from _details(cache)
 
@@ -236,7 +222,7 @@ def _place(place: str) -> str:
 
 
 def _rate(rate: float) -> Text:
-    colour = "green" if rate >= _GOOD_RATE else "yellow" if rate >= _FAIR_RATE else "red"
+    colour = "green" if rate >= GOOD_RATE else "yellow" if rate >= _FAIR_RATE else "red"
     return Text.assemble((f"{rate if rate >= 1 else min(rate, 0.999):.1%}", colour))
 
 

@@ -19,7 +19,7 @@ from guardcache.profiling.html.widgets import (
     table,
 )
 from guardcache.profiling.model import CacheProfile, GuardProfile
-from guardcache.profiling.terminal import verdict
+from guardcache.profiling.stability import verdict
 
 OPEN_SECTIONS = 5
 EAGER_SECTIONS = 50
