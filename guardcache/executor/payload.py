@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from guardcache.sir import Graph, MetaInfo, Op, Size, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._runs import split_into_runs
 from guardcache.sir._statement import symbols_in
 
 Backend = Callable[[Graph, Sequence[Any]], Callable[..., Any]]
@@ -36,35 +37,18 @@ def delegate(
 
     Side effects stay between the runs, so that they keep their order with whatever can raise.
     """
-    last_use = {symbol: at for at, each in enumerate(statements) for symbol in each.inputs}
-    last_use |= dict.fromkeys(symbols_in(result), len(statements))
     delegated: list[Statement] = []
-    end = 0
-    for _, group in itertools.groupby(statements, is_python):
-        run = list(group)
-        end += len(run)
-        if not _needs_backend(run):
-            delegated += run
+    for _, run in split_into_runs(statements, symbols_in(result), is_python):
+        if not _needs_backend(run.statements):
+            delegated += run.statements
             continue
-        defined = dict.fromkeys(symbol for each in run for symbol in each.outputs)
-        inputs = tuple({s: None for each in run for s in each.inputs if s not in defined})
-        outputs = tuple(symbol for symbol in defined if last_use.get(symbol, -1) >= end)
-        mutates = any(each.mutates for each in run)
-        compiled = backend(
-            Graph(inputs, outputs, run, name), [_example(s, examples, mutates) for s in inputs]
-        )
+        mutates = any(each.mutates for each in run.statements)
+        graph = Graph(run.inputs, run.outputs, run.statements, name)
+        compiled = backend(graph, [_example(s, examples, mutates) for s in run.inputs])
         if not callable(compiled):
             raise TypeError(f"backend must return a callable, not {type(compiled).__name__}")
-        delegated.append(
-            Statement(
-                Op("compiled", _checked(compiled, len(outputs)) if outputs else compiled),
-                inputs,
-                outputs=outputs,
-                kind=StatementKind.PYTHON,
-                location=run[0].location,
-                unpacks=bool(outputs),
-            )
-        )
+        checked = _checked(compiled, len(run.outputs)) if run.outputs else compiled
+        delegated.append(run.as_call(Op("compiled", checked)))
     return delegated
 
 

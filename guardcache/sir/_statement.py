@@ -30,6 +30,16 @@ class Symbol:
         return self.name
 
 
+def meta_of(symbol: Symbol) -> MetaInfo:
+    assert symbol.meta is not None, f"{symbol} is an opaque object"
+    return symbol.meta
+
+
+def is_array(value: object) -> bool:
+    """Whether an argument of a statement is a symbol for a NumPy array."""
+    return type(value) is Symbol and value.meta is not None and value.meta.kind is ValueKind.ARRAY
+
+
 def is_large(symbol: Symbol) -> bool:
     """Whether NumPy might reuse the buffer of this value, were it a temporary."""
     meta = symbol.meta

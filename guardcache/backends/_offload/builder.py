@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache.backends._offload.target import Target, native
-from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._statement import BUILD, map_symbols, symbols_in
+from guardcache.sir import Op, Size, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._statement import BUILD, map_symbols, meta_of, symbols_in
 
 
 class NotLoweredError(Exception):
@@ -34,11 +34,6 @@ class Lowered:
     steps: list[Statement]
     result: Symbol
     is_view: bool
-
-
-def meta_of(symbol: Symbol) -> MetaInfo:
-    assert symbol.meta is not None, "a NumPy statement has no opaque operands"
-    return symbol.meta
 
 
 def example_of(size: Size) -> int:

@@ -1,13 +1,12 @@
 """Makes one kernel of statements that have stores between them, by functionalizing them."""
 
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from guardcache.backends._offload import lowerings, updates
-from guardcache.backends._offload.builder import NotLoweredError, example_of, meta_of
+from guardcache.backends._offload.builder import NotLoweredError, example_of
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.placement import PlacedGraph, place_stepwise
 from guardcache.backends._offload.target import Target
@@ -24,6 +23,8 @@ from guardcache.sir import (
     functionalize,
 )
 from guardcache.sir._functional.views import numpy_name
+from guardcache.sir._runs import Run, split_into_runs
+from guardcache.sir._statement import meta_of
 
 _CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye arange linspace"
 # The one kernel copies whole arrays. That cannot pay if the work is this much smaller.
@@ -37,7 +38,9 @@ def place(graph: Graph, target: Target) -> PlacedGraph:
     """Decide what runs where. A target that can scatter also takes the stores."""
     if "scatter" not in target.primitives:
         return place_stepwise(graph, target)
-    parts = [_place_run(run, target) for run in _runs(graph)]
+    # The statements that are not NumPy's must see each store that was made before them.
+    runs = split_into_runs(graph.statements, graph.outputs, _is_array_work)
+    parts = [_place_run(run, graph.name, target) for _, run in runs]
     return PlacedGraph(
         graph.inputs,
         graph.outputs,
@@ -50,42 +53,21 @@ def place(graph: Graph, target: Target) -> PlacedGraph:
     )
 
 
-def _runs(graph: Graph) -> Iterator[Graph]:
-    """Split at the statements that are not NumPy's, which must see each store made before them."""
-    statements = graph.statements
-    last_read = {symbol: at for at, each in enumerate(statements) for symbol in each.inputs}
-    last_read |= dict.fromkeys(graph.outputs, len(statements))
-    end = 0
-    for _, group in itertools.groupby(statements, _is_array_work):
-        run = list(group)
-        end += len(run)
-        defined = dict.fromkeys(symbol for each in run for symbol in each.outputs)
-        inputs = list({s: None for each in run for s in each.inputs if s not in defined})
-        outputs = [symbol for symbol in defined if last_read.get(symbol, -1) >= end]
-        yield Graph(inputs, outputs, run, graph.name)
-
-
 def _is_array_work(statement: Statement) -> bool:
     is_numpy = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
     return is_numpy and not custom_call(statement)
 
 
-def _place_run(run: Graph, target: Target) -> PlacedGraph:
-    stepwise = place_stepwise(run, target)
+def _place_run(run: Run, name: str, target: Target) -> PlacedGraph:
+    graph = Graph(run.inputs, run.outputs, run.statements, name)
+    stepwise = place_stepwise(graph, target)
     if not stepwise.kernels or not any(each.mutates for each in run.statements):
         return stepwise
     try:
-        fusion = Fusion(functionalize(run), stepwise, target)
+        fusion = Fusion(functionalize(graph), stepwise, target)
     except (FunctionalizationError, NotLoweredError) as reason:
         return replace(stepwise, notes=[*stepwise.notes, f"# store by store: {reason}"])
-    call = Statement(
-        Op(target.name, fusion),
-        tuple(run.inputs),
-        outputs=tuple(run.outputs),
-        kind=StatementKind.PYTHON,
-        location=run.statements[0].location,
-        unpacks=bool(run.outputs),
-    )
+    call = run.as_call(Op(target.name, fusion))
     return replace(stepwise, program=[call], kernels=[], notes=[fusion])
 
 

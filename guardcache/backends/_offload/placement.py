@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guardcache.backends._offload import lowerings
-from guardcache.backends._offload.builder import Lowered, NotLoweredError, meta_of
+from guardcache.backends._offload.builder import Lowered, NotLoweredError
 from guardcache.backends._offload.converters import Conversion
 from guardcache.backends._offload.elementwise import UFUNCS
 from guardcache.backends._offload.kernel import Kernel
@@ -16,6 +16,8 @@ from guardcache.backends._offload.target import Target, native
 from guardcache.backends._offload.tensor_runs import compile_tensor_runs
 from guardcache.ops.custom import custom_call
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._runs import Run, last_reads
+from guardcache.sir._statement import meta_of
 from guardcache.sir._syntax import BINARY, IN_PLACE
 
 _WITHOUT_STORE = {
@@ -71,8 +73,7 @@ class _Placer:
         self.notes: dict[object, None] = {}
         self._target = target
         self._open: dict[Symbol, Lowered] = {}  # the kernel being gathered, by each result
-        self._last_read = {s: at for at, each in enumerate(graph.statements) for s in each.inputs}
-        self._last_read |= dict.fromkeys(graph.outputs, len(graph.statements))
+        self._last_read = last_reads(graph.statements, graph.outputs)
 
     def add(self, position: int, statement: Statement) -> None:
         if call := custom_call(statement):
@@ -129,16 +130,8 @@ class _Placer:
 
     def _emit(self, kernel: Kernel) -> None:
         self.kernels.append(kernel)
-        self.program.append(
-            Statement(
-                Op(self._target.name, kernel),
-                kernel.inputs,
-                outputs=kernel.outputs,
-                kind=StatementKind.PYTHON,
-                location=kernel.statements[0].location,
-                unpacks=bool(kernel.outputs),
-            )
-        )
+        run = Run(kernel.statements, kernel.inputs, kernel.outputs)
+        self.program.append(run.as_call(Op(self._target.name, kernel)))
 
 
 def _is_worth_lowering(statement: Statement, is_wanted: bool) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
-from guardcache.ops._rule import is_array, meta_of
 from guardcache.sir import MetaInfo, Op, Statement, Symbol
+from guardcache.sir._statement import is_array, meta_of
 
 _SUM = Op("np.add.reduce", np.add.reduce)
 _DIVIDE = Op.of_function(operator.truediv)

@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import itertools
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from guardcache.backends.eager._body import BodyWriter
 from guardcache.backends.eager._expressions import position
 from guardcache.sir import Location, Op, Statement, StatementKind, Symbol
+from guardcache.sir._runs import Run, split_into_runs
 from guardcache.sir._statement import symbols_in
 
 
@@ -43,30 +43,17 @@ def _outline_other_modules(
             return None
         return location.file, id(location.globals)
 
-    last_read = {s: index for index, statement in enumerate(statements) for s in statement.inputs}
-    last_read.update(dict.fromkeys(symbols_in(result), len(statements)))
-    end = 0
-    for module, group in itertools.groupby(statements, other_module):
-        run = list(group)
-        end += len(run)
-        if module is None:
-            yield from run
-        else:
-            live = [
-                s for statement in run for s in statement.outputs if last_read.get(s, -1) >= end
-            ]
-            yield _outline(run, tuple(live), home, held)
+    for module, run in split_into_runs(statements, symbols_in(result), other_module):
+        yield from run.statements if module is None else [_outline(run, home, held)]
 
 
-def _outline(
-    run: list[Statement], outputs: tuple[Symbol, ...], home: Location, held: Collection[Symbol]
-) -> Statement:
-    defined = {symbol for statement in run for symbol in statement.outputs}
-    inputs = tuple({s: None for statement in run for s in statement.inputs if s not in defined})
-    location = call_site = run[0].location or home
+def _outline(run: Run, home: Location, held: Collection[Symbol]) -> Statement:
+    statements, inputs, outputs = run
+    location = call_site = statements[0].location or home
     while not _is_in_module_of(call_site, home):
         call_site = call_site.caller or home
-    function = _compile(inputs, run, outputs[0] if len(outputs) == 1 else outputs, location, held)
+    result = outputs[0] if len(outputs) == 1 else outputs
+    function = _compile(inputs, statements, result, location, held)
     return Statement(
         Op.of_function(function),
         inputs,

@@ -16,9 +16,8 @@ import numpy as np
 
 from guardcache.backends.eager._averages import lower_mean, lower_std, lower_var
 from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
-from guardcache.ops._rule import meta_of
-from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._statement import is_large, symbols_in
+from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol
+from guardcache.sir._statement import is_array, is_large, meta_of, symbols_in
 from guardcache.sir._syntax import IN_PLACE
 
 _FLOAT32 = np.finfo(np.float32)
@@ -42,7 +41,7 @@ def _lower(statement: Statement) -> Lowered:
     if op.function in _ARITHMETIC:
         return _convert_number(statement)
     lowering = _LOWERINGS.get(op.method or op.function)
-    if lowering is None or not _is_array(args[0]):
+    if lowering is None or not is_array(args[0]):
         return None
     if lowering not in _TAKE_TWO_ARRAYS and symbols_in((args[1:], dict(kwargs))):
         return None
@@ -58,14 +57,10 @@ def _takes(lowering: Callable[..., Lowered], positional: int, *keywords: str) ->
     return True
 
 
-def _is_array(value: Any) -> bool:
-    return type(value) is Symbol and value.meta is not None and value.meta.kind is ValueKind.ARRAY
-
-
 def _convert_number(statement: Statement) -> Lowered:
     left, right = statement.args
-    array, number = (left, right) if _is_array(left) else (right, left)
-    if not _is_array(array) or type(number) not in (int, float) or is_large(array):
+    array, number = (left, right) if is_array(left) else (right, left)
+    if not is_array(array) or type(number) not in (int, float) or is_large(array):
         return None
     meta = meta_of(array)
     converts_silently = float(_FLOAT32.tiny) <= abs(number) <= EXACT_IN_FLOAT32
@@ -118,7 +113,7 @@ def _dot(source: Statement, a: Symbol, b: Any) -> Lowered:
 
 
 def _outer(source: Statement, a: Symbol, b: Any) -> Lowered:
-    if not _is_array(b):
+    if not is_array(b):
         return None
     # Only the kind of these metas matters, as `np.multiply` never reuses a buffer.
     left, right, column, row = (Symbol("part", MetaInfo((), meta_of(a).dtype)) for _ in range(4))

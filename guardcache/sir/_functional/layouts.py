@@ -11,15 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from guardcache.sir._functional.views import (
-    VIEWS,
-    Relation,
-    is_array,
-    meta_of,
-    numpy_name,
-    relation_of,
-)
-from guardcache.sir._statement import Statement, Symbol
+from guardcache.sir._functional.views import VIEWS, Relation, numpy_name, relation_of
+from guardcache.sir._statement import Statement, Symbol, is_array, meta_of
 from guardcache.sir._syntax import BINARY, COMPARISON, UNARY
 
 _ALWAYS_C = {"zeros", "ones", "empty", "full", "eye", "identity", "arange", "flatten"}

@@ -14,8 +14,8 @@ import numpy as np
 
 from guardcache.sir._functional.graph import may_overlap
 from guardcache.sir._functional.layouts import is_static, replay, stand_in
-from guardcache.sir._functional.views import Relation, View, inverse_permutation, is_array, meta_of
-from guardcache.sir._statement import Op, Statement, Symbol, symbols_in
+from guardcache.sir._functional.views import Relation, View, inverse_permutation
+from guardcache.sir._statement import Op, Statement, Symbol, is_array, meta_of, symbols_in
 from guardcache.sir._syntax import IN_PLACE
 
 _GETITEM = Op.of_function(operator.getitem)

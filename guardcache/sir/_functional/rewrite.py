@@ -13,15 +13,18 @@ from guardcache.sir._functional import operators
 from guardcache.sir._functional.graph import FunctionalGraph
 from guardcache.sir._functional.memory import analyze
 from guardcache.sir._functional.reuse import reuse_dead_targets
-from guardcache.sir._functional.views import (
-    Relation,
-    View,
-    inverse_permutation,
-    is_array,
-    meta_of,
-)
+from guardcache.sir._functional.views import Relation, View, inverse_permutation
 from guardcache.sir._graph import Graph
-from guardcache.sir._statement import Location, Op, Statement, Symbol, map_symbols, symbols_in
+from guardcache.sir._statement import (
+    Location,
+    Op,
+    Statement,
+    Symbol,
+    is_array,
+    map_symbols,
+    meta_of,
+    symbols_in,
+)
 from guardcache.sir._validate import validate
 
 

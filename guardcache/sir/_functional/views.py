@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from guardcache.sir._meta import MetaInfo, ValueKind
-from guardcache.sir._statement import Statement, StatementKind, Symbol
+from guardcache.sir._meta import ValueKind
+from guardcache.sir._statement import Statement, StatementKind, Symbol, is_array, meta_of
 
 
 class Relation(enum.Enum):
@@ -69,17 +69,8 @@ def numpy_name(statement: Statement) -> str | None:
     return name if any(vars(home).get(name) is op.function for home in homes) else None
 
 
-def is_array(symbol: Symbol) -> bool:
-    return symbol.meta is not None and symbol.meta.kind is ValueKind.ARRAY
-
-
 def is_immutable(symbol: Symbol) -> bool:
     return symbol.meta is not None and symbol.meta.kind in (ValueKind.SCALAR, ValueKind.NUMBER)
-
-
-def meta_of(symbol: Symbol) -> MetaInfo:
-    assert symbol.meta is not None
-    return symbol.meta
 
 
 def relation_of(statement: Statement, output: Symbol) -> Relation:
