@@ -12,6 +12,7 @@ from guardcache.executor.trace import Trace
 from guardcache.executor.variables import Constant, GraphValue, NewInstance, Variable
 from guardcache.sir import Op, ValueKind
 
+_ARRAY = "<array>"  # a field that no attribute is named like
 _FLAGS = type(np.empty(0).flags)
 _PARTS: dict[str, type] = {"flat": np.flatiter, "flags": _FLAGS}
 _FLAG_NAMES = {"c_contiguous", "f_contiguous", "contiguous", "owndata", "writeable", "aligned"}
@@ -22,9 +23,9 @@ def attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     if name in _PARTS and isinstance(owner, GraphValue) and owner.meta.kind is ValueKind.ARRAY:
         # The real object is made too, as it may be handed to plain Python.
         symbol = trace.graph.python_value(Op.of_attribute(name), owner.symbol)
-        return NewInstance(Constant(_PARTS[name]), {"base": owner}, symbol=symbol)
+        return NewInstance(Constant(_PARTS[name]), {_ARRAY: owner}, symbol=symbol)
     if name in _FLAG_NAMES and isinstance(owner, NewInstance) and owner.cls.value is _FLAGS:
-        return _flag(trace, owner.fields["base"], name)
+        return _flag(trace, owner.fields[_ARRAY], name)
     return None
 
 
@@ -39,7 +40,7 @@ def _on_the_array(function: Callable[..., object]) -> Callable[..., Variable]:
     def rule(trace: Trace, flat: Variable, /, *args: Variable) -> Variable:
         if not isinstance(flat, NewInstance) or flat.cls.value is not np.flatiter:
             raise Unsupported(f"{trace.describe(flat)} is indexed")
-        return arrays.apply(trace, function, flat.fields["base"], *args)
+        return arrays.apply(trace, function, flat.fields[_ARRAY], *args)
 
     return rule
 

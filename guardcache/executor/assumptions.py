@@ -45,6 +45,7 @@ class Assumptions:
         self._origin = origin
         self._nodes: dict[Hashable, GuardNodeBase] = {}
         self._strengths: dict[ExprNodeBase, int] = {}
+        self._exact_guards: dict[ExprNodeBase, GuardBase] = {}
         self._bounds: dict[tuple[ExprNodeBase, str], int] = {}
         self._pairs: set[ExprNodeBase] = set()
         self._enrolled: set[ExprNodeBase] = set()
@@ -63,7 +64,11 @@ class Assumptions:
 
     def exactly(self, expr: ExprNodeBase, guard: GuardBase) -> None:
         """Add a guard that also settles the type of the value."""
-        self._strengthen(expr, guard, _EXACT)
+        # Neither of two need imply the other: one may pin a function, and one its code.
+        if self._exact_guards.setdefault(expr, guard) == guard:
+            self._strengthen(expr, guard, _EXACT)
+        else:
+            self.also(expr, guard)
 
     def identical(self, expr: ExprNodeBase, value: object) -> None:
         """Pin an object whose type cannot change."""

@@ -1,6 +1,5 @@
 """Setting and deleting attributes by Python's protocol, without running user code."""
 
-import types
 from typing import Any
 
 from guardcache.executor import tensors
@@ -8,6 +7,7 @@ from guardcache.executor.attributes import (
     PLAIN_OWNERS,
     holder_of,
     intercepts_stores,
+    is_slot_named,
     own_attribute,
     special_method,
 )
@@ -80,8 +80,7 @@ def store_plainly(
 ) -> None:
     """Do what `object.__setattr__` or `__delattr__` does. `real` does the same at run time."""
     entry = class_entry(trace, owner.cls, name)
-    kind = trace.class_of(entry).value if entry else None
-    is_slot = kind is types.MemberDescriptorType and isinstance(entry, External)
+    is_slot = isinstance(entry, External) and is_slot_named(entry.value, name)
     if entry is not None and intercepts_stores(trace, entry) and not is_slot:
         _store_through(trace, entry, owner, content)
         return

@@ -147,7 +147,7 @@ def _instance_attribute(
     if name == "__dict__" and not isinstance(owner, Sequence):
         return _namespace(trace, owner)
     entry = peek(cls.value, name)
-    is_slot = type(entry) is types.MemberDescriptorType and isinstance(cls, Class)
+    is_slot = is_slot_named(entry, name) and isinstance(cls, Class)
     is_intercepted = is_data_descriptor(entry) and not is_slot
     is_module = issubclass(cls.value, types.ModuleType)
     if not is_intercepted and not isinstance(owner, Sequence):
@@ -180,6 +180,11 @@ def _instance_attribute(
         if class_entry(trace, cls, "__getattr__"):  # which would answer an AttributeError
             raise Unsupported(str(error)) from None
         raise
+
+
+def is_slot_named(entry: object, name: str) -> bool:
+    """Stores are followed by name, so after `cls.alias = cls.slot` the alias must not count."""
+    return type(entry) is types.MemberDescriptorType and entry.__name__ == name
 
 
 def _fill_cache(
@@ -254,7 +259,7 @@ def intercepts_stores(trace: Trace, entry: External | Constant) -> bool:
 def holder_of(trace: Trace, owner: Instance, name: str) -> Holder | None:
     """Say where an attribute is kept. Objects can share a `__dict__`, so it is that dict."""
     assert owner.source is not None
-    if type(peek(owner.cls.value, name)) is types.MemberDescriptorType:
+    if is_slot_named(peek(owner.cls.value, name), name):
         return Holder(owner.value, owner.source)
     accessor = peek(owner.cls.value, "__dict__")
     if accessor is ABSENT:

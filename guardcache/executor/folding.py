@@ -1,7 +1,7 @@
 """Calling pure functions of constants while translating."""
 
 import operator
-import re
+import string
 import sys
 import types
 from collections.abc import Callable
@@ -26,11 +26,13 @@ def fold(
     """Call a pure function of constants now."""
     values = [trace.known(arg) for arg in args]
     keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
-    _require_repeatable(function, values)
+    if function is operator.invert and type(values[0]) is bool and sys.version_info >= (3, 12):
+        raise Unsupported("`~` on a bool warns")
     try:
         result = function(*values, **keywords)
     except Exception as error:
         raise WouldRaise(f"{type(error).__name__}: {error}") from None
+    _require_no_locale(function, values, keywords)
     if type(result) in (tuple, list):
         trace.spend(len(result))
     elif type(result) not in SCALAR_TYPES and not isinstance(result, _FOLDED_TYPES):
@@ -42,18 +44,26 @@ def fold(
     return literal(result)
 
 
-def _require_repeatable(function: Callable[..., Any], values: list[Any]) -> None:
-    """Give up on the few calls of pure functions that do more than depend on their arguments."""
-    if function is operator.invert and type(values[0]) is bool and sys.version_info >= (3, 12):
-        raise Unsupported("`~` on a bool warns")
-    texts = [value for value in values if type(value) is str]
-    if function is format:
-        specifications = texts[-1:] if len(values) == 2 else []
-    elif function is str.format and texts:
-        specifications = re.findall(r":([^{}]*)}", texts[0])
-        # A nested field can supply the specification.
-        specifications += texts[1:] if re.search(r":[^{}]*{", texts[0]) else []
-    else:
-        return
-    if any(specification.endswith("n") for specification in specifications):
+def _require_no_locale(
+    function: Callable[..., Any], values: list[Any], keywords: dict[str, Any]
+) -> None:
+    if function is format or getattr(function, "__name__", "") == "__format__":
+        _refuse_locale(values[-1] if len(values) == 2 else "")
+    elif function is str.format and ":" in values[0]:
+        try:
+            _LocaleFinder().vformat(values[0], values[1:], keywords)
+        except (LookupError, ValueError):  # before 3.14 it cannot number a field like `{.real}`
+            raise Unsupported("the fields of a format string cannot be followed") from None
+
+
+def _refuse_locale(specification: str) -> None:
+    if specification.endswith("n"):
         raise Unsupported("the format `n` depends on the locale")
+
+
+class _LocaleFinder(string.Formatter):
+    """Sees each specification whole, once the fields that are nested in it are filled in."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        _refuse_locale(format_spec)
+        return format(value, format_spec)

@@ -1,4 +1,8 @@
-"""Rules for the builtins that walk over iterables, and for `itertools`."""
+"""Rules for the builtins that walk over iterables, and for `itertools`.
+
+An exhausted `zip` takes another item from its first iterable whenever it is asked again. A
+generator would stay exhausted, so iterators are wrapped in `map` and the like instead.
+"""
 
 import collections.abc
 import functools
@@ -56,26 +60,26 @@ def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) 
 def _enumerate(trace: Trace, iterable: Variable, start: Variable = ZERO) -> Variable:
     first = trace.known(fold(trace, operator.index, start))
     pairs = enumerate(iterate(trace, iterable), first)
-    return Iterator(new_tuple([Constant(index), item]) for index, item in pairs)
+    return Iterator(itertools.starmap(lambda at, item: new_tuple([Constant(at), item]), pairs))
 
 
 @rule_for(zip)
 def _zip(trace: Trace, /, *iterables: Variable, strict: Variable = FALSE) -> Variable:
     rows = zip(*[iterate(trace, each) for each in iterables], strict=truth(trace, strict))
 
-    def advance() -> collections.abc.Iterator[Variable]:
+    def advance(_: None) -> Variable:
         try:
-            yield from map(new_tuple, rows)
+            return new_tuple(next(rows))
         except ValueError as error:
             raise WouldRaise(str(error)) from None
 
-    return Iterator(advance())
+    return Iterator(map(advance, itertools.repeat(None)))
 
 
 @rule_for(map)
 def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable) -> Variable:
     rows = zip(*[iterate(trace, each) for each in (first, *others)], strict=False)
-    return Iterator(trace.call(function, *row) for row in rows)
+    return Iterator(itertools.starmap(functools.partial(trace.call, function), rows))
 
 
 @rule_for(reversed)
@@ -169,7 +173,7 @@ def _sort(
 def _filter(trace: Trace, test: Variable, iterable: Variable, /) -> Variable:
     test = Constant(bool) if is_identical(trace, test, NONE) else test
     items = _counted(trace, iterate(trace, iterable))
-    return Iterator(item for item in items if truth(trace, trace.call(test, item)))
+    return Iterator(filter(lambda item: truth(trace, trace.call(test, item)), items))
 
 
 @rule_for(functools.reduce)
@@ -204,9 +208,12 @@ RULES.update({each: _collecting_rule(each) for each in (str.join, math.prod, mat
 
 def _counted(trace: Trace, items: collections.abc.Iterable[Any]) -> containers.Variables:
     """Charge for each item, since there may be no last one, and wrap those that are tuples."""
-    for item in items:
+
+    def charge(item: Any) -> Variable:
         trace.spend(1 + len(item) if type(item) is tuple else 1)
-        yield new_tuple(item) if type(item) is tuple else item
+        return new_tuple(item) if type(item) is tuple else item
+
+    return map(charge, items)
 
 
 def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:

@@ -112,7 +112,7 @@ def _assume_empty(trace: Trace, source: ExprNodeBase, hooks: Any) -> bool:
     if hooks is None:
         trace.assume.exactly(source, ValueMatchGuard(None))
     elif hasattr(type(hooks), "__len__"):
-        trace.assume.exactly(source, LengthMatchGuard(len(hooks)))
+        trace.assume.also(source, LengthMatchGuard(len(hooks)))
         return not len(hooks)
     else:
         trace.assume.of_type(source, type(hooks))

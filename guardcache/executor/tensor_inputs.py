@@ -34,7 +34,6 @@ class TensorState:
     """What one translation knows of the frameworks."""
 
     modes: dict[Capture, Hashable] = dataclasses.field(default_factory=dict)
-    layer_keys: dict[ExprNodeBase, Hashable] = dataclasses.field(default_factory=dict)
     # A gradient flag that changes in place may change for any view or alias of that tensor too.
     # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
     flag_changes: list[Variable] = dataclasses.field(default_factory=list)

@@ -104,6 +104,11 @@ def test_what_a_framework_cannot_hold_is_left_to_numpy(backend, array, reason):
     check(lambda x: x > 0, lambda: [array], backend, in_numpy=reason)
 
 
+def test_signed_and_unsigned_integers_are_compared_exactly(backend):
+    arrays = [np.array([2**53 + 1, -1]), np.array([2**53, 2**64 - 1], np.uint64)]
+    check(lambda a, b: (a == b, a > b), lambda: arrays, backend, in_numpy="int64 with uint64")
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_tiny_and_infinite_floats_are_exact(backend, dtype):
     def function(x):

@@ -170,3 +170,21 @@ def test_new_collections_outlive_a_graph_break():
     for x in (X, -X, X):
         assert repr(f(x, NAMES)) == repr(interrupted(x, NAMES))
     assert stats(f).hits > 0
+
+
+@pytest.mark.parametrize(
+    "pair_up",
+    [
+        lambda items: zip(items, "a", strict=False),
+        lambda items: map(max, items, [0]),
+        lambda items: enumerate(zip(items, "a", strict=False)),
+        lambda items: filter(None, zip(items, "a", strict=False)),
+    ],
+)
+def test_an_exhausted_zip_still_takes_from_its_first_iterable(pair_up, captures):
+    def f(x):
+        items = iter(range(9))
+        pairs = pair_up(items)
+        return list(pairs), list(pairs), x + next(items)
+
+    captures(f, (np.ones(2),))

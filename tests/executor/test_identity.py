@@ -73,7 +73,14 @@ def test_an_argument_comes_back_itself_where_python_makes_no_copy(function, make
 
 @pytest.mark.parametrize(
     "function",
-    [lambda n: f"{n:n}", lambda n: "{:>8n}!".format(n), lambda n: "{:{}}".format(n, "n")],  # noqa: UP032
+    [
+        lambda n: f"{n:n}",
+        lambda n: "{:>8n}!".format(n),  # noqa: UP032
+        lambda n: "{:{}}".format(n, "n"),
+        lambda n: "{:{}n}".format(n, 8),
+        lambda n: "{:{kind}}".format(n, kind="n"),
+        lambda n: n.__format__("n"),
+    ],
 )
 def test_a_format_that_depends_on_the_locale_is_not_folded(function, falls_back):
     falls_back(function, (1234,), "locale")

@@ -248,3 +248,24 @@ def test_c_methods_that_need_their_class_are_bound():
 
 def test_methods_of_none_are_bound():
     assert jit(lambda value: value.__repr__, fullgraph=True)(None)() == "None"
+
+
+def test_a_slot_with_two_names_is_one_place():
+    class Point:
+        __slots__ = ("x",)
+
+    Point.first = Point.x
+
+    def f(point, value):
+        point.x = value
+        made = Point()
+        made.x, made.first = 0, value
+        return point.first, made.x
+
+    wrapper, point = jit(f), Point()
+    point.x = 0
+    assert [wrapper(point, value) for value in (1, 2)] == [(1, 1), (2, 2)]
+
+
+def test_the_flags_of_an_array_have_only_their_own_attributes(captures):
+    captures(lambda x: (x + 1, hasattr(x.flags, "base"), x.flags.writeable), (X,))

@@ -243,3 +243,14 @@ def test_layers_that_are_no_statement_still_work(make):
         results.append([each(model, torch.randn(2, 8)) for _ in range(3)])
     torch.testing.assert_close(*results)
     assert guardcache.stats(wrapper).breaks > 0
+
+
+def test_a_buffer_that_was_read_with_varying_sizes_is_still_guarded_for_its_layer():
+    def f(layer, x):
+        return layer.weight.sum(), layer(x).shape
+
+    layer, wrapper = nn.Linear(4, 3, bias=False), guardcache.jit(f, dynamic=True, fullgraph=True)
+    del layer.weight
+    for rows in (3, 5):
+        layer.register_buffer("weight", torch.ones(rows, 4))
+        assert wrapper(layer, torch.ones(2, 4)) == (4 * rows, (2, rows))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from guardcache.backends._offload.builder import Builder, NotLoweredError
+from guardcache.backends._offload.target import native
 from guardcache.sir import Symbol, ValueKind
 from guardcache.sir._statement import meta_of
 
@@ -51,6 +52,8 @@ def lower_ufunc(build: Builder, /, *operands: Any) -> Symbol:
         return _power(build, dtype, *operands)
     if name.startswith("logical_"):
         dtypes = [np.dtype(bool)] * ufunc.nin
+    if len({native(each) for each in dtypes}) > 1:  # frameworks would round both to floats
+        raise NotLoweredError("only NumPy compares int64 with uint64 exactly")
     tensors = list(map(build.tensor, operands, dtypes))
     if name in _COMPOSED:
         return _COMPOSED[name](build, name, dtype, *tensors)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache.sir._meta import ValueKind
-from guardcache.sir._statement import Statement, StatementKind, Symbol, is_array, meta_of
+from guardcache.sir._statement import Statement, StatementKind, Symbol, meta_of
+from guardcache.sir._statement import is_array as is_array
 
 
 class Relation(enum.Enum):
