@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from guardcache._jit.handler import MissHandler, Program
+from guardcache._jit.switch import PlainHandler, is_switched_off
 from guardcache._pickling import methods
 from guardcache.backends import _registry
 from guardcache.core import CodeCache, Dispatcher
@@ -79,7 +80,8 @@ def jit(
             return decorate(_bound_call(target))
         cache = CodeCache(max_entries)
         compiler = None if backend == "eager" else backend
-        handler = MissHandler(Program(cache, compiler, fullgraph, dynamic), cache, None)
+        handler_class = PlainHandler if is_switched_off() else MissHandler
+        handler = handler_class(Program(cache, compiler, fullgraph, dynamic), cache, None)
         return Dispatcher(target, cache, handler)
 
     return decorate if fn is None else decorate(fn)

@@ -9,6 +9,7 @@ from guardcache.executor import arithmetic, arrays, containers, custom_ops, laye
 from guardcache.executor.attributes import load_attribute, special_method
 from guardcache.executor.builtin_calls import call_builtin
 from guardcache.executor.classes import class_entry, inherits
+from guardcache.executor.debuggers import refuse_debugger_call
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.operators import is_identical
 from guardcache.executor.trace import Trace
@@ -37,6 +38,7 @@ Keywords = dict[str, Variable]
 
 def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable:
     callee = trace.examine(callee)
+    refuse_debugger_call(callee)
     match callee:
         case Function():
             return trace.inline(callee, _bind_arguments(trace, callee, args, kwargs))

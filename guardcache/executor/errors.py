@@ -9,5 +9,9 @@ class WouldRaise(Unsupported):
     """The current instruction raises when it runs for real, so Python is left to raise it."""
 
 
+class WouldStop(Unsupported):
+    """A debugger may stop here, so the rest of the call has to run in real frames."""
+
+
 class TooLong(Unsupported):
     """Unrolling or inlining has used up its budget."""

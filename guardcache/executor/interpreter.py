@@ -6,6 +6,7 @@ import operator
 
 from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
 from guardcache.executor import calls
+from guardcache.executor.debuggers import refuse_breakpoints
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
@@ -76,6 +77,7 @@ class Interpreter(Trace):
         # By iterator: a comprehension may advance one that its caller made.
         self._loops: dict[Variable, Loop] = {}
         self._loop_statements = MAX_STATEMENTS if fullgraph else LOOP_STATEMENTS
+        self._heeds_breakpoints = not fullgraph  # where giving up would be an error
 
     def _first_frame(self, start: Point | None) -> SymbolicFrame:
         function = self.function_at(FunctionExprNode(), self.function)
@@ -155,6 +157,8 @@ class Interpreter(Trace):
         """Run a frame until it returns or yields, and return that value."""
         if len(self.frames) >= MAX_CALL_DEPTH:
             raise TooLong("calls are nested too deeply to inline")
+        if self._heeds_breakpoints:
+            refuse_breakpoints(frame.function.code)
         frame.caller = self.graph.location()
         self.frames.append(frame)
         while True:

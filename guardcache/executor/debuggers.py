@@ -1,0 +1,34 @@
+"""Leave to Python the code in which a debugger will stop: a graph has none of its variables."""
+
+import os
+import sys
+from types import CodeType
+
+from guardcache.executor.errors import WouldStop
+from guardcache.executor.variables import Constant, Function, Variable
+
+_HOOKS = (breakpoint, sys.__breakpointhook__)
+_PACKAGES = ("pdb", "ipdb", "pudb", "_pytest")  # pytest replaces pdb's `set_trace`
+
+
+def refuse_debugger_call(callee: Variable) -> None:
+    """Give up on `breakpoint()` and `pdb.set_trace()`."""
+    match callee:
+        case Constant(value=function) if any(function is hook for hook in _HOOKS):
+            raise WouldStop("breakpoint() starts a debugger")
+        case Function(code=code, home=home) if code.co_name == "set_trace":
+            module = dict.get(home.function.__globals__, "__name__")
+            if type(module) is str and module.partition(".")[0] in _PACKAGES:
+                raise WouldStop("set_trace() starts a debugger")
+
+
+def refuse_breakpoints(code: CodeType) -> None:
+    """Give up on a function with a line on which pdb's `break` was used."""
+    registry = getattr(sys.modules.get("bdb"), "Breakpoint", None)
+    if registry is None or not registry.bplist:
+        return
+    file = os.path.normcase(os.path.abspath(code.co_filename))
+    last = max(line or 0 for _, _, line in code.co_lines())
+    for name, line in list(registry.bplist):
+        if name in (file, code.co_filename) and code.co_firstlineno <= line <= last:
+            raise WouldStop(f"the debugger has a breakpoint on line {line} in {code.co_name}")
