@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from guardcache.ops.custom import CustomOp
+    from guardcache._signatures import Operator, P, R_co
 
 
-def custom_op(schema: str) -> Callable[[Callable[..., Any]], CustomOp]:
+def custom_op(schema: str) -> Callable[[Callable[P, R_co]], Operator[P, R_co]]:
     """Make the decorated function an operator, which `jit` captures as one statement.
 
     `schema` is torch-style: `"demo::scale_(Tensor(a!) x, *, float by=2.0) -> ()"`.
@@ -22,4 +22,8 @@ def custom_op(schema: str) -> Callable[[Callable[..., Any]], CustomOp]:
         example = '@custom_op("mylib::myop(Tensor x) -> Tensor")'
         raise TypeError(f"schema must be a str, as in {example}, not {type(schema).__name__}")
     parsed = parse(schema)
-    return lambda body: CustomOp(parsed, body)
+
+    def decorate(body: Callable[..., Any]) -> Any:
+        return CustomOp(parsed, body)
+
+    return decorate

@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from guardcache._pickling import methods
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache.core import CodeCache, Dispatcher
 
 if TYPE_CHECKING:
+    from guardcache._signatures import P, R_co, Specialized
     from guardcache._specialize.request import Request
 
 __all__ = ["Array", "Const", "Identity", "Ignore", "Int", "Key", "specialize"]
-
-
-class Specialized(Protocol):
-    """What `specialize` makes of a function."""
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
-    def resolve(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        """The built callable for these arguments, uncalled."""
 
 
 def specialize(
@@ -32,7 +24,7 @@ def specialize(
     context: Iterable[Callable[[], object]] = (),
     max_entries: int | None = 1024,
     on_global_change: Literal["recompile", "raise", "ignore"] = "recompile",
-) -> Callable[[Callable[..., Any]], Specialized]:
+) -> Callable[[Callable[P, R_co]], Specialized[P, R_co]]:
     """Serve each class of calls with the callable that `build(request)` returns for it.
 
     `params` gives a spec by parameter name; other parameters are classed by what they hold. Each
