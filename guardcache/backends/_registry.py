@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
-import shutil
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,6 +31,8 @@ def require(name: str) -> None:
     """Raise unless `name` is a backend that can run here."""
     if name == "eager":
         return
+    import shutil  # only now, to keep `import guardcache` quick
+
     if name not in _BACKENDS:
         names = ", ".join(map(repr, ("eager", *_BACKENDS)))
         raise ValueError(f"backend must be {names} or a callable, not {name!r}")

@@ -12,13 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from guardcache import exprs, guards
 from guardcache.core import (
     ArrayClassGuard,
+    ConstantExprNode,
+    DummyGuardNode,
     ExprNodeBase,
     GuardBase,
+    GuardNode,
     GuardNodeBase,
+    IdMatchGuard,
+    ItemExprNode,
+    LengthMatchGuard,
+    LocalVarExprNode,
+    StoredAttributeExprNode,
     TensorClassGuard,
+    TypeMatchGuard,
+    ValueMatchGuard,
 )
 from guardcache.frameworks import describe_tensor
 
@@ -36,11 +45,11 @@ def chain_for(arguments: Mapping[str, Any]) -> list[GuardNodeBase]:
     """The chain that passes calls whose arguments are of the same classes as these."""
     share = _MAX_GUARDS // max(len(arguments), 1)
     chain: list[GuardNodeBase] = [
-        guards.GuardNode(guard, [expr])
+        GuardNode(guard, [expr])
         for name, value in arguments.items()
-        for guard, expr in itertools.islice(_checks(exprs.LocalVarExprNode(name), value, 0), share)
+        for guard, expr in itertools.islice(_checks(LocalVarExprNode(name), value, 0), share)
     ]
-    return chain or [guards.DummyGuardNode()]
+    return chain or [DummyGuardNode()]
 
 
 def _checks(expr: ExprNodeBase, value: Any, depth: int) -> _Checks:
@@ -48,26 +57,26 @@ def _checks(expr: ExprNodeBase, value: Any, depth: int) -> _Checks:
     if (array_guard := _array_guard(value)) is not None:
         yield array_guard, expr
         return
-    yield guards.TypeMatchGuard(cls), expr
+    yield TypeMatchGuard(cls), expr
     if cls is str or cls is bytes:
         if len(value) <= _MAX_LABEL_LENGTH:
-            yield guards.ValueMatchGuard(value), expr
+            yield ValueMatchGuard(value), expr
         else:  # data, which the guard would keep alive
-            yield guards.LengthMatchGuard(len(value)), expr
+            yield LengthMatchGuard(len(value)), expr
     elif cls is bool or cls is np.bool_ or issubclass(cls, np.dtype):
-        yield guards.ValueMatchGuard(value), expr
+        yield ValueMatchGuard(value), expr
     elif cls is types.FunctionType or cls is type or cls is np.ufunc:
-        yield guards.IdMatchGuard(value), expr
+        yield IdMatchGuard(value), expr
     elif type.__subclasscheck__(enum.Enum, cls):
         name = object.__getattribute__(value, "__dict__").get("_name_")
         if type(name) is str:
-            yield guards.ValueMatchGuard(name), exprs.StoredAttributeExprNode(expr, "_name_")
+            yield ValueMatchGuard(name), StoredAttributeExprNode(expr, "_name_")
     elif cls is tuple or cls is list or cls is dict:
-        yield guards.LengthMatchGuard(len(value)), expr
+        yield LengthMatchGuard(len(value)), expr
         if depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS:
             for key, item in list(value.items() if cls is dict else enumerate(value)):
                 if type(key) is str or type(key) is int:
-                    place = exprs.ItemExprNode(expr, exprs.ConstantExprNode(key))
+                    place = ItemExprNode(expr, ConstantExprNode(key))
                     yield from _checks(place, item, depth + 1)
 
 

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
-from guardcache import hook
 from guardcache.core import CodeCache, Frame
+from guardcache.core.hook.evaluator import set_eval_frame
+from guardcache.core.hook.selection import sot_set_with_graph
 from guardcache.profiling.argument_classes import chain_for
 from guardcache.profiling.model import Snapshot
 
@@ -40,17 +41,17 @@ class Watcher:
         def enter_thread(frame: FrameType, event: Any, argument: object) -> None:
             sys.setprofile(profiler)
             with contextlib.suppress(RuntimeError):  # another tool has the evaluator for now
-                hook.set_eval_frame(self._see)
+                set_eval_frame(self._see)
             if profiler is not None:
                 profiler(frame, event, argument)
 
-        previous = hook.set_eval_frame(self._see)
+        previous = set_eval_frame(self._see)
         threading.setprofile(enter_thread)
         try:
             yield
         finally:
             threading.setprofile(profiler)
-            hook.set_eval_frame(previous)
+            set_eval_frame(previous)
 
     def _see(self, frame: Frame) -> None:
         try:
@@ -65,7 +66,7 @@ class Watcher:
         code = frame.code
         assert code is not None
         # Unmarked code is muted after ten calls, along with any watched function that it calls.
-        hook.sot_set_with_graph(code)
+        sot_set_with_graph(code)
         names = _names_of_module(frame.globals)
         modules = [m for m in self._has_run if any(f"{n}.".startswith(f"{m}.") for n in names)]
         self._has_run.update(dict.fromkeys(modules, True))
