@@ -4,22 +4,30 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
+# The tests start many interpreters, which are several times slower without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 STUBS := $(shell find guardcache/core -name '*.pyi')
 
-.PHONY: build demo test test-all fuzz lint bench bench-peers clean
+.PHONY: build frameworks demo test test-all test-versions fuzz lint bench bench-peers clean
+
+.NOTPARALLEL:
 
 build: $(VENV)/.built
+
+frameworks: build $(VENV)/.group-frameworks
+	$(BIN)/python -c "import jax, numba, paddle, torch"
 
 demo: build
 	$(BIN)/python examples/demo.py
 
 test: build
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-test-all: build $(VENV)/.group-frameworks
-	$(BIN)/python -c "import jax, numba, paddle, torch"
-	$(BIN)/python -m pytest -q
+test-all: frameworks test test-versions
+
+test-versions: $(VENV)/.group-test
+	$(BIN)/python .ci/matrix.py --others
 
 fuzz: build
 	GUARDCACHE_FUZZ=0:10000 $(BIN)/python -m pytest -q tests/fuzz
