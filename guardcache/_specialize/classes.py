@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from guardcache._extent import TooLarge, count_parts
 from guardcache._specialize.arrays import class_array, reject_unusable_array
 from guardcache._specialize.forms import Form, class_name, form_of
 from guardcache._specialize.kinds import (
@@ -23,7 +24,7 @@ from guardcache._specialize.kinds import (
 )
 from guardcache._specialize.ledger import class_entry
 from guardcache._specialize.request import ArrayClass, IntClass
-from guardcache._specialize.specs import Array, Identity, Ignore, Int, Key, Spec
+from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache.core import (
     AttributeExprNode,
     CallExprNode,
@@ -40,7 +41,8 @@ from guardcache.core import (
     ValueMatchGuard,
 )
 
-_MAX_DEPTH = 64
+MAX_DEPTH = 100
+MAX_PARTS = 1_000_000
 _WHOLE_SHAPE = Array()
 
 
@@ -59,12 +61,14 @@ class Classifier:
             return None
         if isinstance(spec, Key):
             return self._result(CallExprNode(spec.fn, expr), spec.fn(value))
-        return self._by_kind(expr, value, spec, 0)
+        if spec is None or isinstance(spec, Const):
+            _require_modest(expr, value)
+        return self._by_kind(expr, value, spec)
 
     def starred(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         """The same for `*args` or `**kwargs`, where a spec for single values goes to each item."""
         if isinstance(spec, Array | Int | Identity):
-            return self._items(expr, value, spec, 0)
+            return self._items(expr, value, spec)
         return self.argument(expr, value, spec)
 
     def context(self, probe: Callable[[], object]) -> None:
@@ -74,7 +78,7 @@ class Classifier:
         self.checks.append((guard, expr))
         self.forms.append(form)
 
-    def _by_kind(self, expr: ExprNodeBase, value: Any, spec: Spec | None, depth: int) -> object:
+    def _by_kind(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         if isinstance(spec, Identity):
             return self._identity(expr, value)
         if isinstance(spec, Array | Int):
@@ -86,7 +90,7 @@ class Classifier:
             self._follow_subclass(expr, value)
             return self._value(expr, value)
         if isinstance(value, tuple | list | dict):
-            return self._items(expr, value, spec, depth)
+            return self._items(expr, value, spec)
         if spec is None:
             if isinstance(value, np.timedelta64 | np.datetime64 | np.void):  # one type, many dtypes
                 self._type(expr, cls)
@@ -99,7 +103,7 @@ class Classifier:
         if is_bound(value) or is_code(value):
             return self._identity(expr, value)
         if dataclasses.is_dataclass(value):
-            return self._fields(expr, value, spec, depth)
+            return self._fields(expr, value, spec)
         if spec is None:
             reject_unusable_array(expr, value)
             raise TypeError(
@@ -195,18 +199,17 @@ class Classifier:
                 self.to_follow.append((TypeExprNode(expr), type(value)))
         return value
 
-    def _items(self, expr: ExprNodeBase, value: Any, spec: Spec | None, depth: int) -> object:
-        _require_shallow(expr, depth)
+    def _items(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         cls = type(value)
         if cls is not dict:
             self._type(expr, cls)
         if cls not in (tuple, list, dict):
-            self._attributes(expr, value, [], spec, depth)
+            self._attributes(expr, value, [], spec)
         if isinstance(value, collections.defaultdict):
             self._identity(AttributeExprNode(expr, "default_factory"), value.default_factory)
 
         def item(key: object, held: object) -> object:
-            return self._by_kind(ItemExprNode(expr, ConstantExprNode(key)), held, spec, depth + 1)
+            return self._by_kind(ItemExprNode(expr, ConstantExprNode(key)), held, spec)
 
         if isinstance(value, dict):
             held = dict(value)
@@ -219,15 +222,14 @@ class Classifier:
         described = [item(index, held) for index, held in enumerate(items)]
         return described if isinstance(value, list) else tuple(described)
 
-    def _fields(self, expr: ExprNodeBase, value: Any, spec: Spec | None, depth: int) -> object:
-        _require_shallow(expr, depth)
+    def _fields(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         self._type(expr, type(value))
         names = [field.name for field in dataclasses.fields(value)]
-        described = self._attributes(expr, value, names, spec, depth)
+        described = self._attributes(expr, value, names, spec)
         return described if spec is None else value
 
     def _attributes(
-        self, expr: ExprNodeBase, value: object, names: list[str], spec: Spec | None, depth: int
+        self, expr: ExprNodeBase, value: object, names: list[str], spec: Spec | None
     ) -> dict[str, object]:
         """Class the named attributes and any others that the object has, and follow its class."""
         self.to_follow.append((TypeExprNode(expr), type(value)))
@@ -236,9 +238,7 @@ class Classifier:
             keys = DictKeysMatchGuard(stored)
             self._add(keys, AttributeExprNode(expr, "__dict__"), form_of(tuple(stored)))
         return {
-            name: self._by_kind(
-                AttributeExprNode(expr, name), getattr(value, name), spec, depth + 1
-            )
+            name: self._by_kind(AttributeExprNode(expr, name), getattr(value, name), spec)
             for name in dict.fromkeys([*names, *stored])
         }
 
@@ -267,7 +267,27 @@ def _pairs(mapping: dict[Any, Any]) -> tuple[tuple[object, object], ...]:
     return tuple(mapping.items())
 
 
-def _require_shallow(expr: ExprNodeBase, depth: int) -> None:
-    if depth > _MAX_DEPTH:
-        name = str(expr).partition("[")[0].partition(".")[0]
-        raise ValueError(f"{name} contains itself or is nested more than {_MAX_DEPTH} deep")
+def _require_modest(expr: ExprNodeBase, value: object) -> None:
+    try:
+        count_parts(value, _parts_of, MAX_DEPTH, MAX_PARTS)
+    except TooLarge as error:
+        raise ValueError(
+            f"{expr} {error}. Say in params how to class it: Identity(), Key(fn) or Ignore()"
+        ) from None
+
+
+def _parts_of(value: Any) -> list[object]:
+    """What `Classifier` goes on to, when it classes a value by its kind."""
+    if is_label(value):
+        return []
+    if isinstance(value, tuple | list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return (
+            [*items]
+            if type(value) in (tuple, list, dict)
+            else [*items, *namespace_of(value).values()]
+        )
+    if dataclasses.is_dataclass(value) and not is_code(value):
+        names = [*[field.name for field in dataclasses.fields(value)], *namespace_of(value)]
+        return [getattr(value, name) for name in dict.fromkeys(names)]
+    return []

@@ -32,18 +32,28 @@ def is_framework_constant(value: object) -> bool:
     return cls.__name__ in _FRAMEWORK_CONSTANTS and package_of(cls) in ("torch", "paddle")
 
 
-def is_plain(value: Any, depth: int = 0) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether one `ValueMatchGuard` sees all that there is to the value."""
+    return _is_plain(value, 0, {})
+
+
+def _is_plain(value: Any, depth: int, plain: dict[tuple[int, int], object]) -> bool:
+    """`plain` has the containers that passed, by id and depth, as one may be met many times."""
     cls = type(value)
     if type(cls) is type and cls in _ATOMS:
         return True
     if cls is slice:
-        return is_plain((value.start, value.stop, value.step), depth)
-    if cls is dict:
-        return is_plain([*value, *value.values()], depth)
-    if cls is tuple or cls is list or cls is set or cls is frozenset:
-        return depth < _MAX_PLAIN_DEPTH and all(is_plain(item, depth + 1) for item in tuple(value))
-    return issubclass(cls, (np.generic, np.dtype)) or is_framework_constant(value)
+        items = (value.start, value.stop, value.step)
+    elif cls is dict or cls is tuple or cls is list or cls is set or cls is frozenset:
+        if (id(value), depth) in plain:
+            return True
+        items = (*value, *value.values()) if cls is dict else tuple(value)
+    else:
+        return issubclass(cls, (np.generic, np.dtype)) or is_framework_constant(value)
+    if depth >= _MAX_PLAIN_DEPTH or not all(_is_plain(item, depth + 1, plain) for item in items):
+        return False
+    plain[id(value), depth] = value
+    return True
 
 
 def is_code(value: object) -> bool:

@@ -13,6 +13,7 @@ from guardcache.core.guards.composite import TruthGuard
 from guardcache.core.wording import making_place
 
 cdef GuardBase TRUTH = TruthGuard()
+cdef Py_ssize_t MAX_MARGIN = 200  # or the text would grow with the square of the choices
 
 
 @cython.trashcan(True)
@@ -98,7 +99,8 @@ cdef class GuardNodeBase:
             lines.append(f"{margin}{node}{answer}{'' if is_new else ' (as above)'}")
             successors = node.next_guard_nodes if is_new else []
             # Only a choice indents, so that a long chain stays narrow.
-            margin = " " * len(margin) + ("- " if len(successors) > 1 else "")
+            width = min(len(margin), indent + MAX_MARGIN)
+            margin = " " * width + ("- " if len(successors) > 1 else "")
             pending.extend([(successor, margin) for successor in reversed(successors)])
         return "\n".join(lines)
 

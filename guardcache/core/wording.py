@@ -13,7 +13,7 @@ _MAX_LENGTH = 80
 _MAX_ITEMS = 8
 _MAX_DEPTH = 3
 _MAX_INT_BITS = 256
-_LITERALS = (type(None), bool, int, float, complex, range, type(...))
+_LITERALS = (type(None), bool, int, float, complex, type(...))
 _NAMED = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _BRACKETS: dict[type, str] = {tuple: "()", list: "[]", set: "{}", frozenset: "{}"}
 
@@ -71,6 +71,9 @@ def _spell(value: Any, depth: int) -> str:
             return f"<int of {value.bit_length()} bits>"
         if cls in _LITERALS or (cls.__module__ == "numpy" and issubclass(cls, np.number | np.bool)):
             return repr(value)
+        if cls is range:
+            bounds = (value.start, value.stop, value.step)
+            return f"range{brief(bounds[:2] if value.step == 1 else bounds)}"
         if cls in (str, bytes):
             return repr(value[:_MAX_LENGTH])
         if cls in _NAMED:
@@ -99,7 +102,8 @@ def _spell_container(value: Any, depth: int) -> str:
         pairs = list(value.items())[:_MAX_ITEMS]
         items = [f"{brief(key, depth)}: {brief(item, depth)}" for key, item in pairs]
     else:
-        items = [brief(item, depth) for item in list(value)[:_MAX_ITEMS]]
+        first = value[:_MAX_ITEMS] if type(value) in (tuple, list) else list(value)[:_MAX_ITEMS]
+        items = [brief(item, depth) for item in first]
     if len(value) > _MAX_ITEMS:
         items.append("...")
     brackets = _BRACKETS.get(type(value), "{}")

@@ -12,6 +12,7 @@ from guardcache.executor.variables import (
     NONE,
     ArrayMethod,
     Constant,
+    External,
     GraphValue,
     Number,
     Sequence,
@@ -26,6 +27,7 @@ from guardcache.sir._sizes import product
 from guardcache.sir._statement import is_large
 
 _MAX_RETRIES = 10
+_HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
 
 
 def _is_unknown(size: Size) -> bool:
@@ -106,7 +108,7 @@ def _emit(
             trace.graph.argument(operand)  # only now is it certain that the graph needs it
         elif operand.source is None and is_large(symbol):
             symbol.named = _is_held(trace, operand)
-    outputs = [trace.graph.new_symbol(meta) for meta in inference.metas]
+    outputs = [trace.graph.new_symbol(trace.numbers.simplified(m)) for m in inference.metas]
     trace.graph.emit(inference.statement(outputs, trace.graph.location()))
 
     results: list[Variable] = [GraphValue(trace.numbers.oracle, symbol=each) for each in outputs]
@@ -167,7 +169,9 @@ def _lower(
         case Constant(value=value) | Number(value=value):
             return value
         case Sequence(cls=Constant(value=kind)) as sequence:
-            return kind(lower_all(trace.items_of(sequence)))
+            items = trace.items_of(sequence)
+            with trace.nesting.walk(sequence):
+                return kind(lower_all(items))
         case Slice(bounds=bounds):
             return slice(*lower_all(bounds))
     raise Unsupported(f"{trace.describe(variable)} is passed to an array operation")
@@ -179,13 +183,15 @@ def _is_held(trace: Trace, array: Variable) -> bool:
     Reuse of a buffer changes the layout of the result and so the last bits of later sums. The
     backend has to allow it exactly where plain Python would.
     """
-    pending = [each for frame in trace.frames for each in (*frame.stack, *frame.locals.values())]
+    pending = [group for frame in trace.frames for group in (frame.stack, frame.locals.values())]
     seen: set[Variable] = set()
     while pending:
-        variable = pending.pop()
-        if variable is array:
+        group = pending.pop()
+        if array in group:
             return True
-        if variable not in seen:
-            seen.add(variable)
-            pending += parts_of(variable)
+        # This runs for each operand, so a long list of results must take no step of Python an item.
+        if not _HOLD_NO_ARRAY.issuperset(map(type, group)):
+            holders = {each for each in group if type(each) not in _HOLD_NO_ARRAY} - seen
+            seen |= holders
+            pending += map(parts_of, holders)
     return False

@@ -237,7 +237,9 @@ def _first_keys(trace: Trace, mapping: Mapping) -> list[Any]:
     """Read the keys that an outside dict has when the call starts."""
     value, source = _holder(mapping)
     if len(mapping.value) > MAX_ITEMS:
-        raise Unsupported(f"{trace.describe(mapping)} has too many keys to unroll")
+        raise Unsupported(
+            f"{trace.describe(mapping)} has too many keys to unroll: over {MAX_ITEMS}"
+        )
     if type(value) is dict and all(map(_is_plain_key, value)):
         trace.assume.exactly(source, DictKeysMatchGuard(tuple(value)))
         return list(value)
@@ -270,7 +272,7 @@ def iterate(trace: Trace, iterable: Variable) -> Variables:
     iterable = trace.examine(iterable)
     match iterable:
         case Iterator():
-            return iterable.remaining
+            return trace.nesting.draw_from(iterable)
         case Sequence():
             return _iterate_sequence(trace, iterable)
         case Mapping():
@@ -278,7 +280,7 @@ def iterate(trace: Trace, iterable: Variable) -> Variables:
         case MappingView():
             return _iterate_view(trace, iterable)
         case Constant(value=range() as values) if values[MAX_ITEMS:]:
-            raise Unsupported("a loop is too long to unroll")
+            raise Unsupported(f"a loop is too long to unroll: over {MAX_ITEMS} iterations")
         case Constant(value=range() | str() | bytes() | frozenset() as values):
             return map(literal, values)
         case GraphValue():
@@ -289,7 +291,7 @@ def iterate(trace: Trace, iterable: Variable) -> Variables:
         ):
             iterator = trace.call(method)
             if isinstance(iterator, Iterator):
-                return iterator.remaining
+                return trace.nesting.draw_from(iterator)
     raise Unsupported(f"{trace.describe(iterable)} is iterated over")
 
 

@@ -67,7 +67,9 @@ class GraphBuilder:
             if any(frame.instruction.is_protected for frame in self._frames):
                 raise Unsupported("an operation that can raise is inside a try or with block")
             if len(self.statements) >= MAX_STATEMENTS:
-                raise TooLong("the function runs too many operations to unroll")
+                raise TooLong(
+                    f"the function runs too many operations to unroll: over {MAX_STATEMENTS}"
+                )
         self.statements.append(statement)
 
     def effect(self, function: Callable[..., object], *args: Variable) -> None:
@@ -105,12 +107,15 @@ class GraphBuilder:
         self._build(variable)
         return variable.symbol
 
+    def _arguments(self, variables: list[Variable]) -> list[Any]:
+        return [self.argument(each) for each in variables]  # `map` would recurse on the C stack
+
     def _build(self, variable: Variable) -> None:
         match variable:
             case Sequence(cls=Constant(value=kind), items=list(items)):
-                self._define(variable, BUILD, kind(map(self.argument, items)))
+                self._define(variable, BUILD, kind(self._arguments(items)))
             case Sequence(cls=cls, items=list(items)):
-                fields = tuple(map(self.argument, items))
+                fields = tuple(self._arguments(items))
                 self._define(
                     variable, Op("tuple.__new__", tuple.__new__), self.argument(cls), fields
                 )
@@ -150,7 +155,7 @@ class GraphBuilder:
             self._define(cell, Op("cell", types.CellType))
         namespace = self.input(AttributeExprNode(function.home.source, "__globals__"))
         defaults, closure = self.argument(function.defaults or NONE), function.closure
-        arguments = function.code, namespace, None, defaults, tuple(map(self.argument, closure))
+        arguments = function.code, namespace, None, defaults, tuple(self._arguments(closure))
         self._define(function, Op("function", types.FunctionType), *arguments)
         if function.kwdefaults is not None:
             self.effect(setattr, function, Constant("__kwdefaults__"), function.kwdefaults)

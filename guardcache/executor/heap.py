@@ -135,7 +135,7 @@ class Heap:
         assert source is not None
         if sequence.items is None:
             if len(sequence.value) > MAX_ITEMS:
-                raise Unsupported(f"`{source}` has too many items to unroll")
+                raise Unsupported(f"`{source}` has too many items to unroll: over {MAX_ITEMS}")
             self._assume.also(source, LengthMatchGuard(len(sequence.value)))
             sequence.items = [
                 read(ItemExprNode(source, ConstantExprNode(index)), item)

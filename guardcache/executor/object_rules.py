@@ -74,6 +74,7 @@ def _alternatives(
     if isinstance(classes, Constant) and isinstance(classes.value, types.UnionType):
         classes = literal(classes.value.__args__)
     if isinstance(classes, Sequence) and not classes.is_list:
+        trace.nesting.pay_for(classes)
         for each in trace.items_of(classes):
             yield from _alternatives(trace, each, hook)
         return

@@ -142,7 +142,8 @@ def _sequence_operator(
             # Unlike lists, tuples of different lengths still compare their items first.
             is_as_long = len(first) == len(second)
             pairs = zip(first, second, strict=False) if is_as_long or not left.is_list else ()
-            is_equal = all(equals(trace, *pair) for pair in pairs) and is_as_long
+            with trace.nesting.walk(left if is_as_long or not left.is_list else NONE):
+                is_equal = all(equals(trace, *pair) for pair in pairs) and is_as_long
             return Constant(is_equal == (function is operator.eq))
     if function is operator.mul and type(count := trace.known(right)) is int:
         if left.cls.value is tuple and count == 1:
@@ -269,7 +270,8 @@ def equals(trace: Trace, left: Variable, right: Variable) -> bool:
         is_reflexive = not is_float or truth(trace, binary(trace, operator.eq, left, left))
     if not is_reflexive and is_identical(trace, left, right):
         return True
-    return truth(trace, binary(trace, operator.eq, left, right))
+    with trace.nesting.walk(left):
+        return truth(trace, binary(trace, operator.eq, left, right))
 
 
 def length(trace: Trace, sized: Variable) -> int:

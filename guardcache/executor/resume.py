@@ -222,7 +222,7 @@ def _line_table(size: int) -> bytes:
 
 def _exception_table(code: CodeType, shift: int) -> bytes:
     table = b""
-    for entry in bytecode.exception_entries(code):
+    for entry in bytecode.exception_entries(code) if code.co_exceptiontable else ():
         offsets = (entry.start + shift, entry.end - entry.start, entry.target + shift)
         numbers = (*(offset // 2 for offset in offsets), entry.depth << 1 | entry.lasti)
         row = b"".join(map(_varint, numbers))

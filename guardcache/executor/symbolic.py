@@ -6,6 +6,7 @@ guard does. A guard must never raise, so a step that can is first assumed to suc
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import struct
@@ -41,6 +42,7 @@ MIN_SYMBOLIC_SIZE = 2  # 0 and 1 broadcast and reduce differently
 _MAX_GUARD_WEIGHT = 100  # past it, a guard on the inputs is cheaper than one on the result
 _MAX_RECIPE_WEIGHT = 8  # past it, `n + 1 + 1 + ...` is computed from its canonical form
 _MAX_SIZE_SPELLING = 80
+MAX_AXIS_SPELLING = 400  # slicing and joining in a loop can double it with each iteration
 
 _BINARY_SIGNS: dict[object, str] = {
     operator.eq: "==",
@@ -102,6 +104,18 @@ class Numbers:
         minimum = MIN_SYMBOLIC_SIZE if symbolic else 0
         trace.assume.exactly(source, ArrayMatchGuard(array.dtype, shape, minimum))
         return MetaInfo.from_numpy(array, symbolic)
+
+    def simplified(self, meta: MetaInfo) -> MetaInfo:
+        """Put a constant, under a guard, in the place of each size that has grown too long."""
+        if not any(map(_is_too_long, meta.shape)):
+            return meta
+        sizes = [self._short_size(n) if _is_too_long(n) else n for n in meta.shape]
+        return dataclasses.replace(meta, shape=tuple(sizes))
+
+    def _short_size(self, size: Size) -> Size:
+        if isinstance(size, SymbolicSize) and size.is_data_dependent:
+            return SymbolicSize.unknown()
+        return self.oracle.specialize(size)
 
     def of_size(self, size: Size) -> Operand:
         if isinstance(size, int):
@@ -309,6 +323,10 @@ _SIZE_TESTS: dict[object, Callable[..., bool]] = {
     operator.lt: lambda oracle, left, right: not oracle.at_least(left, right),
     operator.gt: lambda oracle, left, right: not oracle.at_least(right, left),
 }
+
+
+def _is_too_long(size: Size) -> bool:
+    return isinstance(size, SymbolicSize) and len(str(size)) > MAX_AXIS_SPELLING
 
 
 def size_of(operand: Operand) -> Size | None:

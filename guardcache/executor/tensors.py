@@ -225,9 +225,9 @@ class _Call:
             case Number() | Constant():
                 return trace.known(variable)
             case Sequence(cls=Constant()) as sequence:
-                return (list if sequence.is_list else tuple)(
-                    map(self._lower, trace.items_of(sequence))
-                )
+                items = trace.items_of(sequence)
+                with trace.nesting.walk(sequence):
+                    return (list if sequence.is_list else tuple)(map(self._lower, items))
             case Slice(bounds=bounds):
                 return slice(*map(self._lower, bounds))
         raise Unsupported(f"{trace.describe(variable)} is passed to a {self._capture.name} call")

@@ -31,6 +31,7 @@ from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import GraphBuilder
 from guardcache.executor.heap import Heap
 from guardcache.executor.introspection import is_immutable_class, is_one_of, name_of
+from guardcache.executor.nesting import Nesting
 from guardcache.executor.symbolic import Numbers
 from guardcache.executor.variables import (
     Class,
@@ -90,6 +91,7 @@ class Trace(abc.ABC):
         self.heap = Heap(self.assume)
         self.graph = GraphBuilder(self.frames)
         self.numbers = Numbers(self)
+        self.nesting = Nesting()
         self.tensors = tensor_inputs.TensorState()
         self._externals: dict[ExprNodeBase, External] = {}
         self._classes: dict[int, Class] = {}
@@ -112,7 +114,7 @@ class Trace(abc.ABC):
     def spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > STEP_BUDGET:
-            raise Unsupported("the function runs too many steps to unroll")
+            raise Unsupported(f"the function runs too many steps to unroll: over {STEP_BUDGET}")
 
     def external(self, source: ExprNodeBase, value: object) -> External:
         """Return the one variable for an expression that earlier guards prove to exist."""
@@ -196,7 +198,9 @@ class Trace(abc.ABC):
         if isinstance(variable, Constant):
             return variable.value
         if isinstance(variable, Sequence) and variable.cls.value is tuple:
-            values = tuple(self.known(item) for item in self.items_of(variable))
+            items = self.items_of(variable)
+            with self.nesting.walk(variable):
+                values = tuple([self.known(item) for item in items])
             if any(type(value) in (float, complex) and value != value for value in values):
                 raise Unsupported("a tuple that holds NaN compares by identity")
             return values

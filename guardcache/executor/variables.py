@@ -274,6 +274,8 @@ def new_list(items: collections.abc.Iterable[Variable]) -> Sequence:
 
 def parts_of(variable: Variable) -> list[Variable]:
     """List the variables that this one keeps alive."""
+    if type(variable) is Sequence and variable.source is None:
+        return variable.items or []
     parts: list[object] = []
     for member in vars(variable).values() if variable.source is None else ():
         if type(member) is dict:

@@ -104,10 +104,10 @@ def infer(
     NumPy rejects, and `NotSupportedTensorArgumentError` if it needs a number as a constant.
     """
     args, kwargs = tuple(args), dict(kwargs or {})
-    symbols: list[Symbol] = []
+    positions: dict[Symbol, int] = {}
     parts: list[Any] = [operator, len(args), *kwargs]
-    _add_to_key((*args, *kwargs.values()), parts, symbols)
-    key = tuple(parts)
+    _add_to_key((*args, *kwargs.values()), parts, positions)
+    key, symbols = tuple(parts), list(positions)
     outcome = _outcomes.get(key)
     if outcome is None:
         outcome = _apply_rule(Call(operator.op, args, kwargs, oracle), operator, symbols)
@@ -129,8 +129,8 @@ def infer(
     )
 
 
-def _add_to_key(values: Any, key: list[Any], symbols: list[Symbol]) -> None:
-    """Add all that a rule can see of `values`. Also vets them, and lists their distinct symbols.
+def _add_to_key(values: Any, key: list[Any], symbols: dict[Symbol, int]) -> None:
+    """Add all that a rule can see of `values`. Also vets them, and numbers their distinct symbols.
 
     The key is flat, and free of objects that hash in Python: every statement makes one.
     """
@@ -140,10 +140,8 @@ def _add_to_key(values: Any, key: list[Any], symbols: list[Symbol]) -> None:
             meta = value.meta
             if meta is None or not is_supported_dtype(dtype := meta.dtype):
                 raise UnsupportedCallError("only arrays of booleans and numbers are supported")
-            if value not in symbols:
-                symbols.append(value)
             # Equal dtypes can have different scalar types: `long` and `long long`.
-            key += kind, symbols.index(value), meta.shape, dtype, dtype.num
+            key += kind, symbols.setdefault(value, len(symbols)), meta.shape, dtype, dtype.num
             key += id(meta.kind), meta.value
         elif kind in _PLAIN_CONSTANTS:
             key += kind, value

@@ -2,12 +2,15 @@
 
 import inspect
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from guardcache._errors import LoadError, SaveError
+from guardcache._extent import TooLarge, count_parts
 from guardcache.core import CodeCache, Dispatcher, ExprNodeBase, Frame, GuardNodeBase, GuardTree
 from guardcache.ops.custom import custom_call
 from guardcache.saved._checks import CheckWriter
@@ -21,6 +24,8 @@ from guardcache.sir._statement import BUILD
 _KIND_NAMES = {kind: name for name, kind in PARAMETER_KINDS.items()}
 _MARK_OF_JIT = "preserves_behaviour"
 _NO_TENSORS = "it works on the tensors of a framework, and only NumPy programs can be saved"
+MAX_DEPTH = 200
+MAX_PARTS = 1_000_000
 
 
 class Translation(Protocol):
@@ -60,8 +65,13 @@ def write_program(functions: object) -> tuple[dict[str, Any], list[Array]]:
 
 
 def _refuse_overlaps(written: list[Array], arrays: list[Array]) -> None:
-    for target in {id(each): each for each in written}.values():
-        if any(other is not target and np.may_share_memory(target, other) for other in arrays):
+    spans = [byte_bounds(each) for each in arrays if each.size]
+    starts, ends = sorted(start for start, _ in spans), sorted(end for _, end in spans)
+    stored = set(map(id, arrays))
+    for target in written:
+        start, end = byte_bounds(target)
+        overlaps = bisect_left(starts, end) - bisect_right(ends, start)
+        if target.size and overlaps > (id(target) in stored):  # it overlaps itself
             raise SaveError(
                 f"a captured array of shape {target.shape} is written to and shares memory with "
                 "another, but a file holds each array apart"
@@ -104,6 +114,7 @@ class _FunctionWriter:
     def _parameter(self, parameter: inspect.Parameter) -> dict[str, Any]:
         record = {"name": parameter.name, "kind": _KIND_NAMES[parameter.kind]}
         if parameter.default is not parameter.empty:
+            _require_modest(f"the default of `{parameter.name}`", parameter.default, {})
             try:
                 record["default"] = self._values.write(parameter.default)
             except SaveError as error:
@@ -223,6 +234,8 @@ def _output_names(detail: Translation) -> Iterator[str]:
     statements = detail.graph.statements
     built = {each.outputs[0]: each.args[0] for each in statements if each.op is BUILD}
 
+    _require_modest("its result", detail.result, built)
+
     def paths(value: Any, path: str) -> Iterator[str]:
         value = built.get(value, value) if type(value) is Symbol else value
         if type(value) in (tuple, list, dict):
@@ -232,3 +245,20 @@ def _output_names(detail: Translation) -> Iterator[str]:
             yield path
 
     return iter(()) if detail.result is None else paths(detail.result, "output")
+
+
+def _require_modest(name: str, whole: object, built: dict[Symbol, Any]) -> None:
+    """A file spells out a shared part each time. `built` has what symbols stand for."""
+
+    def parts_of(value: Any) -> Collection[Any]:
+        value = built.get(value, value) if type(value) is Symbol else value
+        if type(value) is dict:
+            return [*value, *value.values()]
+        if type(value) is slice:
+            return value.start, value.stop, value.step
+        return value if any(type(value) is cls for cls in (tuple, list, set, frozenset)) else ()
+
+    try:
+        count_parts(whole, parts_of, MAX_DEPTH, MAX_PARTS)
+    except TooLarge as error:
+        raise SaveError(f"{name} {error}") from None

@@ -39,6 +39,7 @@ class _Parser:
         self._tokens.append(("", len(text.rstrip())))
         self._at = 0
         self._arguments: list[Argument] = []
+        self._names: set[str] = set()
         self._results: list[Result] = []
         self._is_after_star = False
 
@@ -72,12 +73,13 @@ class _Parser:
         start, name = self._at, self._word("the argument's name")
         if keyword.iskeyword(name):
             self._fail(f"`{name}` is a Python keyword", start)
-        if any(each.name == name for each in self._arguments):
+        if name in self._names:
             self._fail(f"there is already an argument `{name}`", start)
         default = self._default(kind) if self._take("=") else NO_DEFAULT
-        follows_default = any(each.default is not NO_DEFAULT for each in self._arguments)
+        follows_default = self._arguments and self._arguments[-1].default is not NO_DEFAULT
         if default is NO_DEFAULT and follows_default and not self._is_after_star:
             self._fail(f"`{name}` needs a default, as an earlier argument has one", start)
+        self._names.add(name)
         self._arguments.append(Argument(name, kind, default, self._is_after_star))
 
     def _result(self) -> None:

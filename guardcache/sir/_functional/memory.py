@@ -26,6 +26,7 @@ from guardcache.sir._statement import Statement, StatementKind, Symbol
 _READ_LAYOUT = {"strides", "read_flag", "shares_memory", "may_share_memory", "as_strided"}
 _READ_ONLY_EVEN_OF_NUMBERS = {"broadcast_to", "broadcast_arrays", "sliding_window_view", "diagonal"}
 _TAKE_ORDER = {"reshape", "ravel", "flatten"}
+MAX_VIEW_STEPS = 50_000  # each becomes a statement, and a loop can make views of views of views
 
 
 class Memory:
@@ -49,6 +50,7 @@ class Memory:
         self._doubts: dict[Symbol, Statement] = {}  # by base, the write that may have changed it
         self._escapes: dict[Symbol, Statement] = {}  # by base, the Python code that may hold it
         self._written: set[Symbol] = set()
+        self._view_steps = 0
         self._changed_later = _connected_to_later_writes(graph)
         for statement in graph.statements:
             self._check_reads(statement)
@@ -136,6 +138,9 @@ class Memory:
                 if other.meta and other.meta.kind is ValueKind.TENSOR:
                     _refuse(statement, f"{target} may share memory with the tensor {other}")
         for view in self._ancestry(target):
+            self._view_steps += 1
+            if self._view_steps > MAX_VIEW_STEPS:
+                _refuse(statement, f"the writes go through more than {MAX_VIEW_STEPS} views in all")
             if view.relation in (Relation.OTHER_VIEW, Relation.UNKNOWN):
                 _refuse(statement, f"a write through `{view.statement.op}` is not followed")
 

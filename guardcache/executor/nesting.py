@@ -1,0 +1,75 @@
+"""Bounds on the walks into nested sequences and iterators, which the step budget does not see."""
+
+import collections.abc
+import contextlib
+from typing import Any
+
+from guardcache._extent import TooLarge, count_parts
+from guardcache.core import stack
+from guardcache.executor.errors import TooLong, Unsupported
+from guardcache.executor.variables import External, Iterator, Sequence, Variable
+
+MAX_NESTING = 100
+MAX_VISITS = 200_000  # to items that are compared, folded or passed to an operator
+
+
+def require_stack() -> None:
+    """The limits fit an ordinary stack, but a thread may have a much smaller one."""
+    if stack.is_low():
+        raise TooLong("this thread's stack is too small to translate any deeper")
+
+
+class Nesting:
+    def __init__(self) -> None:
+        self._visits = 0
+        self._is_walking = False
+        self._iterators = 0
+
+    def pay_for(self, variable: Variable) -> None:
+        """Count a visit to all that `variable` holds, before any is made."""
+        try:
+            self._visits += count_parts(variable, _items_in, MAX_NESTING, MAX_VISITS)
+        except TooLarge as error:
+            name = "a sequence" if variable.source is None else f"`{variable.source}`"
+            raise Unsupported(f"{name} {error}") from None
+        if self._visits > MAX_VISITS:
+            raise Unsupported(f"the function looks at more than {MAX_VISITS} items of sequences")
+
+    @contextlib.contextmanager
+    def walk(self, variable: Variable) -> collections.abc.Iterator[None]:
+        """The same for a recursive walk, in which the outermost level pays for all."""
+        require_stack()
+        was_walking = self._is_walking
+        if not was_walking:
+            self.pay_for(variable)
+        self._is_walking = True
+        try:
+            yield
+        finally:
+            self._is_walking = was_walking
+
+    def draw_from(self, iterator: Iterator) -> collections.abc.Iterator[Variable]:
+        """Its items, for a consumer that may be another iterator."""
+        while True:
+            if self._iterators >= MAX_NESTING:
+                raise Unsupported(f"iterators are nested more than {MAX_NESTING} deep")
+            require_stack()
+            self._iterators += 1
+            try:
+                item = next(iterator.remaining, None)
+            finally:
+                self._iterators -= 1
+            if item is None:
+                return
+            yield item
+
+
+def _items_in(item: Any) -> collections.abc.Collection[Any]:
+    """Of a variable, or of the real object behind one. It runs no user code."""
+    if type(item) is External:
+        item = item.value if item.examined is None else item.examined
+    if issubclass(type(item), Sequence):
+        item = item.value if item.items is None else item.items
+    if issubclass(type(item), tuple):
+        return tuple.__getitem__(item, slice(None))
+    return item.copy() if type(item) is list else ()
