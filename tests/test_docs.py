@@ -15,12 +15,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.release.surface import PUBLIC_MODULES, parameters
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC_MODULES = ["guardcache"] + [
-    f"guardcache.{name}"
-    for name in ("guards", "exprs", "hook", "frameworks", "sir", "backends.eager")
-]
 FRAMEWORKS = ["torch", "paddle", "jax", "numba"]
 PYTEST = ["-m", "pytest", "-p", "_guardcache_pytest", "-p", "pytest_benchmark.plugin"]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
@@ -102,20 +100,8 @@ def reference():
 
 
 def signature_of(value):
-    """Without annotations. A compiled class has it only in its stub."""
-    stub = ROOT.joinpath(*value.__module__.split(".")).with_suffix(".pyi")
-    if not stub.exists():
-        parameters = inspect.signature(value).parameters.values()
-        text = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
-        return re.sub(r"<(\w+\.\w+): .*?>", r"\1", text).replace("<factory>", "...")
-    body = ast.parse(stub.read_text(encoding="utf-8")).body
-    (node,) = [each for each in body if getattr(each, "name", None) == value.__name__]
-    if isinstance(node, ast.ClassDef):
-        node = next(n for n in node.body if getattr(n, "name", None) in ("__new__", "__init__"))
-        del node.args.args[0]
-    for each in ast.walk(node.args):
-        each.annotation = None
-    return f"({ast.unparse(node.args)})"
+    """As the reference writes it, with plain defaults."""
+    return re.sub(r"<(\w+\.\w+): .*?>", r"\1", parameters(value)).replace("<factory>", "...")
 
 
 @pytest.mark.parametrize("name", PUBLIC_MODULES)

@@ -16,7 +16,8 @@ from guardcache.guards import (
 def test_an_unpickled_dtype_is_equal(dtype):
     array = np.zeros(2, pickle.loads(pickle.dumps(np.dtype(dtype))))
     assert NumPyDtypeMatchGuard(np.dtype(dtype)).check(array)
-    assert ArrayMatchGuard(np.dtype(dtype), [2]).check(array)
+    # NumPy 2.0 gives an unpickled datetime empty metadata, which code can tell from None.
+    assert ArrayMatchGuard(np.dtype(dtype), [2]).check(array) is (array.dtype.metadata is None)
 
 
 @pytest.mark.parametrize(

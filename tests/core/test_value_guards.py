@@ -44,6 +44,7 @@ class Config:
     gain: object
 
 
+STRINGS = np.array(["a"], "T")
 # Pairwise different, although many are equal to Python.
 VALUES = [
     *(None, ..., 0, 1, True, False, 2**80, Mode.ONE, 1.0, 0.0, -0.0, NAN, 1 + 0j, complex(1, -0.0)),
@@ -56,7 +57,7 @@ VALUES = [
     *(types.SimpleNamespace(a=0.0), types.SimpleNamespace(a=-0.0), fractions.Fraction(1)),
     *(pathlib.PurePosixPath("a"), np.dtype("<f4"), np.dtype(">f4"), np.float64(1), np.float32(1)),
     *(np.float64(0.0), np.float64(-0.0), np.longdouble(1), np.array(1.0), np.ones(1), np.ones(2)),
-    *(np.array([NAN]), np.array([1], object), np.array([True], object), np.array(["a"], "T")),
+    *(np.array([NAN]), np.array([1], object), np.array([True], object), STRINGS),
     *(collections.UserList([1]), collections.UserList([True]), np.dtype("f4", metadata={"a": 1})),
     *(np.ma.array([1.0], mask=[0]), np.ma.array([1.0], mask=[1])),
     np.zeros(1, np.dtype([("a", "i1"), ("b", "f8")], align=True)),
@@ -66,17 +67,22 @@ VALUES = [
 ]
 
 
+def copied(value):
+    # NumPy 2.0 crashes in a deep copy of variable-width strings.
+    return copy.deepcopy(value, {id(STRINGS): STRINGS.copy()})
+
+
 @pytest.mark.parametrize("index", range(len(VALUES)), ids=lambda i: repr(VALUES[i])[:30])
 def test_a_value_matches_its_copy_and_nothing_else(index):
     guard = ValueMatchGuard(VALUES[index])
-    assert [i for i, value in enumerate(copy.deepcopy(VALUES)) if guard.check(value)] == [index]
-    assert guard == ValueMatchGuard(copy.deepcopy(VALUES[index]))
+    assert [i for i, value in enumerate(copied(VALUES)) if guard.check(value)] == [index]
+    assert guard == ValueMatchGuard(copied(VALUES[index]))
 
 
 def test_hashing_finds_every_value_among_all_the_others():
     x = LocalVarExprNode("x")
     tree = GuardTree([[GuardNode(ValueMatchGuard(value), [x])] for value in VALUES])
-    found = [tree.lookup(Frame({"x": value})) for value in copy.deepcopy(VALUES)]
+    found = [tree.lookup(Frame({"x": value})) for value in copied(VALUES)]
     assert found == list(range(len(VALUES)))
 
 

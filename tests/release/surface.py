@@ -21,7 +21,10 @@ from guardcache.profiling import cli, model
 from guardcache.profiling.inspection import Explanation
 
 PINNED = Path(__file__).with_name("surface.txt")
-MODULES = ["", ".guards", ".exprs", ".hook", ".frameworks", ".sir", ".backends.eager"]
+PUBLIC_MODULES = [
+    f"guardcache{suffix}"
+    for suffix in ("", ".guards", ".exprs", ".hook", ".frameworks", ".sir", ".backends.eager")
+]
 # Users get instances of these, but neither import nor construct them.
 RECEIVED = [
     *(Request, ArrayClass, IntClass, CustomOp, Explanation),
@@ -35,8 +38,7 @@ SPECIAL_METHODS = {"__call__", "__len__"}
 
 def exported():
     """Each public name in full, with its value."""
-    for suffix in MODULES:
-        module = importlib.import_module(f"guardcache{suffix}")
+    for module in map(importlib.import_module, PUBLIC_MODULES):
         for name in module.__all__:
             yield f"{module.__name__}.{name}", getattr(module, name)
 
