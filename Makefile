@@ -9,7 +9,8 @@ unexport PYTHONDONTWRITEBYTECODE
 CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 STUBS := $(shell find guardcache/core -name '*.pyi')
 
-.PHONY: build frameworks demo test test-all test-versions fuzz lint bench bench-peers clean
+.PHONY: build frameworks demo test test-all test-versions fuzz sanitize soak lint
+.PHONY: bench bench-peers clean
 
 .NOTPARALLEL:
 
@@ -31,6 +32,12 @@ test-versions: $(VENV)/.group-test
 
 fuzz: build
 	GUARDCACHE_FUZZ=0:10000 $(BIN)/python -m pytest -q tests/fuzz
+
+sanitize: $(VENV)/.group-test
+	.ci/sanitize
+
+soak: build
+	GUARDCACHE_SOAK=1 $(BIN)/python -m pytest -q -rP tests/memory/test_flatness.py
 
 lint: build $(VENV)/.group-lint
 	$(BIN)/ruff check .
