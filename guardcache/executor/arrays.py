@@ -22,7 +22,8 @@ from guardcache.executor.variables import (
     new_tuple,
     parts_of,
 )
-from guardcache.sir import Size, Symbol, SymbolicSize
+from guardcache.ops._rule import is_unknown
+from guardcache.sir import Symbol
 from guardcache.sir._sizes import product
 from guardcache.sir._statement import is_large
 
@@ -30,22 +31,18 @@ _MAX_RETRIES = 10
 _HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
 
 
-def _is_unknown(size: Size) -> bool:
-    return isinstance(size, SymbolicSize) and size.is_data_dependent
-
-
 def length(array: GraphValue) -> int:
     """Return the length, and assume that it stays so."""
     if not array.meta.ndim:
         raise WouldRaise("a scalar has no length")
-    if _is_unknown(array.meta.shape[0]):
+    if is_unknown(array.meta.shape[0]):
         raise Unsupported("a size that depends on the contents of an array is needed")
     return array.oracle.specialize(array.meta.shape[0])
 
 
 def size_along(trace: Trace, array: GraphValue, axis: int) -> Variable:
     size = array.meta.shape[axis]
-    if _is_unknown(size):
+    if is_unknown(size):
         return _emit(trace, ops.SIZE_OF, (array, Constant(axis)), {})
     return trace.numbers.of_size(size)
 
@@ -56,9 +53,9 @@ def _shape(trace: Trace, array: GraphValue) -> Variable:
 
 def _size(trace: Trace, array: GraphValue) -> Variable:
     shape = array.meta.shape
-    total: Variable = trace.numbers.of_size(product(n for n in shape if not _is_unknown(n)))
+    total: Variable = trace.numbers.of_size(product(n for n in shape if not is_unknown(n)))
     for axis, size in enumerate(shape):
-        if _is_unknown(size):
+        if is_unknown(size):
             total = apply(trace, mul, size_along(trace, array, axis), total)
     return total
 

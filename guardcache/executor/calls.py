@@ -11,6 +11,7 @@ from guardcache.executor.builtin_calls import call_builtin
 from guardcache.executor.classes import class_entry, inherits
 from guardcache.executor.debuggers import refuse_debugger_call
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.object_rules import fill_placeholders
 from guardcache.executor.operators import is_identical
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -83,7 +84,9 @@ def _call_partial(trace: Trace, partial: Instance, args: Arguments, kwargs: Keyw
     leading = containers.unpack(trace, trace.field(partial, "args"))
     keywords = containers.as_dict(trace, trace.field(partial, "keywords"))
     merged = containers.entries_of(trace, keywords) | kwargs
-    return call(trace, trace.field(partial, "func"), (*leading, *args), merged)
+    return call(
+        trace, trace.field(partial, "func"), tuple(fill_placeholders(trace, leading, args)), merged
+    )
 
 
 def _construct(trace: Trace, cls: Class, args: Arguments, kwargs: Keywords) -> Variable:

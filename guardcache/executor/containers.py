@@ -11,7 +11,7 @@ from guardcache.core import CallExprNode, ConstantExprNode, DictKeysMatchGuard, 
 from guardcache.executor import arrays
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.attributes import special_method
-from guardcache.executor.classes import inherits
+from guardcache.executor.classes import inherits, require_tuple_methods
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.heap import DELETED, MAX_ITEMS, Layout, ListChange
 from guardcache.executor.introspection import is_immutable_class, is_one_of
@@ -97,8 +97,8 @@ def change_list(
 
 
 def extend_list(trace: Trace, target: Sequence, iterable: Variable) -> None:
-    if isinstance(trace.examine(iterable), Iterator):
-        # A generator may look at the list while it grows.
+    if isinstance(trace.examine(iterable), Iterator | Instance | NewInstance | Class):
+        # A generator, such as that of an `__iter__`, may look at the list while it grows.
         for item in iterate(trace, iterable):
             append_to_list(trace, target, item)
     else:
@@ -219,6 +219,7 @@ def dict_update(trace: Trace, mapping: Mapping, other: Variable) -> None:
         for key, content in entries_of(trace, as_dict(trace, other)).items():
             dict_set(trace, mapping, key_variable(trace, key), content)
         return
+    require_tuple_methods(trace, other, "keys")  # with which it would count as a mapping
     for pair in iterate(trace, other):
         dict_set(trace, mapping, *unpack_exactly(trace, pair, 2))
 

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.core import IdMatchGuard
 from guardcache.executor import tensors
 from guardcache.executor.errors import Unsupported, WouldRaise
@@ -23,10 +22,8 @@ from guardcache.executor.variables import (
 from guardcache.ops.custom import CustomCall, CustomOp
 from guardcache.ops.custom.inference import MetaRuleError, infer_custom
 from guardcache.ops.custom.schema import Argument, Schema
-from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, SymbolicSize, ValueKind
+from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._statement import map_symbols, symbols_in
-
-_MAX_RETRIES = 10
 
 
 def call(
@@ -78,9 +75,7 @@ class _Operands:
             case Tensor() | GraphValue() as value if wants_tensor:
                 if value.meta.kind is not ValueKind.NUMBER:
                     meta = tensors.current_meta(trace, value.meta)
-                    sizes = [n for n in meta.shape if isinstance(n, SymbolicSize)]
-                    known = [trace.numbers.of_size(n) for n in sizes if not n.is_data_dependent]
-                    return self._operand(argument, value, meta, *known)
+                    return self._operand(argument, value, meta, *tensors.varying_sizes(trace, meta))
             case GraphValue() as scalar if kind.base != "Tensor" and not scalar.meta.ndim:
                 return self._operand(argument, scalar, scalar.meta)
             case Number() as number if kind.base != "Tensor":
@@ -119,7 +114,7 @@ def _infer(
 ) -> tuple[_Operands, CustomCall, list[MetaInfo]]:
     """Apply the rule, making constants of the numbers that it cannot take as symbols."""
     oracle = trace.numbers.oracle
-    for retries_left in range(_MAX_RETRIES, -1, -1):
+    for retries_left in range(tensors.MAX_RETRIES, -1, -1):
         operands = _Operands(trace, operator.schema, bound)
         try:
             return operands, *infer_custom(
@@ -132,10 +127,7 @@ def _infer(
                     raise Unsupported(str(error)) from None
                 reason = f"raised {type(error).__name__}: {error}"
                 raise Unsupported(f"the meta rule of {operator.schema.name} {reason}") from None
-            name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
-            for each in [name] if name in varying and retries_left > 1 else varying:
-                for number in varying[each]:
-                    trace.examine(number)
+            tensors.make_constant(trace, varying, error, retries_left)
     raise AssertionError("the last attempt returns or raises")
 
 

@@ -2,6 +2,7 @@
 
 import collections.abc
 import contextlib
+import itertools
 from typing import Any
 
 from guardcache._extent import TooLarge, count_parts
@@ -50,18 +51,18 @@ class Nesting:
 
     def draw_from(self, iterator: Iterator) -> collections.abc.Iterator[Variable]:
         """Its items, for a consumer that may be another iterator."""
-        while True:
-            if self._iterators >= MAX_NESTING:
-                raise Unsupported(f"iterators are nested more than {MAX_NESTING} deep")
-            require_stack()
-            self._iterators += 1
-            try:
-                item = next(iterator.remaining, None)
-            finally:
-                self._iterators -= 1
-            if item is None:
-                return
-            yield item
+        # No generator, which would stay exhausted: a `zip` takes items whenever it is asked.
+        return map(self._next_of, itertools.repeat(iterator))
+
+    def _next_of(self, iterator: Iterator) -> Variable:
+        if self._iterators >= MAX_NESTING:
+            raise Unsupported(f"iterators are nested more than {MAX_NESTING} deep")
+        require_stack()
+        self._iterators += 1
+        try:
+            return next(iterator.remaining)
+        finally:
+            self._iterators -= 1
 
 
 def _items_in(item: Any) -> collections.abc.Collection[Any]:

@@ -3,7 +3,6 @@
 import collections.abc
 import functools
 import operator
-import sys
 import types
 
 from guardcache.executor import (
@@ -33,8 +32,10 @@ from guardcache.executor.variables import (
     Cell,
     Class,
     Constant,
+    External,
     Instance,
     NewInstance,
+    OuterCell,
     Sequence,
     Super,
     Variable,
@@ -42,7 +43,7 @@ from guardcache.executor.variables import (
     new_tuple,
 )
 
-_PLACEHOLDER = Constant(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
+_PLACEHOLDER = getattr(functools, "Placeholder", None)  # from Python 3.14
 
 RULES[type] = lambda trace, instance, /: trace.class_of(instance)
 RULES[object.__init__] = lambda trace, instance, /: NONE
@@ -170,11 +171,27 @@ def _call_partial(
 ) -> Variable:
     made = _as_made(trace, partial, functools.partial)
     function, *leading = made.args
-    if _PLACEHOLDER and any(operators.is_identical(trace, each, _PLACEHOLDER) for each in leading):
-        raise Unsupported("a partial has a placeholder")
-    return trace.call(
-        function, *leading, *args, **containers.entries_of(trace, made.contents) | kwargs
-    )
+    keywords = containers.entries_of(trace, made.contents) | kwargs
+    return trace.call(function, *fill_placeholders(trace, leading, args), **keywords)
+
+
+def fill_placeholders(
+    trace: Trace, stored: list[Variable], args: tuple[Variable, ...]
+) -> list[Variable]:
+    """Join the positional arguments that a partial has stored with those of its call."""
+    filled, rest = [], list(args)
+    for each in stored:
+        is_gap = _is_placeholder(trace, each)
+        if is_gap and not rest:
+            raise WouldRaise("a placeholder of a partial gets no value")
+        filled.append(rest.pop(0) if is_gap else each)
+    return filled + rest
+
+
+def _is_placeholder(trace: Trace, stored: Variable) -> bool:
+    if _PLACEHOLDER is None or not isinstance(stored, External | Instance):
+        return False
+    return trace.class_of(stored).value is type(_PLACEHOLDER)
 
 
 @rule_for(operator.itemgetter.__call__)
@@ -219,7 +236,8 @@ def _super(trace: Trace, /, *args: Variable) -> Variable:
     code = frame.function.code
     if not args and code.co_argcount and "__class__" in code.co_freevars:
         receiver = frame.locals.get(code.co_varnames[0], NONE)
-        receiver = scopes.load_cell(trace, receiver) if isinstance(receiver, Cell) else receiver
+        if isinstance(receiver, Cell | OuterCell):
+            receiver = scopes.load_cell(trace, receiver)
         args = scopes.load_cell(trace, frame.locals["__class__"]), receiver
     if len(args) != 2 or not isinstance(cls := trace.examine(args[0]), Class):
         raise Unsupported("there is no rule for this call of super()")

@@ -310,6 +310,8 @@ def truth(trace: Trace, variable: Variable) -> bool:
         return trace.assume.truth(variable.source, bool(variable.value))
     variable = trace.examine(variable)
     match variable:
+        case Constant(value=types.NotImplementedType()):
+            raise Unsupported("the truth of NotImplemented warns or raises")
         case Constant():
             return bool(variable.value)
         case Sequence() | Mapping() | MappingView():

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.sir import Graph, MetaInfo, Op, Size, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._runs import split_into_runs
+from guardcache.sir._sizes import example_of
 from guardcache.sir._statement import symbols_in
 
 Backend = Callable[[Graph, Sequence[Any]], Callable[..., Any]]
@@ -79,9 +80,5 @@ def _example(symbol: Symbol, examples: dict[Symbol, Any], may_be_written: bool) 
 
 def _ones(meta: MetaInfo) -> Any:
     if meta.kind is not ValueKind.ARRAY:
-        return meta.python_type(1 if meta.value is None else _example_size(meta.value))
-    return np.ones([max(_example_size(size), 0) for size in meta.shape], meta.dtype)
-
-
-def _example_size(size: Size) -> int:
-    return size if isinstance(size, int) else size.example
+        return meta.python_type(1 if meta.value is None else example_of(meta.value))
+    return np.ones([max(example_of(size), 0) for size in meta.shape], meta.dtype)

@@ -39,7 +39,7 @@ from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
 from guardcache.sir._statement import BUILD, map_symbols
 
-_MAX_RETRIES = 10
+MAX_RETRIES = 10
 
 
 def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
@@ -190,6 +190,22 @@ def current_meta(trace: Trace, meta: MetaInfo) -> MetaInfo:
     return dataclasses.replace(meta, shape=tuple(shape))
 
 
+def varying_sizes(trace: Trace, meta: MetaInfo) -> list[Variable]:
+    """The numbers in a shape that a guard could settle."""
+    sizes = [size for size in meta.shape if isinstance(size, SymbolicSize)]
+    return [trace.numbers.of_size(size) for size in sizes if not size.is_data_dependent]
+
+
+def make_constant(
+    trace: Trace, varying: dict[str, list[Variable]], error: Exception, retries_left: int
+) -> None:
+    """Settle the numbers of the operand that inference failed on or, in doubt, of all of them."""
+    name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
+    for each in [name] if name in varying and retries_left > 1 else varying:
+        for number in varying[each]:
+            trace.examine(number)
+
+
 class _Call:
     """Arguments as inference sees them. Operands are named by position, so that it can cache."""
 
@@ -212,9 +228,7 @@ class _Call:
         match trace.symbolic(variable):
             case Tensor() as tensor if tensor.capture is self._capture:
                 meta = current_meta(trace, tensor.meta)
-                sizes = [n for n in meta.shape if isinstance(n, SymbolicSize)]
-                known = [trace.numbers.of_size(n) for n in sizes if not n.is_data_dependent]
-                return self._operand(tensor, meta, *known)
+                return self._operand(tensor, meta, *varying_sizes(trace, meta))
             case Layer() as layer:
                 return self._operand(layer, None)
             case Number() as number if type(number.value) is not bool:
@@ -246,7 +260,7 @@ def _infer(
 ) -> tuple[Inference, _Call]:
     """Ask the framework, making constants of the numbers that it cannot take as symbols."""
     modes = assume_modes(trace, capture)
-    for retries_left in range(_MAX_RETRIES, -1, -1):
+    for retries_left in range(MAX_RETRIES, -1, -1):
         call = _Call(trace, capture, args, kwargs)
         lowered = call.args
         if args and isinstance(layer := args[0], Layer):
@@ -259,8 +273,5 @@ def _infer(
         except (NotSupportedTensorArgumentError, TypeError) as error:
             if not call.varying or not retries_left:
                 raise Unsupported(f"{capture.name} cannot infer `{op}`: {error}") from None
-            name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
-            for each in [name] if name in call.varying and retries_left > 1 else call.varying:
-                for number in call.varying[each]:
-                    trace.examine(number)
+            make_constant(trace, call.varying, error, retries_left)
     raise AssertionError("the last attempt returns or raises")

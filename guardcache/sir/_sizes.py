@@ -204,6 +204,10 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return size.evaluate(values) if isinstance(size, SymbolicSize) else size
 
 
+def example_of(size: Size) -> int:
+    return size if isinstance(size, int) else size.example
+
+
 def _evaluate_atom(atom: Atom, values: Mapping[str, int]) -> int:
     if isinstance(atom, Quotient):
         return evaluate(atom.dividend, values) // evaluate(atom.divisor, values)

@@ -413,3 +413,19 @@ def test_a_tracer_sees_only_lines_of_the_function():
         sys.settrace(previous)
     assert seen
     assert seen <= set(range(12))
+
+
+def test_super_is_followed_after_a_break_when_self_is_in_a_cell():
+    class Base:
+        def shift(self, x):
+            return x + 1
+
+    class Child(Base):
+        def shift(self, x):
+            opaque(lambda: self)
+            return super().shift(x)
+
+    wrapper = jit(Child.shift)
+    for _ in range(2):
+        assert wrapper(Child(), X).tolist() == [1, 2, 3, 4]
+    assert (stats(wrapper).breaks, stats(wrapper).graphs, stats(wrapper).hits) == (1, 1, 1)

@@ -188,3 +188,41 @@ def test_an_exhausted_zip_still_takes_from_its_first_iterable(pair_up, captures)
         return list(pairs), list(pairs), x + next(items)
 
     captures(f, (np.ones(2),))
+
+
+def test_a_list_grows_while_an_object_yields_its_new_items(captures):
+    class Lengths:
+        def __init__(self, watched):
+            self.watched = watched
+
+        def __iter__(self):
+            for _ in range(3):
+                yield len(self.watched)
+
+    def f(x):
+        items = [x + 1]
+        items.extend(Lengths(items))
+        return items
+
+    captures(f, (np.ones(2),))
+
+
+def test_a_named_tuple_with_keys_is_not_taken_for_pairs():
+    table = collections.namedtuple("Table", "keys values")((1, 2), (3, 4))
+    with pytest.raises(TypeError, match="not callable"):
+        jit(lambda table: dict(table))(table)
+
+
+@pytest.mark.skipif(not hasattr(functools, "Placeholder"), reason="new in Python 3.14")
+def test_the_placeholders_of_a_partial_are_filled():
+    def triple(a, b, c=0):
+        return a, b, c
+
+    outside = jit(lambda partial: partial(1), fullgraph=True)
+    assert outside(functools.partial(triple, 5, 2)) == (5, 2, 1)
+    assert outside(functools.partial(triple, functools.Placeholder, 2)) == (1, 2, 0)
+    made = jit(lambda *args: functools.partial(triple, functools.Placeholder, 2)(*args))
+    assert made(1, 3) == (1, 2, 3)
+    assert stats(made).breaks == 0
+    with pytest.raises(TypeError, match="missing positional"):
+        made()

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache.backends._offload.target import Target, native
-from guardcache.sir import Op, Size, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir._sizes import example_of
 from guardcache.sir._statement import BUILD, map_symbols, meta_of, symbols_in
 
 
@@ -34,10 +35,6 @@ class Lowered:
     steps: list[Statement]
     result: Symbol
     is_view: bool
-
-
-def example_of(size: Size) -> int:
-    return size if isinstance(size, int) else size.example
 
 
 class Builder:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from guardcache.backends._offload import lowerings, updates
-from guardcache.backends._offload.builder import NotLoweredError, example_of
+from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.placement import PlacedGraph, place_stepwise
 from guardcache.backends._offload.target import Target
@@ -24,6 +24,7 @@ from guardcache.sir import (
 )
 from guardcache.sir._functional.views import numpy_name
 from guardcache.sir._runs import Run, split_into_runs
+from guardcache.sir._sizes import example_of
 from guardcache.sir._statement import meta_of
 
 _CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye arange linspace"

@@ -13,7 +13,6 @@ from guardcache.sir._functional.views import (
     VIEWS,
     Relation,
     View,
-    is_array,
     is_immutable,
     numpy_name,
     relation_of,
@@ -21,7 +20,7 @@ from guardcache.sir._functional.views import (
 from guardcache.sir._graph import Graph
 from guardcache.sir._meta import ValueKind
 from guardcache.sir._printer import format_statement
-from guardcache.sir._statement import Statement, StatementKind, Symbol
+from guardcache.sir._statement import Statement, StatementKind, Symbol, is_array
 
 _READ_LAYOUT = {"strides", "read_flag", "shares_memory", "may_share_memory", "as_strided"}
 _READ_ONLY_EVEN_OF_NUMBERS = {"broadcast_to", "broadcast_arrays", "sliding_window_view", "diagonal"}

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache.sir._meta import ValueKind
-from guardcache.sir._statement import Statement, StatementKind, Symbol, meta_of
-from guardcache.sir._statement import is_array as is_array
+from guardcache.sir._statement import Statement, StatementKind, Symbol, is_array, meta_of
 
 
 class Relation(enum.Enum):
