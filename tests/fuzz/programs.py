@@ -144,7 +144,8 @@ LEAVES = {
         *("len({D})", "len(TAGS)", "TABLE['a']", "{D}.get('c', 4)", "sum({D}.values())"),
         *("items[0]", "items[-1]", "sum(items)", "advance()", "peek()", "RATES[MODE]"),
         *("TALLY['c']", "TALLY.get('c', 3)", "len(build('ab'))", "Kind.shared", "Kind(1).gain"),
-        *("CONFIG.depth", "{O}.first_gain", "items[{K} % 2]", "items.count({K})", "vars({O})['gain']"),
+        *("CONFIG.depth", "{O}.first_gain", "items[{K} % 2]", "items.count({K})"),
+        "vars({O})['gain']",
     ],
     "C": [
         *("{K} == 1", "{K} > 1", "{K} * 0.5 < 1", "{K} % 2", "FLAG", "{O}", "{L}", "{D}"),
