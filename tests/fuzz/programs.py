@@ -218,7 +218,7 @@ BRANCHES = {
         "while fuel and fuel.pop() and {C}:{B}",
         "try:{B}\nexcept {E}:{B}",
         "try:\n    {K} = 6 // {N}\nexcept {E} as error:\n    log.append(str(error))\nelse:{B}",
-        "try:\n    m = 6 // n\nexcept ZeroDivisionError:{B}",
+        "try:\n    m = 6 / n\nexcept ZeroDivisionError:{B}",
         "try:{B}\nfinally:\n    log.append('done')",
         *("with contextlib.suppress(ValueError):{B}", "with Scope() as {K}:{B}"),
         *("if {C} and {C}:\n    raise ValueError({K})", "assert {C} or {C}, {N}"),

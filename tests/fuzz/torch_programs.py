@@ -14,6 +14,11 @@ class Block(nn.Module):
     def forward(self, x):
         return self.act(self.linear(x)) * self.gain + self.training
 
+class Shift(nn.Module):
+    by = 1
+    def forward(self, x):
+        return x + self.by
+
 def describe(value):
     if isinstance(value, torch.Tensor):
         return value.detach().numpy(), value.requires_grad
@@ -21,7 +26,7 @@ def describe(value):
 
 torch.manual_seed(0)
 block, stack = Block(), nn.Sequential(nn.Linear(2, 2), nn.Tanh())
-deep = nn.Sequential(*(nn.LeakyReLU(0.5) for _ in range(40)))  # enough for a ModelGuard
+deep = nn.Sequential(*(Shift() for _ in range(40)))  # enough for a ModelGuard
 activate, cast, raised = torch.relu, torch.float32, 0
 n, size, dtype, needs_grad, has_grad_mode, is_aliased = 1, 3, torch.float32, False, True, False
 """
@@ -67,7 +72,7 @@ CHANGES = {
         *("block.linear.bias = None", "block.double()", "block.requires_grad_(False)"),
         *("block.register_forward_hook(lambda layer, args, y: y + 1)", "block.forward = abs"),
     ],
-    "deep": ["deep[7].negative_slope -= 1", "deep[9] = nn.Tanh()"],
+    "deep": ["deep[7].by += 1", "deep[9] = nn.Tanh()"],
     "stack": ["stack.append(nn.Flatten(0))", "stack[1] = nn.ReLU()", "stack[0].weight.data += 1"],
 }
 
