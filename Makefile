@@ -31,7 +31,10 @@ test-versions: $(VENV)/.group-test
 	$(BIN)/python .ci/matrix.py --others
 
 fuzz: build
-	GUARDCACHE_FUZZ=0:10000 $(BIN)/python -m pytest -q tests/fuzz
+	$(BIN)/python -m tests.fuzz schemas 0:1000000
+	$(BIN)/python -m tests.fuzz saved 0:50000
+	$(BIN)/python -m tests.fuzz profiles 0:20000
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz numpy 0:100000
 
 sanitize: $(VENV)/.group-test
 	.ci/sanitize
