@@ -19,7 +19,7 @@ from tests.release.surface import PUBLIC_MODULES, parameters
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FRAMEWORKS = ["torch", "paddle", "jax", "numba"]
+FRAMEWORKS = ["torch", "paddle", "jax", "numba", "dask"]
 PYTEST = ["-m", "pytest", "-p", "_guardcache_pytest", "-p", "pytest_benchmark.plugin"]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
