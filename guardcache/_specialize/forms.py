@@ -58,6 +58,8 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
         return repr(value)
     if cls in (bool, str, bytes, bytearray) or class_name(cls) in _FAITHFUL_REPRS:
         return repr(value)
+    if cls.__module__ == "dataclasses" and not namespace_of(value):  # a marker such as MISSING
+        return class_name(cls)
     if is_framework_constant(value):
         return f"{class_name(cls)} {value}"
     if isinstance(value, np.dtype):

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from guardcache._specialize.forms import form_of
@@ -25,7 +26,7 @@ from guardcache.core import (
 
 _MODULES = ExternVarExprNode("sys.modules", sys.modules)
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
-_UNTRACEABLE_BUILTINS = {"globals", "eval", "exec", "__import__"}
+_UNTRACEABLE = (globals, eval, exec, __import__, importlib.import_module)
 
 
 def guard_function(walk: Walk, expr: ExprNodeBase, function: types.FunctionType) -> None:
@@ -33,24 +34,53 @@ def guard_function(walk: Walk, expr: ExprNodeBase, function: types.FunctionType)
     for name in ("__defaults__", "__kwdefaults__"):
         if getattr(function, name):  # more defaults would only let more calls succeed
             walk.later(AttributeExprNode(expr, name), getattr(function, name))
-    if vars(function):
-        walk.leave_open(expr, function)
+    walk.leave_open(expr, function)
     guard_reads(walk, expr, function)
 
 
 def guard_reads(walk: Walk, expr: ExprNodeBase, function: types.FunctionType) -> None:
     code = function.__code__
     reads = reads_of(code)
-    walk.loose_names.update(reads.loose_names)
+    optional = _optional_names(code, reads.loose_names)
+    walk.optional_names.update(optional)
+    walk.loose_names.update(reads.loose_names, optional)
+    walk.mentioned_names.update(name for each in _nested(code) for name in each.co_names)
     for path, line in reads.paths.items():
         walk.ledger.origin = f"{code.co_filename}:{line}"
         if path.scope == "global":
             found = _find_global(walk, expr, function, path.name)
         else:
             found = find_cell(expr, function, path.name)
+        if any(found[1] is each for each in _UNTRACEABLE):
+            _note_blind_spot(walk, function, found[1].__name__)
         walk.follow_path(*found, path.steps)
+    if "import_module" in code.co_names and "import_module" not in function.__globals__:
+        _note_blind_spot(walk, function, "import_module")
     for statement in reads.imports:
         _guard_import(walk, function, statement)
+
+
+def _optional_names(code: types.CodeType, loose_names: list[str]) -> list[str]:
+    """The attributes that the code may do without, so that their absence counts too."""
+    names: list[str] = []
+    for each in _nested(code):
+        if "getattr" in each.co_names or "hasattr" in each.co_names:
+            names += [text for text in each.co_consts if type(text) is str and text.isidentifier()]
+        if "AttributeError" in each.co_names:
+            names += loose_names
+    return names
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def _note_blind_spot(walk: Walk, function: types.FunctionType, name: str) -> None:
+    walk.ledger.note(None)
+    walk.ledger.blind_spots.append(f"{function.__qualname__} uses {name}()")
 
 
 def find_cell(expr: ExprNodeBase, function: types.FunctionType, name: str) -> Part:
@@ -67,9 +97,6 @@ def _find_global(walk: Walk, expr: ExprNodeBase, function: Any, name: str) -> Pa
     names, builtins = function.__globals__, function.__builtins__
     if isinstance(names.get(name), _LAZY_IMPORT):
         eval(name, names)  # reading it puts the real object in its place
-    if name not in names and name in _UNTRACEABLE_BUILTINS:
-        walk.ledger.note(None)
-        walk.ledger.blind_spots.append(f"{function.__qualname__} uses {name}()")
     reader = walk.readers.setdefault((id(names), id(builtins)), expr)
     is_root = isinstance(reader, FunctionExprNode)
     found = GlobalVarExprNode(name) if is_root else FunctionGlobalExprNode(reader, name)

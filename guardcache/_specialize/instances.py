@@ -2,7 +2,7 @@
 
 import collections
 import enum
-import functools
+import threading
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -11,10 +11,10 @@ import numpy as np
 
 from guardcache._specialize import kinds, libraries
 from guardcache._specialize.forms import form_of
-from guardcache._specialize.functions import find_cell
-from guardcache._specialize.ledger import ABSENT, Part, class_entry, stored
+from guardcache._specialize.ledger import ABSENT, class_entry, stored
 from guardcache._specialize.paths import COLLECTIONS
 from guardcache._specialize.walk import Walk
+from guardcache._specialize.wrappers import own_code_in
 from guardcache.core import (
     AttributeExprNode,
     CallExprNode,
@@ -32,17 +32,16 @@ from guardcache.frameworks import describe_tensor
 
 def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     cls = type(value)
+    if cls in libraries.WEAK_REFERENCES:
+        walk.later(CallExprNode(libraries.referent_of, expr), libraries.referent_of(value))
+        return
     is_own = not walk.is_library(cls)
     if is_own:
         walk.later(TypeExprNode(expr), cls)
     if isinstance(value, enum.Enum):
         walk.ledger.note(form_of(value))
-        for name, held in list(vars(value).items()):
-            if _is_member_state(name, held):
-                walk.later(AttributeExprNode(expr, name), held)
-        return
-    if isinstance(value, np.ndarray):
-        walk.ledger.same_value(expr, value)
+        for name, held in libraries.state_of_enum_member(value).items():
+            walk.later(AttributeExprNode(expr, name), held)
         return
     has_state = is_own or cls is types.SimpleNamespace
     if isinstance(value, collections.defaultdict):
@@ -50,8 +49,12 @@ def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     if libraries.is_mutable_tensor(value):
         state = CallExprNode(libraries.tensor_state, expr)
         walk.ledger.check(ValueMatchGuard(libraries.tensor_state(value)), state, None)
-    if isinstance(value, COLLECTIONS):
+    if isinstance(value, np.ndarray):
+        _guard_array(walk, expr, value)
+    elif isinstance(value, COLLECTIONS):
         _guard_items(walk, expr, value)
+    elif isinstance(value, libraries.DICT_VIEWS):
+        _guard_items(walk, AttributeExprNode(expr, "mapping"), value.mapping)
     elif isinstance(value, int | float | str | bytes):
         walk.ledger.note(form_of(value))
     elif libraries.is_filled_by_user(value) and not is_own:
@@ -65,6 +68,8 @@ def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
         _guard_library_object(walk, expr, value)
     if has_state:
         _guard_state(walk, expr, value)
+    if not is_own and not kinds.is_code(value):
+        walk.leave_open(expr, value)
 
 
 def _guard_items(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
@@ -92,8 +97,9 @@ def _guard_items(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
 
 
 def _guard_state(walk: Walk, expr: ExprNodeBase, value: object) -> None:
-    state = dict(kinds.namespace_of(value))
-    if class_entry(type(value), "__dict__") is not ABSENT:
+    is_per_thread = isinstance(value, threading.local)
+    state = dict(vars(value) if is_per_thread else kinds.namespace_of(value))
+    if class_entry(type(value), "__dict__") is not ABSENT or is_per_thread:
         names = AttributeExprNode(expr, "__dict__")
         walk.ledger.check(DictKeysMatchGuard(state), names, form_of(tuple(state)))
         for name, held in state.items():
@@ -112,14 +118,7 @@ def _guard_library_object(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     members = dict(kinds.namespace_of(value))
     if "py_func" in members:  # Numba compiles it into its callers, wherever it comes from
         walk.own_packages.add(kinds.package_of(members["py_func"]))
-    wrapped: list[Part] = [
-        (AttributeExprNode(expr, name), held)
-        for name, held in members.items()
-        if callable(value) and _is_own_code(walk, held)
-    ]
-    if isinstance(value, types.FunctionType):
-        found = [find_cell(expr, value, name) for name in value.__code__.co_freevars]
-        wrapped += [part for part in found if _is_own_code(walk, part[1])]
+    wrapped = own_code_in(walk, expr, value)
     if libraries.is_single_dispatch(value):
         wrapped.append((AttributeExprNode(expr, "registry"), members["registry"]))
     for part in wrapped:
@@ -127,22 +126,9 @@ def _guard_library_object(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     walk.ledger.note(libraries.wrapper_form(value, members) if wrapped else form_of(value))
     if describe_tensor(value) is None and libraries.is_buffer(value):
         walk.ledger.same_value(CallExprNode(bytes, expr), bytes(value))
-    if members and not kinds.is_code(value):
-        walk.leave_open(expr, value)
 
 
-def _is_own_code(walk: Walk, value: object) -> bool:
-    if isinstance(value, types.FunctionType):
-        inner = vars(value).get("__wrapped__")
-        return not walk.is_library(value) or (inner is not value and _is_own_code(walk, inner))
-    if isinstance(value, type | types.ModuleType) or not kinds.is_code(value):
-        return False
-    inner = kinds.namespace_of(value).get("__wrapped__")
-    return isinstance(value, functools.partial) or _is_own_code(walk, inner)
-
-
-def _is_member_state(name: str, held: object) -> bool:
-    """Whether this attribute of an enum's member can change, and is not the enum's bookkeeping."""
-    if name == "_value_":
-        return not isinstance(held, int | float | str | bytes | types.NoneType)
-    return not (name.startswith("_") and name.endswith("_"))
+def _guard_array(walk: Walk, expr: ExprNodeBase, array: Any) -> None:
+    walk.ledger.same_value(expr, array)
+    if array.dtype == object and not kinds.is_plain(items := libraries.items_of_array(array)):
+        _guard_items(walk, CallExprNode(libraries.items_of_array, expr), items)

@@ -5,6 +5,7 @@ from typing import Any
 from guardcache._specialize.forms import Form, class_name, digest, form_of, join
 from guardcache.core import (
     AbsenceGuard,
+    CallExprNode,
     ConstantExprNode,
     ExprNodeBase,
     Frame,
@@ -38,6 +39,20 @@ def stored(owner: object, name: str) -> Any:
 def class_entry(cls: type, name: str) -> Any:
     """The first entry along the MRO, unbound, or ABSENT."""
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
+
+
+def class_member(expr: ExprNodeBase, cls: type, name: str) -> Part:
+    """A class's entry, unbound, even if its metaclass intercepts reads."""
+    if (member := stored(cls, name)) is not OPAQUE:
+        return StoredAttributeExprNode(expr, name), member
+    entry = class_entry(cls, name)
+    if entry is ABSENT:
+        return CallExprNode(_has_entry, expr, ConstantExprNode(name)), False
+    return CallExprNode(class_entry, expr, ConstantExprNode(name)), entry
+
+
+def _has_entry(cls: type, name: str) -> bool:
+    return class_entry(cls, name) is not ABSENT
 
 
 class Ledger:

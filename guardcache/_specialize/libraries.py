@@ -6,6 +6,7 @@ import inspect
 import operator
 import sys
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from guardcache.frameworks import TensorInfo, describe_tensor
 HOLDERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
-    property: ("fget",),
+    property: ("fget", "fset"),
     functools.cached_property: ("func",),
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
@@ -27,10 +28,15 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     Dispatcher: ("_function",),
 }
+DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+WEAK_REFERENCES = (weakref.ref, *weakref.ProxyTypes)
 
 _GETTER_TYPES = (operator.attrgetter, operator.methodcaller)
 _REFLECTORS = (getattr, hasattr, vars, dir, inspect.getattr_static, inspect.getmembers)
-_LAYER_BASES = {("torch", "Module"), ("paddle", "Layer")}
+_FILLED_BY_USER = {
+    *[("torch", "Module"), ("paddle", "Layer")],
+    *[("argparse", "Namespace"), ("optparse", "Values"), ("_thread", "_local")],
+}
 
 
 def is_reflective(value: object) -> bool:
@@ -40,9 +46,9 @@ def is_reflective(value: object) -> bool:
 
 
 def is_filled_by_user(value: object) -> bool:
-    """Whether it is a dataclass or a network's layer, whose attributes are its user's to set."""
+    """Whether it is one, such as a dataclass or a layer, whose attributes are its user's to set."""
     bases = {(package_of(base), base.__name__) for base in type(value).__mro__}
-    return dataclasses.is_dataclass(type(value)) or not bases.isdisjoint(_LAYER_BASES)
+    return dataclasses.is_dataclass(type(value)) or not bases.isdisjoint(_FILLED_BY_USER)
 
 
 def is_mutable_tensor(value: object) -> bool:
@@ -63,10 +69,35 @@ def is_buffer(value: Any) -> bool:
         return False
 
 
+def referent_of(reference: Any) -> object:
+    if type(reference) is weakref.ref:
+        return reference()
+    try:
+        return reference.__reduce_ex__.__self__  # a proxy shows it only through its methods
+    except ReferenceError:
+        return None
+
+
+def items_of_array(array: Any) -> tuple[object, ...]:
+    return tuple(np.asarray(array).flat)
+
+
+def state_of_enum_member(member: object) -> dict[str, object]:
+    """Those of its attributes that can change, and are not the enum's bookkeeping."""
+    state = dict(namespace_of(member))
+    value = state.get("_value_")
+    state = {name: held for name, held in state.items() if not name[:1] == name[-1:] == "_"}
+    is_fixed = isinstance(value, int | float | str | bytes | types.NoneType)
+    return state if is_fixed else {"_value_": value, **state}
+
+
 def wrapper_form(wrapper: object, members: dict[str, Any]) -> Form:
     """A form for a library's wrapper, if we know where it keeps the options that it was given."""
     if "targetoptions" in members and not members.get("locals"):  # Numba's
-        return form_of((type(wrapper), members["targetoptions"]))
+        is_fixed = not getattr(wrapper, "_can_compile", True)  # it was given its signatures
+        overloads = members.get("overloads", {}).values() if is_fixed else ()
+        signatures = [str(overload.signature) for overload in overloads]
+        return form_of((type(wrapper), members["targetoptions"], signatures))
     if is_single_dispatch(wrapper):
         return "singledispatch"
     return "lru_cache" if "cache_parameters" in members else None

@@ -8,9 +8,7 @@ from guardcache._specialize import kinds
 from guardcache._specialize.ledger import Ledger, Part
 from guardcache._specialize.paths import take_step
 from guardcache._specialize.reads import Step
-from guardcache.core import (
-    ExprNodeBase,
-)
+from guardcache.core import ExprNodeBase
 
 
 class Walk:
@@ -22,6 +20,8 @@ class Walk:
         self.pending: collections.deque[tuple[Part, str | None]] = collections.deque()
         self.readers: dict[tuple[int, int], ExprNodeBase] = {}  # a function for each namespace
         self.loose_names: set[str] = set()
+        self.optional_names: set[str] = set()  # loose names whose absence is no error
+        self.mentioned_names: set[str] = set()  # those that are assigned to as well
         self.is_reflective = False
         self.open_objects: list[tuple[ExprNodeBase, Any, set[str]]] = []
 

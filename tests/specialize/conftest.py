@@ -4,6 +4,8 @@ import types
 
 import pytest
 
+from guardcache import specialize
+
 
 class Compiler:
     """Records its requests. What it builds gives the number of the build, from 1."""
@@ -38,3 +40,18 @@ def module(monkeypatch):
         return made
 
     return make
+
+
+@pytest.fixture
+def assert_rebuilds(compiler):
+    """`kernels.kernel` must hit until `change` is run in its module, and then build once more."""
+
+    def check(kernels, change, *args, **options):
+        kernel = specialize(compiler, **options)(kernels.kernel)
+        assert {kernel(*args) for _ in range(30)} == {1}
+        exec(change, vars(kernels))
+        assert [kernel(*args), kernel(*args)] == [2, 2]
+        first, second = compiler.keys
+        assert first is None or first != second
+
+    return check

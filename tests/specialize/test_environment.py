@@ -21,7 +21,8 @@ TABLE = {"a": 1, "b": 1}
 ITEMS = [1, 2]
 ARRAY = np.zeros(3)
 ORDERED = collections.OrderedDict(a=1)
-OPTIONS = argparse.Namespace(n=1, unread=1)
+OPTIONS = argparse.ArgumentParser()
+OPTIONS.n = OPTIONS.unread = 1
 SPACE = types.SimpleNamespace(inner=types.SimpleNamespace(n=1), unread=1)
 LOG = logging.getLogger("kernels")
 

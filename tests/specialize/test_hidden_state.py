@@ -32,15 +32,6 @@ PROFILE = pstats.FunctionProfile("1", 0.0, 0.0, 0.0, 0.0, "file", 1)
 """
 
 
-def assert_rebuilds(compiler, kernels, change, *args, **options):
-    kernel = specialize(compiler, **options)(kernels.kernel)
-    assert {kernel(*args) for _ in range(30)} == {1}
-    exec(change, vars(kernels))
-    assert [kernel(*args), kernel(*args)] == [2, 2]
-    first, second = compiler.keys
-    assert first is None or first != second
-
-
 @pytest.mark.parametrize(
     ("body", "argument", "change"),
     [
@@ -64,22 +55,22 @@ def assert_rebuilds(compiler, kernels, change, *args, **options):
         ("helper(PROFILE)", "0", "PROFILE.line_number = 2"),
     ],
 )
-def test_change_is_seen(compiler, module, body, argument, change):
+def test_change_is_seen(assert_rebuilds, module, body, argument, change):
     kernels = module(f"{PRELUDE}\ndef kernel(x): return {body}")
-    assert_rebuilds(compiler, kernels, change, eval(argument, vars(kernels)))
+    assert_rebuilds(kernels, change, eval(argument, vars(kernels)))
 
 
 @pytest.mark.parametrize("result", ["helper", "(1, [helper])", "{'f': helper}", "Box(helper)"])
 @pytest.mark.parametrize("source", ["key", "context"])
-def test_code_from_key_or_context_is_followed(compiler, module, source, result):
+def test_code_from_key_or_context_is_followed(assert_rebuilds, compiler, module, source, result):
     kernels = module(f"{PRELUDE}\ndef kernel(x): pass\ndef probe(x=None): return {result}")
     probe = kernels.probe
     options = {"params": {"x": Key(probe)}} if source == "key" else {"context": [probe]}
-    assert_rebuilds(compiler, kernels, "N = 2", 0, **options)
+    assert_rebuilds(kernels, "N = 2", 0, **options)
     assert None not in compiler.keys
 
 
-def test_key_may_give_a_method_or_an_object_that_holds_itself(compiler, module):
+def test_key_may_give_a_method_or_an_object_that_holds_itself(assert_rebuilds, compiler, module):
     kernels = module(
         """
         import dataclasses
@@ -93,7 +84,7 @@ def test_key_may_give_a_method_or_an_object_that_holds_itself(compiler, module):
     )
     ring = kernels.Ring()
     ring.next = ring
-    assert_rebuilds(compiler, kernels, "N = 2", ring, params={"x": Key(lambda x: (x, x.get))})
+    assert_rebuilds(kernels, "N = 2", ring, params={"x": Key(lambda x: (x, x.get))})
     assert compiler.keys == [None, None]
 
 
@@ -117,11 +108,11 @@ def test_key_may_give_a_method_or_an_object_that_holds_itself(compiler, module):
         ("paddle.nn.Linear(2, 2)", "T.bias.set_value(paddle.ones([2]))"),
     ],
 )
-def test_change_of_a_global_tensor_is_seen(compiler, module, made, change):
+def test_change_of_a_global_tensor_is_seen(assert_rebuilds, module, made, change):
     name = made.partition(".")[0]
     framework = pytest.importorskip(name)
     kernels = module(f"T = {made}\ndef kernel(): return T", **{name: framework})
-    assert_rebuilds(compiler, kernels, change)
+    assert_rebuilds(kernels, change)
 
 
 def test_tensor_without_memory_is_a_class_of_its_own(compiler):
