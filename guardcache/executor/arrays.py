@@ -6,6 +6,7 @@ from typing import Any
 
 from guardcache import ops
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache.core import NumPyDtypeMatchGuard
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -23,12 +24,19 @@ from guardcache.executor.variables import (
     parts_of,
 )
 from guardcache.ops._rule import is_unknown
-from guardcache.sir import Symbol
+from guardcache.sir import Symbol, ValueKind
 from guardcache.sir._sizes import product
 from guardcache.sir._statement import is_large
 
 _MAX_RETRIES = 10
 _HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
+
+
+def assume_dtype(trace: Trace, value: GraphValue) -> None:
+    """The guard on a scalar's class leaves open a unit of time, a length or the fields."""
+    meta = value.meta
+    if value.source and meta.kind is ValueKind.SCALAR and not ops.is_supported_dtype(meta.dtype):
+        trace.assume.also(value.source, NumPyDtypeMatchGuard(meta.dtype))
 
 
 def length(array: GraphValue) -> int:

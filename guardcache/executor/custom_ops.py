@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from guardcache.core import IdMatchGuard
-from guardcache.executor import tensors
+from guardcache.executor import arrays, tensors
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -91,6 +91,8 @@ class _Operands:
     def _operand(
         self, argument: Argument, variable: Variable, meta: MetaInfo, *numbers: Variable
     ) -> Symbol:
+        if isinstance(variable, GraphValue):
+            arrays.assume_dtype(self._trace, variable)
         symbol = Symbol(argument.name, meta)
         self.variables[symbol] = variable
         if numbers:

@@ -42,10 +42,13 @@ def _of_the_same_type(trace: Trace, subject: Variable) -> Variable:
         return Constant(type(subject.value)(1))
     if not isinstance(subject, GraphValue):
         return subject
+    arrays.assume_dtype(trace, subject)
     meta = subject.meta
     if meta.kind is ValueKind.NUMBER:
         return Constant(meta.python_type(1))
-    example = np.ones((1,) * meta.ndim, meta.dtype)
+    # The dtype of a string scalar goes by its length.
+    fill = "1" * meta.dtype.itemsize if meta.dtype.kind in "SU" else 1
+    example = np.full((1,) * meta.ndim, fill, meta.dtype)
     return Constant(example if meta.kind is ValueKind.ARRAY else example[()])
 
 

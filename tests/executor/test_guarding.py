@@ -145,3 +145,19 @@ def test_an_entry_does_not_keep_a_class_alive():
     gc.collect()
     assert reference() is None
     assert stats(f).entries == 0
+
+
+@pytest.mark.parametrize(
+    "scalars",
+    [
+        [np.timedelta64(1, "s"), np.timedelta64(1, "ms")],
+        [np.datetime64(1, "s"), np.datetime64(1, "D")],
+        [np.str_("abc"), np.str_("abcde")],
+        [np.bytes_(b"abc"), np.bytes_(b"abcde")],
+        [np.zeros((), "i4,i4")[()], np.zeros((), "f8,f8")[()]],
+    ],
+)
+def test_the_unit_or_length_of_a_scalar_is_guarded(scalars):
+    f = jit(lambda scalar: np.result_type(scalar), fullgraph=True)
+    assert [f(each) for each in scalars * 2] == [each.dtype for each in scalars * 2]
+    assert stats(f).hits == 2
