@@ -72,7 +72,9 @@ def _compile(
     held: Collection[Symbol],
 ) -> Callable[..., Any]:
     writer = BodyWriter(inputs, held, location.line)
-    definition = _define(writer.parameters, writer.write(statements, result), location.line)
+    # An inlined callee may stand higher in the file, and tracers get no line above the first one.
+    first_line = min([location.line, *(s.location.line for s in statements if s.location)])
+    definition = _define(writer.parameters, writer.write(statements, result), first_line)
     # Constants live in cells: the globals are the user's, and the collector cannot see `co_consts`.
     constants = writer.speller.constants
     enclosure = _define(list(constants), [definition], location.line)
