@@ -7,11 +7,14 @@ PartsOf = Callable[[Any], Collection[Any]]
 
 
 class TooLarge(ValueError):
-    """The message names the limit, and is worded to follow the value's name."""
+    """A value or an expression is past a limit, which the message names."""
 
 
 def count_parts(value: object, parts_of: PartsOf, max_depth: int, max_parts: int) -> int:
-    """How many parts a walk would meet, the value included. A shared part counts each time."""
+    """How many parts a walk would meet, the value included. A shared part counts each time.
+
+    The message of `TooLarge` is worded to follow the value's name.
+    """
     total = 1
     level = {id(value): (parts_of(value), 1)}  # the parts of each, and in how many ways it is met
     for _ in range(max_depth):

@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+from guardcache._extent import TooLarge
 from guardcache._specialize import kinds, libraries
 from guardcache._specialize.forms import form_of
 from guardcache._specialize.functions import guard_function, guard_reads
@@ -45,11 +46,23 @@ def _settle(walk: Walk) -> None:
     while True:
         while walk.pending:
             (expr, value), walk.ledger.origin = walk.pending.popleft()
-            _guard_whole(walk, expr, value)
+            try:
+                _guard_whole(walk, expr, value)
+            except TooLarge as error:
+                raise ValueError(
+                    f"what {_root_of(expr)} leads to cannot be guarded: {error}. Pass it as an "
+                    "argument, or use on_global_change='ignore'"
+                ) from None
         for expr, owner, guarded in walk.open_objects:
             guard_loose_names(walk, expr, owner, guarded)
         if not walk.pending:
             return
+
+
+def _root_of(expr: ExprNodeBase) -> ExprNodeBase:
+    while expr._operands:
+        expr = expr._operands[0]
+    return expr
 
 
 def _guard_whole(walk: Walk, expr: ExprNodeBase, value: Any) -> None:

@@ -9,6 +9,7 @@ from guardcache.core.frame cimport MISSING, OPAQUE, as_frame, find_global
 import struct
 from collections.abc import Sequence
 
+from guardcache._extent import TooLarge
 from guardcache.core.wording import brief, type_name
 
 # Evaluation recurses, and an operand that is used twice is spelled twice.
@@ -34,9 +35,9 @@ cdef class ExprNodeBase:
                 self.depth = max(self.depth, (<ExprNodeBase>operand).depth + 1)
                 self.size += (<ExprNodeBase>operand).size
         if self.depth > MAX_DEPTH:
-            raise ValueError(f"the expression is nested more than {MAX_DEPTH} deep")
+            raise TooLarge(f"the expression is nested more than {MAX_DEPTH} deep")
         if self.size > MAX_SIZE:
-            raise ValueError(f"the expression has more than {MAX_SIZE} nodes")
+            raise TooLarge(f"the expression has more than {MAX_SIZE} nodes")
         self.hash = hash((id(type(self)), key, left, right))
         return 0
 

@@ -1,7 +1,7 @@
 """Expressions that compute: operators and calls of pure functions."""
 
 cimport cython
-from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject_RichCompare
+from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_RichCompare
 
 from guardcache.core.arguments cimport require_name, wrong_type
 from guardcache.core.exprs cimport ConstantExprNode, ExprNodeBase, require_expr
@@ -10,6 +10,10 @@ from guardcache.core.frame cimport Frame
 import operator
 
 from guardcache.core.wording import brief
+
+
+cdef extern from "c_stack.h":
+    object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
 
 cdef dict COMPARISONS = {
     "==": Py_EQ, "!=": Py_NE, "<": Py_LT, "<=": Py_LE, ">": Py_GT, ">=": Py_GE,
@@ -118,9 +122,10 @@ cdef class CallExprNode(ExprNodeBase):
         return self.function
 
     cdef object apply(self, Frame frame, object left, object right):
-        if self.left is None:
-            return self.function()
-        return self.function(left) if self.right is None else self.function(left, right)
+        cdef PyObject* operands[2]
+        operands[0], operands[1] = <PyObject*>left, <PyObject*>right
+        cdef size_t count = 0 if self.left is None else 1 if self.right is None else 2
+        return gc_call(self.function, operands, count, NULL)  # it may evaluate expressions
 
     cdef str spell(self):
         operands = [str(operand) for operand in (self.left, self.right) if operand is not None]

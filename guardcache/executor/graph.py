@@ -9,6 +9,7 @@ from typing import Any
 from guardcache.core import AttributeExprNode, ExprNodeBase
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
+from guardcache.executor.nesting import require_stack
 from guardcache.executor.variables import (
     NONE,
     ArrayMethod,
@@ -95,6 +96,7 @@ class GraphBuilder:
 
         An object that the function made is built here, the first time that it is needed.
         """
+        require_stack()
         if variable.symbol is not None:
             return variable.symbol
         if variable.source is not None:

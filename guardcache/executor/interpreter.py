@@ -12,7 +12,8 @@ from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import MAX_STATEMENTS
 from guardcache.executor.introspection import ABSENT, is_one_of, peek
-from guardcache.executor.loops import Loop, foresee
+from guardcache.executor.loops import Loop, will_end
+from guardcache.executor.nesting import require_stack
 from guardcache.executor.opcodes import HANDLERS
 from guardcache.executor.resume import Point
 from guardcache.executor.trace import STEP_BUDGET, Trace
@@ -29,6 +30,7 @@ from guardcache.executor.variables import (
 
 MAX_CALL_DEPTH = 48
 LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
+MAX_ITERATIONS = STEP_BUDGET // 8
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
@@ -156,7 +158,8 @@ class Interpreter(Trace):
     def _resume(self, frame: SymbolicFrame) -> Variable:
         """Run a frame until it returns or yields, and return that value."""
         if len(self.frames) >= MAX_CALL_DEPTH:
-            raise TooLong("calls are nested too deeply to inline")
+            raise TooLong(f"calls are nested too deeply to inline: over {MAX_CALL_DEPTH}")
+        require_stack()
         if self._heeds_breakpoints:
             refuse_breakpoints(frame.function.code)
         frame.caller = self.graph.location()
@@ -225,8 +228,8 @@ class Interpreter(Trace):
     def _start_loop(self, frame: SymbolicFrame) -> None:
         iterable = frame.stack[-1]
         values = iterable.value if isinstance(iterable, Constant) else None
-        if type(values) is range and values[STEP_BUDGET // 8 :]:
-            raise TooLong("a loop is too long to unroll")
+        if type(values) is range and values[MAX_ITERATIONS:]:
+            raise TooLong(f"a loop is too long to unroll: over {MAX_ITERATIONS} iterations")
         self.execute(frame)
         if type(values) is range and values:
             self._loops[frame.stack[-1]] = Loop(len(values), self._spent())
@@ -236,4 +239,8 @@ class Interpreter(Trace):
             loop.started += 1
             stacks = (variable for each in self.frames for variable in each.stack)
             running = [self._loops[v] for v in dict.fromkeys(stacks) if v in self._loops]
-            foresee(running, self._spent())
+            if not will_end(running, self._spent()):
+                raise TooLong(
+                    f"a loop is too long to unroll: it would take over {self._loop_statements} "
+                    f"statements or {STEP_BUDGET} steps"
+                )

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from guardcache.executor.errors import TooLong
-
 _SAMPLE = 0.05  # of a budget: a loop may be left early, so nothing is foreseen from less
 
 
@@ -16,11 +14,12 @@ class Loop:
     started: int = 0  # iterations
 
 
-def foresee(loops: list[Loop], spent: float) -> None:
-    """Give up if any of the nested `loops`, outermost first, will not end within the budget."""
+def will_end(loops: list[Loop], spent: float) -> bool:
+    """Whether all the nested `loops`, outermost first, may end within the budget."""
     progress = 0.0
     for loop in reversed(loops):
         progress = (max(loop.started - 1, 0) + progress) / loop.length
         so_far = spent - loop.spent_before
         if so_far > _SAMPLE and so_far > progress > 0:
-            raise TooLong("a loop is too long to unroll")
+            return False
+    return True

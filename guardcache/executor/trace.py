@@ -59,7 +59,7 @@ STEP_BUDGET = 60_000
 SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
 _FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
 _FIXED_VALUES = (..., NotImplemented, np.issubdtype, np.finfo, np.iinfo)
-_MAX_SPELLING = 600
+MAX_PATH_SPELLING = 600
 
 global_scopes = operator.attrgetter("__globals__", "__builtins__")
 
@@ -284,8 +284,11 @@ class Trace(abc.ABC):
         if issubclass(cls, type):
             self.assume.also(source, IdMatchGuard(value))
             return self._pinned_class(value, source)
-        if len(str(source)) > _MAX_SPELLING:  # expressions may only nest so deep
-            raise Unsupported("an object is reached through too many others")
+        if len(str(source)) > MAX_PATH_SPELLING:  # expressions may only nest so deep
+            raise Unsupported(
+                "an object is reached through too many others: "
+                f"its path is over {MAX_PATH_SPELLING} characters"
+            )
         known_class = self.class_of(variable)
         if cls is list or cls is tuple or self.is_named_tuple(known_class):
             return Sequence(known_class, None, value, source=source)

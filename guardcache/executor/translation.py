@@ -1,10 +1,12 @@
 """Translate one call, and check the result against that call."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from guardcache._extent import TooLarge
 from guardcache.backends import _registry
 from guardcache.backends._offload import place
 from guardcache.backends.eager import compile_function
@@ -25,6 +27,7 @@ from guardcache.sir import Graph, Location
 from guardcache.sir._statement import symbols_in
 
 _MAX_RETREATS = 6  # to the instructions that made objects which cannot be rebuilt
+_GIVING_UP = (Unsupported, RecursionError, TooLarge)
 
 
 @dataclass
@@ -90,11 +93,17 @@ def translate(
     first = new_interpreter()
     try:
         return _finish(first, first.run())
-    except (Unsupported, RecursionError) as error:
+    except _GIVING_UP as error:
         # Only its class and text are kept: the error itself would tie this frame into a cycle.
         failure, reason = type(error), str(error)
         if isinstance(error, RecursionError):
-            failure, reason = TooLong, "the stack or a container is nested too deeply"
+            limit = sys.getrecursionlimit()
+            failure, reason = (
+                TooLong,
+                f"a value is nested too deeply for the recursion limit, {limit}",
+            )
+        elif isinstance(error, TooLarge):
+            failure, reason = TooLong, f"a value lies too far off to be guarded: {error}"
         is_caught = any(each.instruction.is_protected for each in first.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
         refusal = Refusal(first.assume.chain(), *first.location(), reason, is_own_error)
@@ -134,7 +143,7 @@ def _until_break(
             return _finish(interpreter, result or finish_plain(interpreter))
         except BornEarlier as unbuilt:
             time, is_in_callee = unbuilt.time, False
-        except (Unsupported, RecursionError):
+        except _GIVING_UP:
             break
     return None
 

@@ -9,6 +9,10 @@ from guardcache.core.shortcut cimport GC_OBJECT
 
 from guardcache.core.wording import brief
 
+
+cdef extern from "c_stack.h":
+    object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
+
 cdef object TRUE = True  # cast to a pointer, the literal would be the number 1
 
 
@@ -26,7 +30,8 @@ cdef class LambdaGuard(GuardBase):
         self.key = id(guard_check_fn)
 
     cdef bint test(self, object value) except -1:
-        return PyObject_IsTrue(self.function(value))
+        cdef PyObject* argument = <PyObject*>value
+        return PyObject_IsTrue(gc_call(self.function, &argument, 1, NULL))  # it may check guards
 
     cdef object pinned(self):
         return self.function
