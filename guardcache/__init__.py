@@ -16,6 +16,7 @@ from guardcache._errors import (
     NotSupportedTensorArgumentError,
     SaveError,
 )
+from guardcache._forks import guard_imports as _guard_imports
 from guardcache._include import get_include
 from guardcache._jit import jit
 from guardcache._specialize import Array, Const, Identity, Ignore, Int, Key, specialize
@@ -57,6 +58,8 @@ __all__ = [
     "specialize",
     "stats",
 ]
+
+_guard_imports()
 
 if "GUARDCACHE_PROFILE_FOLDERS" in _os.environ:  # a parent process runs `profile(workers=True)`
     from guardcache.profiling.workers.process import join as _join

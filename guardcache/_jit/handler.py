@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import platform
 import time
@@ -14,11 +15,14 @@ from typing import TYPE_CHECKING, Any
 from guardcache._errors import GraphBreakError
 from guardcache._jit.churn import Churn
 from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame, GuardNodeBase
+from guardcache.core.tree import read_if_holds
 
 if TYPE_CHECKING:
     from guardcache._pickling.recipes import Recipe
     from guardcache.executor import Dynamism, Point, Refusal, Translation
     from guardcache.executor.payload import Backend
+
+    _Checked = tuple[Translation | Refusal, tuple[Any, ...]]  # with the values of its inputs
 
 _Plan = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -26,6 +30,9 @@ _RAISE_INTERNAL_ERRORS = False  # the test suite sets it
 
 # On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
 _EAGER_LAPS = 16
+
+# A translation fails if another thread changes what it is reading, and the next one may not.
+_ATTEMPTS = 3
 
 
 class Program:
@@ -50,7 +57,8 @@ class Program:
             place = f"{point.code.co_filename}:{point.instruction.line}"
             cache = self.cache._new_part(place, (point.position, point.parameters))
             handler = MissHandler(self, cache, point)
-            dispatcher = self._parts[key] = Dispatcher(entrance(point, namespace), cache, handler)
+            made = Dispatcher(entrance(point, namespace), cache, handler)
+            dispatcher = self._parts.setdefault(key, made)
         return dispatcher
 
 
@@ -71,27 +79,26 @@ class MissHandler:
     def __call__(self, frame: Frame) -> _Plan | None:
         from guardcache import executor  # only now, to keep `import guardcache` quick
 
+        ticket = self._cache._ticket(frame)
         if not executor.IS_SUPPORTED:
             _warn_of_unknown_python()
             reason = f"jit cannot translate Python {platform.python_version()}"
-            self._refuse(_refusal_of_all(frame, reason))
+            self._refuse(_refusal_of_all(frame, reason), ticket)
             return None
         # A function that asks for a graph must never run plain, however much that costs.
         if not self._program.fullgraph and self._churn.is_hopeless(_code_of(frame)):
             return None
 
         self._cache._note_compiling()
-        started, graphs = time.perf_counter(), 0
+        started = time.perf_counter()
         try:
-            outcome = self._translate(frame)
+            outcome, values = self._translate(frame)
             if isinstance(outcome, executor.Refusal):
-                self._refuse(outcome)
+                self._refuse(outcome, ticket)
                 return None
-            plan = self._install(outcome, frame)
-            graphs = outcome.count_graphs(self._program.backend) if plan else 0
-            return plan
+            return self._install(outcome, values, frame, ticket)
         finally:
-            self._program.cache._record_compile(time.perf_counter() - started, graphs=graphs)
+            self._program.cache._record_compile(time.perf_counter() - started)
 
     def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
         from guardcache._pickling.functions import reduce
@@ -124,43 +131,60 @@ class MissHandler:
         if dynamism is None:
             return None
         try:
-            outcome = self._translate_with(frame, dynamism)
+            outcome, _ = self._translate_with(frame, dynamism)
         except Exception:
             return None
         return outcome.guards, isinstance(outcome, executor.Refusal)
 
-    def _translate(self, frame: Frame) -> Translation | Refusal:
+    def _translate(self, frame: Frame) -> _Checked:
         from guardcache import executor
 
         if self._dynamism is None or self._generation != self._cache._generation:
             self._dynamism = executor.Dynamism(self._program.dynamic)
             self._generation = self._cache._generation
+        for _ in range(_ATTEMPTS - 1):
+            with contextlib.suppress(Exception):
+                return self._translate_with(frame, self._dynamism)
         try:
             return self._translate_with(frame, self._dynamism)
         except Exception as error:
-            return self._internal_error(frame, error)
+            return self._internal_error(frame, error), ()
 
-    def _translate_with(self, frame: Frame, dynamism: Dynamism) -> Translation | Refusal:
+    def _translate_with(self, frame: Frame, dynamism: Dynamism) -> _Checked:
         from guardcache import executor
 
         program = self._program
         laps = _EAGER_LAPS if program.backend is None else None
         parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, laps)
         outcome = executor.translate(frame, dynamism, self._start, parts)
-        if not executor.guards_hold(outcome, frame):
-            raise RuntimeError("the new guards reject the call that made them")
-        return outcome
+        inputs = () if isinstance(outcome, executor.Refusal) else outcome.inputs
+        values = read_if_holds(outcome.guards, inputs, frame)
+        if values is None:
+            raise RuntimeError(
+                "the new guards reject the call that made them; does another thread change what "
+                "the function reads?"
+            )
+        return outcome, values
 
-    def _install(self, translation: Translation, frame: Frame) -> _Plan | None:
+    def _install(
+        self, translation: Translation, values: tuple[Any, ...], frame: Frame, ticket: object
+    ) -> _Plan | None:
         try:
-            values = tuple(expr.eval(frame) for expr in translation.inputs)
             payload = translation.compile(self._program.backend, values)
         except Exception as error:
             if callable(self._program.backend) or isinstance(error, ImportError):
                 raise  # the user's own compiler or installation failed, and they need to see how
-            self._refuse(self._internal_error(frame, error))
+            self._refuse(self._internal_error(frame, error), ticket)
             return None
-        self._cache._add(translation.guards, payload, inputs=translation.inputs, detail=translation)
+        # Counted first, or a thread that hits at once would take the function for one with none.
+        self._program.cache._record_compile(0.0, translation.count_graphs(self._program.backend))
+        self._cache._add(
+            translation.guards,
+            payload,
+            inputs=translation.inputs,
+            detail=translation,
+            ticket=ticket,
+        )
         if stop := translation.stop:
             self._program.cache._record_break(stop.file, stop.line, stop.reason)
         return payload, values
@@ -174,13 +198,15 @@ class MissHandler:
         refusal.guards = []
         return refusal
 
-    def _refuse(self, refusal: Refusal) -> None:
+    def _refuse(self, refusal: Refusal, ticket: object) -> None:
         self._program.cache._record_break(refusal.file, refusal.line, refusal.reason)
         if self._program.fullgraph and not refusal.is_own_error:
             raise GraphBreakError(str(refusal))
         if refusal.guards:
             detail = f"runs as plain Python: {refusal}"
-            self._cache._add(refusal.guards, None, inputs=[], fallback=True, detail=detail)
+            self._cache._add(
+                refusal.guards, None, inputs=[], fallback=True, detail=detail, ticket=ticket
+            )
 
 
 def _refusal_of_all(frame: Frame, reason: str) -> Refusal:

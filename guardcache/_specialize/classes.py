@@ -233,7 +233,7 @@ class Classifier:
     ) -> dict[str, object]:
         """Class the named attributes and any others that the object has, and follow its class."""
         self.to_follow.append((TypeExprNode(expr), type(value)))
-        stored = namespace_of(value)
+        stored = dict(namespace_of(value))
         if hasattr(value, "__dict__"):
             keys = DictKeysMatchGuard(stored)
             self._add(keys, AttributeExprNode(expr, "__dict__"), form_of(tuple(stored)))

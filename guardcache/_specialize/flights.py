@@ -1,9 +1,18 @@
-"""Letting one thread build while the others that want the same thing wait."""
+"""Letting one thread build while the others that want the same thing wait.
+
+An interrupt can come at the start of any Python function, so none is relied on to clean up.
+"""
 
 import os
+import sys
 import threading
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from guardcache.core.atomic import while_holding
+
+T = TypeVar("T")
 
 
 class _Flight:
@@ -11,9 +20,8 @@ class _Flight:
 
     def __init__(self) -> None:
         self.pilot = threading.get_ident()
-        self.has_landed = False
+        self.is_listed = self.has_landed = False
         self.in_the_air = threading.Lock()
-        self.in_the_air.acquire()
 
 
 class _Airspace:
@@ -28,41 +36,52 @@ class _Airspace:
         self._flights: dict[Hashable, _Flight] = {}
         self._awaited: dict[int, _Flight] = {}  # by waiting thread
 
-    @contextmanager
-    def turn(self, subject: Hashable) -> Iterator[None]:
-        """Run the block when no other thread runs one for `subject`, or if waiting would hang."""
+    def in_turn(self, subject: Hashable, work: Callable[[], T]) -> T:
+        """Call `work` when no other thread does for `subject`, or if waiting could hang."""
         own = _Flight()
+        result: T = while_holding(own.in_the_air, self._fly, subject, own, work)
+        return result
+
+    def _fly(self, subject: Hashable, own: _Flight, work: Callable[[], T]) -> T:
         try:
-            while (ahead := self._queue(subject, own)) is not None:
-                try:
-                    with ahead.in_the_air:
-                        pass
-                finally:
-                    with self._lock:
-                        self._awaited.pop(own.pilot, None)
-            yield
+            self._wait(subject, own)
+            return work()
         finally:
-            with self._lock:
-                own.has_landed = True
-                if self._flights.get(subject) is own:
-                    del self._flights[subject]
-            own.in_the_air.release()
+            own.has_landed = True
+            if own.is_listed:
+                self._flights.pop(subject, None)
+
+    def _wait(self, subject: Hashable, own: _Flight) -> None:
+        try:
+            while ahead := while_holding(self._lock, self._queue, subject, own):
+                if _is_importing():
+                    break
+                while_holding(ahead.in_the_air, lambda: None)
+        finally:
+            self._awaited.pop(own.pilot, None)
 
     def _queue(self, subject: Hashable, own: _Flight) -> _Flight | None:
         """The flight to wait for, or None to go ahead."""
-        with self._lock:
-            ahead = self._flights.setdefault(subject, own)
-            blocker: _Flight | None = ahead
-            while blocker is not None and not blocker.has_landed:
-                if blocker.pilot == own.pilot:
-                    return None
-                blocker = self._awaited.get(blocker.pilot)
-            self._awaited[own.pilot] = ahead
-            return ahead
+        ahead = blocker = self._flights.get(subject)
+        if ahead is None:
+            own.is_listed, self._flights[subject] = True, own
+            return None
+        while blocker is not None and not blocker.has_landed:
+            if blocker.pilot == own.pilot:
+                return None
+            blocker = self._awaited.get(blocker.pilot)
+        self._awaited[own.pilot] = ahead
+        return ahead
+
+
+def _is_importing() -> bool:
+    """If so this thread holds the lock of a module, which the build ahead may need."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame, _ in frames)
 
 
 _airspace = _Airspace()
-turn = _airspace.turn
+in_turn = _airspace.in_turn
 
 if hasattr(os, "register_at_fork"):  # the child has none of the threads that were building
     os.register_at_fork(after_in_child=_airspace.reset)

@@ -100,10 +100,11 @@ def _parts_of(value: Any) -> Iterable[object] | None:
             contents = hashlib.sha256(array.tobytes()).digest()
         return array.dtype, array.shape, contents, namespace_of(value)
     state = namespace_of(value)
+    # Containers are copied, as another thread may change them.
     if isinstance(value, tuple | list | set | frozenset):
-        return [*value, state] if state else value
+        return [*value, state] if state else [*value]
     if isinstance(value, dict):
-        return [*value.items(), state] if state else value.items()
+        return [*value.items(), state] if state else [*value.items()]
     if type(value) is complex:
         return value.real, value.imag
     if isinstance(value, slice | range):

@@ -107,6 +107,7 @@ class MissHandler:
                 )
 
     def __call__(self, frame: Frame) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        ticket = self._cache._ticket(frame)
         memory, code = self._memory, frame.code
         assert code is not None, "a dispatcher's frames have code"
         if memory.code is not code or memory.generation != self._cache._generation:
@@ -121,13 +122,14 @@ class MissHandler:
             classes[name] = classify(expr, value, self._specs.get(name))
         values = tuple(arguments.values())
 
-        with flights.turn((self, *classifier.checks)):
-            built = self._cache._peek(frame)
+        def find_or_build() -> Callable[..., Any]:
+            built: Callable[..., Any] | None = self._cache._peek(frame)
             if built is None:
-                built = self._add_entry(frame, memory, classifier, arguments, classes)
-            else:  # another thread has just built it
-                self._cache._retract_miss()
-        return built, values
+                return self._add_entry(frame, memory, classifier, arguments, classes, ticket)
+            self._cache._retract_miss()  # another thread has just built it
+            return built
+
+        return flights.in_turn((self, *classifier.checks), find_or_build), values
 
     def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
         from guardcache._pickling.functions import reduce
@@ -153,6 +155,7 @@ class MissHandler:
         classifier: Classifier,
         arguments: dict[str, Any],
         classes: dict[str, Any],
+        ticket: object,
     ) -> Callable[..., Any]:
         selection: _Chain = [GuardNode(guard, [expr]) for guard, expr in classifier.checks]
         if self._on_change == "raise":
@@ -170,10 +173,10 @@ class MissHandler:
             return built
         if not _holds(extra, frame):
             _warn(f"a guard given to request.guard() fails for the call of {self._name} that it "
-                  "was built for, so the result is not cached", 2)  # fmt: skip
+                  "was built for, so the result is not cached", 5)  # fmt: skip
             return built
         chain = [*own.nodes, *selection, *brought.nodes, *extra]
-        self._cache._add(chain or _ALWAYS, built, inputs=memory.inputs)
+        self._cache._add(chain or _ALWAYS, built, inputs=memory.inputs, ticket=ticket)
         if self._on_change == "raise":
             memory.promised = own
             if brought.nodes:
@@ -218,7 +221,7 @@ class MissHandler:
         if self._on_change != "ignore":
             for blind_spot in environment.ledger.blind_spots:
                 _warn(f"{blind_spot}, so {self._name} may read globals that are not guarded. Add "
-                      "them to context, or say on_global_change='ignore'", 3)  # fmt: skip
+                      "them to context, or say on_global_change='ignore'", 6)  # fmt: skip
         memory.latest = own
         return own, _Survey(*environment.ledger.take()) if code else _NOTHING
 

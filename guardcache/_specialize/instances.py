@@ -108,7 +108,7 @@ def _guard_state(walk: Walk, expr: ExprNodeBase, value: object) -> None:
             else:
                 walk.later(ItemExprNode(names, ConstantExprNode(name)), held)
     for base in type(value).__mro__:
-        for name, member in vars(base).items():
+        for name, member in list(vars(base).items()):
             if isinstance(member, types.MemberDescriptorType) and not kinds.is_special(name):
                 walk.later(AttributeExprNode(expr, name), getattr(value, name, ABSENT))
 

@@ -2,11 +2,12 @@
 
 import dis
 import re
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Literal, NamedTuple
+
+from guardcache._per_code import once_per_code
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -44,17 +45,10 @@ class Reads:
     loose_names: list[str] = field(default_factory=list)  # attributes of who knows what
 
 
-# By address, because code objects compare equal across files and are slow to hash.
-_known: dict[int, Reads] = {}
-
-
+@once_per_code
 def reads_of(code: CodeType) -> Reads:
-    reads = _known.get(id(code))
-    if reads is None:
-        reads = Reads()
-        _scan(code, set(code.co_freevars), reads)
-        _known[id(code)] = reads
-        weakref.finalize(code, _known.pop, id(code), None)
+    reads = Reads()
+    _scan(code, set(code.co_freevars), reads)
     return reads
 
 

@@ -8,6 +8,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
+from guardcache._interrupts import uninterrupted
+
 if TYPE_CHECKING:
     from guardcache.backends._offload import Target
 
@@ -48,6 +50,6 @@ def require(name: str) -> None:
 
 
 def load(name: str) -> Target:
-    module = importlib.import_module(f"guardcache.backends._{_BACKENDS[name].framework}")
-    target: Target = module.TARGETS[name]
+    module = f"guardcache.backends._{_BACKENDS[name].framework}"
+    target: Target = uninterrupted(importlib.import_module, module).TARGETS[name]
     return target

@@ -1,5 +1,7 @@
 cimport cython
 from cpython.object cimport PyObject
+from cpython.pystate cimport PyThreadState, PyThreadState_Get
+from libc.stdint cimport uint64_t
 
 from guardcache.core.capi cimport gc_count
 from guardcache.core.frame cimport Frame
@@ -8,6 +10,10 @@ from guardcache.core.history.recorder cimport Outcome
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport Trie
 from guardcache.core.values cimport Values
+
+
+cdef extern from "Python.h":
+    uint64_t PyThreadState_GetID(PyThreadState* thread)
 
 
 @cython.final
@@ -27,16 +33,23 @@ cdef class CodeCache(Trie):
     cdef readonly object _part_key
     cdef list parts  # weak references
     cdef set missed_threads  # whose current call has missed, in this or in a part
+    cdef set overtaken_threads  # whose miss another thread's build has answered
     cdef bint has_run_out_of_laps
 
+    cdef Frame template(self)
     cdef Audience audience(self)
     cdef tuple lanes(self)
-    cdef int store(self, object chain, Entry entry, tuple inputs) except -1
+    cdef int store(self, object chain, Entry entry, tuple inputs, object ticket=*) except -1
     cdef list make_room(self, Entry added)
     cdef Py_ssize_t least_recently_used(self) except -2
     cdef int refuse_if_frozen(self, str name) except -1
     cdef int restart(self, Frame template) except -1
     cdef int record_entry(self, Entry added, list evicted) except -1
+
+
+cdef inline uint64_t this_thread() noexcept:
+    """Unlike `get_ident`, it never names a new thread after one that a fork left behind."""
+    return PyThreadState_GetID(PyThreadState_Get())
 
 
 cdef inline Entry look_up(CodeCache cache, Frame frame, PyObject** arguments, Values* inputs):

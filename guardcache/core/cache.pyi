@@ -26,7 +26,9 @@ class CodeCache(Trie):
         inputs: Iterable[ExprNodeBase] | None = None,
         fallback: bool = False,
         detail: object = None,
+        ticket: object = None,
     ) -> None: ...
+    def _ticket(self, frame: Frame) -> object: ...
     @property
     def _journal(self) -> Journal: ...
     @property

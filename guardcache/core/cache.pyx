@@ -16,7 +16,6 @@ from guardcache.core.nodes cimport GuardNodeBase, require_chain
 
 import weakref
 from heapq import heapify, heappop, heappush
-from threading import get_ident
 
 from guardcache._errors import CacheMissError
 from guardcache.core.guards.objects import PresenceGuard
@@ -46,7 +45,8 @@ cdef class CodeCache(Trie):
             raise ValueError(f"max_entries must be at least 1, or None, not {max_entries}")
         if not isinstance(name, str):
             raise wrong_type("name", "a str", name)
-        self.ages, self.parts, self.missed_threads = [], [], set()
+        self.ages, self.parts = [], []
+        self.missed_threads, self.overtaken_threads = set(), set()
         self._journal = Journal(Owner.of_caller(str.__str__(name)))
 
     @property
@@ -85,13 +85,24 @@ cdef class CodeCache(Trie):
         cdef CodeCache part = CodeCache(self.max_entries)
         part._whole, part._part_key = self, (place, key)
         part._journal = Journal(self._journal.owner, self._journal, place)
-        self.parts = [ref for ref in self.parts if ref() is not None] + [weakref.ref(part)]
+        added = [weakref.ref(part)]
+        with cython.critical_section(self):
+            self.parts = [ref for ref in self.parts if ref() is not None] + added
         return part
+
+    def _live_parts(self):
+        with cython.critical_section(self):
+            refs = self.parts
+        return [part for ref in refs if (part := ref()) is not None]
+
+    cdef Frame template(self):
+        with cython.critical_section(self):
+            return self.pool.template
 
     def _note_compiling(self):
         """If this is a part, the call that is running is no hit for the whole."""
         if self._whole is not None:
-            self._whole.missed_threads.add(get_ident())
+            self._whole.missed_threads.add(this_thread())
 
     def _freeze(self, Py_ssize_t amount):
         gc_count(&self.freezes, amount)
@@ -99,7 +110,7 @@ cdef class CodeCache(Trie):
     def _peek(self, frame, default=None):
         """Like `lookup`, but it neither counts nor records a miss."""
         cdef Frame scope = as_frame(frame)
-        cdef Frame template = self.pool.template
+        cdef Frame template = self.template()
         cdef Entry entry
         arguments = scope._arguments
         if arguments and is_call_of(scope, template):
@@ -110,13 +121,17 @@ cdef class CodeCache(Trie):
 
     def _retract_miss(self):
         """Another thread has made the entry that this one missed, so the call counts as a hit."""
-        count_call(self, HIT, 1)
-        count_call(self, MISS, -1)
         self._journal.retract_miss()
         for lane in self.lanes():
             lane.retracted()
+        self.overtaken_threads.add(this_thread())
 
-    def _add(self, chain, payload, *, inputs=None, bint fallback=False, detail=None):
+    def _ticket(self, Frame frame not None):
+        """What `_add` takes to refuse an entry for `frame` that a `clear` or new code outdates."""
+        with cython.critical_section(self):
+            return self.pool if is_call_of(frame, self.pool.template) else False
+
+    def _add(self, chain, payload, *, inputs=None, bint fallback=False, detail=None, ticket=None):
         """Store an entry for a dispatcher, which on a hit calls `payload(*inputs)`.
 
         Without `inputs` it passes the bound arguments. For a `fallback` it calls the original.
@@ -124,18 +139,26 @@ cdef class CodeCache(Trie):
         cdef Entry entry = Entry.__new__(Entry)
         entry.payload, entry.is_fallback, entry.detail = payload, fallback, detail
         exprs = None if inputs is None else require_items("inputs", inputs, ExprNodeBase)
-        self.store(chain, entry, exprs)
+        self.store(chain, entry, exprs, ticket)
 
-    cdef int store(self, object chain, Entry entry, tuple inputs) except -1:
+    cdef int store(self, object chain, Entry entry, tuple inputs, object ticket=None) except -1:
+        cdef Entry added
+        cdef Frame template = self.template()
         cdef tuple nodes = require_chain("chain", chain)
         if inputs is not None:
-            parameters = () if self.pool.template is None else self.pool.template.parameters
+            parameters = () if template is None else template.parameters
             arguments = tuple([LocalVarExprNode(name) for name in parameters])
             nodes += presence_checks(inputs, nodes, arguments)
             if inputs == arguments:
                 inputs = None
         entry.nodes = nodes
-        cdef Entry added = self.add(entry, inputs, True)
+        with cython.critical_section(self):
+            if ticket is not None and ticket is not self.pool:
+                return 0
+            added = self.add(entry, inputs, True)
+            if ticket is not None and ticket is not self.pool:  # a finalizer let a `clear` in
+                self.remove(entry.serial)
+                return 0
         if added is None:
             return self.record_death(entry, ())
         return self.record_entry(added, self.make_room(added))
@@ -192,9 +215,8 @@ cdef class CodeCache(Trie):
         for entry in self.entry_list():
             with cython.critical_section(entry):
                 entry.era, entry.classes = 0, None
-        for ref in self.parts:
-            if (part := ref()) is not None:
-                part._leave_profiles()
+        for part in self._live_parts():
+            part._leave_profiles()
 
     def _describe(self, chain):
         """What a profile would be told of an entry with this chain."""
@@ -202,28 +224,32 @@ cdef class CodeCache(Trie):
         cdef Check check
         checks = []
         for node in require_chain("chain", chain):
-            check = self.pool.checks.get((identity_of(node.guard), node.expr)) or Check()
-            check.node = check.node or node
+            with cython.critical_section(self):
+                known = self.pool.checks
+            check = known.get((identity_of(node.guard), node.expr))
+            if check is None:
+                check = Check()
+                check.node = node
             checks.append(check)
-        return describe_chain(tuple(checks), self.pool.template)
+        return describe_chain(tuple(checks), self.template())
 
     def _describe_entries(self, Py_ssize_t limit):
         """The same of the entries that were used last, oldest first, and if each is a fallback."""
         cdef Entry entry
         ages = sorted([(entry.last_used, entry.serial, entry) for entry in self.entry_list()])
         return [
-            (*describe_chain(entry.checks, self.pool.template), entry.is_fallback)
+            (*describe_chain(entry.checks, self.template()), entry.is_fallback)
             for _, _, entry in ages[-limit:]
         ]
 
     cdef int record_miss(self, list checks, object value) except -1:
         cdef Check check
-        check, found = explain_miss(checks, value, self.pool.template)
-        starts_call = self._whole is None or get_ident() not in self._whole.missed_threads
+        check, found = explain_miss(checks, value, self.template())
+        starts_call = self._whole is None or this_thread() not in self._whole.missed_threads
         guarded = None if check is None else str(check.node.expr)
         miss = self._journal.note_miss(found, guarded, starts_call)
         if era:
-            self.audience().tell_of_miss(miss, check, self.pool.template, starts_call)
+            self.audience().tell_of_miss(miss, check, self.template(), starts_call)
         return 0
 
     cdef int record_entry(self, Entry added, list evicted) except -1:
@@ -234,8 +260,10 @@ cdef class CodeCache(Trie):
         for entry in evicted:
             journal.note_eviction(*fingerprint_of(entry.checks), entry.hits, self.limit)
         if era:
-            for each in self.audience().classes_of(added, self.pool.template):
-                each.lane.added(each, miss, added.detail, len(evicted), len(self.entries))
+            with cython.critical_section(self):
+                size = len(self.entries)
+            for each in self.audience().classes_of(added, self.template()):
+                each.lane.added(each, miss, added.detail, len(evicted), size)
         return 0
 
     cdef int record_death(self, Entry entry, object dying) except -1:
@@ -284,9 +312,8 @@ cdef class CodeCache(Trie):
             sir = None if entry.detail is None else str(entry.detail)
             place = self._journal.place
             reports.append(EntryReport(guards, entry.hits, entry.is_fallback, sir, place))
-        for ref in self.parts:
-            if (part := ref()) is not None:
-                reports += part._entries()
+        for part in self._live_parts():
+            reports += part._entries()
         return tuple(reports)
 
     def _details(self):
@@ -301,9 +328,8 @@ cdef class CodeCache(Trie):
             self.compile_seconds = 0
             self._generation += 1
             self.parts, self.has_run_out_of_laps = [], False
-            template = self.pool.template
+            self.reset(self.pool.template)
         self._journal.clear()
-        self.reset(template)
         for lane in self.lanes():
             lane.recorder.emptied(0)
 

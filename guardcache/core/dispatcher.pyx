@@ -5,13 +5,14 @@ from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport wrong_type
 from guardcache.core.binding cimport Signature, signature_of
-from guardcache.core.cache cimport CodeCache, count_call, look_up
+from guardcache.core.cache cimport CodeCache, count_call, look_up, this_thread
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     PyFunction_Check,
     PySequence_Fast_ITEMS,
     PyVectorcall_Call,
     PyVectorcall_NARGS,
+    gc_count,
     gc_enable_vectorcall,
     gc_function_code,
     vectorcallfunc,
@@ -25,7 +26,6 @@ from guardcache.core.lookup.walk cimport glance
 from guardcache.core.values cimport Values, as_tuple, init_values, release
 
 from functools import update_wrapper
-from threading import get_ident
 from types import MethodType
 
 
@@ -111,7 +111,8 @@ cdef class Dispatcher:
         cdef Signature signature = signature_of(self._function)
         self._cache.restart(signature.frame)
         with cython.critical_section(self):
-            self.signature = signature
+            if self._cache.template() is signature.frame:  # or a racing thread's has won
+                self.signature = signature
         return signature
 
     cdef tuple ask_handler(self, Signature signature, PyObject** arguments):
@@ -119,12 +120,14 @@ cdef class Dispatcher:
         frame = signature.frame.with_arguments(
             as_tuple(arguments, len(signature.frame.parameters))
         )
+        cdef Outcome outcome = MISS
         try:
             answer = self._handler(frame)
-        except BaseException:
-            count_call(self._cache, MISS, 1)
-            raise
-        count_call(self._cache, FALLBACK if answer is None else MISS, 1)
+            outcome = FALLBACK if answer is None else MISS
+        finally:
+            if has_marked(self._cache.overtaken_threads):
+                outcome = HIT
+            count_call(self._cache, outcome, 1)
         for lane in self._cache.lanes():
             lane.handled(frame, self._handler, self._cache)
         if gc_function_code(self._function) != signature.code:
@@ -230,7 +233,7 @@ cdef object go_on(CodeCache cache, tuple handover, Entry hit):
     cdef Exits exits
     cdef PyObject** arguments
     if hit is None and cache._whole is None:
-        cache.missed_threads.add(get_ident())
+        cache.missed_threads.add(this_thread())
     # Our caller holds the first handover to the end, but its list of values is emptied at once.
     try:
         while True:
@@ -266,8 +269,7 @@ cdef int recount(CodeCache cache, Entry hit) except -1:
     """A call was counted by its first part. Correct that by what the others did."""
     cdef Outcome counted = MISS if hit is None else HIT
     cdef Outcome actual = counted
-    if cache.missed_threads and get_ident() in cache.missed_threads:
-        cache.missed_threads.discard(get_ident())
+    if has_marked(cache.missed_threads):
         actual = MISS
     if cache.graphs == 0:
         actual = FALLBACK
@@ -275,10 +277,26 @@ cdef int recount(CodeCache cache, Entry hit) except -1:
             hit.is_fallback = True
         for lane in cache.lanes():
             lane.recorder.is_graphless = True
-    if actual != counted and cache.calls[<int>counted] > 0:  # a `clear` may have come in between
-        count_call(cache, counted, -1)
-        count_call(cache, actual, 1)
+    if actual == counted:
+        return 0
+    with cython.critical_section(cache):
+        if cache.calls[<int>counted] == 0:  # a `clear` has come in between
+            return 0
+        gc_count(&cache.calls[<int>counted], -1)
+        gc_count(&cache.calls[<int>actual], 1)
+    if era:
+        audience = cache.audience()
+        audience.count(counted, -1)
+        audience.count(actual, 1)
     return 0
+
+
+cdef inline bint has_marked(set threads) except -1:
+    """Whether this thread is among them. Afterwards it is not."""
+    if not threads or this_thread() not in threads:
+        return False
+    threads.discard(this_thread())
+    return True
 
 
 @cython.final

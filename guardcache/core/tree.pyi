@@ -1,7 +1,8 @@
 from collections.abc import Iterable
 from types import FrameType
-from typing import final
+from typing import Any, final
 
+from guardcache.core.exprs import ExprNodeBase
 from guardcache.core.frame import Frame
 from guardcache.core.lookup.trie import Trie
 from guardcache.core.nodes import GuardNodeBase
@@ -14,3 +15,7 @@ class GuardTree(Trie):
     @property
     def guard_nodes(self) -> list[GuardNodeBase]: ...
     def stringify(self, indent: int = 0) -> str: ...
+
+def read_if_holds(
+    chain: Iterable[GuardNodeBase], inputs: Iterable[ExprNodeBase], frame: Frame
+) -> tuple[Any, ...] | None: ...

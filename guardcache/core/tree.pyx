@@ -3,7 +3,9 @@
 cimport cython
 
 from guardcache.core.arguments cimport require_items
-from guardcache.core.frame cimport as_frame
+from guardcache.core.exprs cimport ExprNodeBase, evaluate
+from guardcache.core.frame cimport MISSING, OPAQUE, Frame, as_frame
+from guardcache.core.guard cimport passes
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport Trie
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
@@ -55,3 +57,18 @@ cdef class GuardTree(Trie):
     def stringify(self, indent=0):
         """The tree as text, a node to a line."""
         return "\n".join([root.stringify(indent) for root in self.guard_nodes])
+
+
+def read_if_holds(chain, inputs, Frame frame not None):
+    """The values of the expressions `inputs` if all of `chain` passes, or else None.
+
+    As on a hit, each expression is read once, so these are the very values that were checked.
+    """
+    cdef GuardNodeBase node
+    cdef dict known = {}
+    for node in require_chain("chain", chain):
+        if not passes(node.guard, evaluate(node.expr, frame, known)):
+            return None
+    exprs = require_items("inputs", inputs, ExprNodeBase)
+    values = tuple([evaluate(expr, frame, known) for expr in exprs])
+    return None if any([value is MISSING or value is OPAQUE for value in values]) else values

@@ -16,10 +16,11 @@ import dis
 import opcode
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
+
+from guardcache._per_code import once_per_code
 
 _VERSION = sys.version_info[:2]
 IS_SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= _VERSION <= (3, 15)
@@ -162,20 +163,9 @@ _REWRITES: dict[str, Callable[[dis.Instruction], Steps]] = {
     "JUMP_IF_FALSE_OR_POP": lambda raw: [_DUPLICATE, _jump_if(False, raw), _POP],
 }
 
-# By identity: code objects that differ only in their file compare equal.
-_decoded: dict[int, tuple[Instruction, ...]] = {}
 
-
+@once_per_code
 def decode(code: CodeType) -> tuple[Instruction, ...]:
-    """Return the instructions of `code`, decoding it only once."""
-    instructions = _decoded.get(id(code))
-    if instructions is None:
-        instructions = _decoded[id(code)] = _decode(code)
-        weakref.finalize(code, _decoded.pop, id(code), None)
-    return instructions
-
-
-def _decode(code: CodeType) -> tuple[Instruction, ...]:
     raws = {raw.offset: raw for raw in dis.get_instructions(code)}
     protected = _protected_offsets(code, raws)
     loops = [range(raw.argval, at + 1) for at, raw in raws.items() if _closes_loop(raw, raws)]

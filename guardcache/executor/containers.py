@@ -241,9 +241,9 @@ def _first_keys(trace: Trace, mapping: Mapping) -> list[Any]:
         raise Unsupported(
             f"{trace.describe(mapping)} has too many keys to unroll: over {MAX_ITEMS}"
         )
-    if type(value) is dict and all(map(_is_plain_key, value)):
-        trace.assume.exactly(source, DictKeysMatchGuard(tuple(value)))
-        return list(value)
+    if type(value) is dict and all(map(_is_plain_key, keys := list(value))):
+        trace.assume.exactly(source, DictKeysMatchGuard(keys))
+        return keys
     # An OrderedDict hashes its keys to give their order, so the raw table is checked before it.
     for view in (CallExprNode(dict.keys, source), source):
         listed = CallExprNode(tuple, view)

@@ -136,10 +136,11 @@ class Heap:
         if sequence.items is None:
             if len(sequence.value) > MAX_ITEMS:
                 raise Unsupported(f"`{source}` has too many items to unroll: over {MAX_ITEMS}")
-            self._assume.also(source, LengthMatchGuard(len(sequence.value)))
+            items = tuple(sequence.value)  # read once, as another thread may change the list
+            self._assume.also(source, LengthMatchGuard(len(items)))
             sequence.items = [
                 read(ItemExprNode(source, ConstantExprNode(index)), item)
-                for index, item in enumerate(sequence.value)
+                for index, item in enumerate(items)
             ]
         if sequence.is_list:
             holder = Holder(sequence.value, source)

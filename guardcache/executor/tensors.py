@@ -266,8 +266,7 @@ def _infer(
         if args and isinstance(layer := args[0], Layer):
             lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
         try:
-            with quietly():
-                return capture.infer(op, lowered, call.kwargs, modes), call
+            return quietly(capture.infer, op, lowered, call.kwargs, modes), call
         except CannotCaptureError as error:
             raise Unsupported(str(error)) from None
         except (NotSupportedTensorArgumentError, TypeError) as error:

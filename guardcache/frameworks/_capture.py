@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from guardcache._errors import GuardCacheError
+from guardcache._interrupts import uninterrupted
 from guardcache.core.tensors.adapters import TensorInfo, _package
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import Condition
@@ -187,7 +188,7 @@ class Capture(abc.ABC):
         if inference is None:
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
-            inference = self._cache[key] = self.run_inference(op, args, kwargs)
+            inference = self._cache[key] = uninterrupted(self.run_inference, op, args, kwargs)
         return inference
 
 
@@ -224,4 +225,7 @@ def capture_of(value: object) -> Capture | None:
 @functools.cache
 def _load(name: str) -> Capture | None:
     module = f"{__package__}._{name}_capture"
-    return importlib.import_module(module).CAPTURE if importlib.util.find_spec(module) else None
+    if not importlib.util.find_spec(module):
+        return None
+    capture: Capture = uninterrupted(importlib.import_module, module).CAPTURE
+    return capture

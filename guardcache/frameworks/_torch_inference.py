@@ -3,11 +3,11 @@
 import contextlib
 import importlib
 import logging
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._forks import lock_that_forks_wait_for
 from guardcache.frameworks._capture import (
     CALL_LAYER,
     SET_ATTRIBUTE,
@@ -34,7 +34,7 @@ _QUERIES = frozenset(
     | {"is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype"}
 )
 _DATA_DEPENDENT = (_fake.DataDependentOutputException, _fake.DynamicOutputShapeException)
-_lock = threading.RLock()  # `_unobserved` changes settings of the whole process
+_lock = lock_that_forks_wait_for()  # `_unobserved` changes settings of the whole process
 
 
 def infer(capture: Capture, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:

@@ -1,33 +1,43 @@
 """Silences NumPy while it runs on stand-ins, without a trace on the program's own warnings."""
 
-import contextlib
+import contextvars
 import threading
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-
-class _ThisThread:
-    """Takes the place of a filter's message pattern, so that other threads still warn."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def match(self, message: str) -> bool:
-        return threading.get_ident() == self._thread
+T = TypeVar("T")
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
+class _Pattern(threading.local):
+    """Takes the place of a filter's message pattern, and matches only where it is told to.
+
+    Matching runs no Python code, so a thread that warns cannot see the filters shift under it.
+    """
+
+    match: Callable[[str], object] = frozenset().__contains__
+
+
+def quietly(function: Callable[..., T], *args: Any) -> T:
+    """Call `function`. This is no context manager, as an interrupt can cut those short."""
     # `catch_warnings` would reset every once-per-location registry, and is not thread-safe.
     filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    ignore = ("ignore", _ThisThread(), Warning, None, 0)
-    filters.insert(0, ignore)
+    pattern = _Pattern()
+    ignore = ("ignore", pattern, Warning, None, 0)
+    pattern.match = id  # which is true of every message
     try:
-        with np.errstate(all="ignore"):
-            yield
+        filters.insert(0, ignore)
+        return contextvars.copy_context().run(_ignoring_errors, function, args)
     finally:
-        with contextlib.suppress(ValueError):  # another thread may have reset the filters
+        del pattern.match  # another thread's `catch_warnings` may have copied the filter
+        try:  # noqa: SIM105
             filters.remove(ignore)
+        except ValueError:  # or have reset the filters
+            pass
+
+
+def _ignoring_errors(function: Callable[..., T], args: tuple[Any, ...]) -> T:
+    np.seterr(all="ignore")  # NumPy keeps this in the context
+    return function(*args)

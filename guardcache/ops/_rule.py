@@ -131,8 +131,7 @@ class Call:
     def probe(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the operator on stand-ins for these arguments."""
         keywords = {name: self._stand_in(value) for name, value in kwargs.items()}
-        with quietly():
-            return self.op(*map(self._stand_in, args), **keywords)
+        return quietly(lambda: self.op(*map(self._stand_in, args), **keywords))
 
     def _stand_in(self, value: Any) -> Any:
         """A sequence whose `shape` was asked for is an array, and shrinks as arrays do."""

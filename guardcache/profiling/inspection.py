@@ -60,7 +60,7 @@ def explain(f: object) -> Explanation:
     cache = cache_of(f)
     breaks, misses = cache._history()
     name = getattr(f, "__qualname__", cache._journal.owner.name)
-    causes = {cause: n for cause, n in cache._journal.causes.copy().most_common() if n > 0}
+    causes = {cause: n for cause, n in Counter(cache._journal.causes.copy()).most_common() if n > 0}
     return Explanation(name, cache._counters(), cache._entries(), breaks, misses, causes)
 
 

@@ -5,11 +5,10 @@ import time
 
 from guardcache.core import CodeCache
 from guardcache.core.history.audience import set_listeners
-from guardcache.profiling import tracking
 from guardcache.profiling.merging import identity_of, limit_caches, merge_caches
 from guardcache.profiling.model import CacheProfile, Snapshot
 from guardcache.profiling.summary import summarize
-from guardcache.profiling.tracking import TrackedLane, Tracker
+from guardcache.profiling.tracking import TrackedLane, Tracker, exclusive
 
 _ROOM_FOR_DEAD = 256  # caches that are gone and still have a row each
 
@@ -27,46 +26,50 @@ class Session:
         self._next_fold = _ROOM_FOR_DEAD
         self._final: Snapshot | None = None
 
+    @exclusive
     def start(self) -> None:
-        with tracking.lock:
-            self._started = time.perf_counter_ns()
-            _running.append(self)
-            set_listeners([each.lane_for for each in _running])
+        self._started = time.perf_counter_ns()
+        _running.append(self)
+        set_listeners([each.lane_for for each in _running])
 
     def stop(self) -> None:
-        with tracking.lock:
-            if self in _running:
-                _running.remove(self)
-                set_listeners([each.lane_for for each in _running])
-            self._final = self.snapshot()
-            trackers, self._trackers, self._by_address, self._folded = self._trackers, [], {}, ()
-            for tracker in trackers:
-                tracker.dismantle()
-        for tracker in trackers:
+        for tracker in self._finish():
             if (cache := tracker.cache()) is not None:
                 cache._leave_profiles()
 
+    @exclusive
+    def _finish(self) -> list[Tracker]:
+        if self in _running:
+            _running.remove(self)
+            set_listeners([each.lane_for for each in _running])
+        self._final = self.snapshot()
+        trackers, self._trackers, self._by_address, self._folded = self._trackers, [], {}, ()
+        for tracker in trackers:
+            tracker.dismantle()
+        return trackers
+
+    @exclusive
     def snapshot(self) -> Snapshot:
-        with tracking.lock:
-            if self._final is not None:
-                return self._final
-            seconds = (time.perf_counter_ns() - self._started) / 1e9
-            rows = [*self._folded, *_rows_of(self._trackers)]
-            return Snapshot(tuple(limit_caches(rows)), seconds)
+        if self._final is not None:
+            return self._final
+        seconds = (time.perf_counter_ns() - self._started) / 1e9
+        rows = [*self._folded, *_rows_of(self._trackers)]
+        return Snapshot(tuple(limit_caches(rows)), seconds)
 
     def lane_for(self, cache: CodeCache) -> TrackedLane | None:
         """Called by a cache, or by a part of one, the first time that it has something to tell."""
         whole = cache._whole or cache
-        if whole._journal.owner.kind == "private":
-            return None
-        with tracking.lock:
-            tracker = self._by_address.get(id(whole))
-            if tracker is None or tracker.cache() is not whole:
-                if len(self._trackers) >= self._next_fold:
-                    self._fold_the_dead()
-                tracker = self._by_address[id(whole)] = Tracker(self._started, whole)
-                self._trackers.append(tracker)
-            return tracker.lane_for(cache)
+        return None if whole._journal.owner.kind == "private" else self._lane_for(cache, whole)
+
+    @exclusive
+    def _lane_for(self, cache: CodeCache, whole: CodeCache) -> TrackedLane | None:
+        tracker = self._by_address.get(id(whole))
+        if tracker is None or tracker.cache() is not whole:
+            if len(self._trackers) >= self._next_fold:
+                self._fold_the_dead()
+            tracker = self._by_address[id(whole)] = Tracker(self._started, whole)
+            self._trackers.append(tracker)
+        return tracker.lane_for(cache)
 
     def _fold_the_dead(self) -> None:
         """Sum the rows of caches that are gone, as a program can make and drop any number."""

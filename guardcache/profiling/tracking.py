@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar, cast
 
 from guardcache.core import CodeCache, Frame
+from guardcache.core.atomic import while_holding
 from guardcache.core.history.recorder import Lane, Recorder
 from guardcache.core.records import Break, CheckFacts, Fact, Miss
 from guardcache.profiling import model
@@ -23,10 +25,22 @@ _MAX_LANES = 256
 _MAX_THREADS = 256
 
 # One for all trackers, since a finalizer that runs under one could otherwise wait for another.
-lock = threading.RLock()
+_lock = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def exclusive(method: _F) -> _F:
+    """Run it while no other thread is in such a method."""
+
+    @functools.wraps(method)
+    def locked(*args: Any) -> Any:
+        return while_holding(_lock, method, *args)
+
+    return cast(_F, locked)
 
 
 class Tracker(Recorder):
@@ -53,21 +67,21 @@ class Tracker(Recorder):
             self.lanes[key].start_warm(cache)
         return self.lanes.get(key)
 
+    @exclusive
     def compiled(self, seconds: float, graphs: int) -> None:
-        with lock:
-            self.compile_seconds += seconds
-            self.is_graphless &= not graphs
+        self.compile_seconds += seconds
+        self.is_graphless &= not graphs
 
     def broke(self, found: Break) -> None:
         if len(self.breaks) < model.MAX_BREAKS:
             self.breaks[found] = None
 
+    @exclusive
     def emptied(self, invalidations: int) -> None:
-        with lock:
-            self.invalidations += invalidations
-            self.replay.restart()
-            for lane in list(self.lanes.values()):
-                lane.retire(list(lane.classes.values()))
+        self.invalidations += invalidations
+        self.replay.restart()
+        for lane in list(self.lanes.values()):
+            lane.retire(list(lane.classes.values()))
 
     def dismantle(self) -> None:
         """Undo its cycles, which could wait long for a full collection."""
@@ -123,20 +137,20 @@ class TrackedLane(Lane):
         for described in entries:
             self.note_use(self.classify(*described))
 
+    @exclusive
     def classify(
         self, fingerprint: int, checks: tuple[CheckFacts, ...], is_fallback: bool
     ) -> TrackedClass:
-        with lock:
-            if fingerprint not in self.classes:
-                room = REMEMBERED_CLASSES + self._entry_count
-                if len(self.classes) > room + room // 8:
-                    self.retire(self.by_last_use()[:-room])
-                self.classes[fingerprint] = TrackedClass(self, fingerprint)
-            found = self.classes[fingerprint]
-            if not found.checks:
-                found.describe(checks, is_fallback, self._first)
-                self._first = self._first or found
-            return found
+        if fingerprint not in self.classes:
+            room = REMEMBERED_CLASSES + self._entry_count
+            if len(self.classes) > room + room // 8:
+                self.retire(self.by_last_use()[:-room])
+            self.classes[fingerprint] = TrackedClass(self, fingerprint)
+        found = self.classes[fingerprint]
+        if not found.checks:
+            found.describe(checks, is_fallback, self._first)
+            self._first = self._first or found
+        return found
 
     def retire(self, classes: list[TrackedClass]) -> None:
         """They will not be known again. The most used ones stay for the report."""
@@ -151,47 +165,52 @@ class TrackedLane(Lane):
     def dismantle(self) -> None:
         self._first, self._open = None, {}
 
+    @exclusive
     def missed(self, miss: Miss, failed: CheckFacts | None, starts_call: bool) -> None:
         tracker = self.recorder
-        with lock:
-            if self.is_whole:
-                self.note_miss(None)
-            if starts_call:
-                tracker.count_cause(miss, 1)
-            if failed is not None:
-                tracker.count_failure(failed)
-            call = MissedCall(starts_call, _blame(miss, failed))
-            tracker.replay.add(self.take_recent(), call)
-            if len(self._open) > _MAX_THREADS:
-                self._open.clear()
-            self._open[threading.get_ident()] = _OpenMiss(miss, call, time.perf_counter())
+        if self.is_whole:
+            self.note_miss(None)
+        if starts_call:
+            tracker.count_cause(miss, 1)
+        if failed is not None:
+            tracker.count_failure(failed)
+        call = MissedCall(starts_call, _blame(miss, failed))
+        tracker.replay.add(self.take_recent(), call)
+        if len(self._open) > _MAX_THREADS:
+            self._open.clear()
+        self._open[threading.get_ident()] = _OpenMiss(miss, call, time.perf_counter())
 
+    @exclusive
     def retracted(self) -> None:
-        with lock:
-            if opened := self._open.pop(threading.get_ident(), None):
-                self.recorder.count_cause(opened.miss, -1)
-                opened.call.blamed = None
+        if opened := self._open.pop(threading.get_ident(), None):
+            self.recorder.count_cause(opened.miss, -1)
+            opened.call.blamed = None
 
     def added(
         self, added: TrackedClass, miss: Miss | None, detail: object, evictions: int, entries: int
     ) -> None:
         """`miss` is the one that the entry answers, with its final cause."""
-        tracker = self.recorder
-        with lock:
-            added.compilations += 1
-            tracker.evictions += evictions if self.is_whole else 0
-            self._entry_count = entries
-            opened = self._open.get(threading.get_ident())
-            if opened is None or miss is None:
-                self.note_use(added)
-            else:
-                self._answer(opened.call, added)
-                if opened.call.starts_call and miss is not opened.miss:
-                    tracker.count_cause(opened.miss, -1)
-                    tracker.count_cause(miss, 1)
-                if tracker.owner.kind == "cache":  # its user compiles between lookup and insert
-                    tracker.compile_seconds += time.perf_counter() - opened.since
+        self._count_entry(added, miss, evictions, entries)
         added.keep_sir(detail)
+
+    @exclusive
+    def _count_entry(
+        self, added: TrackedClass, miss: Miss | None, evictions: int, entries: int
+    ) -> None:
+        tracker = self.recorder
+        added.compilations += 1
+        tracker.evictions += evictions if self.is_whole else 0
+        self._entry_count = entries
+        opened = self._open.get(threading.get_ident())
+        if opened is None or miss is None:
+            self.note_use(added)
+        else:
+            self._answer(opened.call, added)
+            if opened.call.starts_call and miss is not opened.miss:
+                tracker.count_cause(opened.miss, -1)
+                tracker.count_cause(miss, 1)
+            if tracker.owner.kind == "cache":  # its user compiles between lookup and insert
+                tracker.compile_seconds += time.perf_counter() - opened.since
 
     def handled(self, frame: Frame, handler: Any, cache: CodeCache) -> None:
         """A dispatcher's handler has dealt with this thread's miss, with or without an entry."""
@@ -203,19 +222,19 @@ class TrackedLane(Lane):
         if call.served is None:  # `jit` has stopped translating, just when advice is most wanted
             described = self._rehearsals[False].describe(frame, handler, cache)
             if described is not None:
-                with lock:
-                    self._answer(call, self.classify(*described))
+                self._answer(call, self.classify(*described))
         if handler.dynamic is False:
             call.widened = self._rehearsals[True].describe(frame, handler, cache)
             if call.served is not None:
                 call.served.widened = call.widened
 
+    @exclusive
     def died(self, classes: tuple[TrackedClass, ...]) -> None:
         """An entry's object has. `classes` are what the entry was known as, in any lane."""
-        with lock:
-            self.recorder.invalidations += self.is_whole
-            self.retire([each for each in classes if each.lane is self])
+        self.recorder.invalidations += self.is_whole
+        self.retire([each for each in classes if each.lane is self])
 
+    @exclusive
     def _answer(self, call: MissedCall, served: TrackedClass) -> None:
         self.recorder.replay.add(self.take_recent())
         self.note_miss(served)

@@ -12,6 +12,8 @@ from guardcache.core.capi cimport (
     gc_instance_dict,
     gc_is_heap_type,
     gc_list_get,
+    gc_pause_collector,
+    gc_resume_collector,
     gc_type_lookup,
     mix,
 )
@@ -42,6 +44,17 @@ cdef size_t digest_part(object value, int* budget) except? 0:
         return digest_float(PyFloat_AS_DOUBLE(value))
     if isinstance(value, tuple) or isinstance(value, list):
         return digest_items(value, budget)
+    if value is None or cls is bool or cls is type:
+        return mix(0, <size_t><PyObject*>value)
+    # The rest make objects, and a collection would run user code.
+    cdef bint collects = gc_pause_collector()
+    try:
+        return digest_other(value, cls, budget)
+    finally:
+        gc_resume_collector(collects)
+
+
+cdef size_t digest_other(object value, object cls, int* budget) except? 0:
     if cls is dict:
         return digest_items(PyDict_Items(value), budget)
     if isinstance(value, int):

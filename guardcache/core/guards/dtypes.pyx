@@ -2,6 +2,8 @@
 
 cimport numpy as cnp
 
+from guardcache.core.capi cimport gc_pause_collector, gc_resume_collector
+
 import copy
 
 import numpy as np
@@ -19,10 +21,14 @@ cdef bint is_interchangeable(cnp.dtype a, cnp.dtype b) except -1:
     """Stricter than `==`, to which `long` is `long long` and metadata is nothing."""
     if type(a) is not type(b) or not same_dtype(a, b):
         return False
-    first, second = (<object>a).metadata, (<object>b).metadata
-    if first is None or second is None:
-        return first is second
-    return addresses_in(first) == addresses_in(second)
+    cdef bint collects = gc_pause_collector()  # a native guard must run no finalizer
+    try:
+        first, second = (<object>a).metadata, (<object>b).metadata
+        if first is None or second is None:
+            return first is second
+        return addresses_in(first) == addresses_in(second)
+    finally:
+        gc_resume_collector(collects)
 
 
 cdef tuple addresses_in(object metadata):

@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from libc.string cimport memcmp
 
-from guardcache.core.capi cimport gc_list_get
+from guardcache.core.capi cimport gc_list_get, gc_pause_collector, gc_resume_collector
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.dtypes cimport dtype_key, frozen_dtype, is_interchangeable
@@ -109,6 +109,13 @@ cdef class Set(Snapshot):
     cdef bint matches(self, object value) except -1:
         if type(value) is not self.cls or len(value) != self.length:
             return False
+        cdef bint collects = not self.runs_user_code and gc_pause_collector()  # nor a finalizer
+        try:
+            return self.has_members_of(value)
+        finally:
+            gc_resume_collector(collects)
+
+    cdef bint has_members_of(self, object value) except -1:
         used = set()  # two NaNs are two members
         for item in tuple(value):
             for member in self.members.get(digest_value(item), ()):
@@ -117,7 +124,7 @@ cdef class Set(Snapshot):
                     break
             else:
                 return False
-        return True
+        return len(used) == self.length  # another thread may have taken one out
 
 
 @cython.final

@@ -1,11 +1,18 @@
 """Guards on what an object holds."""
 
 cimport cython
-from cpython.dict cimport PyDict_Next
+from cpython.dict cimport PyDict_Keys, PyDict_Next
 from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport require_count, require_items, require_name
-from guardcache.core.capi cimport GC_FREE_THREADED, gc_attribute, gc_has_length, mix
+from guardcache.core.capi cimport (
+    GC_FREE_THREADED,
+    gc_attribute,
+    gc_has_length,
+    gc_pause_collector,
+    gc_resume_collector,
+    mix,
+)
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.snapshot cimport take_snapshot
@@ -111,7 +118,7 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
     cdef bint test(self, object value) except -1:
         if type(value) is not dict:
             return False
-        return self.has_same_names(<dict>value) or self.snapshot.matches(tuple(value))
+        return self.has_same_names(<dict>value) or self.snapshot.matches(keys_of(value))
 
     cdef bint has_same_names(self, dict value) noexcept:
         cdef Py_ssize_t position = 0
@@ -124,7 +131,7 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
         return True
 
     cdef size_t digest_of(self, object value) except? 0:
-        return digest_value(tuple(value)) if type(value) is dict else 0
+        return digest_value(keys_of(value)) if type(value) is dict else 0
 
     cdef str expectation(self):
         return f"a dict with keys {self.text}"
@@ -132,7 +139,16 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
     cdef object mismatch(self, object value, str name):
         if type(value) is not dict:
             return Mismatch(f"type({name})", "type", "dict", type_name(type(value)))
-        return Mismatch(f"{name}.keys()", "value", self.text, brief(tuple(value)))
+        return Mismatch(f"{name}.keys()", "value", self.text, brief(keys_of(value)))
+
+
+cdef tuple keys_of(object mapping):
+    """All at one moment, with no collection to run user code and no thread to add one meanwhile."""
+    cdef bint collects = gc_pause_collector()
+    try:
+        return tuple(PyDict_Keys(mapping))
+    finally:
+        gc_resume_collector(collects)
 
 
 @cython.final

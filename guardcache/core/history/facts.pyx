@@ -1,5 +1,7 @@
 """Checks as plain data: why one failed, and how to know it again after its entry has gone."""
 
+cimport cython
+
 from guardcache.core.capi cimport gc_supports_weakrefs
 from guardcache.core.exprs cimport (
     ConstantExprNode,
@@ -25,21 +27,29 @@ cdef object SERIALS = itertools.count()
 
 cdef object fingerprint_of(tuple checks):
     """A number for the chain, and weak references to keep for as long as that is compared."""
-    cdef Check check
+    each = [fingerprint_of_check(check) for check in checks]
+    numbers = tuple([number for number, _ in each])
+    return hash(numbers), tuple([ref for _, refs in each for ref in refs])
+
+
+cdef tuple fingerprint_of_check(Check check):
     cdef GuardBase guard
-    for check in checks:
-        if check.fingerprint is None:
-            refs = []
-            guards = [digest(guard, guard.key, refs) for guard in members(check.node.guard)]
-            check.fingerprint = hash((str(check.node.expr), *guards)), tuple(refs)
-    numbers = tuple([check.fingerprint[0] for check in checks])
-    return hash(numbers), tuple([ref for check in checks for ref in check.fingerprint[1]])
+    with cython.critical_section(check):
+        if check.fingerprint is not None:
+            return check.fingerprint
+    refs = []
+    guards = [digest(guard, guard.key, refs) for guard in members(check.node.guard)]
+    made = hash((str(check.node.expr), *guards)), tuple(refs)
+    with cython.critical_section(check):
+        check.fingerprint = check.fingerprint or made  # all threads must agree on one
+        return check.fingerprint
 
 
 cdef object describe(Check check, Frame template):
     cdef GuardBase guard
-    if check.description is not None:
-        return check.description
+    with cython.critical_section(check):
+        if check.description is not None:
+            return check.description
     name, paths = str(check.node.expr), paths_in(check.node.expr, template)
     facts, refs = [], []
     for guard in members(check.node.guard):
@@ -52,8 +62,10 @@ cdef object describe(Check check, Frame template):
             own = tuple([p._replace(text=size) if p.text == name else p for p in paths])
             facts.append(Fact(hash((size, allowed)), own))
     made_at = check.node.origin or check.node.made_at
-    check.description = CheckFacts(str(check.node), made_at, tuple(facts), tuple(refs))
-    return check.description
+    made = CheckFacts(str(check.node), made_at, tuple(facts), tuple(refs))
+    with cython.critical_section(check):
+        check.description = check.description or made
+        return check.description
 
 
 cdef tuple members(GuardBase guard):

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
-from collections import Counter, deque
+from collections import deque
 from threading import get_ident
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from guardcache.core.atomic import add_to
 from guardcache.core.records import Break, Miss
 from guardcache.core.wording import Mismatch, calling_frame, calling_place
 
@@ -59,7 +61,7 @@ class Journal:
         self.place = place  # where the part starts, if this is not the whole function's
         self.misses: deque[Miss] = whole.misses if whole else deque(maxlen=RECENT_MISSES)
         self.breaks: deque[Break] = deque(maxlen=RECENT_BREAKS)
-        self.causes: Counter[str] = whole.causes if whole else Counter()
+        self.causes: dict[str, int] = whole.causes if whole else {}
         self._why_empty = Miss("first call")
         self._unanswered: dict[int, tuple[Miss, bool]] = {}  # by thread
         self._ghosts: dict[int, object] = {}  # the fingerprints of evicted chains
@@ -88,15 +90,16 @@ class Journal:
             self._unanswered.clear()
         self._unanswered[get_ident()] = miss, is_counted
         self.misses.append(miss)
-        self.causes[miss.cause] += is_counted
+        add_to(self.causes, miss.cause, is_counted)
         self._log(_DEBUG, "missed (%s): %s", miss.cause, _Told(miss))
         return miss
 
     def retract_miss(self) -> None:
         miss, is_counted = self._unanswered.pop(get_ident(), (None, False))
         if miss is not None:
-            self.causes[miss.cause] -= is_counted
-            with contextlib.suppress(ValueError, IndexError):  # it is no longer among the recent
+            add_to(self.causes, miss.cause, -is_counted)
+            # It may no longer be among the recent, and other threads may change them.
+            with contextlib.suppress(ValueError, IndexError, RuntimeError):
                 self.misses.remove(miss)
 
     def ghosts(self) -> dict[int, object]:
@@ -118,10 +121,12 @@ class Journal:
         if not was_evicted:
             return miss
         revised = dataclasses.replace(miss, cause="evicted earlier")
-        self.causes.update({miss.cause: -is_counted, revised.cause: is_counted})
-        for back, recent in enumerate(reversed(self.misses.copy()), 1):
-            if recent is miss and len(self.misses) >= back and self.misses[-back] is miss:
-                self.misses[-back] = revised
+        add_to(self.causes, miss.cause, -is_counted)
+        add_to(self.causes, revised.cause, is_counted)
+        with contextlib.suppress(IndexError):  # another thread has cleared them
+            for back, recent in enumerate(reversed(self.misses.copy()), 1):
+                if recent is miss and self.misses[-back] is miss:
+                    self.misses[-back] = revised
         self._log(_DEBUG, "that miss was for an entry that was evicted earlier")
         return revised
 
@@ -154,7 +159,13 @@ class Journal:
         # If nobody has imported `logging` then nobody listens, and importing it is slow.
         get_logger = getattr(sys.modules.get("logging"), "getLogger", None)
         if get_logger is not None and self.owner.kind != "private":
-            get_logger("guardcache").log(level, f"%s: {message}", self.owner.name, *values)
+            _logger(get_logger).log(level, f"%s: {message}", self.owner.name, *values)
+
+
+@functools.cache
+def _logger(get_logger: Any) -> Any:
+    """Asking takes the lock of `logging`, which an interrupt can leave held."""
+    return get_logger("guardcache")
 
 
 class _Told(NamedTuple):

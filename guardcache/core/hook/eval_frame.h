@@ -99,4 +99,13 @@ static PyMutex gc_evaluator_mutex;
 #define gc_unlock_evaluator() ((void)0)
 #endif
 
+/* A child needs the lock before Python's own fork handlers run, to drop other threads' hooks. */
+#if defined(Py_GIL_DISABLED) && defined(HAVE_FORK)
+#include <pthread.h>
+static void gc_renew_evaluator_lock(void) { gc_evaluator_mutex = (PyMutex){0}; }
+#define gc_free_evaluator_at_fork() ((void)pthread_atfork(NULL, NULL, gc_renew_evaluator_lock))
+#else
+#define gc_free_evaluator_at_fork() ((void)0)
+#endif
+
 #endif

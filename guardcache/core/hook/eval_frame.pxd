@@ -16,6 +16,7 @@ cdef extern from "eval_frame.h":
     void gc_set_evaluator(Evaluator evaluator)
     void gc_lock_evaluator()
     void gc_unlock_evaluator()
+    void gc_free_evaluator_at_fork()
 
     PyObject* gc_raw_code(RawFrame* frame)
     PyObject* gc_raw_function(RawFrame* frame)

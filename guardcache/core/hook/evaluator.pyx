@@ -15,6 +15,7 @@ from guardcache.core.hook.eval_frame cimport (
     gc_discard_frame,
     gc_evaluator,
     gc_fail_frame,
+    gc_free_evaluator_at_fork,
     gc_is_finalizing,
     gc_lock_evaluator,
     gc_raw_arguments,
@@ -49,6 +50,8 @@ cdef object THREAD_KEY = object()
 cdef object RUN_MUTED = object()
 cdef object ANY_FUNCTION = object()
 cdef Py_ssize_t hooked_threads = 0
+
+gc_free_evaluator_at_fork()
 
 
 @cython.final

@@ -2,6 +2,7 @@
 
 from cpython.object cimport PyObject
 
+from guardcache.core.capi cimport GC_FREE_THREADED
 from guardcache.core.guard cimport GuardBase, passes
 from guardcache.core.lookup.terms cimport Check, Registers, Scope, Term, fetch, keep
 from guardcache.core.shortcut cimport Shortcut
@@ -60,5 +61,8 @@ cdef inline bint check_step(Step* step, Walk* walk) except -1:
     if surely_passes(&step.shortcut, value):
         return True
     if step.verdict < 0:
-        return passes(<GuardBase>step.guard, <object>value)
+        # A native guard can wait for a container's lock, which lets other threads at the tree.
+        return passes(<GuardBase>step.guard, <object>value) and not (
+            GC_FREE_THREADED and is_stale(walk)
+        )
     return check_once(step[0], value, &walk.scope) and not is_stale(walk)

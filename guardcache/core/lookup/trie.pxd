@@ -22,6 +22,7 @@ cdef class Trie:
     cdef Py_ssize_t clock
     cdef dict entries  # by serial, oldest first
     cdef Py_ssize_t next_serial
+    cdef bint is_changing
     cdef object __weakref__
 
     cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains)

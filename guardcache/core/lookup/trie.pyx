@@ -3,6 +3,9 @@
 Changing the tree runs no user code, so under the lock (the GIL, or a critical section) it is
 atomic. A lookup does run user code, and so can see the tree change. It then stops walking and
 scans the entries one by one instead, which defines the right answer anyway.
+
+CPython suspends a critical section whenever its thread waits, as for the lock on classes. So on a
+free-threaded build a change also sets a flag, which makes lookups scan and other changes wait.
 """
 
 cimport cython
@@ -10,7 +13,7 @@ from cpython.dict cimport PyDict_Values
 from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
 from cpython.tuple cimport PyTuple_GET_ITEM
 
-from guardcache.core.capi cimport gc_pause_collector, gc_resume_collector
+from guardcache.core.capi cimport GC_FREE_THREADED, gc_pause_collector, gc_resume_collector
 from guardcache.core.exprs cimport evaluate
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport passes
@@ -21,7 +24,7 @@ from guardcache.core.lookup.runs cimport (
     gc_untrack_if_acyclic,
     prune,
 )
-from guardcache.core.lookup.steps cimport Walk
+from guardcache.core.lookup.steps cimport Walk, is_stale
 from guardcache.core.lookup.terms cimport Check, Scope, Term, fetch
 from guardcache.core.lookup.walk cimport FAILED, PASSED, RAISED, STALE, Verdict, search
 from guardcache.core.nodes cimport GuardNodeBase
@@ -31,6 +34,7 @@ from guardcache.core.values cimport as_tuple, push, reserve
 import weakref
 from functools import partial
 from itertools import islice
+from time import sleep
 
 cdef enum:
     MAX_RIVALS = 8  # for being the entry that a miss is compared with
@@ -63,7 +67,9 @@ cdef class Trie:
         cdef Registers registers
         cdef Epoch epoch
         with cython.critical_section(self):
-            if self.pool.template is None if arguments == NULL else self.pool.template is frame:
+            if not (GC_FREE_THREADED and self.is_changing) and (
+                self.pool.template is None if arguments == NULL else self.pool.template is frame
+            ):
                 epoch, registers = self.epoch, borrow_registers(self)
                 walk.scope.frame, walk.scope.arguments = <PyObject*>frame, arguments
                 walk.scope.registers = <PyObject*>registers
@@ -99,18 +105,19 @@ cdef class Trie:
         cdef Epoch ended
         cdef bint collects
         with cython.critical_section(self):
+            wait_until_whole(self)
             entry.serial = self.next_serial
             self.next_serial += 1
             if any([referent is MISSING for referent in referents]):
                 return None
-            collects = gc_pause_collector()
+            collects = begin_change(self)
             try:
                 ended = advance(self)
                 entry = link(self, entry, inputs, replace, ended)
                 if entry.watchers is None:
                     watch(self, entry, referents)
             finally:
-                gc_resume_collector(collects)
+                end_change(self, collects)
         return entry
 
     cdef Entry remove(self, Py_ssize_t serial):
@@ -120,10 +127,11 @@ cdef class Trie:
         cdef Run run
         cdef bint collects
         with cython.critical_section(self):
+            wait_until_whole(self)
             entry = self.entries.pop(serial, None)
             if entry is None:
                 return None
-            collects = gc_pause_collector()
+            collects = begin_change(self)
             try:
                 ended = advance(self)
                 run = end_of_path(self.root, entry.checks)
@@ -131,7 +139,7 @@ cdef class Trie:
                 prune(run)
                 retire(self, entry, ended)
             finally:
-                gc_resume_collector(collects)
+                end_change(self, collects)
         return entry
 
     cdef Py_ssize_t reset(self, Frame template) except -1:
@@ -142,6 +150,7 @@ cdef class Trie:
         cdef list garbage = [None, None, None]
         cdef Epoch ended
         with cython.critical_section(self):
+            wait_until_whole(self)
             ended = advance(self)
             garbage[0], garbage[1], garbage[2] = self.root, self.pool, self.entries
             ended.garbage = garbage
@@ -179,6 +188,22 @@ def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
     if watchers and (entry := trie.remove(serial)) is not None:
         # From 3.15 on, the collector clears the guards' own references only after this callback.
         trie.record_death(entry, {at for at, watcher in watchers.items() if watcher() is None})
+
+
+cdef int wait_until_whole(Trie trie) except -1:
+    while GC_FREE_THREADED and trie.is_changing:
+        sleep(0)  # which suspends our own critical section
+    return 0
+
+
+cdef inline bint begin_change(Trie trie) noexcept:
+    trie.is_changing = True
+    return gc_pause_collector()
+
+
+cdef inline void end_change(Trie trie, bint collects) noexcept:
+    trie.is_changing = False
+    gc_resume_collector(collects)
 
 
 cdef Epoch advance(Trie trie):
@@ -248,6 +273,9 @@ cdef Entry reject(Trie trie, Walk* walk):
             checks = [(<Run>walk.failed_at).checks[walk.failed_step]]
     finally:
         gc_resume_collector(collects)
+    if is_stale(walk):  # the checks may be newer than the registers
+        trie.record_miss([], None)
+        return None
     trie.record_miss(checks, <object>fetch((<Check>checks[0]).term, &walk.scope))
     return None
 

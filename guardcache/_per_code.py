@@ -1,0 +1,25 @@
+"""Remembering what was worked out from a code object, for as long as that lives."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from types import CodeType
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def once_per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
+    # By address, because code objects compare equal across files and are slow to hash.
+    known: dict[int, tuple[T, weakref.ref[CodeType]]] = {}
+
+    @functools.wraps(analyse)
+    def remembered(code: CodeType) -> T:
+        found = known.get(id(code))
+        if found is None:
+            # No Python code runs to forget it, so no interrupt can leave it to the address's heir.
+            watcher = weakref.ref(code, functools.partial(known.pop, id(code)))
+            found = known.setdefault(id(code), (analyse(code), watcher))
+        return found[0]
+
+    return remembered
