@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import numbers
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,14 @@ from guardcache._specialize.kinds import (
     is_plain,
     is_python_class,
     namespace_of,
+    slots_of,
 )
 from guardcache._specialize.ledger import class_entry
+from guardcache._specialize.libraries import items_of_array
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache.core import (
+    AbsenceGuard,
     AttributeExprNode,
     CallExprNode,
     ConstantExprNode,
@@ -114,7 +117,8 @@ class Classifier:
             self._add(IdMatchGuard(value), expr, None)
             self.to_follow.append((expr, value))
             return value
-        return self._value(expr, value)
+        self._follow_subclass(expr, value)
+        return self._result(expr, value)
 
     def _as_specified(self, expr: ExprNodeBase, value: Any, spec: Array | Int) -> object:
         if value is None:
@@ -141,7 +145,7 @@ class Classifier:
         return value
 
     def _result(self, expr: ExprNodeBase, value: object) -> object:
-        """Class what a `Key` or a context function gave."""
+        """Class it by value, and follow the code that it holds."""
         self._value(expr, value)
         self._follow_code_in(expr, value)
         return value
@@ -155,12 +159,15 @@ class Classifier:
                 self._follow_code_in(AttributeExprNode(expr, "__func__"), value.__func__)
         elif is_code(value) or isinstance(value, enum.Enum):
             self.to_follow.append((expr, value))
-        elif isinstance(value, dict):
+        elif isinstance(value, dict | types.MappingProxyType):
             self._follow_code_in(CallExprNode(_pairs, expr), _pairs(value))
         elif isinstance(value, set | frozenset):
             self.forms.append(None)  # the order of its items differs between processes
             self._follow_code_in(CallExprNode(tuple, expr), tuple(value))
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, np.ndarray):
+            if value.dtype == object:
+                self._follow_code_in(CallExprNode(items_of_array, expr), items_of_array(value))
+        elif isinstance(value, tuple | list | collections.deque):
             for index, item in enumerate(value):
                 self._follow_code_in(ItemExprNode(expr, ConstantExprNode(index)), item)
         elif class_entry(type(value), "__eq__") is object.__eq__:
@@ -234,6 +241,11 @@ class Classifier:
         """Class the named attributes and any others that the object has, and follow its class."""
         self.to_follow.append((TypeExprNode(expr), type(value)))
         stored = dict(namespace_of(value))
+        for name in slots_of(type(value)):
+            if hasattr(value, name):
+                names = [*names, name]
+            else:
+                self._add(AbsenceGuard(), AttributeExprNode(expr, name), f"no {name}")
         if hasattr(value, "__dict__"):
             keys = DictKeysMatchGuard(stored)
             self._add(keys, AttributeExprNode(expr, "__dict__"), form_of(tuple(stored)))
@@ -250,6 +262,7 @@ class Classifier:
         described = IntClass(
             type(value), is_one, None if divisor is None else int(value) % divisor == 0
         )
+        self._follow_subclass(expr, value)
         form = f"{class_name(type(value))} {is_one} {divisor} {described.divisible}"
         self._add(IntClassGuard(value, spec.equals_one, divisor), expr, form)
         return described
@@ -263,7 +276,7 @@ class Classifier:
         return described
 
 
-def _pairs(mapping: dict[Any, Any]) -> tuple[tuple[object, object], ...]:
+def _pairs(mapping: Mapping[Any, Any]) -> tuple[tuple[object, object], ...]:
     return tuple(mapping.items())
 
 
@@ -282,12 +295,12 @@ def _parts_of(value: Any) -> list[object]:
         return []
     if isinstance(value, tuple | list | dict):
         items = value.values() if isinstance(value, dict) else value
-        return (
-            [*items]
-            if type(value) in (tuple, list, dict)
-            else [*items, *namespace_of(value).values()]
-        )
+        return [*items] if type(value) in (tuple, list, dict) else [*items, *_held_by(value, [])]
     if dataclasses.is_dataclass(value) and not is_code(value):
-        names = [*[field.name for field in dataclasses.fields(value)], *namespace_of(value)]
-        return [getattr(value, name) for name in dict.fromkeys(names)]
+        return _held_by(value, [field.name for field in dataclasses.fields(value)])
     return []
+
+
+def _held_by(value: object, fields: list[str]) -> list[object]:
+    names = dict.fromkeys([*fields, *slots_of(type(value)), *namespace_of(value)])
+    return [getattr(value, name, None) for name in names]

@@ -81,6 +81,8 @@ def _guard_whole(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
             walk.own_packages.add(kinds.package_of(value._function))
         for name in libraries.HOLDERS[cls]:
             walk.later(AttributeExprNode(expr, name), getattr(value, name))
+        if kinds.namespace_of(value):
+            walk.leave_open(expr, value)
     elif kinds.is_bound(value):
         ledger.note(value.__name__)
         walk.later(AttributeExprNode(expr, "__self__"), value.__self__)

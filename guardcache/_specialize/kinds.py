@@ -86,6 +86,17 @@ def namespace_of(value: object) -> dict[str, Any]:
     return namespace if isinstance(namespace, dict) else {}
 
 
+def slots_of(cls: type) -> list[str]:
+    """The names that `__slots__` gives to its instances."""
+    return [
+        name
+        for base in filter(is_python_class, cls.__mro__)
+        if "__slots__" in vars(base)
+        for name, member in list(vars(base).items())
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+
+
 def package_of(value: object) -> str:
     """The top-level package that defines a function, a class or a module."""
     if isinstance(value, types.FunctionType):
@@ -103,7 +114,7 @@ def is_installed(value: object) -> bool:
     if package == "guardcache" or package in sys.builtin_module_names:
         # A class that `exec` defines without a `__name__` claims to be from builtins.
         return not (package == "builtins" and isinstance(value, type) and is_python_class(value))
-    if package == "__main__":
+    if package == "__main__" or (isinstance(value, type) and _is_made_for_caller(value, package)):
         return False
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(package)
     names = namespace_of(module)
@@ -113,6 +124,13 @@ def is_installed(value: object) -> bool:
     if package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY):
         return True
     return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+
+
+def _is_made_for_caller(cls: type, package: str) -> bool:
+    """`ABCMeta(...)`, `new_class` and `make_dataclass` give a class their own module's name."""
+    if package not in ("abc", "types") or not is_python_class(cls):
+        return False
+    return vars(sys.modules[package]).get(cls.__name__) is not cls
 
 
 def is_python_class(cls: type) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guardcache import specialize
+from guardcache import Const, Int, specialize
 
 LIBRARY = """
 import functools
@@ -63,6 +63,8 @@ def assert_seen(assert_rebuilds):
         ("class C: n = library.lazy(helper)", "C().n"),
         ("class C: n = abc.abstractproperty(helper)", "C().n"),
         ("class C: n = types.DynamicClassAttribute(helper)", "C().n"),
+        ("class C(abc.ABC): pass\nD = type('D', (C,), {'get': helper})", "D().get()"),
+        ("C = types.new_class('C', exec_body=lambda n: n.update(get=helper))", "C().get()"),
         ("@dataclasses.dataclass\nclass C: n: int = dataclasses.field(default_factory=helper)",
          "C().n"),
         ("class C: n = property(None, lambda self, out: out.append(N))\n"
@@ -98,6 +100,7 @@ def test_code_is_followed(assert_seen, kernels, setup, body):
         ("", "other.anything", "other.N = 2"),
         ("", "getattr(helper, 'n', 1)", "helper.n = 2"),
         ("helper.n = 1", "vars(helper)['n']", "helper.n = 2"),
+        ("F = guardcache.jit(helper); F.n = 1", "F.n", "F.n = 2"),
         ("A = argparse.Namespace(n=1)", "[*vars(A).values()]", "A.n = 2"),
         ("B = library.Base(); B.n = 1", "getattr(B, 'n')", "B.n = 2"),
         ("B = library.Base()", "same(B).scale", "B.scale = 2"),
@@ -115,6 +118,23 @@ def test_code_is_followed(assert_seen, kernels, setup, body):
 )
 def test_state_is_guarded(assert_seen, kernels, setup, body, change):
     assert_seen(kernels(setup, body), change)
+
+
+@pytest.mark.parametrize(
+    ("setup", "spec", "body", "change"),
+    [
+        ("class C(Own): __eq__ = lambda a, b: True\nX = C()", Const(), "x.get()", "N = 2"),
+        ("X = types.SimpleNamespace(get=helper)", Const(), "x.get()", "N = 2"),
+        ("X = frozenset([helper])", Const(), "[f() for f in x]", "N = 2"),
+        ("X = collections.deque([helper])", Const(), "x[0]()", "N = 2"),
+        ("X = np.array([helper])", Const(), "x[0]()", "N = 2"),
+        ("class C(int): get = helper\nX = C()", Int(), "x.get()", "N = 2"),
+        ("class C(list): __slots__ = 'n'\nX = C(); X.n = 'a'", None, "x.n", "X.n = 'b'"),
+    ],
+)
+def test_what_an_argument_brings_is_guarded(assert_seen, kernels, setup, spec, body, change):
+    made = kernels(setup, body)
+    assert_seen(made, change, made.X, params=spec and {"x": spec})
 
 
 @pytest.mark.parametrize(
