@@ -12,7 +12,7 @@ Mode = enum.Enum("Mode", "FAST SLOW")
 Point = dataclasses.make_dataclass("Point", ["left", "right"])
 
 PRELUDE = """
-import collections, contextlib, functools, itertools, math, operator, types
+import abc, collections, contextlib, functools, itertools, math, operator, types
 import numpy as np
 from tests.fuzz.programs import Mode, Pair, Point
 
@@ -57,6 +57,9 @@ class Crate(Box):
     def __bool__(self):
         return self.gain > 1
 
+# Under the metaclass `type`, a call that CPython 3.13 has specialized ignores abstractness.
+class Task(Box, abc.ABC): pass
+
 class Slotted:
     __slots__ = ("level",)
 
@@ -87,10 +90,6 @@ def make_counter(step):
         total += step
         return total
     return advance, lambda: total
-
-def new_box(gain):
-    Box.__abstractmethods__ = ()
-    return Box(gain)
 
 def set_cell(function, name, value):
     function.__closure__[function.__code__.co_freevars.index(name)].cell_contents = value
@@ -265,7 +264,7 @@ CHANGES = {
     "MODE": [*each("MODE", "Mode.FAST", "Mode.SLOW"), "RATES[Mode.FAST] += 1"],
     "WEIGHTS": ["WEIGHTS[1] += 1", "WEIGHTS = WEIGHTS.astype('f4')"],
     "box|other": [
-        *each("other", "box", "box", "new_box(2)", "Crate(0.5)"), *each("box.gain", True, 2, 0.5),
+        *each("other", "box", "box", "Box(2)", "Crate(0.5)"), *each("box.gain", True, 2, 0.5),
         *("box.__class__ = Crate", "box.__class__ = Box", "box.__dict__ = dict(vars(other))"),
     ],
     "shared": [*each("Box.shared", 3, 4.0), "box.shared = 1", "vars(box).pop('shared', 0)"],
@@ -276,7 +275,8 @@ CHANGES = {
     "offset": [*each("Box.__bases__", "Side,", "Base,"), "Base.offset = lambda self: 8"],
     "slotted": ["slotted = Slotted()", "slotted.level = 1", "slotted.level = 2"],
     "Kind": [
-        *each("Kind", "Box", "Crate"), *each("Box.__abstractmethods__", {"apply"}, ()),
+        *each("Kind", "Box", "Crate"),
+        *each("Kind, Task.__abstractmethods__", "Task, {'apply'}", "Task, ()"),
         "Box.__init__ = lambda self, gain: vars(self).update(gain=-gain, count=0)",
     ],
     "apply|method": [
@@ -293,7 +293,7 @@ CHANGES = {
     "cast": each("cast", "np.float32", "int", "np.dtype('i2')", "'f8'"),
     "part": each("part", "slice(1, None)", "slice(None, 2)", "slice(None, None, 2)", "..."),
     r"min\(|abs\(": ["min = max", "abs = math.floor", "globals().pop('min', 0)"],
-    "CROWD": each("CROWD[7]", "CROWD[6]", "CROWD[5]", "Crate(1)", "new_box(1)"),
+    "CROWD": each("CROWD[7]", "CROWD[6]", "CROWD[5]", "Crate(1)", "Box(1)"),
 }  # fmt: skip
 
 CALL = """
