@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import platform
+import sys
 import time
 import types
 import warnings
@@ -30,6 +31,8 @@ _RAISE_INTERNAL_ERRORS = False  # the test suite sets it
 
 # On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
 _EAGER_LAPS = 16
+
+SPARE_FRAMES = 300  # enough to inline as deeply as is allowed
 
 # A translation fails if another thread changes what it is reading, and the next one may not.
 _ATTEMPTS = 3
@@ -73,10 +76,14 @@ class MissHandler:
         self._cache = cache
         self._start = start
         self._churn = Churn(cache)
+        self._has_passed_over = False
         self._dynamism: Dynamism | None = None
         self._generation = cache._generation
 
     def __call__(self, frame: Frame) -> _Plan | None:
+        if not self._program.fullgraph and _is_near_recursion_limit():
+            self._pass_over(frame)
+            return None
         from guardcache import executor  # only now, to keep `import guardcache` quick
 
         ticket = self._cache._ticket(frame)
@@ -99,6 +106,13 @@ class MissHandler:
             return self._install(outcome, values, frame, ticket)
         finally:
             self._program.cache._record_compile(time.perf_counter() - started)
+
+    def _pass_over(self, frame: Frame) -> None:
+        """Run this call plain and make no entry, since the next may come from higher up."""
+        if not self._has_passed_over:
+            self._has_passed_over, code = True, _code_of(frame)
+            reason = f"a call came too near the recursion limit, {sys.getrecursionlimit()}, to be translated"
+            self._program.cache._record_break(code.co_filename, code.co_firstlineno, reason)
 
     def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
         from guardcache._pickling.functions import reduce
@@ -207,6 +221,15 @@ class MissHandler:
             self._cache._add(
                 refusal.guards, None, inputs=[], fallback=True, detail=detail, ticket=ticket
             )
+
+
+def _is_near_recursion_limit() -> bool:
+    limit = sys.getrecursionlimit()
+    try:
+        sys._getframe(max(limit - SPARE_FRAMES, limit // 2))
+    except ValueError:
+        return False
+    return True
 
 
 def _refusal_of_all(frame: Frame, reason: str) -> Refusal:

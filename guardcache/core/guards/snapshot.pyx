@@ -11,9 +11,9 @@ from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.dtypes cimport dtype_key, frozen_dtype, is_interchangeable
 from guardcache.core.ref cimport Ref, refers_to
 
-import collections
 import copy
 import enum
+import marshal
 import pickle
 import struct
 
@@ -142,6 +142,10 @@ cdef bint is_true(object result) noexcept:
     return result is True or result is np.True_
 
 
+def bytes_of(key):
+    return marshal.dumps(key, 2)  # the last version in which equal keys give equal bytes
+
+
 def split_complex(value):
     return value.real, value.imag
 
@@ -153,19 +157,33 @@ cdef class Camera:
 
     cdef str name
     cdef list refs
-    cdef Py_ssize_t size
+    cdef Py_ssize_t size  # a shared part counts each time, as that is what comparing costs
+    cdef dict taken  # by id and depth: the value, its snapshot and the size of its parts
 
     cdef Snapshot take(self, object value, int depth):
-        self.size += 1
         if depth > MAX_DEPTH:
             raise ValueError(f"{self.name} contains itself or is nested more than {MAX_DEPTH} deep")
-        if self.size > MAX_SIZE:
-            raise ValueError(f"{self.name} has more than {MAX_SIZE} parts")
         cls = type(value)
         if cls is int or cls is str or cls is bytes:
             return self.take_literal(value)
         if cls is float:
             return self.take_float(value)
+        place, before = (id(value), depth), self.size
+        if place in self.taken:
+            self.count(self.taken[place][2])
+        else:
+            snapshot = self.take_object(value, depth)
+            self.taken[place] = value, snapshot, self.size - before
+        return self.taken[place][1]
+
+    cdef int count(self, Py_ssize_t parts) except -1:
+        self.size += parts
+        if self.size > MAX_SIZE:
+            raise ValueError(f"{self.name} contains itself or has more than {MAX_SIZE} parts")
+        return 0
+
+    cdef Snapshot take_object(self, object value, int depth):
+        cls = type(value)
         if cls is tuple or cls is list:
             return self.take_compound(value, None, depth)
         if cls is complex:
@@ -220,6 +238,7 @@ cdef class Camera:
     cdef Snapshot take_compound(self, object value, object split, int depth):
         cdef Compound snapshot = Compound()
         parts = tuple(value) if split is None else split(value)
+        self.count(len(parts))
         snapshot.cls = self.hold(type(value))
         snapshot.split = split
         snapshot.parts = tuple([self.take(part, depth + 1) for part in parts])
@@ -235,15 +254,17 @@ cdef class Camera:
     cdef Snapshot take_set(self, object value, int depth):
         cdef Set snapshot = Set()
         cdef Snapshot member
-        keys = collections.Counter()
+        keys, items = [], tuple(value)
+        self.count(len(items))
         snapshot.cls, snapshot.members = type(value), {}
-        for item in tuple(value):
+        for item in items:
             member = self.take(item, depth + 1)
             snapshot.members.setdefault(digest_value(item), []).append(member)
             snapshot.length += 1
             snapshot.runs_user_code |= member.runs_user_code
-            keys[member.key] += 1
-        snapshot.key = (snapshot.cls.__name__, frozenset(keys.items()))
+            keys.append(member.key)
+        # Not a frozenset, which `marshal` writes twice over at each level of nesting.
+        snapshot.key = (snapshot.cls.__name__, *sorted(keys, key=bytes_of))
         return snapshot
 
     cdef Snapshot take_copy(self, object value):
@@ -267,5 +288,5 @@ cdef class Camera:
 cdef Snapshot take_snapshot(str name, object value, list refs):
     """Snapshot the argument `name`, and add the objects it holds weakly to `refs`."""
     cdef Camera camera = Camera()
-    camera.name, camera.refs = name, refs
+    camera.name, camera.refs, camera.size, camera.taken = name, refs, 1, {}
     return camera.take(value, 0)
