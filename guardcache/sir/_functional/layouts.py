@@ -19,7 +19,6 @@ _ALWAYS_C = {"zeros", "ones", "empty", "full", "eye", "identity", "arange", "fla
 _KEEP_ORDER = {"copy", "array", "astype", "where", "clip", "abs", "sum", "mean", "cumsum"}
 _KEEP_ORDER |= {"zeros_like", "ones_like", "empty_like", "full_like", "concatenate", "dot"}
 _OPERATORS = {*BINARY, *COMPARISON, *UNARY}
-_CAN_FORBID_A_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # `reshape(copy=False)`
 
 
 class Layout(NamedTuple):
@@ -61,7 +60,7 @@ class Layouts:
             return Relation.RESHAPE, layout.inputs
         if name != "reshape":
             return Relation.COPY, layout.inputs
-        if not is_static(output) or not _CAN_FORBID_A_COPY:
+        if not is_static(output):
             return undecided
         is_view = _reshaped(source, layout, output) is not None
         return Relation.RESHAPE if is_view else Relation.COPY, layout.inputs
@@ -85,8 +84,7 @@ class Layouts:
         if relation is Relation.RESHAPE:
             if _is_contiguous(source, layout):
                 return _c_order(output, layout.inputs)
-            can_tell = is_static(output) and _CAN_FORBID_A_COPY
-            return _reshaped(source, layout, output) if can_tell else None
+            return _reshaped(source, layout, output) if is_static(output) else None
         if relation not in VIEWS or meta_of(source).dtype != meta_of(output).dtype:
             return None
         if layout.strides is not None and len(statement.inputs) == 1:
@@ -161,10 +159,27 @@ def _has_falling_strides(symbol: Symbol, layout: Layout) -> bool:
 def _reshaped(source: Symbol, layout: Layout, output: Symbol) -> Layout | None:
     """The layout of a reshape, or None if it has to copy."""
     view = stand_in(source, layout.strides)
-    try:
-        return Layout(view.reshape(meta_of(output).shape, copy=False).strides, layout.inputs)
-    except ValueError:
-        return None
+    strides = strides_after_reshape(view, stand_in(output).shape)
+    return None if strides is None else Layout(strides, layout.inputs)
+
+
+def strides_after_reshape(array: Any, shape: Sequence[int]) -> tuple[int, ...] | None:
+    """For an array that is not empty; None for a copy. NumPy 2.0 cannot tell without making it."""
+    runs: list[tuple[int, int]] = []  # the length and step of each evenly spaced group of axes
+    for size, step in zip(array.shape, array.strides, strict=True):
+        if size != 1:
+            continues = runs and runs[-1][1] == size * step
+            runs.append((runs.pop()[0] * size if continues else size, step))
+    strides: list[int] = []
+    left, step = 1, array.itemsize
+    for size in reversed(shape):
+        if left == 1 and size != 1:
+            left, step = runs.pop()
+        if left % size:
+            return None
+        strides.insert(0, step)
+        left, step = left // size, step * size
+    return tuple(strides)
 
 
 def _is_in_c_order(statement: Statement) -> bool:
