@@ -37,18 +37,33 @@ class Row:
     version: str
     origin: Literal["directory", "sdist", "wheel", "git"] = "directory"
     numpy: str = "numpy"  # to run with; pip builds against the newest
+    is_full: bool = True
 
     def __str__(self) -> str:
         return f"CPython {self.version} (installed from: {self.origin})"
 
 
+# The slowest first.
 ROWS = [
-    Row("3.11"),
-    Row("3.12", "wheel", numpy="numpy==2.0.0"),
-    Row("3.13", "sdist"),
-    Row("3.14", "git"),
-    Row("3.14t"),
+    Row("3.12", "wheel", numpy="numpy==2.0.*"),
     Row("3.15"),
+    Row("3.11"),
+    Row("3.13", "sdist", is_full=False),
+    Row("3.14", "git", is_full=False),
+    Row("3.14t", is_full=False),
+]
+# These hardly depend on the interpreter, so the oldest and newest Python and NumPy stand for all.
+ONLY_IN_FULL_ROWS = [
+    "tests/ops",
+    "tests/saved",
+    "tests/sir",
+    "tests/test_docs.py",
+    "tests/fuzz/test_*_reader.py",
+    "tests/fuzz/test_runner.py",
+    "tests/fuzz/test_teeth.py",
+    "tests/profiling/test_cli.py",
+    "tests/profiling/test_html.py",
+    "tests/profiling/test_plugin.py",
 ]
 
 
@@ -135,8 +150,10 @@ class Trial:
         tools = ("--group", "test-matrix", self.row.numpy)
         self.pip("install", "--no-compile", "--prefer-binary", *tools)
         numpy = self.run(self.python, "-c", "import numpy; print(numpy.__version__)")
-        summary = self.run(self.python, "-m", "pytest", "-q", *arguments).splitlines()[-1]
-        return f"NumPy {numpy}, {summary}"
+        left_out = [] if self.row.is_full else ONLY_IN_FULL_ROWS
+        ignores = [f"--ignore-glob={pattern}" for pattern in left_out]
+        summary = self.run(self.python, "-m", "pytest", "-q", *ignores, *arguments).splitlines()[-1]
+        return f"NumPy {numpy}, {summary}" + (f", without {' '.join(left_out)}" if left_out else "")
 
 
 def passes(row: Row, interpreter: Path, pytest_arguments: list[str]) -> bool:
@@ -171,7 +188,8 @@ def main() -> int:
         rows = [row for row in rows if row != Row(own)]
 
     results, skipped = [], []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    # One more than the cores, so that none is idle while the last row runs.
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
         for row in rows:
             try:
                 interpreter = interpreters.find(row.version, ROOT / ".venv-conda")
