@@ -16,10 +16,11 @@ def once_per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
     @functools.wraps(analyse)
     def remembered(code: CodeType) -> T:
         found = known.get(id(code))
-        if found is None:
+        # A weak reference that was made in a finalizer can die without its callback.
+        if found is None or found[1]() is not code:
             # No Python code runs to forget it, so no interrupt can leave it to the address's heir.
             watcher = weakref.ref(code, functools.partial(known.pop, id(code)))
-            found = known.setdefault(id(code), (analyse(code), watcher))
+            found = known[id(code)] = analyse(code), watcher
         return found[0]
 
     return remembered

@@ -38,6 +38,8 @@ class _Airspace:
 
     def in_turn(self, subject: Hashable, work: Callable[[], T]) -> T:
         """Call `work` when no other thread does for `subject`, or if waiting could hang."""
+        if sys.is_finalizing():  # daemon threads have stopped for good, in mid-flight or not
+            return work()
         own = _Flight()
         result: T = while_holding(own.in_the_air, self._fly, subject, own, work)
         return result

@@ -4,6 +4,7 @@ from cpython.pystate cimport PyThreadState, PyThreadState_Get
 from libc.stdint cimport uint64_t
 
 from guardcache.core.capi cimport gc_count
+from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.frame cimport Frame
 from guardcache.core.history.audience cimport Audience, era
 from guardcache.core.history.recorder cimport Outcome
@@ -52,15 +53,19 @@ cdef inline uint64_t this_thread() noexcept:
     return PyThreadState_GetID(PyThreadState_Get())
 
 
+cdef inline bint is_profiling() noexcept:
+    return era != 0 and not gc_is_finalizing()
+
+
 cdef inline Entry look_up(CodeCache cache, Frame frame, PyObject** arguments, Values* inputs):
     """`find`, for a call that the journal and the running profiles are to know of."""
-    if era:
+    if is_profiling():
         return cache.audience().find(cache, frame, arguments, inputs)
     return cache.find(frame, arguments, inputs, True)
 
 
 cdef inline int count_call(CodeCache cache, Outcome outcome, Py_ssize_t amount) except -1:
     gc_count(&cache.calls[<int>outcome], amount)
-    if era:
+    if is_profiling():
         cache.audience().count(outcome, amount)
     return 0

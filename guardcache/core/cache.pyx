@@ -6,6 +6,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from guardcache.core.arguments cimport require_int, require_items, wrong_type
 from guardcache.core.capi cimport PySequence_Fast_ITEMS
 from guardcache.core.exprs cimport ExprNodeBase, LocalVarExprNode
+from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.frame cimport as_frame
 from guardcache.core.guard cimport identity_of
 from guardcache.core.history.audience cimport audience_for, describe_chain
@@ -192,7 +193,7 @@ cdef class CodeCache(Trie):
                 heappush(self.ages, (entry.last_used, serial))
         return -1
 
-    # Telling the journal and the running profiles
+    # Telling the journal and the running profiles, for as long as their modules are sure to work
 
     cdef Audience audience(self):
         cdef Audience audience
@@ -205,7 +206,7 @@ cdef class CodeCache(Trie):
         return audience
 
     cdef tuple lanes(self):
-        return self.audience().lanes if era else ()
+        return self.audience().lanes if is_profiling() else ()
 
     def _leave_profiles(self):
         """Let go of what profiles have attached. Those that still run attach it again."""
@@ -244,22 +245,26 @@ cdef class CodeCache(Trie):
 
     cdef int record_miss(self, list checks, object value) except -1:
         cdef Check check
+        if gc_is_finalizing():
+            return 0
         check, found = explain_miss(checks, value, self.template())
         starts_call = self._whole is None or this_thread() not in self._whole.missed_threads
         guarded = None if check is None else str(check.node.expr)
         miss = self._journal.note_miss(found, guarded, starts_call)
-        if era:
+        if is_profiling():
             self.audience().tell_of_miss(miss, check, self.template(), starts_call)
         return 0
 
     cdef int record_entry(self, Entry added, list evicted) except -1:
         cdef Entry entry
+        if gc_is_finalizing():
+            return 0
         journal = self._journal
         fingerprint = fingerprint_of(added.checks)[0] if journal.expects_chain() else None
         miss = journal.note_entry(fingerprint)
         for entry in evicted:
             journal.note_eviction(*fingerprint_of(entry.checks), entry.hits, self.limit)
-        if era:
+        if is_profiling():
             with cython.critical_section(self):
                 size = len(self.entries)
             for each in self.audience().classes_of(added, self.template()):
@@ -269,7 +274,7 @@ cdef class CodeCache(Trie):
     cdef int record_death(self, Entry entry, object dying) except -1:
         cdef GuardNodeBase node = dead_check(entry.nodes, dying)
         gc_count(&self.invalidations, 1)
-        if node is not None:
+        if node is not None and not gc_is_finalizing():
             self._journal.note_death(str(node.expr), node.origin, node.origin or node.made_at)
         with cython.critical_section(entry):
             classes = entry.classes

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport wrong_type
 from guardcache.core.binding cimport Signature, signature_of
-from guardcache.core.cache cimport CodeCache, count_call, look_up, this_thread
+from guardcache.core.cache cimport CodeCache, count_call, is_profiling, look_up, this_thread
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     PyFunction_Check,
@@ -18,12 +18,16 @@ from guardcache.core.capi cimport (
     vectorcallfunc,
 )
 from guardcache.core.exits cimport Exits, is_handover
+from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.history.audience cimport Audience, era
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport note_use
 from guardcache.core.lookup.walk cimport glance
 from guardcache.core.values cimport Values, as_tuple, init_values, release
+
+# In C variables, which unlike globals outlast the emptying of modules at exit.
+cdef object get_ident, MethodType
 
 from functools import update_wrapper
 from types import MethodType
@@ -49,7 +53,8 @@ cdef class Dispatcher:
 
     On a miss it calls `handler(frame)`, which may add entries. The handler returns the callable
     and the arguments that make this call's result, or None to run `function` itself. It may have
-    a `kind` for profiles, and a method `reduce(dispatcher)` for pickling.
+    a `kind` for profiles, and a method `reduce(dispatcher)` for pickling. If it
+    `preserves_behaviour`, it is not asked once the interpreter is exiting.
     """
 
     cdef vectorcallfunc vectorcall
@@ -116,6 +121,9 @@ cdef class Dispatcher:
         return signature
 
     cdef tuple ask_handler(self, Signature signature, PyObject** arguments):
+        if gc_is_finalizing() and getattr(self._handler, "preserves_behaviour", False):
+            count_call(self._cache, FALLBACK, 1)
+            return None
         self._cache.refuse_if_frozen(self._function.__qualname__)
         frame = signature.frame.with_arguments(
             as_tuple(arguments, len(signature.frame.parameters))
@@ -178,7 +186,7 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
         else:
             count_call(self._cache, FALLBACK if entry.is_fallback else HIT, 1)
         is_plain = answer is None if entry is None else entry.is_fallback
-        if era and what == WHOLE_CALL and (is_plain or may_be_graphless(self._cache)):
+        if is_profiling() and what == WHOLE_CALL and (is_plain or may_be_graphless(self._cache)):
             _timer = PlainTimer(self._cache, is_plain)  # until this function returns
         if is_plain:
             release(&inputs)
@@ -284,7 +292,7 @@ cdef int recount(CodeCache cache, Entry hit) except -1:
             return 0
         gc_count(&cache.calls[<int>counted], -1)
         gc_count(&cache.calls[<int>actual], 1)
-    if era:
+    if is_profiling():
         audience = cache.audience()
         audience.count(counted, -1)
         audience.count(actual, 1)

@@ -21,7 +21,7 @@ def printed_by():
             env={"PYTHONMALLOC": "debug"} | dict(os.environ),  # which overwrites freed memory
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=60,
         )
         assert (done.returncode, done.stderr) == (0, ""), done.stderr
         return done.stdout.split()

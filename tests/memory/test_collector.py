@@ -79,6 +79,26 @@ def test_a_collection_between_reading_and_stamping_changes_the_value(printed_by,
     assert printed_by(IMPORTS, INTERRUPTIONS, script) == ["None"]
 
 
+def test_a_finalizer_adds_to_a_cache_that_is_garbage_too(printed_by):
+    script = """
+        class Token: pass
+
+        class Owner:
+            def __del__(self):
+                token = Token()
+                self.cache.insert([g.GuardNode(g.IdMatchGuard(token), [X])], token)
+                print(self.cache.lookup(Frame({"x": token})) is token)
+
+        cache = CodeCache()
+        owner = Owner()
+        owner.cache, owner.cycle = cache, owner
+        del cache, owner
+        gc.collect()
+        gc.collect()
+    """
+    assert printed_by(IMPORTS, script) == ["True"]
+
+
 def test_the_hook_forgets_code_that_it_first_saw_in_a_finalizer(printed_by):
     """Where code is collected, weak references made that late die without their callback."""
     script = """

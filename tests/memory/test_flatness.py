@@ -15,7 +15,8 @@ from guardcache import exprs as e
 from guardcache import guards as g
 
 IS_SOAK = os.environ.get("GUARDCACHE_SOAK") == "1"
-HITS, MISSES = 1_000_000, 100_000
+# Bounded memories are cut back every 4,096 misses, so both readings come at the same point of that.
+HITS, MISSES = 1_000_000, 25 * 4096
 # Translating takes a millisecond, so `jit` and `specialize` get the full counts only in a soak.
 DOOR_HITS, DOOR_MISSES = (HITS, MISSES) if IS_SOAK else (2000, 96)
 
@@ -112,8 +113,7 @@ def test_misses_of_a_cache(setting, loss):
         if cache.lookup(Frame({"x": value})) is None:
             cache.insert([g.GuardNode(guard, [X], origin="here")], payload)
 
-    # The journal remembers between 4,096 and 8,192 evictions.
-    assert_flat(step, MISSES, setting, watched=[payload, cache], slack=4200)
+    assert_flat(step, MISSES, setting, watched=[payload, cache])
     stats = guardcache.stats(cache)
     assert min(stats.misses, getattr(stats, loss)) > MISSES
 

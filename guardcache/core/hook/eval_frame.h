@@ -2,6 +2,7 @@
 #ifndef GUARDCACHE_EVAL_FRAME_H
 #define GUARDCACHE_EVAL_FRAME_H
 
+#include "finalizing.h"
 #include <Python.h>
 
 #ifndef Py_BUILD_CORE
@@ -82,12 +83,6 @@ static inline void gc_discard_frame(PyThreadState *thread, gc_raw_frame *frame) 
 /* Borrowed, or NULL. PyThreadState_GetDict would bring back the dict of a thread that is ending. */
 #define gc_thread_entry(thread, key) \
     ((thread)->dict ? PyDict_GetItemWithError((thread)->dict, key) : NULL)
-
-#if PY_VERSION_HEX >= 0x030D0000
-#define gc_is_finalizing() Py_IsFinalizing()
-#else
-#define gc_is_finalizing() _Py_IsFinalizing()
-#endif
 
 /* Not a critical section: setting the evaluator stops the world, which could suspend one. */
 #ifdef Py_GIL_DISABLED

@@ -65,13 +65,15 @@ cdef class ThreadHook:
     cdef PyObject* exempt  # the function of a replacement that is about to start, or NULL
 
     def __dealloc__(self):
-        if self.callback is not None and not gc_is_finalizing():
+        if self.callback is not None:
             count_threads(-1, False)
 
 
 cdef bint count_threads(int change, bint needs_evaluator) noexcept:
     """Keep the evaluator installed while a thread has a callback. False if another one is."""
     global hooked_threads
+    if gc_is_finalizing():  # no frame is offered any more, and a daemon thread may hold the lock
+        return True
     gc_lock_evaluator()
     cdef bint is_ours = gc_evaluator() == evaluate
     cdef bint is_refused = needs_evaluator and not is_ours and gc_evaluator() != default_evaluator

@@ -23,7 +23,7 @@ cdef class Trie:
     cdef dict entries  # by serial, oldest first
     cdef Py_ssize_t next_serial
     cdef bint is_changing
-    cdef object __weakref__
+    cdef object __weakref__, weak_self
 
     cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains)
     cdef Entry add(self, Entry entry, tuple inputs, bint replace)

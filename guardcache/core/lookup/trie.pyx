@@ -15,6 +15,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 
 from guardcache.core.capi cimport GC_FREE_THREADED, gc_pause_collector, gc_resume_collector
 from guardcache.core.exprs cimport evaluate
+from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport passes
 from guardcache.core.lookup.runs cimport (
@@ -55,6 +56,8 @@ cdef class Trie:
         self.root, self.epoch, self.pool = Run.__new__(Run), Epoch.__new__(Epoch), Pool()
         self.registers = Registers(0)
         self.entries = {}
+        # One that a finalizer made would still lead here while the collector takes us apart.
+        self.weak_self = weakref.ref(self)
 
     cdef Entry find(self, Frame frame, PyObject** arguments, Values* inputs, bint explains):
         """The oldest entry that passes, or None.
@@ -172,7 +175,7 @@ cdef class Trie:
 
 cdef int watch(Trie trie, Entry entry, list referents) except -1:
     if referents:
-        on_death = partial(invalidate, weakref.ref(trie), entry.serial)
+        on_death = partial(invalidate, trie.weak_self, entry.serial)
         entry.watchers = {id(each): weakref.ref(each, on_death) for each in referents}
     return 0
 
@@ -180,7 +183,7 @@ cdef int watch(Trie trie, Entry entry, list referents) except -1:
 def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
     cdef Trie trie = trie_ref()
     cdef Entry entry
-    if trie is None:
+    if trie is None or gc_is_finalizing():
         return
     with cython.critical_section(trie):
         entry = trie.entries.get(serial)
@@ -192,6 +195,8 @@ def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
 
 cdef int wait_until_whole(Trie trie) except -1:
     while GC_FREE_THREADED and trie.is_changing:
+        if gc_is_finalizing():
+            raise RuntimeError("a daemon thread was changing this cache when it was stopped")
         sleep(0)  # which suspends our own critical section
     return 0
 
@@ -262,7 +267,7 @@ cdef inline int fetch_inputs(tuple terms, Scope* scope, Values* inputs) except -
 cdef Entry reject(Trie trie, Walk* walk):
     cdef list checks
     cdef bint collects
-    if walk.failed_at == NULL:
+    if walk.failed_at == NULL or gc_is_finalizing():
         trie.record_miss([], None)
         return None
     collects = gc_pause_collector()  # a finalizer could change the fork

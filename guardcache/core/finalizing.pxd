@@ -1,0 +1,2 @@
+cdef extern from "finalizing.h":
+    bint gc_is_finalizing()
