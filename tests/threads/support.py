@@ -54,7 +54,7 @@ def race(work, rounds, meanwhile=()):
         start.wait(PATIENCE)
         while True:
             action()
-            if done.wait(0.001):
+            if done.wait(0.005):
                 break
 
     interval = sys.getswitchinterval()

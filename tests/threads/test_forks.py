@@ -99,7 +99,7 @@ def test_amid_racing_threads():
 
 def test_a_fork_waits_until_torch_has_its_settings_back():
     torch = pytest.importorskip("torch")
-    f, children = guardcache.jit(lambda x: torch.tanh(x)), []
+    f, children = guardcache.jit(lambda x: torch.tanh(x), dynamic=False), []
     f(torch.ones(2))
 
     def check():

@@ -45,12 +45,14 @@ def profile_briefly(path):
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_the_counters_add_up(name):
     cached, call = SUBJECTS[name](LIMIT)
+
+    def work(choices):
+        call(pick(choices))
+        if choices.random() < 0.02:
+            gc.collect(1)  # so that guarded classes die
+
     with guardcache.profile() as profile:
-        calls = race(
-            lambda choices: call(pick(choices)),
-            25,
-            [lambda: look_at(cached), lambda: gc.collect(1), lambda: profile.calls],
-        )
+        calls = race(work, 25, [lambda: look_at(cached), lambda: profile.calls])
     counts, [row] = stats(cached), profile.caches
     assert counts.calls == calls
     assert (row.hits, row.misses, row.fallbacks) == (counts.hits, counts.misses, counts.fallbacks)

@@ -117,7 +117,7 @@ cdef class Audience:
     cdef tuple classes_of(self, Entry entry, Frame template):
         """Its class in each lane."""
         with cython.critical_section(entry):
-            if entry.era == self.era:
+            if entry.era == self.era and entry.classes is not None:  # the era may have just ended
                 return entry.classes
         fingerprint, checks = describe_chain(entry.checks, template)
         classes = tuple([
