@@ -111,7 +111,8 @@ class MissHandler:
         """Run this call plain and make no entry, since the next may come from higher up."""
         if not self._has_passed_over:
             self._has_passed_over, code = True, _code_of(frame)
-            reason = f"a call came too near the recursion limit, {sys.getrecursionlimit()}, to be translated"
+            limit = sys.getrecursionlimit()
+            reason = f"a call came too near the recursion limit, {limit}, to be translated"
             self._program.cache._record_break(code.co_filename, code.co_firstlineno, reason)
 
     def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
