@@ -32,7 +32,7 @@ from guardcache.executor.breaks import Parts
 from guardcache.executor.bytecode import IS_SUPPORTED
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.resume import Point, entrance
-from guardcache.executor.translation import Refusal, Translation, guards_hold, translate
+from guardcache.executor.translation import Refusal, Translation, translate
 
 __all__ = [
     "IS_SUPPORTED",
@@ -42,6 +42,5 @@ __all__ = [
     "Refusal",
     "Translation",
     "entrance",
-    "guards_hold",
     "translate",
 ]

@@ -1,4 +1,4 @@
-"""Translate one call, and check the result against that call."""
+"""Translate one call."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from guardcache._extent import TooLarge
 from guardcache.backends import _registry
 from guardcache.backends._offload import place
 from guardcache.backends.eager import compile_function
-from guardcache.core import ExprNodeBase, Frame, GuardNodeBase, GuardTree
+from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
 from guardcache.executor.breaks import (
     BornEarlier,
     Parts,
@@ -146,10 +146,6 @@ def _until_break(
         except _GIVING_UP:
             break
     return None
-
-
-def guards_hold(outcome: Translation | Refusal, frame: Frame) -> bool:
-    return GuardTree([outcome.guards]).lookup(frame) is not None
 
 
 def _finish(interpreter: Interpreter, result: object) -> Translation:

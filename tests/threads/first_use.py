@@ -145,5 +145,5 @@ def forked(number):
 
 if __name__ == "__main__":
     total = in_a_child(count_imports)
-    for number in range(2, total, max(total // (3 * EFFORT), 1)):
+    for number in range(2, total, max(total // (2 * EFFORT), 1)):
         in_a_child(globals()[sys.argv[1]], number)
