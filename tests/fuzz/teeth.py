@@ -10,7 +10,6 @@ from pathlib import Path
 from unittest import mock
 
 from guardcache import core, executor
-from guardcache._jit.handler import MissHandler
 from guardcache.executor import assumptions
 from tests.fuzz.differential import MismatchError, check_numpy, check_torch
 
@@ -59,10 +58,10 @@ def _labelled_node(guard, exprs, origin):
 @contextlib.contextmanager
 def switched_off(kind):
     """Leave the guards of one kind out of new entries. Gives the set of the kinds that came by."""
-    translate, emitted = MissHandler._translate, set()
+    translate, emitted = executor.translate, set()
 
-    def translate_without(handler, frame):
-        outcome = translate(handler, frame)
+    def translate_without(*args):
+        outcome = translate(*args)
         checks = [node for node in outcome.guards if type(node) is not core.DummyGuardNode]
         kinds = [node.origin or type(node._guard).__name__ for node in checks]
         emitted.update(kinds)
@@ -71,7 +70,7 @@ def switched_off(kind):
         return outcome
 
     with (
-        mock.patch.object(MissHandler, "_translate", translate_without),
+        mock.patch.object(executor, "translate", translate_without),
         mock.patch.object(assumptions, "ExprGuardNode", _labelled_expr_node),
         mock.patch.object(assumptions, "GuardNode", _labelled_node),
     ):
