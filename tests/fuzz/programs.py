@@ -19,7 +19,7 @@ from tests.fuzz.programs import Mode, Pair, Point
 GAIN, COUNT, FLAG, TABLE, TAGS = 2.0, 0, 1, {"a": 1, "b": 2}, {"a"}
 TALLY = collections.defaultdict(int)
 WEIGHTS = np.array([1.0, -2.0, 0.5])
-CONFIG = types.SimpleNamespace(depth=2)
+CONFIG = types.SimpleNamespace(depth=2, name=np.str_("a"))
 MODE, RATES = Mode.FAST, {Mode.FAST: 2, Mode.SLOW: 3}
 opaque = (lambda value: value).__call__
 activate, build, cast, part = np.abs, dict.fromkeys, np.float32, slice(1, None)
@@ -143,7 +143,8 @@ LEAVES = {
         *("len({D})", "len(TAGS)", "TABLE['a']", "{D}.get('c', 4)", "sum({D}.values())"),
         *("items[0]", "items[-1]", "sum(items)", "advance()", "peek()", "RATES[MODE]"),
         *("TALLY['c']", "TALLY.get('c', 3)", "len(build('ab'))", "Kind.shared", "Kind(1).gain"),
-        *("CONFIG.depth", "{O}.first_gain", "items[{K} % 2]", "items.count({K})"),
+        "(CONFIG.depth + np.result_type(CONFIG.name).itemsize)",
+        *("{O}.first_gain", "items[{K} % 2]", "items.count({K})"),
         "vars({O})['gain']",
     ],
     "C": [
@@ -258,7 +259,7 @@ CHANGES = {
     ],
     "TAGS": ["TAGS = TAGS ^ {'c'}", "TAGS ^= {'c'}", "TAGS = frozenset(TAGS)"],
     "TALLY": ["TALLY.clear()", "TALLY['c'] = 2", "TALLY.default_factory = float"],
-    "CONFIG": ["CONFIG.depth = 3", "CONFIG = types.SimpleNamespace(depth=2.0)"],
+    "CONFIG": ["CONFIG.name = np.str_('ab')", "CONFIG = type(CONFIG)(depth=3.0, name=CONFIG.name)"],
     "first_gain": ["vars(box).pop('first_gain', 0)", "vars(other).pop('first_gain', 0)"],
     "bound": ["bound.keywords['by'] = 4", "bound = functools.partial(shifted, k=2)"],
     "MODE": [*each("MODE", "Mode.FAST", "Mode.SLOW"), "RATES[Mode.FAST] += 1"],

@@ -31,6 +31,7 @@ SEEDS = {
     "Assumptions.same": 764,
     "truth": 1000,
     "is_abstract": 2778,
+    "NumPyDtypeMatchGuard": 1101,
     "TensorClassGuard": 0,
     "assume_equal": 11,
     "ModelGuard": 1,
