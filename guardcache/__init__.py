@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE, or pytest would warn if a package with a plugin was importe
 """
 
 import os as _os
+import typing as _typing
 
 from guardcache._custom_op import custom_op
 from guardcache._errors import (
@@ -19,7 +20,7 @@ from guardcache._errors import (
 from guardcache._forks import guard_imports as _guard_imports
 from guardcache._include import get_include
 from guardcache._jit import jit
-from guardcache._specialize import Array, Const, Identity, Ignore, Int, Key, specialize
+from guardcache._specialize import specialize
 from guardcache.core import CodeCache, Frame, GuardTree
 from guardcache.profiling.inspection import clear, explain, frozen, stats
 from guardcache.profiling.profile import Profile, profile
@@ -58,6 +59,22 @@ __all__ = [
     "specialize",
     "stats",
 ]
+
+if _typing.TYPE_CHECKING:
+    from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key
+else:
+    # The specs load on first use: making their classes would be a fifth of this import.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from guardcache._specialize import specs
+
+        return globals().setdefault(name, getattr(specs, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 _guard_imports()
 

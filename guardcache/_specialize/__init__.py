@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from guardcache._pickling import methods
-from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache.core import CodeCache, Dispatcher
 
 if TYPE_CHECKING:
     from guardcache._signatures import P, R_co, Specialized
     from guardcache._specialize.request import Request
-
-__all__ = ["Array", "Const", "Identity", "Ignore", "Int", "Key", "specialize"]
+    from guardcache._specialize.specs import Spec
 
 
 def specialize(
@@ -32,7 +30,9 @@ def specialize(
     the function and its callees read outside their arguments, unless `on_global_change` makes a
     change an error or ignores it. The decorated function itself is never run.
     """
-    from guardcache._specialize.handler import MissHandler  # to keep `import guardcache` quick
+    # Only now, to keep `import guardcache` quick.
+    from guardcache._specialize.handler import MissHandler
+    from guardcache._specialize.specs import require_specs
 
     if not callable(build):
         raise TypeError(f"build must be callable, not {type(build).__name__}")
@@ -40,7 +40,7 @@ def specialize(
         raise ValueError(
             f"on_global_change must be 'recompile', 'raise' or 'ignore', not {on_global_change!r}"
         )
-    specs, probes = _require_specs(params), _require_context(context)
+    specs, probes = require_specs(params), _require_context(context)
     CodeCache(max_entries)  # rejects a bad limit now, not when the decorator is applied
 
     def decorate(target: Any) -> Any:
@@ -59,22 +59,6 @@ def specialize(
         return wrapper
 
     return decorate
-
-
-def _require_specs(params: object) -> dict[str, Spec]:
-    if params is None:
-        return {}
-    if not isinstance(params, Mapping):
-        raise TypeError(f"params must map names to specs, not be a {type(params).__name__}")
-    for name, spec in params.items():
-        if isinstance(spec, type) and issubclass(spec, Spec):
-            raise TypeError(f"params[{name!r}] is a class: write {spec.__name__}(...)")
-        if not isinstance(spec, Array | Int | Const | Identity | Key | Ignore):
-            raise TypeError(
-                f"params[{name!r}] must be an Array, Int, Const, Identity, Key or Ignore, "
-                f"not {type(spec).__name__}"
-            )
-    return dict(params)
 
 
 def _require_context(context: object) -> tuple[Callable[[], object], ...]:

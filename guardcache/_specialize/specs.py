@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, final
 
@@ -89,6 +89,22 @@ class Key(Spec):
 @dataclass(frozen=True, slots=True)
 class Ignore(Spec):
     """All values are one class."""
+
+
+def require_specs(params: object) -> dict[str, Spec]:
+    if params is None:
+        return {}
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must map names to specs, not be a {type(params).__name__}")
+    for name, spec in params.items():
+        if isinstance(spec, type) and issubclass(spec, Spec):
+            raise TypeError(f"params[{name!r}] is a class: write {spec.__name__}(...)")
+        if not isinstance(spec, Array | Int | Const | Identity | Key | Ignore):
+            raise TypeError(
+                f"params[{name!r}] must be an Array, Int, Const, Identity, Key or Ignore, "
+                f"not {type(spec).__name__}"
+            )
+    return dict(params)
 
 
 def _require_positive(name: str, value: Any) -> int:

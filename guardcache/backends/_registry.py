@@ -8,8 +8,6 @@ import os
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
-from guardcache._interrupts import uninterrupted
-
 if TYPE_CHECKING:
     from guardcache.backends._offload import Target
 
@@ -50,6 +48,8 @@ def require(name: str) -> None:
 
 
 def load(name: str) -> Target:
+    from guardcache._interrupts import uninterrupted  # only now, as it imports `signal`
+
     module = f"guardcache.backends._{_BACKENDS[name].framework}"
     target: Target = uninterrupted(importlib.import_module, module).TARGETS[name]
     return target

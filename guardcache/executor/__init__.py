@@ -8,7 +8,8 @@ The whole
 Instructions
     bytecode                        each version's bytecode as one instruction set
     interpreter, opcodes            the loop, and a handler for each instruction
-    frames, loops                   their state, and the budget for unrolling
+    frames, loops, nesting          their state, and the budgets for unrolling and for deep values
+    debuggers                       where to stop for pdb
 State
     variables, trace                symbolic values, and what examining them assumes
     assumptions, graph, heap        the guards, the statements, and the stores that reads must see

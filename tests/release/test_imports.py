@@ -82,5 +82,5 @@ def test_importing_the_package_loads_only_what_a_hit_needs():
     others = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
     assert {name for name in others if "cython" not in name} == {"guardcache"}
     slow = {"argparse", "hashlib", "json", "multiprocessing", "shutil", "subprocess", "zipfile"}
-    ours = "executor sir ops backends.eager _specialize.handler profiling.tracking _signatures"
+    ours = "executor sir ops backends.eager _specialize.specs profiling.tracking _signatures"
     assert not loaded & (slow | {f"guardcache.{name}" for name in ours.split()})
