@@ -470,6 +470,7 @@ def test_a_small_stack_and_a_raised_recursion_limit():
 
 STATED = {
     "depth of an expression": "core.exprs.MAX_DEPTH",
+    "digits of an integer": "ops.custom.parser._MAX_DIGITS",
     "nodes of an expression": "core.exprs.MAX_SIZE",
     "depth of a guarded value": "core.guards.snapshot.MAX_DEPTH",
     "parts of a guarded value": "core.guards.snapshot.MAX_SIZE",

@@ -15,6 +15,7 @@ from guardcache._specialize.functions import guard_function, guard_reads
 from guardcache._specialize.instances import guard_instance
 from guardcache._specialize.ledger import ABSENT, Part
 from guardcache._specialize.namespaces import guard_loose_names, guard_namespace
+from guardcache._specialize.reads import names_in_template
 from guardcache._specialize.walk import Walk
 from guardcache.core import (
     AttributeExprNode,
@@ -72,6 +73,7 @@ def _guard_whole(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
         ledger.absent(expr)
     elif kinds.is_plain(value):
         ledger.same_value(expr, value)
+        walk.loose_names.update(names_in_template(value))
     elif not ledger.meet(expr, value):
         return
     elif isinstance(value, types.FunctionType) and not walk.is_library(value):

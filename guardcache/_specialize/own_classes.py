@@ -21,6 +21,7 @@ from guardcache.core import (
 _OPTIONAL_METHODS = (
     *("__new__", "__init__", "__getattribute__", "__getattr__", "__setattr__", "__bool__"),
     *("__len__", "__iter__", "__contains__", "__eq__", "__ne__", "__hash__", "__repr__", "__str__"),
+    *("__format__", "__reversed__", "__missing__", "__array__"),
 )
 _OPERATORS = (
     *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
@@ -95,7 +96,8 @@ def _special_methods(cls: type) -> list[str]:
         for name, member in list(vars(base).items())
         if type(name) is str and kinds.is_special(name) and _is_method(name, member)
     }
-    names.update([f"__i{stem}__" for stem in _OPERATORS if f"__{stem}__" in names])
+    stems = [stem for stem in _OPERATORS if f"__{stem}__" in names]
+    names.update([f"__{form}{stem}__" for stem in stems for form in "ir"])
     return sorted(names.union(_OPTIONAL_METHODS))
 
 

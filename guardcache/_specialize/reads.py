@@ -79,10 +79,14 @@ def _scan(code: CodeType, outer_cells: set[str], reads: Reads) -> None:
     if any(i.opname == "MATCH_CLASS" for i in instructions):  # its attributes are constants
         patterns = [constant for constant in code.co_consts if type(constant) is tuple]
         reads.loose_names += [name for names in patterns for name in names if type(name) is str]
-    if "format" in code.co_names or "format_map" in code.co_names:  # as in "{0.size}"
-        templates = [constant for constant in code.co_consts if type(constant) is str]
-        for replaced in re.findall(r"\{[^{}]*", "}".join(templates)):
-            reads.loose_names += re.findall(r"\.([^\W\d]\w*)", replaced)
+    for constant in code.co_consts:
+        reads.loose_names += names_in_template(constant)
+
+
+def names_in_template(value: object) -> list[str]:
+    """The attributes that `str.format` would read, if `value` is text such as "{0.size}"."""
+    fields = re.findall(r"\{[^{}]*", value) if type(value) is str else []
+    return [name for each in fields for name in re.findall(r"\.([^\W\d]\w*)", each)]
 
 
 def _steps_from(instructions: list[dis.Instruction], position: int) -> Iterator[Step]:

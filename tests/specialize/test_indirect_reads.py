@@ -87,6 +87,11 @@ def test_code_is_followed(assert_seen, kernels, setup, body):
     ("setup", "body", "change"),
     [
         ("class C(Own): pass", "C()()", "C.__call__ = lambda self: 2"),
+        ("class C(float): pass", "1.0 + C()", "C.__radd__ = lambda *_: 2"),
+        ("class C: __add__ = helper\nclass D(C): pass", "C() + D()", "D.__radd__ = lambda *_: 2"),
+        ("class C: __str__ = lambda _: ''", "f'{C()}'", "C.__format__ = lambda *_: '2'"),
+        ("Own.n = 1; TEXT = '{0.n}'", "TEXT.format(Own)", "Own.n = 2"),
+        ("Own.n = 1\ndef fill(text): return text.format(Own)", "fill('{0.n}')", "Own.n = 2"),
         ("", "1 if Own() else 2", "Own.__bool__ = lambda self: False"),
         ("class C:\n def __getattr__(self, name): return 1", "C().n", "C.n = 2"),
         (
