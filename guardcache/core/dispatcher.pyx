@@ -88,6 +88,39 @@ cdef class Dispatcher:
     def __get__(self, instance, owner):
         return self if instance is None else MethodType(self, instance)
 
+    def __set_name__(self, owner, name):
+        """`type` makes these class or static methods by itself, but only of plain functions."""
+        if name in ("__init_subclass__", "__class_getitem__"):
+            type.__setattr__(owner, name, classmethod(self))
+        elif name == "__new__":
+            type.__setattr__(owner, name, staticmethod(self))
+
+    # `inspect` and pdb know a function by these three.
+
+    @property
+    def __code__(self):
+        return self._function.__code__
+
+    @__code__.setter
+    def __code__(self, value):
+        self._function.__code__ = value
+
+    @property
+    def __defaults__(self):
+        return self._function.__defaults__
+
+    @__defaults__.setter
+    def __defaults__(self, value):
+        self._function.__defaults__ = value
+
+    @property
+    def __kwdefaults__(self):
+        return self._function.__kwdefaults__
+
+    @__kwdefaults__.setter
+    def __kwdefaults__(self, value):
+        self._function.__kwdefaults__ = value
+
     def _resolver(self):
         return Resolver(self)
 

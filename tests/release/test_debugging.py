@@ -140,6 +140,12 @@ def test_pdb_stops_on_a_line_in_every_call(run, place, name, value):
     assert "result True" in output
 
 
+def test_pdb_stops_in_a_function_that_is_given_by_name(run):
+    typed = [f"break {line_of('results = ')}", "continue", "clear 1", "break step", "continue"]
+    typed += [*["p 'seen', is_scaled", "continue"] * 3, "quit"]
+    assert printed(run("-m", "pdb", "program.py", typed=typed)) == ["True"] * 3
+
+
 def test_a_breakpoint_elsewhere_leaves_a_function_compiled(run):
     typed = [f"break {line_of('stats = ')}", "continue", "continue", "quit"]
     assert COMPILED in run("-m", "pdb", "program.py", typed=typed)
