@@ -46,6 +46,8 @@ def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     has_state = is_own or cls is types.SimpleNamespace
     if isinstance(value, collections.defaultdict):
         walk.later(AttributeExprNode(expr, "default_factory"), value.default_factory)
+    if isinstance(value, BaseException):
+        walk.later(AttributeExprNode(expr, "args"), value.args)
     if libraries.is_mutable_tensor(value):
         state = CallExprNode(libraries.tensor_state, expr)
         walk.ledger.check(ValueMatchGuard(libraries.tensor_state(value)), state, None)

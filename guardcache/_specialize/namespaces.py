@@ -25,6 +25,8 @@ from guardcache.core import (
     TypeExprNode,
 )
 
+_NAMES_OF_CLASS = ("__name__", "__qualname__")  # which are not among its entries
+
 
 def guard_namespace(walk: Walk, expr: ExprNodeBase, owner: Any) -> None:
     if isinstance(owner, types.ModuleType):
@@ -81,12 +83,15 @@ def _names_for_class(walk: Walk, cls: type) -> set[str]:
     for name in _ordinary(walk.mentioned_names.intersection(list(vars(cls)))):
         if hasattr(type(vars(cls).get(name)), "__set__"):  # assigning to it runs code
             names.add(name)
+    names |= walk.loose_names.intersection(_NAMES_OF_CLASS)
     has_fallback = holds_own_code(walk, class_entry(cls, "__getattr__"))
     return names | _ordinary(walk.loose_names if has_fallback else walk.optional_names)
 
 
 def _guard_on_class(walk: Walk, expr: ExprNodeBase, cls: Any, name: str, /) -> None:
-    if class_entry(cls, name) is not ABSENT:
+    if name in _NAMES_OF_CLASS:
+        walk.later(AttributeExprNode(expr, name), getattr(cls, name))
+    elif class_entry(cls, name) is not ABSENT:
         guard_member(walk, expr, cls, name)
     else:
         walk.later(*class_member(expr, cls, name))

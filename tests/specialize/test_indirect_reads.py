@@ -92,6 +92,8 @@ def test_code_is_followed(assert_seen, kernels, setup, body):
         ("class C: __str__ = lambda _: ''", "f'{C()}'", "C.__format__ = lambda *_: '2'"),
         ("Own.n = 1; TEXT = '{0.n}'", "TEXT.format(Own)", "Own.n = 2"),
         ("Own.n = 1\ndef fill(text): return text.format(Own)", "fill('{0.n}')", "Own.n = 2"),
+        ("class Failure(Exception): pass\nE = Failure(1)", "str(E)", "E.args = (2,)"),
+        ("", "same(Own).__name__", "Own.__name__ = 'Other'"),
         ("", "1 if Own() else 2", "Own.__bool__ = lambda self: False"),
         ("class C:\n def __getattr__(self, name): return 1", "C().n", "C.n = 2"),
         (
