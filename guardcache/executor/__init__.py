@@ -9,7 +9,7 @@ Instructions
     bytecode                        each version's bytecode as one instruction set
     interpreter, opcodes            the loop, and a handler for each instruction
     frames, loops, nesting          their state, and the budgets for unrolling and for deep values
-    debuggers                       where to stop for pdb
+    real_frames                     code that needs them, for pdb or `exec`
 State
     variables, trace                symbolic values, and what examining them assumes
     assumptions, graph, heap        the guards, the statements, and the stores that reads must see

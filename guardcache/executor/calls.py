@@ -9,10 +9,10 @@ from guardcache.executor import arithmetic, arrays, containers, custom_ops, laye
 from guardcache.executor.attributes import load_attribute, special_method
 from guardcache.executor.builtin_calls import call_builtin
 from guardcache.executor.classes import class_entry, inherits
-from guardcache.executor.debuggers import refuse_debugger_call
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.object_rules import fill_placeholders
 from guardcache.executor.operators import is_identical
+from guardcache.executor.real_frames import refuse_debugger_call, refuse_new_locals
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NONE,
@@ -40,6 +40,8 @@ Keywords = dict[str, Variable]
 def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable:
     callee = trace.examine(callee)
     refuse_debugger_call(callee)
+    if len(trace.frames) == 1:  # a callee breaks here anyway, and becomes a part of its own
+        refuse_new_locals(callee, len(args))
     match callee:
         case Function():
             return trace.inline(callee, _bind_arguments(trace, callee, args, kwargs))

@@ -9,8 +9,8 @@ class WouldRaise(Unsupported):
     """The current instruction raises when it runs for real, so Python is left to raise it."""
 
 
-class WouldStop(Unsupported):
-    """A debugger may stop here, so the rest of the call has to run in real frames."""
+class NeedsFrame(Unsupported):
+    """The rest of the call has to run in real frames, for a debugger or for `exec`."""
 
 
 class TooLong(Unsupported):

@@ -6,7 +6,6 @@ import operator
 
 from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
 from guardcache.executor import calls
-from guardcache.executor.debuggers import refuse_breakpoints
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
@@ -15,6 +14,7 @@ from guardcache.executor.introspection import ABSENT, is_one_of, peek
 from guardcache.executor.loops import Loop, will_end
 from guardcache.executor.nesting import require_stack
 from guardcache.executor.opcodes import HANDLERS
+from guardcache.executor.real_frames import refuse_breakpoints
 from guardcache.executor.resume import Point
 from guardcache.executor.trace import STEP_BUDGET, Trace
 from guardcache.executor.variables import (

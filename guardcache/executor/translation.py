@@ -19,7 +19,7 @@ from guardcache.executor.breaks import (
     run_one_instruction,
 )
 from guardcache.executor.dynamism import Dynamism
-from guardcache.executor.errors import TooLong, Unsupported, WouldRaise, WouldStop
+from guardcache.executor.errors import NeedsFrame, TooLong, Unsupported, WouldRaise
 from guardcache.executor.interpreter import Interpreter
 from guardcache.executor.payload import Backend, count_runs, delegate, is_python
 from guardcache.executor.resume import Point
@@ -124,7 +124,7 @@ def _until_break(
 ) -> Translation | None:
     """Translate up to where `failed` gave up, or None if nothing would be gained."""
     time = failed.time
-    goes_on = not issubclass(failure, WouldRaise | WouldStop)
+    goes_on = not issubclass(failure, WouldRaise | NeedsFrame)
     is_in_callee = len(failed.frames) > 1 and not issubclass(failure, TooLong)
     if issubclass(failure, TooLong) and (
         time > failed.time_outside_loops or len(failed.frames) < 2

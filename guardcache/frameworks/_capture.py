@@ -215,7 +215,8 @@ def capture_of(value: object) -> Capture | None:
     elif cls is types.MethodDescriptorType:
         packages = [_package(value.__objclass__)]  # type: ignore[attr-defined]
     else:
-        packages = [_package(base) for base in vars(type)["__mro__"].__get__(cls)]
+        # The order is None for some builtin classes until their first use.
+        packages = [_package(base) for base in vars(type)["__mro__"].__get__(cls) or ()]
     for name in _FRAMEWORKS:
         if name in packages and sys.modules.get(name):
             return _load(name)

@@ -429,3 +429,37 @@ def test_super_is_followed_after_a_break_when_self_is_in_a_cell():
     for _ in range(2):
         assert wrapper(Child(), X).tolist() == [1, 2, 3, 4]
     assert (stats(wrapper).breaks, stats(wrapper).graphs, stats(wrapper).hits) == (1, 1, 1)
+
+
+def through_exec(x):
+    doubled = x * 2
+    exec("added = 5")
+    return doubled + 1, locals().get("added")
+
+
+def through_locals(x):
+    doubled = x * 2
+    locals()["added"] = 5
+    return doubled + 1, vars().get("added")
+
+
+def through_a_callee(x):
+    return through_exec(x + 1), x - 1
+
+
+@pytest.mark.parametrize("function", [through_exec, through_locals, through_a_callee])
+def test_names_that_are_added_to_the_locals_last_as_long_as_in_plain_python(function):
+    wrapper = guardcache.jit(function)
+    for _ in range(2):
+        run_both(function, wrapper, [np.ones(2)])
+    stats = guardcache.stats(wrapper)
+    assert (stats.hits, stats.graphs > 0) == (1, True)
+
+
+def test_an_instance_of_a_builtin_class_that_was_never_used():
+    def first_position(x, code):
+        return x + 1, next(code.co_positions())
+
+    wrapper = guardcache.jit(first_position)
+    run_both(first_position, wrapper, [np.ones(2), first_position.__code__])
+    assert guardcache.stats(wrapper).graphs == 1
