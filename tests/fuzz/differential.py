@@ -1,6 +1,8 @@
 """Runs a random program in two worlds that change alike, one of them under `jit`."""
 
+import contextlib
 import functools
+import signal
 import warnings
 from collections import Counter
 
@@ -13,6 +15,11 @@ from tests.fuzz.programs import NUMPY
 from tests.fuzz.torch_programs import TORCH
 
 COUNTED = ("calls", "hits", "misses", "fallbacks", "graphs", "breaks")
+PLAIN_CPU_SECONDS = 2  # nested loops that extend their own list can run for years
+
+
+class TooSlow(BaseException):
+    """No `except` of a program catches it."""
 
 
 class MismatchError(AssertionError):
@@ -22,6 +29,20 @@ class MismatchError(AssertionError):
 @functools.cache
 def compiled(source):
     return compile(source, "<world>", "exec")
+
+
+@contextlib.contextmanager
+def cpu_limit(seconds):
+    def stop(*_):
+        raise TooSlow
+
+    previous = signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
 
 
 def compare(language, seed):
@@ -37,7 +58,12 @@ def compare(language, seed):
         for call, change in enumerate(program.changes):
             for world in worlds:
                 exec(compiled(change), world)
-                exec(compiled(language.call), world)
+            try:
+                with cpu_limit(PLAIN_CPU_SECONDS):
+                    exec(compiled(language.call), plain)
+            except TooSlow:
+                return Counter({"programs cut short as too slow in plain Python": 1})
+            exec(compiled(language.call), ours)
             try:
                 assert_same(ours["seen"], plain["seen"])
             except (AssertionError, ValueError):

@@ -22,3 +22,8 @@ def test_numpy_programs_behave_as_plain():
 def test_torch_programs_behave_as_plain():
     pytest.importorskip("torch")
     assert_all_agree(check_torch, range(10))
+
+
+def test_a_program_that_plain_python_would_never_finish_is_counted(monkeypatch):
+    monkeypatch.setattr("tests.fuzz.differential.PLAIN_CPU_SECONDS", 0.2)
+    assert check_numpy(5651) == {"programs cut short as too slow in plain Python": 1}
