@@ -82,7 +82,7 @@ class Interpreter(Trace):
         self._heeds_breakpoints = not fullgraph  # where giving up would be an error
 
     def _first_frame(self, start: Point | None) -> SymbolicFrame:
-        function = self.function_at(FunctionExprNode(), self.function)
+        function = self.function_at(FunctionExprNode(), self.function, self.code)
         arguments: dict[str, Variable] = {
             name: self.external(LocalVarExprNode(name), value)
             for name, value in zip(self.code.co_varnames, self.frame.arguments, strict=False)

@@ -230,17 +230,20 @@ class Trace(abc.ABC):
             return "a tensor"
         return "an array" if isinstance(variable, GraphValue) else "a new object"
 
-    def function_at(self, source: ExprNodeBase, function: types.FunctionType) -> Function:
+    def function_at(
+        self, source: ExprNodeBase, function: types.FunctionType, code: types.CodeType
+    ) -> Function:
+        """`code` is the one that is guarded: another thread may have replaced it since."""
         cells = AttributeExprNode(source, "__closure__")
         closure: list[Variable] = []
-        for index, name in enumerate(function.__code__.co_freevars):
+        for index, name in enumerate(code.co_freevars):
             content = CellExprNode(source, name) if self.frames else LocalVarExprNode(name)
             cell = ItemExprNode(cells, ConstantExprNode(index))
             closure.append(OuterCell((function.__closure__ or ())[index], content, source=cell))
         # Guards pin the globals of each function, so those of one module can share their reads.
         scopes = tuple(map(id, global_scopes(function)))
         home = self._homes.setdefault(scopes, Home(function, source))
-        return Function(function.__code__, home, closure, source=source)
+        return Function(code, home, closure, source=source)
 
     def is_named_tuple(self, cls: Class | Constant) -> bool:
         if cls.source is None or not _adds_only_names_to_tuple(cls.value):
@@ -279,8 +282,8 @@ class Trace(abc.ABC):
             self.assume.identical(source, value)
             return Constant(value, source=source)
         if cls is types.FunctionType:
-            self.assume.exactly(source, FunctionMatchGuard(value))
-            return self.function_at(source, value)
+            self.assume.exactly(source, guard := FunctionMatchGuard(value))
+            return self.function_at(source, value, guard._code)
         if issubclass(cls, type):
             self.assume.also(source, IdMatchGuard(value))
             return self._pinned_class(value, source)

@@ -96,13 +96,14 @@ def test_a_change_during_a_miss_leaves_no_wrong_entry(kind, name, start):
 
 
 @pytest.mark.parametrize("start", [False, True])
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", ["array", "list", "dict", "code"])  # not promised for descriptors
 def test_nor_does_one_that_is_undone_at_once(name, start):
     module = world(WORLDS[name])
     answers = answers_of(module)
     module.switch(start)
     jit(module.f)(X)
-    for step in steps_to_try(lambda: jit(module.f)(X), 6, ["heap.py", "containers.py"]):
+    files = ["assumptions.py"] if name == "code" else ["heap.py", "containers.py"]
+    for step in steps_to_try(lambda: jit(module.f)(X), 6, files):
         module.switch(start)
         f, steps = jit(module.f), iter(range(-step, 10**9))
 

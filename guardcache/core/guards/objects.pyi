@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, Self, final
 
 from typing_extensions import disjoint_base
@@ -29,6 +30,8 @@ class LayerMatchGuard(IdentityGuard):
 @final
 class FunctionMatchGuard(GuardBase):
     def __new__(cls, function: Callable[..., object]) -> Self: ...
+    @property
+    def _code(self) -> CodeType: ...
 
 @final
 class InstanceCheckGuard(GuardBase):

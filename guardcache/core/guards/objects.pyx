@@ -184,25 +184,25 @@ cdef class FunctionMatchGuard(GuardBase):
     Defaults and cells are not compared: guard them through expressions.
     """
 
-    cdef object code
+    cdef readonly object _code
     cdef object module_names
     cdef object builtin_names
 
     def __cinit__(self, function):
         if not PyFunction_Check(function):
             raise wrong_type("function", "a Python function", function)
-        self.code = function.__code__
+        self._code = function.__code__
         self.module_names = gc_function_globals(function)
         self.builtin_names = gc_function_builtins(function)
-        self.key = (id(self.code), id(self.module_names), id(self.builtin_names))
+        self.key = (id(self._code), id(self.module_names), id(self.builtin_names))
         self.is_native = True
         self.family = ()
-        self.digest = digest_address(self.code)
+        self.digest = digest_address(self._code)
 
     cdef bint test(self, object value) except -1:
         return (
             PyFunction_Check(value)
-            and gc_function_code(value) == <PyObject*>self.code
+            and gc_function_code(value) == <PyObject*>self._code
             and gc_function_globals(value) is self.module_names
             and gc_function_builtins(value) is self.builtin_names
         )
@@ -211,7 +211,7 @@ cdef class FunctionMatchGuard(GuardBase):
         return mix(0, <size_t>gc_function_code(value) >> 4) if PyFunction_Check(value) else 0
 
     cdef str expectation(self):
-        return describe_code(self.code)
+        return describe_code(self._code)
 
     cdef object mismatch(self, object value, str name):
         actual = describe_code(value.__code__) if PyFunction_Check(value) else brief(value)
