@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+import guardcache.ops  # noqa: F401  # before its parts, or racing threads could deadlock
 from guardcache._errors import LoadError, SaveError
 from guardcache.core.wording import brief
 from guardcache.ops._rule import NUMPY_SCALAR_TYPES

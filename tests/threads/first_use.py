@@ -1,6 +1,7 @@
 """A program for `test_imports.py`. Each trial is a child in which no lazy import has run yet."""
 
 import _thread
+import contextlib
 import os
 import pickle
 import signal
@@ -143,7 +144,28 @@ def forked(number):
     in_a_child(use_all)
 
 
-if __name__ == "__main__":
+def ordered(use):
+    """A module that is asked for before a package that imports it inverts their two locks."""
+    asked = []
+    # An extension is announced once more, with its file.
+    sys.addaudithook(lambda event, args: event == "import" and (args[1] or asked.append(args[0])))
+    use()
+    assert {name for name in asked if "guardcache" in name and asked.count(name) > 1} == set()
+
+
+def use_save():
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(guardcache.SaveError):
+        guardcache.save({"f": guardcache.jit(doubled)}, f"{folder}/f.zip")
+
+
+def use_object():
+    assert guardcache.jit(type("Model", (), {"__call__": lambda self: 1})())() == 1
+
+
+if __name__ == "__main__" and sys.argv[1] == "ordered":
+    for use in [*USES, use_save, use_object]:
+        in_a_child(ordered, use)
+elif __name__ == "__main__":
     total = in_a_child(count_imports)
     for number in range(2, total, max(total // (2 * EFFORT), 1)):
         in_a_child(globals()[sys.argv[1]], number)

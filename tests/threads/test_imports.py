@@ -33,7 +33,7 @@ def run_python(*arguments):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
-@pytest.mark.parametrize("trial", ["racing", "interrupted", "forked"])
+@pytest.mark.parametrize("trial", ["ordered", "racing", "interrupted", "forked"])
 def test_first_use(trial):
     run_python("-m", "tests.threads.first_use", trial)
 
