@@ -65,7 +65,7 @@ $(VENV)/.created:
 	touch $@
 
 $(VENV)/.group-%: pyproject.toml $(VENV)/.created
-	$(BIN)/python -m pip install -q --group $*
+	$(BIN)/python -m pip install -q --no-compile --group $*
 	touch $@
 
 $(VENV)/.built: setup.py $(CORE) $(VENV)/.group-test

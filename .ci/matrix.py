@@ -54,16 +54,20 @@ ROWS = [
 ]
 # These hardly depend on the interpreter, so the oldest and newest Python and NumPy stand for all.
 ONLY_IN_FULL_ROWS = [
+    "tests/backends",
     "tests/ops",
     "tests/saved",
     "tests/sir",
     "tests/test_docs.py",
+    "tests/test_libraries.py",
     "tests/fuzz/test_*_reader.py",
     "tests/fuzz/test_runner.py",
     "tests/fuzz/test_teeth.py",
+    "tests/profiling/test_advice.py",
     "tests/profiling/test_cli.py",
     "tests/profiling/test_html.py",
     "tests/profiling/test_plugin.py",
+    "tests/profiling/test_workers.py",
 ]
 
 

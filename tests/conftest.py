@@ -1,4 +1,5 @@
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -12,6 +13,12 @@ def internal_errors_are_fatal():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(handler, "_RAISE_INTERNAL_ERRORS", True)
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Many tests collect garbage, which is slow among all that pytest and the frameworks hold."""
+    gc.freeze()
 
 
 def assert_same(got, expected):

@@ -37,13 +37,6 @@ LAYER = Layer()
 WATCHED = [X, ARRAY, ARRAY.dtype, SCALE, Layer, LAYER, Layer.forward, np.ndarray, globals()]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_collections():
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 @contextlib.contextmanager
 def hooked(callback, *functions):
     hook.sot_setup_codes_with_graph([function.__code__ for function in functions])
