@@ -167,7 +167,7 @@ def test_misses_of_a_function(door, setting, loss):
         for _ in range(2):  # without the hit, jit would give up
             function(ARRAY, value)
 
-    assert_flat(step, DOOR_MISSES, setting, watched=[function], slack=DOOR_MISSES // 10 + 40)
+    assert_flat(step, DOOR_MISSES, setting, watched=[function], slack=max(DOOR_MISSES // 10, 80))
     stats = guardcache.stats(function)
     assert min(stats.hits, stats.misses, getattr(stats, loss)) > DOOR_MISSES
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sysconfig
 import threading
 import traceback
 
@@ -82,6 +83,10 @@ def test_while_another_thread_is_in_a_miss(name):
             other.result()
 
 
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="without the GIL, CPython can leave the lock of any contended object held in the child",
+)
 def test_amid_racing_threads():
     cached, call = SUBJECTS["specialize"](2)
 
