@@ -15,8 +15,6 @@ def is_switched_off() -> bool:
 class PlainHandler(MissHandler):
     """Adds one entry that runs every call as plain Python, even with `fullgraph=True`."""
 
-    preserves_behaviour = True
-
     def __call__(self, frame: Frame) -> None:
         assert frame.code is not None, "a dispatcher's frames have code"
         file, line = frame.code.co_filename, frame.code.co_firstlineno

@@ -26,8 +26,8 @@ from guardcache.core.lookup.trie cimport note_use
 from guardcache.core.lookup.walk cimport glance
 from guardcache.core.values cimport Values, as_tuple, init_values, release
 
-# In C variables, which unlike globals outlast the emptying of modules at exit.
-cdef object get_ident, MethodType
+# In a C variable, which unlike a global outlasts the emptying of modules at exit.
+cdef object MethodType
 
 from functools import update_wrapper
 from types import MethodType

@@ -11,13 +11,13 @@ from guardcache.ops._rule import (
     Call,
     constant,
     describe,
-    is_array,
     is_number,
     padded,
     refuse,
     stand_in,
 )
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize
+from guardcache.sir._statement import is_array
 
 # `np.arange` finds its length by a true division, which is exact only for modest integers.
 MODEST = 2**32

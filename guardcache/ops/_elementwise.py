@@ -7,19 +7,10 @@ import numpy as np
 
 from guardcache.ops._products import matmul_shape
 from guardcache.ops._registry import register, rule_for
-from guardcache.ops._rule import (
-    Call,
-    Shape,
-    constant,
-    describe,
-    is_array,
-    is_number,
-    meta_of,
-    refuse,
-    stand_in,
-)
+from guardcache.ops._rule import Call, Shape, constant, describe, is_number, refuse, stand_in
 from guardcache.sir import MetaInfo, Op, Size, Symbol
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array, meta_of
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 
 UFUNCS = [value for value in vars(np).values() if type(value) is np.ufunc and not value.signature]

@@ -14,13 +14,13 @@ from guardcache.ops._rule import (
     constant,
     describe,
     describe_each,
-    is_array,
     refuse,
     replaced,
     stand_in,
 )
 from guardcache.sir import MetaInfo, Op, Size, SymbolicSize
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array
 
 GRID_ITEM = type(np.mgrid).__getitem__
 

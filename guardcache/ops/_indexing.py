@@ -12,17 +12,16 @@ from guardcache.ops._rule import (
     Shape,
     constant,
     describe,
-    is_array,
     is_number,
     is_unknown,
     is_unknown_scalar,
-    meta_of,
     refuse,
     replaced,
     stand_in,
 )
 from guardcache.sir import MetaInfo, Op, Size, SymbolicSize, ValueKind
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array, meta_of
 
 _BOUNDS = {int, type(None)}
 

@@ -10,13 +10,7 @@ import numpy as np
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.ops._registry import Operator
-from guardcache.ops._rule import (
-    NUMPY_SCALAR_TYPES,
-    Call,
-    UnsupportedCallError,
-    is_supported_dtype,
-    meta_of,
-)
+from guardcache.ops._rule import NUMPY_SCALAR_TYPES, Call, UnsupportedCallError, is_supported_dtype
 from guardcache.ops._sizes import SIZE_OF
 from guardcache.sir import (
     Location,
@@ -29,7 +23,7 @@ from guardcache.sir import (
     ValueKind,
 )
 from guardcache.sir._oracle import SizeOracle
-from guardcache.sir._statement import symbols_in
+from guardcache.sir._statement import meta_of, symbols_in
 
 _CACHE_LIMIT = 4096
 _PLAIN_CONSTANTS = {bool, int, float, complex, str, range, type(None), type(Ellipsis)}

@@ -8,21 +8,11 @@ import numpy as np
 from guardcache.ops._indexing import slice_length
 from guardcache.ops._reductions import along
 from guardcache.ops._registry import rule_for
-from guardcache.ops._rule import (
-    Call,
-    Shape,
-    constant,
-    describe,
-    is_array,
-    meta_of,
-    padded,
-    refuse,
-    replaced,
-    stand_in,
-)
+from guardcache.ops._rule import Call, Shape, constant, describe, padded, refuse, replaced, stand_in
 from guardcache.ops._shapes import at_least_dimensions
 from guardcache.sir import MetaInfo, Size, SymbolicSize
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array, meta_of
 
 _MAX_PARTS = 1024  # each part of a split is a symbol
 

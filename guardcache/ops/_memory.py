@@ -6,19 +6,10 @@ import numpy as np
 
 from guardcache.ops._indexing import slice_length
 from guardcache.ops._registry import register, rule_for
-from guardcache.ops._rule import (
-    Call,
-    constant,
-    describe,
-    is_array,
-    meta_of,
-    padded,
-    refuse,
-    replaced,
-    stand_in,
-)
+from guardcache.ops._rule import Call, constant, describe, padded, refuse, replaced, stand_in
 from guardcache.sir import MetaInfo, Op
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array, meta_of
 
 
 @rule_for(attributes="nbytes")

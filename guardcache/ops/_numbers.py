@@ -5,8 +5,9 @@ import operator
 from typing import Any
 
 from guardcache.ops._registry import register, rule_for
-from guardcache.ops._rule import Call, constant, is_array, is_number, meta_of, refuse, stand_in
+from guardcache.ops._rule import Call, constant, is_number, refuse, stand_in
 from guardcache.sir import MetaInfo, Op, Symbol
+from guardcache.sir._statement import is_array, meta_of
 
 MATH = {
     float: "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2"

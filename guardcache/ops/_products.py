@@ -4,9 +4,10 @@ from collections import Counter
 from typing import Any
 
 from guardcache.ops._registry import rule_for
-from guardcache.ops._rule import Call, Shape, constant, is_array, meta_of, padded, refuse
+from guardcache.ops._rule import Call, Shape, constant, padded, refuse
 from guardcache.sir import Size
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array, meta_of
 
 
 def _contract(call: Call, left: Size, right: Size) -> None:

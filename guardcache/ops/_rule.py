@@ -16,7 +16,7 @@ from guardcache._errors import GuardCacheError, NotSupportedTensorArgumentError
 from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import SizeOracle
-from guardcache.sir._statement import map_symbols, symbols_in
+from guardcache.sir._statement import is_array, map_symbols, meta_of, symbols_in
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -37,15 +37,6 @@ def is_supported_dtype(dtype: Any) -> bool:
 
 def refuse(reason: str) -> NoReturn:
     raise UnsupportedCallError(reason)
-
-
-def meta_of(symbol: Symbol) -> MetaInfo:
-    assert symbol.meta is not None, "`infer` admits no opaque symbols"
-    return symbol.meta
-
-
-def is_array(value: Any) -> bool:
-    return isinstance(value, Symbol) and meta_of(value).kind is ValueKind.ARRAY
 
 
 def is_number(value: Any) -> bool:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from guardcache.ops._registry import rule_for
-from guardcache.ops._rule import Call, Shape, constant, describe, is_array, padded, refuse, replaced
+from guardcache.ops._rule import Call, Shape, constant, describe, padded, refuse, replaced
 from guardcache.sir import MetaInfo, SymbolicSize
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array
 
 
 @rule_for("reshape", aliases=True)

@@ -11,12 +11,12 @@ from guardcache.ops._rule import (
     constant,
     describe,
     describe_each,
-    is_array,
     is_unknown,
     refuse,
     stand_in,
 )
 from guardcache.sir import MetaInfo, Size, SymbolicSize
+from guardcache.sir._statement import is_array
 
 
 @rule_for("median")

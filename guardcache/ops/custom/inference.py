@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from guardcache._errors import CustomOpError
-from guardcache.ops._rule import meta_of
 from guardcache.ops.custom.call import CustomCall, SizeSource
 from guardcache.ops.custom.definition import CustomOp
 from guardcache.ops.custom.schema import Argument
 from guardcache.ops.custom.stand_ins import UnknownNumber, WatchedSize, forms_of
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import SizeOracle
+from guardcache.sir._statement import meta_of
 
 
 class MetaRuleError(CustomOpError):
