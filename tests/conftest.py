@@ -26,7 +26,10 @@ def assert_same(got, expected):
     assert type(got) is type(expected)
     if isinstance(expected, np.ndarray | np.generic):
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-        assert got.tobytes() == expected.tobytes()
+        if expected.dtype == object:  # its bytes are addresses
+            assert_same(got.tolist(), expected.tolist())
+        else:
+            assert got.tobytes() == expected.tobytes()
     elif isinstance(expected, list | tuple):
         for pair in zip(got, expected, strict=True):
             assert_same(*pair)

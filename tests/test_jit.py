@@ -106,7 +106,7 @@ def test_translation_stops_when_entries_are_never_reused():
 
 def test_an_internal_error_falls_back_and_is_reported(monkeypatch):
     monkeypatch.setattr(executor, "translate", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(AssertionError, match="internal error"):
         jit(add_one)(X)
 
     monkeypatch.setattr(handler, "_RAISE_INTERNAL_ERRORS", False)

@@ -205,8 +205,8 @@ class MissHandler:
         return payload, values
 
     def _internal_error(self, frame: Frame, error: Exception) -> Refusal:
-        if _RAISE_INTERNAL_ERRORS:
-            raise error
+        if _RAISE_INTERNAL_ERRORS:  # as a class that the function's own errors cannot be taken for
+            raise AssertionError("internal error in guardcache") from error
         # No guards say which calls would fail again, so no entry is made.
         self._churn.count_failure()
         refusal = _refusal_of_all(frame, f"internal error in guardcache: {error!r}")
