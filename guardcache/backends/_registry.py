@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import os
 import sys
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,7 +30,9 @@ def require(name: str) -> None:
     """Raise unless `name` is a backend that can run here."""
     if name == "eager":
         return
-    import shutil  # only now, to keep `import guardcache` quick
+    # Only now, to keep `import guardcache` quick.
+    import importlib.util
+    import shutil
 
     if name not in _BACKENDS:
         names = ", ".join(map(repr, ("eager", *_BACKENDS)))
