@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from guardcache._extent import TooLarge, count_parts
+
+MAX_DTYPE_DEPTH = 50  # copying a level takes a dozen frames
+MAX_DTYPE_PARTS = 1_000_000
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_LENGTH = 80
 _MAX_ITEMS = 8
@@ -58,6 +62,23 @@ def type_name(cls: type) -> str:
     return str(type.__dict__["__name__"].__get__(cls))
 
 
+def require_moderate(dtype: np.dtype) -> None:
+    """Raise `TooLarge` for a dtype that NumPy would take too long to print or compare."""
+
+    def fields_of(each: np.dtype) -> list[np.dtype]:
+        return [each.base[name] for name in each.base.names or ()]
+
+    count_parts(dtype, fields_of, MAX_DTYPE_DEPTH, MAX_DTYPE_PARTS)
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    try:
+        require_moderate(dtype)
+    except TooLarge:
+        return f"<structured dtype of {dtype.itemsize} bytes>"
+    return str(dtype)
+
+
 def brief(value: Any, depth: int = 0) -> str:
     """A short `repr` that never calls a method of the user's."""
     text = _spell(value, depth)
@@ -83,13 +104,13 @@ def _spell(value: Any, depth: int) -> str:
         if cls is types.ModuleType:
             return f"<module {brief(vars(value).get('__name__'))}>"
         if cls is np.ndarray:
-            return f"<{value.dtype} array of shape {value.shape}>"
+            return f"<{dtype_name(value.dtype)} array of shape {value.shape}>"
         if depth < _MAX_DEPTH and (cls in _BRACKETS or cls in (dict, slice)):
             return _spell_container(value, depth + 1)
     if issubclass(cls, type):
         return type_name(value)
     if issubclass(cls, np.dtype):
-        return str(value)
+        return dtype_name(value)
     if issubclass(cls, enum.Enum):
         return f"{type_name(cls)}.{object.__getattribute__(value, '_name_')}"
     return f"<{type_name(cls)} at {id(value):#x}>"

@@ -109,6 +109,7 @@ def test_sets_match_in_any_order_but_count_their_nans():
         (Config([1]), lambda v: v.gain.pop()),
         (array.array("b", [1]), lambda v: v.pop()),
         (np.dtype([("a", "i1")]), lambda v: setattr(v, "names", ("b",))),
+        (np.dtype(([("a", "i1")], 2)), lambda v: setattr(v.base, "names", ("b",))),
     ],
 )
 def test_later_mutation_of_the_expected_value_is_not_followed(value, mutate):

@@ -7,7 +7,7 @@ from libc.stdint cimport INT32_MAX
 from guardcache.core.guards.sizes cimport MAX_AXES, explain_sizes
 from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES
 
-from guardcache.core.wording import Mismatch, brief
+from guardcache.core.wording import Mismatch, brief, dtype_name
 
 cnp.import_array()
 
@@ -34,8 +34,9 @@ cdef object explain_axes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str n
 
 
 cdef object explain_dtype(cnp.dtype expected, cnp.dtype actual, str name):
-    if str(expected) != str(actual):
-        return Mismatch(f"{name}.dtype", "dtype", str(expected), str(actual))
+    spellings = dtype_name(expected), dtype_name(actual)
+    if spellings[0] != spellings[1]:
+        return Mismatch(f"{name}.dtype", "dtype", *spellings)
     if expected.char != actual.char:  # such as long and long long
         return Mismatch(f"{name}.dtype.char", "dtype", expected.char, actual.char)
     metadata = [brief(dict((<object>dtype).metadata or {})) for dtype in (expected, actual)]

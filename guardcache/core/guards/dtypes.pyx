@@ -8,6 +8,9 @@ import copy
 
 import numpy as np
 
+from guardcache._extent import TooLarge
+from guardcache.core.wording import require_moderate
+
 cnp.import_array()
 
 
@@ -38,8 +41,12 @@ cdef tuple addresses_in(object metadata):
 
 cdef cnp.dtype frozen_dtype(cnp.dtype dtype):
     # The fields of a structured dtype can be renamed in place.
-    if not cnp.PyDataType_HASFIELDS(dtype):
+    if (<object>dtype).base.names is None:
         return dtype
+    try:
+        require_moderate(dtype)
+    except TooLarge as error:
+        raise TooLarge(f"a dtype {error}") from None
     metadata = (<object>dtype).metadata or {}
     return copy.deepcopy(dtype, {id(value): value for value in metadata.values()})
 
