@@ -29,6 +29,7 @@ from guardcache.guards import (
     GuardNode,
     LambdaGuard,
     NumPyArrayShapeMatchGuard,
+    NumPyDtypeMatchGuard,
     TypeMatchGuard,
     ValueMatchGuard,
 )
@@ -114,6 +115,34 @@ def test_a_shared_part_matches_equal_parts_that_are_not_shared():
     assert guard == ValueMatchGuard([[1, {2.0}], [1, {2.0}]])
     assert guard.check([[1, {2.0}], [1, {2.0}]])
     assert not guard.check([row, [1, {3.0}]])
+
+
+def doubled_dtype(depth):
+    return nest(depth, lambda inner: np.dtype([("a", inner), ("b", inner)]), np.dtype([]))
+
+
+def test_fields_of_a_dtype():
+    def deep(depth):
+        return nest(depth, lambda inner: np.dtype([("a", inner, 1)]), np.dtype("u1"))
+
+    assert ValueMatchGuard(deep(50)).check(deep(50))
+    for dtype, limit in [(deep(51), "more than 50 deep"), (doubled_dtype(60), "1000000 parts")]:
+        for guard in (ValueMatchGuard, NumPyDtypeMatchGuard):
+            with pytest.raises(ValueError, match=f"a dtype .*{limit}"):
+                guard(dtype)
+
+
+def test_jit_on_an_array_of_a_huge_dtype():
+    wrapper = jit(lambda array: len(array))
+    assert wrapper(np.empty(2, doubled_dtype(21))) == 2
+    assert "a dtype contains itself or has more than" in explain(wrapper).breaks[0].reason
+
+
+def test_a_miss_on_a_huge_dtype_is_explained_briefly():
+    cache = guardcache.CodeCache()
+    cache.insert([GuardNode(ValueMatchGuard(np.dtype("u1")), [x])], "hit")
+    assert cache.lookup(Frame({"x": doubled_dtype(60)})) is None
+    assert explain(cache).misses[-1].actual == "<structured dtype of 0 bytes>"
 
 
 def test_axes():
@@ -281,6 +310,25 @@ def test_a_made_tuple_with_shared_parts(use):
     lines = ["v = int", "for _ in range(n): v = (v, v)", f"return x + 1, {use}"]
     check_captured(function_with(*lines, parameters="x, n"), X, 4)
     check_given_up("more than 200000 parts", function_with(*lines, parameters="x, n"), X, 60)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_slices_with_shared_parts(dynamic):
+    def made(x, v, depth):
+        for _ in range(depth):
+            v = slice(v, v)
+        return x + 1, v.step
+
+    def given(x, v):
+        return x + 1, v.step
+
+    def doubled_slice(depth):
+        return nest(depth, lambda inner: slice(inner, inner))
+
+    check_captured(made, X, 3, 4, dynamic=dynamic)
+    check_captured(given, X, doubled_slice(4), dynamic=dynamic)
+    check_given_up("more than 1000 parts", made, X, 3, 60, dynamic=dynamic)
+    check_given_up("more than 1000 parts", given, X, doubled_slice(60), dynamic=dynamic)
 
 
 def test_visits_add_up(monkeypatch):
@@ -474,6 +522,8 @@ STATED = {
     "nodes of an expression": "core.exprs.MAX_SIZE",
     "depth of a guarded value": "core.guards.snapshot.MAX_DEPTH",
     "parts of a guarded value": "core.guards.snapshot.MAX_SIZE",
+    "depth of a structured dtype": "core.wording.MAX_DTYPE_DEPTH",
+    "parts of a structured dtype": "core.wording.MAX_DTYPE_PARTS",
     "depth of an argument": "_specialize.classes.MAX_DEPTH",
     "parts of an argument": "_specialize.classes.MAX_PARTS",
     "steps from a global": "core.exprs.MAX_DEPTH",
@@ -485,6 +535,7 @@ STATED = {
     "items of a list": "executor.heap.MAX_ITEMS",
     "depth of a sequence": "executor.nesting.MAX_NESTING",
     "items visited": "executor.nesting.MAX_VISITS",
+    "parts of a bound": "executor.nesting.MAX_BOUND_PARTS",
     "characters in the path": "executor.trace.MAX_PATH_SPELLING",
     "characters in a symbolic size": "executor.symbolic.MAX_AXIS_SPELLING",
     "operations on dynamic numbers": "executor.arithmetic._MAX_STEPS",

@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 from guardcache.executor import arrays
 from guardcache.executor.errors import WouldRaise
 from guardcache.executor.introspection import is_one_of
+from guardcache.executor.nesting import require_small_bound
 from guardcache.executor.symbolic import size_of
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
@@ -192,6 +193,8 @@ def _slice(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Vari
 
 def build_slice(trace: Trace, parts: list[Variable]) -> Variable:
     bounds = [trace.symbolic(part) for part in parts]
+    for bound in bounds:
+        require_small_bound(bound)
     if any(isinstance(bound, Number | GraphValue) for bound in bounds):
         return trace.numbers.slice_of(bounds)
     return Constant(slice(*map(trace.known, bounds)))

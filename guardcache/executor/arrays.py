@@ -28,7 +28,7 @@ from guardcache.sir import Symbol, ValueKind
 from guardcache.sir._sizes import product
 from guardcache.sir._statement import is_large
 
-_MAX_RETRIES = 10
+MAX_RETRIES = 10  # of an operator's rule, each with more of its numbers made constants
 _HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
 
 
@@ -129,7 +129,7 @@ def _infer(
 ) -> tuple[ops.Inference, dict[Symbol, Variable]]:
     """Apply the operator's rule, making constants of the numbers that it cannot take as symbols."""
     suspects: list[Number] = []
-    for retries_left in range(_MAX_RETRIES, -1, -1):
+    for retries_left in range(MAX_RETRIES, -1, -1):
         operands: dict[Symbol, Variable] = {}
         lowered = [_lower(trace, arg, operands, suspects) for arg in args]
         keywords = {name: _lower(trace, arg, operands, suspects) for name, arg in kwargs.items()}

@@ -5,6 +5,7 @@ import enum
 import functools
 import operator
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -322,7 +323,8 @@ def _class_attribute(trace: Trace, cls: Class | Constant, name: str) -> Variable
     return None
 
 
-def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
+def follow_super(trace: Trace, proxy: Super) -> tuple[Class, Iterable[Class | Constant]]:
+    """The class whose MRO the proxy searches, and the part of the MRO that it searches."""
     receiver = trace.examine(proxy.receiver)
     cls = receiver if isinstance(receiver, Class) else trace.class_of(receiver)
     if not isinstance(cls, Class):
@@ -330,6 +332,12 @@ def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
     bases = resolution_order(trace, cls)
     if not any(base is proxy.after for base in bases):
         raise Unsupported("super() is used with an unrelated object")
+    return cls, bases
+
+
+def _super_attribute(trace: Trace, proxy: Super, name: str) -> Variable | None:
+    receiver = trace.examine(proxy.receiver)
+    cls, bases = follow_super(trace, proxy)
     if name in trace.heap.class_attributes:
         raise Unsupported(f"`{name}` is read through super() after it is set in a class")
     for base in bases:

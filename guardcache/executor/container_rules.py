@@ -8,6 +8,7 @@ from typing import Any
 from guardcache.executor import containers
 from guardcache.executor.containers import as_dict, as_list
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.folding import try_out
 from guardcache.executor.introspection import peek
 from guardcache.executor.made import Made, make
 from guardcache.executor.operators import equals
@@ -38,8 +39,7 @@ def _extend(trace: Trace, target: Variable, iterable: Variable, /) -> Variable:
 
 def _insert(trace: Trace, target: Variable, index: Variable, item: Variable, /) -> Variable:
     at = trace.known(index)
-    if not isinstance(at, int):
-        raise WouldRaise("the position in a list is not an integer")
+    try_out(list.insert, [], at, None)
     containers.change_list(
         trace,
         as_list(trace, target),

@@ -13,6 +13,7 @@ from guardcache.executor.assumptions import Holder
 from guardcache.executor.attributes import special_method
 from guardcache.executor.classes import inherits, require_tuple_methods
 from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.folding import try_out
 from guardcache.executor.heap import DELETED, MAX_ITEMS, Layout, ListChange
 from guardcache.executor.introspection import is_immutable_class, is_one_of
 from guardcache.executor.made import Made
@@ -73,10 +74,7 @@ def sequence_item(trace: Trace, sequence: Sequence, index: Variable) -> Variable
         if item is None:
             raise WouldRaise(f"{trace.describe(sequence)} has no item {position}")
         return item
-    try:
-        found: Variable | list[Variable] = trace.items_of(sequence)[position]
-    except (IndexError, TypeError, ValueError) as error:
-        raise WouldRaise(str(error)) from None
+    found: Variable | list[Variable] = try_out(operator.getitem, trace.items_of(sequence), position)
     if isinstance(found, list):
         if sequence.cls.value is tuple and position.step in (None, 1) and found == sequence.items:
             return sequence  # CPython does not copy a whole tuple

@@ -116,7 +116,7 @@ def _infer(
 ) -> tuple[_Operands, CustomCall, list[MetaInfo]]:
     """Apply the rule, making constants of the numbers that it cannot take as symbols."""
     oracle = trace.numbers.oracle
-    for retries_left in range(tensors.MAX_RETRIES, -1, -1):
+    for retries_left in range(arrays.MAX_RETRIES, -1, -1):
         operands = _Operands(trace, operator.schema, bound)
         try:
             return operands, *infer_custom(

@@ -20,6 +20,14 @@ from guardcache.executor.variables import (
 _FOLDED_TYPES = (range, slice, np.dtype, np.finfo, np.iinfo, types.UnionType)
 
 
+def try_out(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a builtin on the program's constants. What it raises, the program would raise."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        raise WouldRaise(f"{type(error).__name__}: {error}") from None
+
+
 def fold(
     trace: Trace, function: Callable[..., Any], /, *args: Variable, **kwargs: Variable
 ) -> Variable:
@@ -28,15 +36,15 @@ def fold(
     keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
     if function is operator.invert and type(values[0]) is bool and sys.version_info >= (3, 12):
         raise Unsupported("`~` on a bool warns")
-    try:
-        result = function(*values, **keywords)
-    except Exception as error:
-        raise WouldRaise(f"{type(error).__name__}: {error}") from None
+    result = try_out(function, *values, **keywords)
     _require_no_locale(function, values, keywords)
     if type(result) in (tuple, list):
         trace.spend(len(result))
     elif type(result) not in SCALAR_TYPES and not isinstance(result, _FOLDED_TYPES):
         raise Unsupported(f"{trace.describe(Constant(function))} gives a {type(result).__name__}")
+    if isinstance(result, np.dtype) and result.base.names is not None:
+        # Its fields can be renamed, so each call gets its own.
+        return Constant(result, symbol=trace.graph.run_later(function, *args, **kwargs))
     if type(result) in (str, bytes, int, float, complex):
         for arg, value in zip(args, values, strict=True):
             if value is result:  # as in `str(text)`, where the caller gets its own object back

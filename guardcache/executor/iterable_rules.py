@@ -17,7 +17,7 @@ from guardcache.executor.classes import require_tuple_methods
 from guardcache.executor.container_rules import members_of
 from guardcache.executor.containers import iterate, unpack
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.folding import fold
+from guardcache.executor.folding import fold, try_out
 from guardcache.executor.made import Made
 from guardcache.executor.operators import is_identical, truth
 from guardcache.executor.rules import FALSE, RULES, ZERO, Rule, rule_for
@@ -126,10 +126,7 @@ def _extreme_rule(choose: Callable[..., Any]) -> Rule:
         ):
             return arrays.apply(trace, choose, first, *rest)
         pairs = [(item, _sort_key(trace, key, item)) for item in items]
-        try:
-            chosen: Variable = choose(pairs, key=operator.itemgetter(1))[0]
-        except (TypeError, ValueError) as error:
-            raise WouldRaise(str(error)) from None
+        chosen: Variable = try_out(choose, pairs, key=operator.itemgetter(1))[0]
         return chosen
 
     return rule
@@ -145,10 +142,7 @@ def _sorted(
     if isinstance(iterable, Made) and iterable.cls.value is set and key is NONE:
         iterable = new_tuple(members_of(trace, iterable).values())  # their order does not matter
     pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
-    try:
-        pairs.sort(key=operator.itemgetter(1), reverse=trace.known(reverse))
-    except TypeError as error:
-        raise WouldRaise(str(error)) from None
+    try_out(pairs.sort, key=operator.itemgetter(1), reverse=trace.known(reverse))
     return new_list(item for item, _ in pairs)
 
 
@@ -217,6 +211,7 @@ def _counted(trace: Trace, items: collections.abc.Iterable[Any]) -> containers.V
 
 
 def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
+    # Some tools start by drawing from an iterator, where the translation may give up.
     try:
         return Iterator(_counted(trace, tool(*args, **kwargs)))
     except (TypeError, ValueError, OverflowError) as error:

@@ -8,16 +8,25 @@ from typing import Any
 from guardcache._extent import TooLarge, count_parts
 from guardcache.core import stack
 from guardcache.executor.errors import TooLong, Unsupported
-from guardcache.executor.variables import External, Iterator, Sequence, Variable
+from guardcache.executor.variables import Constant, External, Iterator, Sequence, Slice, Variable
 
 MAX_NESTING = 100
 MAX_VISITS = 200_000  # to items that are compared, folded or passed to an operator
+MAX_BOUND_PARTS = 1_000
 
 
 def require_stack() -> None:
     """The limits fit an ordinary stack, but a thread may have a much smaller one."""
     if stack.is_low():
         raise TooLong("this thread's stack is too small to translate any deeper")
+
+
+def require_small_bound(bound: Variable) -> None:
+    """Anything can be the bound of a slice, and a constant is copied and guarded whole."""
+    try:
+        count_parts(bound, _items_in, MAX_NESTING, MAX_BOUND_PARTS)
+    except TooLarge as error:
+        raise Unsupported(f"a bound of a slice {error}") from None
 
 
 class Nesting:
@@ -69,6 +78,12 @@ def _items_in(item: Any) -> collections.abc.Collection[Any]:
     """Of a variable, or of the real object behind one. It runs no user code."""
     if type(item) is External:
         item = item.value if item.examined is None else item.examined
+    if type(item) is Constant:
+        item = item.value
+    if type(item) is Slice:
+        return item.bounds
+    if type(item) is slice:
+        return item.start, item.stop, item.step
     if issubclass(type(item), Sequence):
         item = item.value if item.items is None else item.items
     if issubclass(type(item), tuple):

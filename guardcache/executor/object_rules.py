@@ -241,4 +241,6 @@ def _super(trace: Trace, /, *args: Variable) -> Variable:
         args = scopes.load_cell(trace, frame.locals["__class__"]), receiver
     if len(args) != 2 or not isinstance(cls := trace.examine(args[0]), Class):
         raise Unsupported("there is no rule for this call of super()")
-    return Super(cls, args[1])
+    proxy = Super(cls, args[1])
+    attributes.follow_super(trace, proxy)  # Python checks the receiver now, used or not
+    return proxy

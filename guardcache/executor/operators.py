@@ -11,7 +11,7 @@ from guardcache.executor import arithmetic, arrays, containers, tensors
 from guardcache.executor.attributes import special_method
 from guardcache.executor.classes import class_entry, inherits, is_subclass, require_tuple_methods
 from guardcache.executor.errors import Unsupported, WouldRaise
-from guardcache.executor.folding import fold
+from guardcache.executor.folding import fold, try_out
 from guardcache.executor.introspection import is_one_of
 from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import (
@@ -149,7 +149,7 @@ def _sequence_operator(
         if left.cls.value is tuple and count == 1:
             return left
         trace.spend(len(trace.items_of(left)) * max(count, 0))
-        return Sequence(kind, trace.items_of(left) * count)
+        return Sequence(kind, try_out(operator.mul, trace.items_of(left), count))
     return fold(trace, function, left, right)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from guardcache import ops
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.core import StoredAttributeExprNode
+from guardcache.executor.arrays import MAX_RETRIES
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import ABSENT, peek
 from guardcache.executor.tensor_inputs import assume_modes
@@ -38,8 +39,6 @@ from guardcache.frameworks._capture import (
 from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
 from guardcache.sir._statement import BUILD, map_symbols
-
-MAX_RETRIES = 10
 
 
 def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:

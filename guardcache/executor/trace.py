@@ -31,7 +31,7 @@ from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import GraphBuilder
 from guardcache.executor.heap import Heap
 from guardcache.executor.introspection import is_immutable_class, is_one_of, name_of
-from guardcache.executor.nesting import Nesting
+from guardcache.executor.nesting import Nesting, require_small_bound
 from guardcache.executor.symbolic import Numbers
 from guardcache.executor.variables import (
     Class,
@@ -71,7 +71,7 @@ def _is_fixed_object(value: Any) -> bool:
         owner = value.__self__
         return owner is None or type(owner) is types.ModuleType or is_immutable_class(owner)
     if issubclass(cls, np.dtype):
-        return value.names is None
+        return value.base.names is None
     if is_one_of(cls, _FIXED_TYPES) or is_one_of(value, _FIXED_VALUES):
         return True
     return is_immutable_class(value) or ops.find_function(value) is not None
@@ -301,8 +301,10 @@ class Trace(abc.ABC):
             function, receiver = self.field(variable, "__func__"), self.field(variable, "__self__")
             return Method(function, receiver, source=source)
         if cls is slice or cls is range:
-            bounds = [self.known(self.field(variable, name)) for name in ("start", "stop", "step")]
-            return Constant(cls(*bounds), source=source)
+            bounds = [self.field(variable, name) for name in ("start", "stop", "step")]
+            for bound in bounds:
+                require_small_bound(bound)
+            return Constant(cls(*[self.known(bound) for bound in bounds]), source=source)
         return Instance(known_class, value, source=source)
 
 

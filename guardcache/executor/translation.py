@@ -103,7 +103,7 @@ def translate(
                 f"a value is nested too deeply for the recursion limit, {limit}",
             )
         elif isinstance(error, TooLarge):
-            failure, reason = TooLong, f"a value lies too far off to be guarded: {error}"
+            failure, reason = TooLong, f"a value cannot be guarded: {error}"
         is_caught = any(each.instruction.is_protected for each in first.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
         refusal = Refusal(first.assume.chain(), *first.location(), reason, is_own_error)

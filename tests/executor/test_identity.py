@@ -4,6 +4,7 @@ import random
 import sys
 import warnings
 
+import numpy as np
 import pytest
 
 from guardcache import explain, jit, stats
@@ -92,3 +93,11 @@ def test_a_warning_from_a_constant_is_given_on_every_call():
         warnings.simplefilter("always")
         assert [f(True), f(True)] == [-2, -2]
     assert len(caught) == (2 if sys.version_info >= (3, 12) else 0)
+
+
+def test_each_call_gets_its_own_structured_dtype():
+    """Its fields can be renamed in place."""
+    f = jit(lambda: np.dtype("i4,f4"), fullgraph=True)
+    f().names = ("a", "b")
+    assert f().names == ("f0", "f1")
+    assert stats(f).hits == 1

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from guardcache import jit
+from guardcache import jit, stats
 
 
 class Endless:
@@ -35,6 +35,50 @@ def test_the_plain_error_is_raised(function, make, error):
         function(make())
     with pytest.raises(error, match=re.escape(str(plain.value))):
         jit(function)(make())
+
+
+class Base:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error"),
+    [
+        (lambda items, n: items.insert(n, 0), OverflowError),
+        (lambda items, n: [1].insert(-n, 0), OverflowError),
+        (lambda items, n: items.insert(n / 2, 0), TypeError),
+        (lambda items, n: [] * n, OverflowError),
+        (lambda items, n: -n * items, OverflowError),
+        (lambda items, n: items[:: n - n], ValueError),
+        (lambda items, n: super(Base, n), TypeError),
+        (lambda items, n: super(Base, int), TypeError),
+    ],
+)
+def test_the_error_comes_after_earlier_updates(misuse, error):
+    def function(x, items, n):
+        x += 1
+        misuse(items, n)
+        return tuple(items)
+
+    wrapper, x = jit(function), np.zeros(1)
+    for calls, each in enumerate((function, wrapper, wrapper), 1):
+        with pytest.raises(error):
+            each(x, [2, 1], 2**70)
+        assert x[0] == calls
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
+
+
+def test_a_huge_int_as_the_direction_of_a_sort():
+    def outcome(function):
+        try:
+            return function([1, 2], 2**70)
+        except OverflowError as error:  # before 3.12
+            return str(error)
+
+    def function(items, n):
+        return sorted(items, reverse=n)
+
+    assert outcome(jit(function)) == outcome(function)
 
 
 def test_another_dict_may_shrink_during_a_loop(captures):
