@@ -9,6 +9,7 @@ from guardcache.ops._registry import register, rule_for
 from guardcache.ops._rule import (
     NUMPY_SCALAR_TYPES,
     Call,
+    Shape,
     constant,
     describe,
     is_number,
@@ -55,7 +56,7 @@ def _full_like(call: Call, a: Any, fill_value: Any, dtype: Any = None, order: An
 @rule_for("eye tri")
 def _eye(call: Call, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> MetaInfo:
     call.size(k)
-    sizes = call.new_shape((N, N if M is None else M))
+    sizes = map(call.range_length, call.new_shape((N, N if M is None else M)))
     return describe(call.probe(1, 1, 0, constant(dtype)), sizes)
 
 
@@ -88,7 +89,7 @@ def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> Any:
     else:
         call.shape(bounds)  # they must fit in int64
         span = (call.size(stop) - call.size(start)) * (1 if step > 0 else -1)
-        length = (call.or_zero(span) + abs(step) - 1) // abs(step)
+        length = call.range_length((call.or_zero(span) + abs(step) - 1) // abs(step))
     return describe(call.probe(*[type(bound)(1) for bound in examples], dtype=dtype), (length,))
 
 
@@ -96,11 +97,15 @@ def _is_numpy(bound: Any) -> bool:
     return isinstance(bound, Symbol) and not is_number(bound)
 
 
+def _spaced_shape(call: Call, start: Any, stop: Any, num: Any) -> Shape:
+    return call.range_length(call.count(num)), *call.broadcast(call.shape(start), call.shape(stop))
+
+
 @rule_for("linspace geomspace")
 def _linspace(
     call: Call, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
 ) -> MetaInfo:
-    shape = call.new_shape((num,)) + call.broadcast(call.shape(start), call.shape(stop))
+    shape = _spaced_shape(call, start, stop, num)
     return describe(call.probe(start, stop, 2, constant(endpoint), dtype=constant(dtype)), shape)
 
 
@@ -110,7 +115,7 @@ def _logspace(
 ) -> MetaInfo:
     if call.shape(base):
         refuse("the base must be a scalar")
-    shape = call.new_shape((num,)) + call.broadcast(call.shape(start), call.shape(stop))
+    shape = _spaced_shape(call, start, stop, num)
     return describe(call.probe(start, stop, 2, constant(endpoint), base), shape)
 
 

@@ -66,7 +66,7 @@ def _fftshift(call: Call, x: Any, axes: Any = None) -> Any:
 
 @rule_for("fft.fftfreq fft.rfftfreq")
 def _fftfreq(call: Call, n: Any, d: Any = 1.0) -> MetaInfo:
-    count = call.size(n)
+    count = call.range_length(call.size(n))
     if not call.sizes.at_least(count, 1) or call.shape(d):
         refuse("there must be points, with a scalar spacing")
     is_real = call.op.function is np.fft.rfftfreq

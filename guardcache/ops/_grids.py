@@ -57,7 +57,7 @@ def _points(call: Call, part: slice) -> Size:
         points = math.ceil((constant(part.stop) - constant(start)) / step)
     if type(step) not in (int, float) or abs(step) >= MODEST or not call.sizes.at_least(points, 1):
         refuse("the grid must have points, a modest step apart")
-    return points
+    return call.range_length(points)
 
 
 def _one_point(part: slice) -> slice:
@@ -87,7 +87,7 @@ def _meshgrid(
 
 @rule_for("indices")
 def _indices(call: Call, dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    sizes = call.new_shape(tuple(dimensions))
+    sizes = tuple(map(call.range_length, call.new_shape(tuple(dimensions))))
     example = call.probe((1,) * len(sizes), constant(dtype), constant(sparse))
     if sparse:
         return describe_each(example, _open_shapes(sizes))
@@ -106,7 +106,7 @@ def _ix(call: Call, /, *vectors: Any) -> Any:
 
 @rule_for("triu_indices tril_indices")
 def _triangle_indices(call: Call, n: Any, k: Any = 0, m: Any = None) -> Any:
-    rows, columns = call.new_shape(constant((n, n if m is None else m)))
+    rows, columns = map(call.range_length, call.new_shape(constant((n, n if m is None else m))))
     assert isinstance(rows, int)
     assert isinstance(columns, int)
     is_upper = call.op.function is np.triu_indices
@@ -118,7 +118,7 @@ def _triangle_indices(call: Call, n: Any, k: Any = 0, m: Any = None) -> Any:
 
 @rule_for("diag_indices")
 def _diag_indices(call: Call, n: Any) -> Any:
-    return describe_each(call.probe(1), [(call.count(n),)] * 2)
+    return describe_each(call.probe(1), [(call.range_length(call.count(n)),)] * 2)
 
 
 @rule_for("unravel_index")
@@ -131,7 +131,7 @@ def _unravel_index(call: Call, indices: Any, shape: Any) -> Any:
 
 @rule_for("hanning hamming bartlett blackman")
 def _window(call: Call, M: Any) -> MetaInfo:
-    return describe(call.probe(2), (call.or_zero(call.size(M)),))
+    return describe(call.probe(2), (call.range_length(call.or_zero(call.size(M))),))
 
 
 @rule_for("vander")

@@ -15,6 +15,11 @@ def _contract(call: Call, left: Size, right: Size) -> None:
         refuse(f"sizes {left} and {right} are not aligned")
 
 
+def _factor(call: Call, value: Any) -> Shape:
+    """To `dot` and its kin an empty sequence has no dtype, whereas its stand-in has one."""
+    return call.shape(value) if is_array(value) else call.filled_shape(value)
+
+
 def _columns(shape: Shape) -> Shape:
     return shape[-1:] if len(shape) > 1 else ()
 
@@ -33,7 +38,7 @@ def _matmul(call: Call, a: Any, b: Any, /, out: Any = None) -> Any:
 
 @rule_for("dot", methods="dot")
 def _dot(call: Call, a: Any, b: Any, out: Any = None) -> Any:
-    left, right = call.shape(a), call.shape(b)
+    left, right = _factor(call, a), _factor(call, b)
     if not left or not right:
         return call.result(left + right, out)
     _contract(call, left[-1], right[-2:][0])
@@ -42,7 +47,7 @@ def _dot(call: Call, a: Any, b: Any, out: Any = None) -> Any:
 
 @rule_for("inner")
 def _inner(call: Call, a: Any, b: Any, /) -> Any:
-    left, right = call.shape(a), call.shape(b)
+    left, right = _factor(call, a), _factor(call, b)
     if not left or not right:
         return call.result(left + right)
     _contract(call, left[-1], right[-1])
@@ -51,7 +56,7 @@ def _inner(call: Call, a: Any, b: Any, /) -> Any:
 
 @rule_for("vdot")
 def _vdot(call: Call, a: Any, b: Any, /) -> Any:
-    _contract(call, product(call.shape(a)), product(call.shape(b)))
+    _contract(call, product(_factor(call, a)), product(_factor(call, b)))
     return call.result(())
 
 

@@ -148,6 +148,8 @@ class Call:
             return describe(example, shape)
         if not is_array(out) or not self.same_shape(self.shape(out), tuple(shape)):
             refuse("`out` is not an array of the result's shape")
+        if type(example) is not np.ndarray:  # as from `np.dot` with an `out` that has no axes
+            refuse("the result is a scalar, and not `out`")
         self.mutates.append(out)
         return out  # type: ignore[no-any-return]
 
@@ -213,6 +215,14 @@ class Call:
         size = self.size(value)
         if not self.sizes.at_least(size, 0):
             refuse("negative dimensions are not allowed")
+        return size
+
+    def range_length(self, size: Size) -> Size:
+        """A size from which NumPy makes a range. Near the end of int64 that comes out empty."""
+        if is_unknown(size) or str(size) in self.sizes.minimums:
+            return size
+        if self.sizes.at_least(size, _INT64_LIMIT // 2):
+            refuse("the size is too large")
         return size
 
     def filled_shape(self, value: Any) -> Shape:

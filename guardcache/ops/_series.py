@@ -7,12 +7,15 @@ import numpy as np
 from guardcache.ops._registry import rule_for
 from guardcache.ops._rule import Call, constant, is_unknown, refuse, replaced
 from guardcache.sir._sizes import product
+from guardcache.sir._statement import is_array
 
 
 @rule_for("diff", aliases=True)
 def _diff(call: Call, a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Any:
     shape = call.shape(a)
     axis, n = call.axis(axis, len(shape)), call.size(constant(n))
+    if not n and not is_array(a):
+        refuse("with no difference to take, the argument is returned as it is")
     length = shape[axis]
     for end in ends.values() if n else ():  # `prepend` and `append`
         added = call.shape(end) or replaced(shape, axis, 1)

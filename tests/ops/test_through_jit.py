@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import guardcache
-from tests.conftest import assert_same
+from tests.conftest import assert_same, run_both
 
 X = np.random.default_rng(0).normal(size=(4, 4))
 
@@ -65,6 +65,49 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program_is_captured(name, captures):
     captures(PROGRAMS[name], (X,), (X.astype(np.float32),), (-X,))
+
+
+def two_dots(x, out):
+    first = np.dot(x, x, out=out)
+    return x.dot(2 * x, out) - first
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "reason"),
+    [
+        (two_dots, (np.ones(3), np.zeros(())), "a scalar, and not `out`"),
+        (lambda x, out: x.min(None, out), (np.True_, np.zeros(())), "a scalar, and not `out`"),
+        (lambda items: type(np.diff(items, 0)).__name__, ([1, 2],), "returned as it is"),
+        (lambda x: np.dot(x, []).dtype, (np.arange(0),), "empty"),
+        (lambda x: np.inner((), x).dtype, (np.arange(0),), "empty"),
+        (lambda x: np.vdot(x, [[]]).dtype, (np.arange(0),), "empty"),
+    ],
+)
+def test_a_call_in_which_numpy_departs_from_its_rule(function, args, reason):
+    wrapper = guardcache.jit(function)
+    for _ in range(2):
+        run_both(function, wrapper, args)
+    assert reason in guardcache.explain(wrapper).breaks[0].reason
+
+
+@pytest.mark.parametrize("make", [np.tri, np.hanning, np.arange, np.diag_indices, np.triu_indices])
+def test_a_range_at_the_end_of_int64(make):
+    """NumPy makes it empty, or raises."""
+
+    def shape(n):
+        made = make(n)
+        return (made[0] if isinstance(made, tuple) else made).shape
+
+    def outcome(function, n):
+        try:
+            return function(n)
+        except (MemoryError, ValueError) as error:
+            return type(error)
+
+    wrapper = guardcache.jit(shape, dynamic=True)
+    for n in (3, 3, 2**63 - 1, 2**63):
+        assert outcome(wrapper, n) == outcome(shape, n)
+    assert guardcache.stats(wrapper).hits >= 1
 
 
 def test_special_functions_are_captured(captures):
