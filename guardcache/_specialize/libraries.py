@@ -26,6 +26,7 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     functools.partialmethod: ("func", "args", "keywords"),
     functools.singledispatchmethod: ("dispatcher",),
     types.MethodType: ("__func__", "__self__"),
+    super: ("__thisclass__", "__self__"),
     Dispatcher: ("_function",),
 }
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))

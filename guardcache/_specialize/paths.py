@@ -23,7 +23,7 @@ from guardcache.core import (
 )
 
 COLLECTIONS = (tuple, list, set, frozenset, collections.deque, collections.UserList, Mapping)
-_INDIVISIBLE = (*COLLECTIONS, np.ndarray, enum.Enum, Dispatcher)
+_INDIVISIBLE = (*COLLECTIONS, np.ndarray, enum.Enum, super, Dispatcher)
 
 
 def take_step(ledger: Ledger, expr: ExprNodeBase, owner: Any, step: Step) -> Part | None:

@@ -76,6 +76,8 @@ def assert_seen(assert_rebuilds):
         ("A = np.array([helper])", "A[0]()"),
         ("class Grid(np.ndarray): pass\nA = np.ones(1).view(Grid); A.get = helper", "A.get()"),
         ("R = weakref.ref(helper)", "R()()"),
+        ("class C(Own): get = None\nS = super(C, C())", "S.get()"),
+        ("class C(Own): get = None\nS = super(C, C)", "S.get(0)"),
         ("library.Base.run = helper; B = library.Base()", "B.run()"),
     ],
 )  # fmt: skip
@@ -120,6 +122,12 @@ def test_code_is_followed(assert_seen, kernels, setup, body):
         ("class C(threading.local): pass\nL = C(); L.n = 1", "same(L).n", "L.n = 2"),
         ("D = {'n': 1}; V = D.values()", "sum(V)", "D['n'] = 2"),
         ("O = Own(); O.n = 1; R = weakref.ref(O)", "R().n", "O.n = 2"),
+        ("Own.n = 1\nclass C(Own): n = 3\nS = super(C, C())", "S.n", "Own.n = 2"),
+        (
+            "Own.get = lambda o: o.n\nclass C(Own): n = 1\nO = C(); S = super(C, O)",
+            "S.get()",
+            "O.n = 2",
+        ),
         ("class E(enum.Enum): A = 1\nE.A.n = 1", "E(1).n", "E(1).n = 2"),
     ],
 )
