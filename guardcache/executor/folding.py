@@ -42,9 +42,6 @@ def fold(
         trace.spend(len(result))
     elif type(result) not in SCALAR_TYPES and not isinstance(result, _FOLDED_TYPES):
         raise Unsupported(f"{trace.describe(Constant(function))} gives a {type(result).__name__}")
-    if isinstance(result, np.dtype) and result.base.names is not None:
-        # Its fields can be renamed, so each call gets its own.
-        return Constant(result, symbol=trace.graph.run_later(function, *args, **kwargs))
     if type(result) in (str, bytes, int, float, complex):
         for arg, value in zip(args, values, strict=True):
             if value is result:  # as in `str(text)`, where the caller gets its own object back

@@ -1,10 +1,13 @@
 """Collect the statements of a translation: array work and side effects, in program order."""
 
 import contextlib
+import copy
 import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from guardcache.core import AttributeExprNode, ExprNodeBase
 from guardcache.executor.errors import TooLong, Unsupported
@@ -26,6 +29,12 @@ from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Sym
 from guardcache.sir._statement import BUILD
 
 MAX_STATEMENTS = 4_000
+
+
+def _is_changeable(constant: Any) -> bool:
+    """Whether each call must get its own, since attributes or the names of fields can be set."""
+    cls = type(constant)
+    return cls is np.iinfo or (cls is np.dtypes.VoidDType and constant.base.names is not None)
 
 
 class GraphBuilder:
@@ -101,7 +110,7 @@ class GraphBuilder:
             return variable.symbol
         if variable.source is not None:
             return self.input(variable.source)
-        if isinstance(variable, Constant):
+        if isinstance(variable, Constant) and not _is_changeable(variable.value):
             return variable.value
         if variable in self._being_built:
             raise Unsupported("a container that holds itself leaves the function")
@@ -114,6 +123,8 @@ class GraphBuilder:
 
     def _build(self, variable: Variable) -> None:
         match variable:
+            case Constant(value=value):
+                self._define(variable, Op.of_function(copy.deepcopy), value)
             case Sequence(cls=Constant(value=kind), items=list(items)):
                 self._define(variable, BUILD, kind(self._arguments(items)))
             case Sequence(cls=cls, items=list(items)):

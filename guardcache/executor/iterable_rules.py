@@ -85,7 +85,8 @@ def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable
 @rule_for(reversed)
 def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
     sequence = trace.examine(sequence)
-    if not isinstance(sequence, Sequence | Constant | GraphValue):
+    is_constant = isinstance(sequence, Constant) and type(sequence.value) in (range, str, bytes)
+    if not is_constant and not isinstance(sequence, Sequence | GraphValue):
         raise Unsupported(f"{trace.describe(sequence)} is reversed")
     require_tuple_methods(trace, sequence, "__reversed__")
     positions = reversed(range(operators.length(trace, sequence)))

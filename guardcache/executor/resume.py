@@ -144,6 +144,8 @@ class _Writer:
         slots = (*code.co_varnames, *cells, *code.co_freevars)
         if len(set(slots)) < len(slots):
             raise Unsupported("the function's variables leave no room to resume it")
+        if not code.co_argcount and "super" in code.co_names:  # it would take our parameter
+            raise Unsupported("super() is used in a function without positional parameters")
         self._slots = [slots.index(name) for name in point.names]
         # The list arrives in the first local. Adding one would renumber the cells, so a function
         # with no locals lends its first cell.

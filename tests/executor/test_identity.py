@@ -95,9 +95,14 @@ def test_a_warning_from_a_constant_is_given_on_every_call():
     assert len(caught) == (2 if sys.version_info >= (3, 12) else 0)
 
 
-def test_each_call_gets_its_own_structured_dtype():
-    """Its fields can be renamed in place."""
-    f = jit(lambda: np.dtype("i4,f4"), fullgraph=True)
-    f().names = ("a", "b")
-    assert f().names == ("f0", "f1")
-    assert stats(f).hits == 1
+@pytest.mark.parametrize(
+    ("make", "name", "changed"),
+    [(lambda: np.dtype("i4,f4"), "names", ("a", "b")), (lambda: np.iinfo("int32"), "bits", 8)],
+)
+def test_each_call_gets_its_own_changeable_constant(make, name, changed):
+    wrapper = jit(lambda: [make()] * 2, fullgraph=True)
+    first, same = wrapper()
+    assert first is same
+    setattr(first, name, changed)
+    assert getattr(wrapper()[0], name) == getattr(make(), name)
+    assert stats(wrapper).hits == 1

@@ -13,6 +13,19 @@ class Endless:
         return 2**70
 
 
+class Base:
+    def name(self):
+        return "base"
+
+
+class Derived(Base):
+    def starred(*args):
+        return super().name()
+
+    def nested(self):
+        return (lambda: super().name())()
+
+
 def put_keys_back(table):
     for key in table:
         table[key] = table.pop(key)
@@ -26,6 +39,9 @@ def put_keys_back(table):
         (lambda items: tuple.count(items, 1), lambda: [1], TypeError),
         (lambda items: list.index(items, 1), lambda: (1,), TypeError),
         (lambda items: list.count(items, 1), lambda: {1: 1}, TypeError),
+        (lambda dtype: list(reversed(dtype)), lambda: np.dtype("f4"), TypeError),
+        (Derived.starred, Derived, RuntimeError),
+        (Derived.nested, Derived, RuntimeError),
         (lambda sized: len(sized), Endless, OverflowError),
         (lambda x: (x, 1) == (x + 1,), lambda: np.ones(2), ValueError),
     ],
@@ -35,10 +51,6 @@ def test_the_plain_error_is_raised(function, make, error):
         function(make())
     with pytest.raises(error, match=re.escape(str(plain.value))):
         jit(function)(make())
-
-
-class Base:
-    pass
 
 
 @pytest.mark.parametrize(
