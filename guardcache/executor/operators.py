@@ -102,7 +102,7 @@ def _record_operator(trace: Trace, function: Operator, left: Variable, right: Va
     if function is not operator.add and (function is not operator.iadd or left.is_list):
         raise Unsupported(f"the operator `{function.__name__}` is applied to a shape")
     items = trace.items_of(left) + trace.items_of(right)
-    joined = _try_on_samples(function, _sample(trace, left), _sample(trace, right))
+    joined = try_out(function, _sample(trace, left), _sample(trace, right))
     return tensors.record(trace, type(joined), items)
 
 
@@ -112,13 +112,6 @@ def _sample(trace: Trace, sizes: Sequence) -> Any:
     if is_named or any(trace.class_of(n).value is not int for n in items):
         raise Unsupported(f"{trace.describe(sizes)} is used as a shape")
     return sizes.cls.value([1] * len(items))
-
-
-def _try_on_samples(function: Operator, *samples: Any) -> Any:
-    try:
-        return function(*samples)
-    except TypeError as error:
-        raise WouldRaise(f"TypeError: {error}") from None
 
 
 def _sequence_operator(
@@ -195,7 +188,7 @@ def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
             return tensors.apply(trace, operator.getitem, container, key)
         case Record() if trace.class_of(key).value is slice:
             part = trace.known(key)
-            kind = type(_try_on_samples(operator.getitem, _sample(trace, container), part))
+            kind = type(try_out(operator.getitem, _sample(trace, container), part))
             return tensors.record(trace, kind, trace.items_of(container)[part])
         case Sequence():
             return containers.sequence_item(trace, container, key)
