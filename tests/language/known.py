@@ -1,0 +1,26 @@
+"""The tests that `jit` changes, under the sentence of the manual that says so."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+# (page, sentence): {pattern of test names: what the failure says}
+KNOWN = {}
+
+
+def is_stated(page, sentence):
+    return sentence in " ".join((DOCS / page).read_text("utf-8").split())
+
+
+def statement_for(test, failure):
+    """Where the manual states this difference, if it still does."""
+    for (page, sentence), tests in KNOWN.items():
+        is_listed = any(fnmatchcase(test, name) and text in failure for name, text in tests.items())
+        if (
+            is_listed
+            and is_stated(page, sentence)
+            and "internal error in guardcache" not in failure
+        ):
+            return f"docs/{page}: {sentence}"
+    return None
