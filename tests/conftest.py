@@ -12,6 +12,7 @@ from guardcache._jit import handler
 def internal_errors_are_fatal():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(handler, "_RAISE_INTERNAL_ERRORS", True)
+        patch.setenv("_GUARDCACHE_RAISE_INTERNAL_ERRORS", "1")
         yield
 
 

@@ -116,6 +116,32 @@ def test_an_internal_error_falls_back_and_is_reported(monkeypatch):
     assert "internal error" in str(explain(f))
 
 
+def test_an_internal_error_is_retried_for_users_but_not_under_test(monkeypatch):
+    def fail_once():
+        attempts = iter([lambda *_: 1 / 0, translate])
+        monkeypatch.setattr(executor, "translate", lambda *args: next(attempts)(*args))
+
+    translate = executor.translate
+    fail_once()
+    with pytest.raises(AssertionError, match="internal error"):
+        jit(add_one)(X)
+
+    monkeypatch.setattr(handler, "_RAISE_INTERNAL_ERRORS", False)
+    fail_once()
+    f = jit(add_one)
+    assert (f(X)[0], stats(f).graphs, stats(f).fallbacks) == (1, 1, 0)
+
+
+def test_internal_errors_are_fatal_in_the_interpreters_that_tests_start():
+    program = (
+        "import guardcache, guardcache.executor\n"
+        "guardcache.executor.translate = None\n"
+        "guardcache.jit(lambda: 1)()"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "AssertionError: internal error" in result.stderr
+
+
 def test_an_unknown_python_warns_once_and_runs_plain(monkeypatch):
     monkeypatch.setattr(executor, "IS_SUPPORTED", False)
     handler._warn_of_unknown_python.cache_clear()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import os
 import platform
 import sys
 import time
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 _Plan = tuple[Callable[..., Any], tuple[Any, ...]]
 
-_RAISE_INTERNAL_ERRORS = False  # the test suite sets it
+# The test suite sets it, for itself and the interpreters that it starts.
+_RAISE_INTERNAL_ERRORS = "_GUARDCACHE_RAISE_INTERNAL_ERRORS" in os.environ
 
 # On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
 _EAGER_LAPS = 16
@@ -147,7 +148,8 @@ class MissHandler:
             return None
         try:
             outcome, _ = self._translate_with(frame, dynamism)
-        except Exception:
+        except Exception as error:
+            _raise_under_test(error)
             return None
         return outcome.guards, isinstance(outcome, executor.Refusal)
 
@@ -157,13 +159,13 @@ class MissHandler:
         if self._dynamism is None or self._generation != self._cache._generation:
             self._dynamism = executor.Dynamism(self._program.dynamic)
             self._generation = self._cache._generation
-        for _ in range(_ATTEMPTS - 1):
-            with contextlib.suppress(Exception):
+        for _ in range(_ATTEMPTS):
+            try:
                 return self._translate_with(frame, self._dynamism)
-        try:
-            return self._translate_with(frame, self._dynamism)
-        except Exception as error:
-            return self._internal_error(frame, error), ()
+            except Exception as error:
+                refusal = _internal_error(frame, error)
+        self._churn.count_failure()
+        return refusal, ()
 
     def _translate_with(self, frame: Frame, dynamism: Dynamism) -> _Checked:
         from guardcache import executor
@@ -189,7 +191,8 @@ class MissHandler:
         except Exception as error:
             if callable(self._program.backend) or isinstance(error, ImportError):
                 raise  # the user's own compiler or installation failed, and they need to see how
-            self._refuse(self._internal_error(frame, error), ticket)
+            self._churn.count_failure()
+            self._refuse(_internal_error(frame, error), ticket)
             return None
         # Counted first, or a thread that hits at once would take the function for one with none.
         self._program.cache._record_compile(0.0, translation.count_graphs(self._program.backend))
@@ -204,15 +207,6 @@ class MissHandler:
             self._program.cache._record_break(stop.file, stop.line, stop.reason)
         return payload, values
 
-    def _internal_error(self, frame: Frame, error: Exception) -> Refusal:
-        if _RAISE_INTERNAL_ERRORS:  # as a class that the function's own errors cannot be taken for
-            raise AssertionError("internal error in guardcache") from error
-        # No guards say which calls would fail again, so no entry is made.
-        self._churn.count_failure()
-        refusal = _refusal_of_all(frame, f"internal error in guardcache: {error!r}")
-        refusal.guards = []
-        return refusal
-
     def _refuse(self, refusal: Refusal, ticket: object) -> None:
         self._program.cache._record_break(refusal.file, refusal.line, refusal.reason)
         if self._program.fullgraph and not refusal.is_own_error:
@@ -222,6 +216,18 @@ class MissHandler:
             self._cache._add(
                 refusal.guards, None, inputs=[], fallback=True, detail=detail, ticket=ticket
             )
+
+
+def _raise_under_test(error: Exception) -> None:
+    if _RAISE_INTERNAL_ERRORS:  # as a class that the function's own errors cannot be taken for
+        raise AssertionError("internal error in guardcache") from error
+
+
+def _internal_error(frame: Frame, error: Exception) -> Refusal:
+    _raise_under_test(error)
+    refusal = _refusal_of_all(frame, f"internal error in guardcache: {error!r}")
+    refusal.guards = []  # none say which calls would fail again, so no entry is made
+    return refusal
 
 
 def _is_near_recursion_limit() -> bool:

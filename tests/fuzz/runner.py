@@ -17,7 +17,6 @@ PROGRESS_SECONDS = 30
 
 def work(check, seeds, pipe):
     handler._RAISE_INTERNAL_ERRORS = True
-    handler._ATTEMPTS = 1  # no other thread runs here, so a second try could only hide a fault
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)  # shows where it hung, and ends the worker
     gc.freeze()

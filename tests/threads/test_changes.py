@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
-from guardcache import jit, specialize, stats
+from guardcache import explain, jit, specialize, stats
 from guardcache._jit import handler
 from tests.threads.support import Background, at_step, race, stepping, steps_to_try
 
@@ -69,6 +69,12 @@ def answers_of(module):
     return answers
 
 
+@pytest.fixture(autouse=True)
+def translations_are_retried(monkeypatch):
+    """As they are for users, because these tests change what a translation is reading."""
+    monkeypatch.setattr(handler, "_RAISE_INTERNAL_ERRORS", False)
+
+
 def assert_works(f, module, answers, state):
     for on in (state, not state):
         module.switch(on)
@@ -92,6 +98,7 @@ def test_a_change_during_a_miss_leaves_no_wrong_entry(kind, name, start):
         with at_step(step, lambda: module.switch(not start)):
             answer = f(X)
         assert answer in answers
+        assert not explain(f).breaks
         assert_works(f, module, answers, not start)
 
 
@@ -114,13 +121,13 @@ def test_nor_does_one_that_is_undone_at_once(name, start):
         with stepping(blink):
             answer = f(X)
         assert answer in answers
+        assert not explain(f).breaks
         assert_works(f, module, answers, start)
 
 
 @pytest.mark.filterwarnings("ignore:jit keeps losing entries")
 @pytest.mark.parametrize("name", WORLDS)
-def test_threads_that_keep_changing_it(name, monkeypatch):
-    monkeypatch.setattr(handler, "_RAISE_INTERNAL_ERRORS", False)
+def test_threads_that_keep_changing_it(name):
     module = world(WORLDS[name])
     answers, f = answers_of(module), jit(module.f)
 
