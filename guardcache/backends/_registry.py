@@ -49,8 +49,10 @@ def require(name: str) -> None:
 
 
 def load(name: str) -> Target:
-    from guardcache._interrupts import uninterrupted  # only now, as it imports `signal`
+    # Only now, to keep `import guardcache` quick.
+    from guardcache._interrupts import uninterrupted
+    from guardcache.backends._offload.target import as_guest
 
     module = f"guardcache.backends._{_BACKENDS[name].framework}"
-    target: Target = uninterrupted(importlib.import_module, module).TARGETS[name]
+    target: Target = as_guest(uninterrupted, importlib.import_module, module).TARGETS[name]
     return target

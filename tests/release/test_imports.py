@@ -23,7 +23,9 @@ LAYERS = [
     "frameworks",
     "sir",
     "core",
-    "_errors _extent _files _forks _include _interrupts _json _per_code _signatures",
+    "_interrupts",
+    "_host",
+    "_errors _extent _files _forks _include _json _per_code _signatures",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 # Not `ast`, which cannot read Cython.

@@ -3,10 +3,14 @@
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from guardcache._host import leaving_settings
+from guardcache.ops._quiet import quietly
+
+T = TypeVar("T")
 Array: TypeAlias = np.ndarray[Any, Any]
 Function: TypeAlias = Callable[..., Any]
 
@@ -37,6 +41,11 @@ class Target:
         """A tensor of an array or a number. It shares the array's memory if the layout allows."""
         array = np.asarray(value, dtype)
         return self.from_array(array if _can_share(array) else array.copy(order="K"))
+
+
+def as_guest(work: Callable[..., T], *args: Any) -> T:
+    """Have a framework start or compile. The program gets none of its warnings or settings."""
+    return leaving_settings(quietly, work, *args)
 
 
 def _can_share(array: Array) -> bool:
