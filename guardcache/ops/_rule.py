@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from guardcache._errors import GuardCacheError, NotSupportedTensorArgumentError
-from guardcache.ops._quiet import quietly
+from guardcache._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import SizeOracle
 from guardcache.sir._statement import is_array, map_symbols, meta_of, symbols_in
