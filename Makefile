@@ -2,6 +2,7 @@
 #   make test PYTHON=python3.12 VENV=.venv-3.12
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST ?= .venv-oldest
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 # The tests start many interpreters, which are several times slower without cached bytecode.
@@ -9,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 STUBS := $(shell find guardcache/core -name '*.pyi')
 
-.PHONY: build frameworks demo test test-all test-versions fuzz sanitize soak lint
+.PHONY: build frameworks demo test test-all test-versions test-oldest fuzz sanitize soak lint
 .PHONY: bench bench-peers clean
 
 .NOTPARALLEL:
@@ -29,6 +30,11 @@ test-all: frameworks test test-versions
 
 test-versions: $(VENV)/.group-test
 	$(BIN)/python .ci/matrix.py --others
+
+# The oldest frameworks that pyproject.toml allows, in an environment of their own.
+test-oldest:
+	$(MAKE) VENV=$(OLDEST) $(OLDEST)/.group-oldest build
+	$(OLDEST)/bin/python -m pytest -q tests/frameworks tests/backends
 
 fuzz: build
 	$(BIN)/python -m tests.fuzz schemas 0:1000000

@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING, Any
 from guardcache.core import (
     AttributeExprNode,
     BinaryExprNode,
-    CallExprNode,
     ConstantExprNode,
     ExprNodeBase,
     ItemExprNode,
     ValueMatchGuard,
 )
 from guardcache.core.tensors.classes import TensorClassGuard
+from guardcache.core.tensors.guards import StridesMatchGuard
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import is_one_of, name_of
 from guardcache.executor.symbolic import MIN_SYMBOLIC_SIZE
 from guardcache.executor.variables import Constant, Record, Tensor, TensorFunction, Variable
 from guardcache.frameworks import describe_tensor
-from guardcache.frameworks._capture import Capture, capture_of
+from guardcache.frameworks._capture import Capture, Strides, capture_of, framework_of
+from guardcache.frameworks._versions import too_old
 from guardcache.sir import MetaInfo, Op, Size
 
 if TYPE_CHECKING:
@@ -37,28 +38,46 @@ class TensorState:
     # A gradient flag that changes in place may change for any view or alias of that tensor too.
     # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
     flag_changes: list[Variable] = dataclasses.field(default_factory=list)
+    strides: dict[Variable, Strides] = dataclasses.field(default_factory=dict)  # that guards fix
 
 
 def assume_modes(trace: Trace, capture: Capture) -> Hashable:
     """Assume that the framework's modes stay as they are, and return their values."""
     if capture not in trace.tensors.modes:
-        values = tuple(_assume_call(trace, reader) for reader in capture.modes())
+        values = tuple(_assume_value(trace, mode) for mode in capture.modes())
         if reason := capture.obstacle():
             raise Unsupported(reason)
         trace.tensors.modes[capture] = values
     return trace.tensors.modes[capture]
 
 
-def _assume_call(trace: Trace, reader: Any) -> Hashable:
-    value: Hashable = reader()
-    trace.assume.exactly(CallExprNode(reader), ValueMatchGuard(value))
+def _assume_value(trace: Trace, mode: ExprNodeBase) -> Hashable:
+    value: Hashable = mode.eval(trace.frame)
+    trace.assume.exactly(mode, ValueMatchGuard(value))
     return value
+
+
+def assume_strides(trace: Trace, tensor: Tensor) -> Strides | None:
+    """The strides of an input of a fixed shape, or of a view of one. Others' are not known."""
+    known = trace.tensors.strides
+    if tensor not in known and tensor.source is not None:
+        info = describe_tensor(tensor.source.eval(trace.frame))
+        if info is None or info.strides is None or info.shape != tensor.meta.shape:
+            return None
+        # The guard on its class fixes an order, which says nothing of an axis without two items.
+        if info.layout == "strided" or min(info.shape, default=2) < 2:
+            trace.assume.also(tensor.source, StridesMatchGuard(info.strides))
+        known[tensor] = info.strides
+    return known.get(tensor)
 
 
 def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
     """Examine a tensor, an operator or a constant of a framework. None for anything else."""
     capture = capture_of(value)
     if capture is None:
+        if framework := framework_of(value):
+            trace.assume.of_type(source, type(value))
+            raise Unsupported(too_old(framework))
         return None
     if issubclass(type(value), capture.tensor_types):
         return _tensor_input(trace, capture, source, value)

@@ -10,7 +10,7 @@ from guardcache.core import StoredAttributeExprNode
 from guardcache.executor.arrays import MAX_RETRIES
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import ABSENT, peek
-from guardcache.executor.tensor_inputs import assume_modes
+from guardcache.executor.tensor_inputs import assume_modes, assume_strides
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NONE,
@@ -35,6 +35,7 @@ from guardcache.frameworks._capture import (
     LayerOperand,
     Same,
     Shape,
+    Strides,
 )
 from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
@@ -97,7 +98,11 @@ def emit(
     trace: Trace, capture: Capture, op: Op, args: tuple[Variable, ...], kwargs: dict[str, Variable]
 ) -> Variable:
     """Infer a call, add its statement unless it is a query, and return its result."""
-    inference, call = _infer(trace, capture, op, args, kwargs)
+    inference, call = _infer(trace, capture, op, args, kwargs, {})
+    if strides := _strides_for(trace, inference, call):
+        aliases = inference.aliases  # what may be shared under any strides
+        inference, call = _infer(trace, capture, op, args, kwargs, strides)
+        inference = dataclasses.replace(inference, aliases=aliases)
     oracle, operands = trace.numbers.oracle, call.operands
     for left, relation, right in inference.conditions:
         (oracle.equal if relation in ("==", "!=") else oracle.at_least)(left, right)
@@ -105,7 +110,7 @@ def emit(
         tensors = [each for each in operands.values() if isinstance(each, Tensor)]
         return _answer(trace, inference.result, tensors)
     changes = trace.tensors.flag_changes
-    if not inference.has_certain_flags or (changes and inference.mutates):
+    if (inference.needs_strides and not strides) or (changes and inference.mutates):
         changes.append(NONE)
     for name, meta in inference.changed.items():
         _change_meta(trace, operands[name], meta)
@@ -117,7 +122,25 @@ def emit(
     statement = Statement(op, real_args, real_kwargs, kind=StatementKind.TENSOR)
     statement.mutates = tuple(real(Symbol(name)) for name in inference.mutates)
     statement.aliases = tuple(real(Symbol(name)) for name in inference.aliases)
-    return _define(trace, capture, statement, inference.result, operands)
+    result = _define(trace, capture, statement, inference.result, operands)
+    parts = trace.items_of(result) if isinstance(result, Sequence) else [result]
+    trace.tensors.strides.update(
+        pair for pair in zip(parts, inference.view_strides, strict=False) if pair[1] is not None
+    )
+    return result
+
+
+def _strides_for(trace: Trace, inference: Inference, call: "_Call") -> dict[str, Strides]:
+    """All the strides that the inference needs, or none."""
+    found = {}
+    for name in inference.needs_strides:
+        tensor = call.operands[name]
+        assert isinstance(tensor, Tensor)
+        if (strides := assume_strides(trace, tensor)) is not None:
+            found[name] = strides
+        elif tensor.meta.python_type is not tensor.capture.tensor_types[0]:
+            raise Unsupported("the class of a result depends on strides that are not known")
+    return found if len(found) == len(inference.needs_strides) else {}
 
 
 def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
@@ -255,7 +278,12 @@ class _Call:
 
 
 def _infer(
-    trace: Trace, capture: Capture, op: Op, args: tuple[Variable, ...], kwargs: dict[str, Variable]
+    trace: Trace,
+    capture: Capture,
+    op: Op,
+    args: tuple[Variable, ...],
+    kwargs: dict[str, Variable],
+    strides: dict[str, Strides],
 ) -> tuple[Inference, _Call]:
     """Ask the framework, making constants of the numbers that it cannot take as symbols."""
     modes = assume_modes(trace, capture)
@@ -265,7 +293,7 @@ def _infer(
         if args and isinstance(layer := args[0], Layer):
             lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
         try:
-            return quietly(capture.infer, op, lowered, call.kwargs, modes), call
+            return quietly(capture.infer, op, lowered, call.kwargs, modes, strides), call
         except CannotCaptureError as error:
             raise Unsupported(str(error)) from None
         except (NotSupportedTensorArgumentError, TypeError) as error:

@@ -1,13 +1,12 @@
 """What the executor needs of a framework in order to turn its calls into statements.
 
-The framework `name` is captured if the module `_<name>_capture` beside this one has a `CAPTURE`.
+Each framework that is captured has a module `_<name>_capture` beside this one, with a `CAPTURE`.
 That module is imported when a translation first meets one of the framework's values.
 """
 
 import abc
 import functools
 import importlib
-import importlib.util
 import operator
 import sys
 import types
@@ -17,12 +16,16 @@ from typing import Any, Literal
 
 from guardcache._errors import GuardCacheError
 from guardcache._interrupts import uninterrupted
+from guardcache.core import ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo, _package
+from guardcache.frameworks._versions import too_old
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir._oracle import Condition
 
 _FRAMEWORKS = ("torch", "paddle")
 _MAX_CACHED = 4096
+
+Strides = tuple[int, ...]
 
 SET_ATTRIBUTE = Op.of_function(setattr)  # (tensor, name, value)
 CALL_LAYER = Op("call", operator.call)  # (layer, *args, **kwargs)
@@ -48,7 +51,10 @@ class Inference:
     aliases: tuple[str, ...] = ()  # operands that a result may be, or be a view of
     changed: Mapping[str, MetaInfo] = field(default_factory=dict)  # new metas of operands
     conditions: tuple[Condition, ...] = ()  # on symbolic sizes, which the executor guards
-    has_certain_flags: bool = True  # False if `requires_grad` of a result is only a guess
+    # Operands whose strides may decide the class or the gradient flag of a result, by making it a
+    # copy, a view or the operand itself. Unless those strides were given, both are only guesses.
+    needs_strides: tuple[str, ...] = ()
+    view_strides: tuple[Strides | None, ...] = ()  # per result, if it is a view of given strides
 
 
 @dataclass(frozen=True)
@@ -105,11 +111,11 @@ class Capture(abc.ABC):
         self._cache: dict[Hashable, Inference] = {}
 
     @abc.abstractmethod
-    def modes(self) -> Iterable[Callable[[], Hashable]]:
-        """The readers of the thread's state that inference depends on, such as the grad mode.
+    def modes(self) -> Iterable[ExprNodeBase]:
+        """Expressions for the thread's state that inference depends on, such as the grad mode.
 
-        Each hit calls them all and compares their values, so prefer C functions. The list may
-        depend on the state, as long as earlier readers tell the cases apart.
+        Each hit evaluates them all and compares their values, so avoid Python code. The list may
+        depend on the state, as long as earlier ones tell the cases apart.
         """
 
     def obstacle(self) -> str | None:
@@ -136,13 +142,16 @@ class Capture(abc.ABC):
         """Whether a call of such a layer is one statement. Otherwise its `forward` is inlined."""
 
     @abc.abstractmethod
-    def run_inference(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:
+    def run_inference(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
+    ) -> Inference:
         """Find out what `op(*args, **kwargs)` does, without any side effect.
 
         `op` is an operator, a function of the `operator` module, a method, an attribute,
         `SET_ATTRIBUTE` or `CALL_LAYER`. Arguments are constants and `Symbol`s, nested in tuples,
         lists and slices (see `map_symbols`). A symbol is a tensor, whose sizes may be symbolic or
         unknown, or a Python int or float; `meta.value` is the size that an int stands for.
+        `strides` are those that an earlier answer asked for. Other tensors can have any.
 
         Raise `NotSupportedTensorArgumentError(message, symbol.name)` to be asked again with that
         number, or that tensor's sizes, made constant; without a name, or with TypeError, all are.
@@ -180,15 +189,22 @@ class Capture(abc.ABC):
         return twin
 
     def infer(
-        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], modes: Hashable
+        self,
+        op: Op,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        modes: Hashable,
+        strides: Mapping[str, Strides],
     ) -> Inference:
         """`run_inference`, cached. `modes` are the present values of `self.modes()`."""
-        key = op.name, op.attribute or op.function, _key_of((args, *kwargs.items())), modes
+        arguments = _key_of((args, *kwargs.items()))
+        key = op.name, op.attribute or op.function, arguments, modes, *strides.items()
         inference = self._cache.get(key)
         if inference is None:
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
-            inference = self._cache[key] = uninterrupted(self.run_inference, op, args, kwargs)
+            run = functools.partial(self.run_inference, op, args, kwargs, **strides)
+            inference = self._cache[key] = uninterrupted(run)
         return inference
 
 
@@ -207,7 +223,13 @@ def _key_of(value: Any) -> Hashable:
 
 
 def capture_of(value: object) -> Capture | None:
-    """The capture of the framework that defines this function, or a base of this value's class."""
+    """The capture of the value's framework, unless that is too old."""
+    name = framework_of(value)
+    return None if name is None or too_old(name) else _load(name)
+
+
+def framework_of(value: object) -> str | None:
+    """The framework that defines this function, or a base of this value's class."""
     cls = type(value)
     if cls is types.FunctionType or cls is types.BuiltinFunctionType:
         module = value.__module__
@@ -217,16 +239,12 @@ def capture_of(value: object) -> Capture | None:
     else:
         # The order is None for some builtin classes until their first use.
         packages = [_package(base) for base in vars(type)["__mro__"].__get__(cls) or ()]
-    for name in _FRAMEWORKS:
-        if name in packages and sys.modules.get(name):
-            return _load(name)
-    return None
+    return next((name for name in _FRAMEWORKS if name in packages and sys.modules.get(name)), None)
 
 
 @functools.cache
-def _load(name: str) -> Capture | None:
-    module = f"{__package__}._{name}_capture"
-    if not importlib.util.find_spec(module):
-        return None
-    capture: Capture = uninterrupted(importlib.import_module, module).CAPTURE
+def _load(name: str) -> Capture:
+    capture: Capture = uninterrupted(
+        importlib.import_module, f"{__package__}._{name}_capture"
+    ).CAPTURE
     return capture

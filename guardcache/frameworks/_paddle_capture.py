@@ -7,7 +7,16 @@ import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal
 
-from guardcache.frameworks._capture import Capture, Inference, LayerScheme
+from guardcache.core import (
+    AttributeExprNode,
+    CallExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    ExternVarExprNode,
+    ItemExprNode,
+    StoredAttributeExprNode,
+)
+from guardcache.frameworks._capture import Capture, Inference, LayerScheme, Strides
 from guardcache.frameworks._paddle_inference import META_ATTRIBUTES, MODE_QUERIES, infer_call
 from guardcache.frameworks._paddle_sandbox import paddle
 from guardcache.sir import Op
@@ -41,14 +50,21 @@ _BOOKKEEPING = frozenset(
 _CONSTRUCTOR_ARGUMENTS = frozenset({"_weight_attr", "_param_attr", "_bias_attr", "_config"})
 
 
-def autocast_dtype() -> str:
-    return str(_core._get_amp_attrs()._amp_dtype)
+# One object shows each thread its own state.
+_AUTOCAST = _core._get_amp_attrs()
+_AUTOCAST_DTYPE = AttributeExprNode(ExternVarExprNode("amp_attrs", _AUTOCAST), "_amp_dtype")
+_DEFAULT_DTYPE = StoredAttributeExprNode(
+    ConstantExprNode(paddle.base.layer_helper_base.LayerHelperBase), "_LayerHelperBase__dtype"
+)
+# Without it, a slice or a transpose is a copy and no view.
+_HAS_VIEWS = ItemExprNode(
+    ExternVarExprNode("flags", _core.globals()), ConstantExprNode("FLAGS_use_stride_kernel")
+)
 
 
 def autocast_settings() -> Hashable:
-    state = _core._get_amp_attrs()
     lists = tuple(tuple(sorted(names)) for names in _core._get_amp_op_list())
-    return state._amp_level.name, state._use_promote, lists
+    return _AUTOCAST._amp_level.name, _AUTOCAST._use_promote, lists, _core.use_layout_autotune()
 
 
 def is_plain_dygraph() -> bool:
@@ -56,6 +72,7 @@ def is_plain_dygraph() -> bool:
     return not (
         state._dygraph_tracer_ is None
         or state._in_to_static_mode_
+        or not state._use_pir_api_
         or paddle.profiler.utils._is_profiler_used
     )
 
@@ -85,14 +102,15 @@ class PaddleCapture(Capture):
         containers=(paddle.nn.Sequential, paddle.nn.LayerList, paddle.nn.LayerDict),
     )
 
-    def modes(self) -> Iterable[Callable[[], Hashable]]:
-        yield from (_core._has_grad, is_plain_dygraph, paddle.get_default_dtype, paddle.get_device)
-        yield autocast_dtype
-        if autocast_dtype() != "float32":
-            yield autocast_settings
+    def modes(self) -> Iterable[ExprNodeBase]:
+        yield from map(CallExprNode, (_core._has_grad, is_plain_dygraph, paddle.get_device))
+        yield from (_DEFAULT_DTYPE, _HAS_VIEWS, _AUTOCAST_DTYPE)
+        if _AUTOCAST._amp_dtype != "float32":
+            yield CallExprNode(autocast_settings)
 
     def obstacle(self) -> str | None:
-        return None if is_plain_dygraph() else "Paddle is in static mode, or is being profiled"
+        reason = "Paddle is in static mode, uses its old IR, or is being profiled"
+        return None if is_plain_dygraph() else reason
 
     def is_constant(self, value: object) -> bool:
         return type(value) is _core.DataType or type(value) is _core.Place
@@ -117,7 +135,9 @@ class PaddleCapture(Capture):
         is_own = home.startswith("paddle.nn.layer.") and home not in _GENERIC_LAYER_MODULES
         return is_own and getattr(sys.modules.get(home), cls.__name__, None) is cls
 
-    def run_inference(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:
+    def run_inference(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
+    ) -> Inference:
         return infer_call(self, op, args, kwargs)
 
 

@@ -33,7 +33,9 @@ class _StandIn:
         self.name, self.meta = name, meta
         tensor = _filled(meta, filling)
         if meta.python_type is not paddle.Tensor:
-            tensor = _Parameter.from_tensor(tensor, name="stand_in")
+            # Its own constructor would use up a name that the program's next parameter is due.
+            contents, tensor = tensor, _Parameter.__new__(_Parameter)
+            paddle.Tensor.__init__(tensor, contents, name="stand_in")
         elif meta.requires_grad:
             tensor.stop_gradient = False
             tensor = tensor.clone()  # a leaf would refuse in-place operators

@@ -9,6 +9,7 @@ import importlib
 from typing import Any
 
 from guardcache.frameworks._capture import CannotCaptureError
+from guardcache.frameworks._torch_modes import autocast_devices
 
 torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
 _Mode: Any = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
@@ -19,9 +20,7 @@ _SIMPLE_TAGS = ("core", "pointwise", "reduction", "nondeterministic_seeded")
 
 
 def refusing_unsure_dtypes() -> contextlib.AbstractContextManager[Any]:
-    devices = torch._C._autocast_supported_devices()
-    is_active = any(map(torch.is_autocast_enabled, devices))
-    return _Watch() if is_active else contextlib.nullcontext()
+    return _Watch() if autocast_devices() else contextlib.nullcontext()
 
 
 class _Watch(_Mode):  # type: ignore[misc]

@@ -4,27 +4,28 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
+from guardcache._host import leaving_settings
+from guardcache.frameworks import _torch_modes
 from guardcache.frameworks._capture import (
     SET_ATTRIBUTE,
     CannotCaptureError,
     Capture,
     Inference,
     LayerScheme,
+    Strides,
 )
 from guardcache.sir import Op
 
 torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
 _modules: Any = importlib.import_module("torch.nn.modules.module")
-_DeviceContext: Any = importlib.import_module("torch.utils._device").DeviceContext
 
 _CONSTANT_TYPES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 _STORES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
 # `backward` runs user code, and `new` tells a `torch.Size` from a tuple.
 _NEVER_CAPTURED = ("backward", "new")
 
@@ -44,28 +45,8 @@ class TorchCapture(Capture):
         call_steps=("_call_impl",),
         containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
     )
-
-    def modes(self) -> Iterator[Callable[[], Hashable]]:
-        yield from _MODE_QUERIES
-        yield torch._C._len_torch_dispatch_stack
-        yield torch._C._is_tracing
-        yield torch._C._len_torch_function_stack
-        if torch._C._len_torch_function_stack():
-            yield _function_modes
-        yield torch._C._is_any_autocast_enabled
-        if torch._C._is_any_autocast_enabled():
-            yield _autocast_dtypes
-        if torch.backends.mps.is_built():  # which the test above leaves out
-            yield _autocast_dtypes
-        if torch.backends.cuda.is_built():  # `set_default_tensor_type` needs no mode
-            yield torch._C._get_default_device
-
-    def obstacle(self) -> str | None:
-        if torch._C._len_torch_dispatch_stack():
-            return "a torch dispatch mode is active"
-        if None in _function_modes():
-            return "a torch function mode is active"
-        return "torch.jit.trace is running" if torch._C._is_tracing() else None
+    modes = staticmethod(_torch_modes.modes)
+    obstacle = staticmethod(_torch_modes.obstacle)
 
     def is_constant(self, value: object) -> bool:
         return any(type(value) is cls for cls in _CONSTANT_TYPES)
@@ -85,29 +66,28 @@ class TorchCapture(Capture):
         is_own = home.startswith("torch.nn.modules.") and home != "torch.nn.modules.container"
         return is_own and getattr(sys.modules.get(home), cls.__name__, None) is cls
 
-    def run_inference(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:
+    def run_inference(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
+    ) -> Inference:
         if op is SET_ATTRIBUTE and args[1] != self.grad_attribute:
             raise CannotCaptureError(f"the attribute `{args[1]}` of a tensor is set")
-        from guardcache.frameworks._torch_inference import infer  # which takes seconds
-
-        return infer(self, op, args, kwargs)
+        return _load_inference()(self, op, args, kwargs, strides)
 
 
-def _function_modes() -> tuple[str | None, ...]:
-    """For each active mode, the default device that it sets, or None if it is of another kind."""
-    stack = torch.overrides._get_current_function_mode_stack()
-    return tuple(str(mode.device) if type(mode) is _DeviceContext else None for mode in stack)
-
-
-def _autocast_dtypes() -> tuple[str, ...]:
-    devices = filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices())
-    return tuple(f"{device}: {torch.get_autocast_dtype(device)}" for device in devices)
+@functools.cache
+def _load_inference() -> Callable[..., Inference]:
+    """Fake tensors import torch's compiler, which takes seconds and changes settings."""
+    module = leaving_settings(importlib.import_module, "guardcache.frameworks._torch_inference")
+    infer: Callable[..., Inference] = module.infer
+    return infer
 
 
 @functools.cache
 def _operators() -> dict[object, str]:
     """The operators in torch's own registries, with their names."""
-    found: dict[object, str] = {query: f"torch.{query.__name__}" for query in _MODE_QUERIES}
+    found: dict[object, str] = {
+        query: f"torch.{query.__name__}" for query in _torch_modes.MODE_QUERIES
+    }
     # `torch.overrides` leaves out those that take no tensor, such as `zeros` and `new_zeros`.
     native = [(torch, torch._C._VariableFunctions), (torch.Tensor, torch._C.TensorBase)]
     for namespace, home in native:

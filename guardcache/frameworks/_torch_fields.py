@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _WORD = 8
-_SEARCHED_BYTES = 176  # no more than the size of a TensorImpl
+_SEARCHED_BYTES = 208  # the most that torch lets a TensorImpl take. A search ends at its field
 
 
 class Fields(NamedTuple):
@@ -62,7 +62,7 @@ def _locate(torch: Any) -> Fields:
         dtype=in_impl("Hbb?", (a, 9, 0, -1, 1), (flags, 11, 0, -1, 1), (meta, 3, 14, -1, 1)),
         sizes=sizes,
         storage_offset=in_impl("q", (a, 13), (b, 17), (base, 0)),
-        autograd=_find_autograd(torch.empty(3, dtype=torch.float32)),
+        autograd=_find_autograd(torch.empty(3, dtype=torch.float32), sizes),
         storage=in_impl("Q", (base, storages[0]._cdata), (flags, storages[1]._cdata)),
         data=_find("Q", [(storage._cdata, storage.data_ptr()) for storage in storages], 6 * _WORD),
     )
@@ -88,8 +88,8 @@ def _check_long_sizes(tensor: Any, offset: int) -> None:
         raise LookupError("sizes")
 
 
-def _find_autograd(tensor: Any) -> int:
-    layout = f"{_SEARCHED_BYTES // _WORD}Q"
+def _find_autograd(tensor: Any, end: int) -> int:
+    layout = f"{end // _WORD}Q"
     before = _read(layout, tensor._cdata)
     tensor.requires_grad = True
     after = _read(layout, tensor._cdata)

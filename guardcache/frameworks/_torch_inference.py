@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from guardcache._errors import NotSupportedTensorArgumentError
@@ -16,8 +16,10 @@ from guardcache.frameworks._capture import (
     Inference,
     Same,
     Shape,
+    Strides,
 )
 from guardcache.frameworks._torch_autocast import refusing_unsure_dtypes
+from guardcache.frameworks._torch_modes import records_gradients
 from guardcache.frameworks._torch_sizes import Sizes
 from guardcache.sir import MetaInfo, Op, Symbol, ValueKind
 from guardcache.sir._statement import map_symbols, symbols_in
@@ -37,14 +39,20 @@ _DATA_DEPENDENT = (_fake.DataDependentOutputException, _fake.DynamicOutputShapeE
 _lock = lock_that_forks_wait_for()  # `_unobserved` changes settings of the whole process
 
 
-def infer(capture: Capture, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:
+def infer(
+    capture: Capture,
+    op: Op,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    strides: Mapping[str, Strides],
+) -> Inference:
     symbols = {symbol.name: symbol for symbol in symbols_in((args, kwargs))}
     what = type(args[0].layer).__name__ if op is CALL_LAYER else op.name
     with _lock, _unobserved():
         # Metas do not say which tensors are leaves, and each kind refuses some changes.
         for as_leaves in (True, False):
             try:
-                return _Trial(capture, symbols, as_leaves).run(op, args, kwargs)
+                return _Trial(capture, symbols, strides, as_leaves).run(op, args, kwargs)
             except (CannotCaptureError, NotSupportedTensorArgumentError):
                 raise
             except _DATA_DEPENDENT:
@@ -76,10 +84,16 @@ def _unobserved() -> Iterator[None]:
 
 
 class _Trial:
-    """One run of a call."""
+    """One run of a call. Unless their strides are given, tensors are contiguous."""
 
-    def __init__(self, capture: Capture, symbols: dict[str, Symbol], as_leaves: bool) -> None:
-        self._capture, self._as_leaves = capture, as_leaves
+    def __init__(
+        self,
+        capture: Capture,
+        symbols: dict[str, Symbol],
+        strides: Mapping[str, Strides],
+        as_leaves: bool,
+    ) -> None:
+        self._capture, self._strides, self._as_leaves = capture, strides, as_leaves
         self._metas = {name: symbol.meta for name, symbol in symbols.items() if symbol.meta}
         self._sizes = Sizes(self._metas.values())
         self._mode = _fake.FakeTensorMode(allow_fallback_kernels=False, shape_env=self._sizes.env)
@@ -90,6 +104,8 @@ class _Trial:
 
     def run(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:
         name = op.name.rpartition(".")[2]
+        if _changes_strides(name):
+            raise CannotCaptureError("the shape or strides of a tensor are changed in place")
         layer = args[0] if op is CALL_LAYER else None
         # Tensors made in inference mode would not count their changes.
         with torch.inference_mode(False), torch.enable_grad():
@@ -117,36 +133,51 @@ class _Trial:
         if result is None and not self._mutates:
             raise CannotCaptureError(f"there is no rule for `{op}`")
         described = self._describe(op, result)
-        if _may_return_view(name):  # whether it does can depend on strides
+        # Contiguous tensors give a view wherever others do, unless another format is asked for.
+        if _may_return_view(name) or (op.method and "memory_format" in kwargs and name != "clone"):
             self._aliases += list(self._fakes)[:1]
         changed = {key: self._meta(fake, self._metas[key]) for key, fake in self._fakes.items()}
-        has_grad = any(self._metas[key].requires_grad for key in self._aliases)
+        aliases = tuple(dict.fromkeys(self._aliases))
+        results = result if isinstance(result, tuple | list) else [result]
         return Inference(
             described,
             mutates=tuple(dict.fromkeys(self._mutates)),
-            aliases=tuple(dict.fromkeys(self._aliases)),
+            aliases=aliases,
             changed={key: meta for key, meta in changed.items() if meta != self._metas[key]},
             conditions=self._sizes.conditions(),
-            # Without grad mode a view keeps the flag, and a copy does not.
-            has_certain_flags=torch.is_grad_enabled() or not has_grad,
+            needs_strides=tuple(key for key in aliases if _differs_from_copy(self._metas[key])),
+            view_strides=tuple(map(self._view_strides, results)),
         )
+
+    def _view_strides(self, result: Any) -> Strides | None:
+        given = [self._fakes[name] for name in self._strides]
+        if isinstance(result, torch.Tensor) and any(
+            torch._C._is_alias_of(result, x) for x in given
+        ):
+            strides: Strides = result.stride()
+            return strides if all(type(n) is int for n in (*result.shape, *strides)) else None
+        return None
 
     def _stand_in(self, name: str, meta: MetaInfo) -> Any:
         if meta.kind is ValueKind.NUMBER:
             return self._sizes.to_torch(meta.value)
         shape = [self._sizes.to_torch(size) for size in meta.shape]
-        fake = self._empty(shape, meta.dtype, meta.device, meta.requires_grad)
         with self._mode:
+            options = {"dtype": meta.dtype, "device": meta.device}
+            if name in self._strides:
+                fake = torch.empty_strided(shape, self._strides[name], **options)
+            else:
+                fake = torch.empty(shape, **options)
+            fake.requires_grad = meta.requires_grad
             self._fakes[name] = fake if self._as_leaves else fake.clone()
         return self._fakes[name]
 
     def _member(self, real: Any) -> Any:
-        self._members.append(self._empty(real.shape, real.dtype, real.device, real.requires_grad))
-        return self._members[-1]
-
-    def _empty(self, shape: Any, dtype: Any, device: Any, requires_grad: bool) -> Any:
         with self._mode:
-            return torch.empty(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+            fake = torch.empty(real.shape, dtype=real.dtype, device=real.device)
+            fake.requires_grad = real.requires_grad
+        self._members.append(fake)
+        return fake
 
     def _meta(self, fake: Any, operand: MetaInfo | None = None) -> MetaInfo:
         """Describe a result, or what has become of an operand."""
@@ -187,6 +218,17 @@ class _Trial:
         if isinstance(result, torch.SymBool):
             return bool(result)
         return self._sizes.from_torch(result) if isinstance(result, torch.SymInt) else result
+
+
+def _differs_from_copy(meta: MetaInfo) -> bool:
+    """A copy is no parameter. Where gradients are not recorded, only a view keeps their flag."""
+    return meta.tensor_type is not torch.Tensor or (meta.requires_grad and not records_gradients())
+
+
+def _changes_strides(name: str) -> bool:
+    packet = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
+    overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
+    return name != "detach_" and any(torch.Tag.inplace_view in each.tags for each in overloads)
 
 
 def _may_return_view(name: str) -> bool:

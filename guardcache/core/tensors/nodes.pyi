@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from types import ModuleType
 from typing import Self, final
 
@@ -22,6 +22,10 @@ class IsGradEnabledGuardNode(GuardNodeBase):
         *,
         origin: str | None = None,
     ) -> Self: ...
+
+@final
+class DispatchKeysExprNode(ExprNodeBase):
+    def __new__(cls, locate: Callable[[], int], describe: Callable[[], Hashable]) -> Self: ...
 
 @final
 class TensorDistMetaMatchGuard(GuardBase):

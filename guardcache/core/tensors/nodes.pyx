@@ -1,6 +1,8 @@
 """Nodes and expressions about a framework's state, distributed tensors and shared memory."""
 
 cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
 
 from guardcache.core.arguments cimport require_items, wrong_type
 from guardcache.core.capi cimport mix
@@ -78,6 +80,56 @@ cdef class IsGradEnabledGuardNode(GuardNodeBase):
 
     cdef tuple arguments(self):
         return self.is_grad_enabled, self.expr.key
+
+
+cdef extern from *:
+    """
+    typedef struct { const uint64_t *words; uint64_t seen[2]; PyObject *value; } gc_keys;
+    #ifdef _MSC_VER
+    static __declspec(thread) gc_keys gc_thread_keys;
+    #else
+    static _Thread_local gc_keys gc_thread_keys;
+    #endif
+    """
+    ctypedef struct gc_keys:
+        const uint64_t* words
+        uint64_t seen[2]
+        PyObject* value  # borrowed from `key_values`; NULL until the thread's first reading
+    gc_keys gc_thread_keys
+
+
+cdef dict key_values = {}
+
+
+@cython.final
+cdef class DispatchKeysExprNode(ExprNodeBase):
+    """`describe()`, which must follow from torch's included and excluded dispatch keys alone.
+
+    `locate()` gives the address of those two words in the calling thread. All nodes share what
+    they have learnt, so they must all be given the same functions.
+    """
+
+    cdef object locate, describe
+
+    def __cinit__(self, locate, describe):
+        self.locate, self.describe = locate, describe
+        self.define(())
+
+    cdef object apply(self, Frame frame, object left, object right):
+        cdef gc_keys* keys = &gc_thread_keys
+        if keys.value != NULL and keys.words[0] == keys.seen[0] and keys.words[1] == keys.seen[1]:
+            return <object>keys.value
+        if keys.words == NULL:
+            keys.words = <const uint64_t*><size_t>self.locate()
+        words = (<const char*>keys.words)[:sizeof(keys.seen)]
+        value = key_values.get(words)
+        if value is None:
+            value = key_values.setdefault(words, self.describe())
+        keys.seen[0], keys.seen[1], keys.value = keys.words[0], keys.words[1], <PyObject*>value
+        return value
+
+    cdef str spell(self):
+        return "torch's dispatch keys"
 
 
 cdef object frozen_dist_info(object dist_info):

@@ -1,0 +1,126 @@
+"""The state of torch that a translation can depend on, and how a hit reads it.
+
+This follows `at::ThreadLocalState`. Its dispatch keys show `torch.func` transforms, a custom
+operator's body, dispatch modes, tracing and where autocast is on. What is left out changes no
+meta: hooks on saved tensors, profilers, view replay, and the switches in `torch.backends`.
+"""
+
+import ctypes
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase, StoredAttributeExprNode
+from guardcache.core.tensors.nodes import DispatchKeysExprNode
+
+torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
+_DeviceContext: Any = importlib.import_module("torch.utils._device").DeviceContext
+_forward_ad: Any = importlib.import_module("torch.autograd.forward_ad")
+
+MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
+
+_KEYS_SYMBOL = "_ZN3c104impl26raw_local_dispatch_key_setE"  # a thread-local pair of words
+_ORDINARY_KEYS = ("BackendSelect", "ADInplaceOrView")
+_AUTOCAST_DEVICES_OF_2_8 = "cpu cuda mtia maia xpu ipu hpu xla privateuseone mps"
+
+
+def modes() -> Iterator[ExprNodeBase]:
+    yield _DISPATCH_KEYS
+    yield StoredAttributeExprNode(ConstantExprNode(_forward_ad), "_current_level")
+    yield from map(CallExprNode, MODE_QUERIES)
+    yield CallExprNode(torch._C._is_torch_function_mode_enabled)
+    if _function_modes():
+        yield CallExprNode(_function_modes)
+    for device in autocast_devices():
+        yield CallExprNode(torch.get_autocast_dtype, ConstantExprNode(device))
+    if _accelerator is not None:
+        yield CallExprNode(torch._C._get_default_device)  # `set_default_tensor_type` is no mode
+        yield CallExprNode(current_device)
+
+
+def obstacle() -> str | None:
+    if torch._C._are_functorch_transforms_active():
+        return "a torch.func transform is active"
+    if _forward_ad._current_level >= 0:  # metas do not show tangents, which a compiler would drop
+        return "forward-mode AD is active"
+    if torch._C._len_torch_dispatch_stack():
+        return "a torch dispatch mode is active"
+    if None in _function_modes():
+        return "a torch function mode is active"
+    if torch._C._is_tracing():
+        return "torch.jit.trace is running"
+    if keys := [key for key in _changed_keys() if not key.startswith("-Autograd")]:
+        return f"torch's dispatch keys are changed: {' '.join(keys)}"
+    return None
+
+
+def records_gradients() -> bool:
+    """A custom operator's body records none, whatever the grad mode says."""
+    return torch.is_grad_enabled() and "-AutogradOther" not in _changed_keys()
+
+
+def autocast_devices() -> list[str]:
+    known = getattr(torch._C, "_autocast_supported_devices", _AUTOCAST_DEVICES_OF_2_8.split)
+    return list(filter(torch.is_autocast_enabled, known()))
+
+
+def current_device() -> int:
+    """The index that a name such as "cuda" stands for. Asking must not start the driver."""
+    return torch._C._accelerator_getDeviceIndex() if _accelerator.is_initialized() else 0  # type: ignore[no-any-return]
+
+
+def _find_accelerator() -> Any:
+    """The module of the devices that torch was built for, if there can be several."""
+    device = torch.accelerator.current_accelerator()
+    module = device and getattr(torch, device.type, None)
+    return module if hasattr(module, "is_initialized") else None
+
+
+def _function_modes() -> tuple[str | None, ...]:
+    """For each active mode, the default device that it sets, or None if it is of another kind."""
+    if not torch._C._is_torch_function_mode_enabled():
+        return ()
+    stack = torch.overrides._get_current_function_mode_stack()
+    return tuple(str(mode.device) if type(mode) is _DeviceContext else None for mode in stack)
+
+
+def _key_sets() -> tuple[Any, Any]:
+    return torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+
+
+def _changed_keys() -> list[str]:
+    """`+Key` for each that this thread adds, and `-Key` for each that it skips, but autocast's."""
+    included, excluded = (
+        repr(keys).partition("(")[2].rstrip(")").replace(",", "").split() for keys in _key_sets()
+    )
+    added = [f"+{key}" for key in included if key not in _ORDINARY_KEYS]
+    return added + [f"-{key}" for key in excluded if not key.startswith("Autocast")]
+
+
+def dispatch_keys() -> str:
+    """Both sets, in full as numbers, after the names that tell the reader of a miss the most."""
+    names = [*_changed_keys(), *(f"autocast:{device}" for device in autocast_devices())]
+    return " ".join([*(names or ["default"]), *(hex(keys.raw_repr()) for keys in _key_sets())])
+
+
+def _dispatch_keys_reader() -> ExprNodeBase:
+    """Asking torch takes microseconds, so read its variable, if that behaves as expected."""
+
+    def words() -> "ctypes.Array[ctypes.c_uint64]":
+        return (ctypes.c_uint64 * 2).in_dll(library, _KEYS_SYMBOL)
+
+    def defaults(is_inference: bool) -> list[int]:
+        with torch.inference_mode(is_inference):  # it changes both sets
+            return [word ^ keys.raw_repr() for word, keys in zip(words(), _key_sets(), strict=True)]
+
+    try:
+        library = ctypes.PyDLL(torch._C.__file__)
+        if defaults(True) == defaults(False):  # the words hold what differs from the defaults
+            return DispatchKeysExprNode(lambda: ctypes.addressof(words()), dispatch_keys)
+    except (OSError, ValueError):  # not every platform exports it
+        pass
+    return CallExprNode(dispatch_keys)
+
+
+_accelerator = _find_accelerator()
+_DISPATCH_KEYS = _dispatch_keys_reader()
