@@ -17,7 +17,7 @@ from guardcache._errors import (
     NotSupportedTensorArgumentError,
     SaveError,
 )
-from guardcache._forks import guard_imports as _guard_imports
+from guardcache._forks import watch_forks as _watch_forks
 from guardcache._include import get_include
 from guardcache._jit import jit
 from guardcache._specialize import specialize
@@ -76,7 +76,7 @@ else:
         return sorted({*globals(), *__all__})
 
 
-_guard_imports()
+_watch_forks()
 
 if "GUARDCACHE_PROFILE_FOLDERS" in _os.environ:  # a parent process runs `profile(workers=True)`
     from guardcache.profiling.workers.process import join as _join

@@ -6,6 +6,11 @@ import sys
 import threading
 from typing import Any
 
+_FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
+
+# The frameworks that may count on threads which were left behind in a parent process.
+started_before_fork: set[str] = set()
+
 
 def lock_that_forks_wait_for() -> "threading.RLock":
     """For blocks that change settings of the whole process, which a child could not put back."""
@@ -35,6 +40,33 @@ def _abandon_imports() -> None:
                 del sys.modules[name]
 
 
-def guard_imports() -> None:
+def _started_frameworks() -> set[str]:
+    """Whether by us or by the program. Torch does not tell whether it has started its threads."""
+    modules = {"torch": "torch", "inductor": "torch._inductor.compile_fx"}
+    started = {name for name, module in modules.items() if module in sys.modules}
+    jax: Any = sys.modules.get("jax._src.xla_bridge")
+    if hasattr(jax, "_backend_lock") and (jax._backend_lock.locked() or jax._backends):
+        started.add("jax")
+    return started
+
+
+def _is_forked() -> bool:
+    try:
+        with open("/proc/self/stat", "rb") as status:
+            flags = int(status.read().rpartition(b")")[2].split()[6])
+    except OSError:
+        return False
+    return bool(flags & _FORKED_WITHOUT_EXEC)
+
+
+def _after_fork() -> None:
+    started_before_fork.update(_started_frameworks())
+    _abandon_imports()
+
+
+def watch_forks() -> None:
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_abandon_imports)
+        os.register_at_fork(after_in_child=_after_fork)
+    # In a worker that imports us late, there is no telling on which side of the fork they started.
+    if (started := _started_frameworks()) and _is_forked():
+        started_before_fork.update(started)

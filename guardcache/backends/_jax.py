@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from guardcache._forks import started_before_fork
 from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.sir import Symbol
@@ -25,11 +26,36 @@ _NAMED_AS_IN_NUMPY = (
     " bitwise_and bitwise_or bitwise_xor ceil concatenate copy copysign cos cosh cumprod cumsum"
     " divide einsum equal exp expm1 floor floor_divide greater greater_equal hypot invert isfinite"
     " isinf isnan less less_equal log log10 log1p log2 logical_and logical_not logical_or"
-    " logical_xor matmul maximum minimum multiply negative not_equal power remainder reshape rint"
+    " logical_xor matmul maximum minimum negative not_equal power remainder reshape rint"
     " sign sin sinh sqrt stack subtract tan tanh transpose trunc where"
 )
 # XLA compiles for exact sizes, so a kernel whose sizes never settle would compile on every call.
 _MAX_SIZES = 16
+# These rewrite by the algebra of real numbers: `sqrt(x * x)` as `abs(x)`, `x + 1e9 - 1e9` as `x`.
+_OPTIONS = {"xla_disable_hlo_passes": "algsimp", "xla_allow_excess_precision": False}
+_WANTED = {
+    "enable_x64": True,
+    "default_device": "cpu",
+    "default_matmul_precision": None,
+    "numpy_rank_promotion": "allow",
+    "numpy_dtype_promotion": "standard",
+    "allow_f16_reductions": True,
+    **dict.fromkeys(("debug_nans", "debug_infs", "disable_jit", "eager_constant_folding"), False),
+    **dict.fromkeys(("no_tracing", "no_execution"), False),
+    **{f"error_checking_behavior_{fault}": "ignore" for fault in ("nan", "divide", "oob")},
+    **{f"transfer_guard_{way}": "allow" for way in ("host_to_device", "device_to_host")},
+}
+# By the names of their flags, since the public functions differ from one version to the next.
+_SETTINGS = [
+    (setting, value)
+    for name, value in _WANTED.items()
+    if (setting := jax._src.config.config_states.get(f"jax_{name}")) is not None
+]
+
+# JAX starts its devices by environment variables that it set on import, and that we will remove.
+if "jax" not in started_before_fork:
+    with contextlib.suppress(RuntimeError):  # the first kernel will report it
+        jax.devices("cpu")
 
 
 def _reduction(name: str) -> Function:
@@ -88,21 +114,25 @@ def _scatter(tensor: Any, index: Any, value: Any) -> Any:
     return jnp.where(mask, jax.lax.pad(block, jnp.zeros((), block.dtype), gaps), tensor)
 
 
+def _multiply(a: Any, b: Any) -> Any:
+    """The choice changes no value, but keeps `a * b + c` from being fused, which skips overflow."""
+    product = jnp.multiply(a, b)
+    return jnp.where(jnp.isnan(product), np.nan, product) if product.dtype.kind == "f" else product
+
+
 @contextlib.contextmanager
 def _scope() -> Iterator[None]:
     """NumPy's rules on the CPU, for this thread only, whatever the caller has set or is tracing."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        jax.disable_jit(False),
-        jax.transfer_guard("allow"),
-        jax.default_device("cpu"),
-        jax.core.eval_context(),
-    ):
+    with contextlib.ExitStack() as undo:
+        for setting, value in _SETTINGS:
+            if setting.value != value:
+                undo.enter_context(setting(value))
+        undo.enter_context(jax.core.eval_context())
         yield
+
+
+def _obstacle(calls: object) -> str:
+    return "JAX's threads do not survive a fork" if "jax" in started_before_fork else ""
 
 
 def _infer(primitive: Function, args: Sequence[Any], examples: dict[Symbol, Any]) -> Any:
@@ -123,12 +153,12 @@ def _compile(function: Function, is_dynamic: bool) -> Function:
         return [jnp.copy(result) for result in function(*operands)]
 
     if not is_dynamic:
-        compiled: Function = jax.jit(kernel)
+        compiled: Function = jax.jit(kernel, compiler_options=_OPTIONS)
         return compiled
 
     @functools.cache
     def with_static(positions: tuple[int, ...]) -> Any:
-        return jax.jit(kernel, static_argnums=positions)
+        return jax.jit(kernel, static_argnums=positions, compiler_options=_OPTIONS)
 
     seen: set[tuple[Any, ...]] = set()
 
@@ -166,6 +196,7 @@ _JAX = Target(
         "float_remainder": jnp.remainder,
         "getitem": _getitem,
         "backward_getitem": _getitem,
+        "multiply": _multiply,
         "reshape_like": lambda tensor, like: jnp.reshape(tensor, like.shape),
         "scatter": _scatter,
     },
@@ -174,6 +205,7 @@ _JAX = Target(
     scope=_scope,
     compile=_compile,
     infer=_infer,
+    obstacle=_obstacle,
 )
 
 TARGETS = {"jax": _JAX}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
@@ -48,6 +49,7 @@ def require(name: str) -> None:
         )
 
 
+@functools.cache
 def load(name: str) -> Target:
     # Only now, to keep `import guardcache` quick.
     from guardcache._interrupts import uninterrupted

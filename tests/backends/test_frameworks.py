@@ -259,6 +259,36 @@ def test_torch_runs_the_operators_whatever_its_settings():
     assert "aten::mm" in {event.name for event in profile.function_events}
 
 
+@pytest.mark.parametrize("backend", ["torch", "inductor"])
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_torchs_modes_and_transforms_do_not_reach_arrays(backend):
+    torch = pytest.importorskip("torch")
+    from torch._subclasses import FakeTensorMode
+
+    x = np.float32([[1001, 2], [3, 4]])
+    wrapper = jit(lambda x: x @ x, backend=backend)
+
+    def call(tensor=None):
+        assert_same(wrapper(x), x @ x)
+        return tensor
+
+    for mode in (FakeTensorMode(), torch.device("meta"), torch.inference_mode()):
+        with mode:
+            call()
+    torch.func.grad(call)(torch.ones(()))
+    torch.vmap(call)(torch.ones(2))
+    torch.jit.trace(call, torch.ones(2), check_trace=False)
+    assert f"# on {backend}, 6 times: matmul" in str(explain(wrapper))
+
+    torch.set_float32_matmul_precision("medium")
+    try:
+        call()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    call()
+    assert "7 times: matmul; in NumPy 1 times, as torch is set to" in str(explain(wrapper))
+
+
 def test_paddle_stays_in_static_mode():
     paddle = pytest.importorskip("paddle")
     paddle.enable_static()

@@ -35,6 +35,47 @@ def test_the_callers_settings_do_not_apply():
         assert jax.config.jax_numpy_rank_promotion == "raise"
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: jax.default_matmul_precision("BF16_BF16_F32"),
+        lambda: jax.default_matmul_precision("F16_F16_F16"),
+        lambda: jax.debug_nans(True),
+        lambda: jax.disable_jit(True),
+        lambda: jax.no_tracing(True),
+    ],
+)
+def test_a_product_is_exact_under_any_setting(setting):
+    def function(x):
+        return x @ x, np.einsum("ij,jk", x, x), np.sqrt(-x)
+
+    wrapper, x = jit(function, backend="jax"), np.float32([[1001, 2], [3, 4]])
+    with setting(), np.errstate(invalid="ignore"):
+        np.testing.assert_equal(wrapper(x), function(x))
+    assert placement(wrapper) == ["# on jax, 1 times: matmul, np.einsum, neg, np.sqrt"]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_no_algebra_skips_an_overflow_or_a_nan(dynamic):
+    def function(x, y):
+        half = x.astype(np.float16)
+        return (
+            *(np.sqrt(x * x), np.log(np.exp(x)), np.exp(x) * np.exp(-x), np.exp(x) / np.exp(y)),
+            *(np.log(x**2.5), np.exp(x) ** y, x / y / y, x / (y / x)),
+            *(x * 1e30 * 1e-30, x + 1e10 - 1e10, x * 2 + y * 2, x * x - y * y, (x > y) * y),
+            *(half.astype(np.float32), half * half / half),
+        )
+
+    values = np.float32([0, 1, -1, 200, -200, 300, 1e18, 1e30, -1e30, np.inf, -np.inf, np.nan])
+    x, y = np.meshgrid(values, values)
+    wrapper = jit(function, backend="jax", dynamic=dynamic)
+    with np.errstate(all="ignore"):
+        for got, expected in zip(wrapper(x, y), function(x, y), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-37, strict=True)
+    (line,) = placement(wrapper)
+    assert line.startswith("# on jax, 1 times")
+
+
 def test_a_call_while_jax_traces_gives_arrays():
     def traced(y):
         check(lambda x: x + 1, lambda: [grid()], "jax", on=["add"])

@@ -51,6 +51,8 @@ class Conversion:
         args, kwargs = self._arguments(known)
         if self._function is not None:
             try:
+                if obstacle := self._target.obstacle(()):
+                    raise NotLoweredError(obstacle)
                 if self._original.kind is StatementKind.TENSOR:
                     outputs = self._function(*values)
                 else:

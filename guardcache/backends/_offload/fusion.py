@@ -8,7 +8,7 @@ from typing import Any
 from guardcache.backends._offload import lowerings, updates
 from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.kernel import Kernel
-from guardcache.backends._offload.placement import PlacedGraph, place_stepwise
+from guardcache.backends._offload.placement import PlacedGraph, place_nothing, place_stepwise
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
 from guardcache.ops.custom import custom_call
@@ -37,6 +37,8 @@ _MAX_SMALL_STORES = 16
 
 def place(graph: Graph, target: Target) -> PlacedGraph:
     """Decide what runs where. A target that can scatter also takes the stores."""
+    if obstacle := target.obstacle(()):  # even trying a primitive out could hang
+        return place_nothing(graph, target, obstacle)
     if "scatter" not in target.primitives:
         return place_stepwise(graph, target)
     # The statements that are not NumPy's must see each store that was made before them.
@@ -86,7 +88,7 @@ class Fusion:
         graph = Graph(functional.inputs, results, statements, functional.name)
         self._whole = place_stepwise(graph, target, takes_views=True)
         _check_worth(_only_kernel(self._whole, target), stepwise.kernels)
-        self._functional, self._stepwise = functional, stepwise
+        self._functional, self._stepwise, self._target = functional, stepwise, target
         self._written = [functional.inputs.index(each.args[0]) for each in write_backs]
         self._compute = compile_function(graph.inputs, self._whole.program, results)
         self._plain = compile_function(stepwise.inputs, stepwise.program, tuple(stepwise.outputs))
@@ -94,7 +96,7 @@ class Fusion:
         self._reason = ""  # for the latest of those
 
     def __call__(self, *values: Any) -> Any:
-        reason = self._functional.violation(values)
+        reason = self._target.obstacle(()) or self._functional.violation(values)
         if reason is None:
             try:
                 results = self._compute(*values)

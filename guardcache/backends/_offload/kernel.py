@@ -35,6 +35,11 @@ class Kernel:
             for position, symbol in enumerate(self.inputs)
             if has_varying_shapes and meta_of(symbol).ndim
         ]
+        self._primitives = {
+            (step.op.name, meta_of(each.statement.outputs[0]).dtype)
+            for each in run
+            for step in each.steps
+        }
         self._plain: Function | None = None
         self._has_failed = False
         self.calls = self.calls_in_numpy = 0
@@ -47,6 +52,8 @@ class Kernel:
         if not all(values[position].size for position in self._arrays_that_vary):
             return self._in_numpy(values, "an array is empty")
         target = self._target
+        if obstacle := target.obstacle(self._primitives):
+            return self._in_numpy(values, obstacle)
         try:
             with target.scope():
                 tensors = [

@@ -16,6 +16,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from guardcache.backends._offload import elementwise
 from guardcache.backends._offload.builder import Builder, Lowered, NotLoweredError
 from guardcache.backends._offload.target import Target
+from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Statement, Symbol, ValueKind
 from guardcache.sir._statement import meta_of, symbols_in
 
@@ -52,7 +53,7 @@ def lower(statement: Statement, target: Target) -> Lowered:
     except TypeError:
         raise NotLoweredError("only the plain call is lowered") from None
     with target.scope():
-        return Builder(target, statement).lower(lowering, is_view(statement))
+        return quietly(Builder(target, statement).lower, lowering, is_view(statement))
 
 
 def lowers(*keys: Any, view: bool = False) -> Callable[[_L], _L]:

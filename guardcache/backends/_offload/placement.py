@@ -65,6 +65,25 @@ def place_stepwise(graph: Graph, target: Target, takes_views: bool = False) -> P
     return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
 
 
+def place_nothing(graph: Graph, target: Target, reason: str) -> PlacedGraph:
+    counter = _CallsInNumPy(reason)
+    program = [Statement(Op("count", counter), kind=StatementKind.PYTHON), *graph.statements]
+    parts = target.name, program, (), [counter]
+    return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
+
+
+@dataclass(eq=False)
+class _CallsInNumPy:
+    reason: str
+    calls: int = 0
+
+    def __call__(self) -> None:
+        self.calls += 1
+
+    def __str__(self) -> str:
+        return f"# in NumPy {self.calls} times, as {self.reason}"
+
+
 class _Placer:
     def __init__(self, graph: Graph, target: Target, takes_views: bool) -> None:
         self._takes_views = takes_views

@@ -1,7 +1,7 @@
 """What a framework has to provide, and the conversion of values to and from it."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,6 +25,12 @@ class Target:
 
     `infer(primitive, args, examples)` gives the shape and dtype of a call without running it, from
     an example of each symbol in `args`. With it, `compile` must put every result in new memory.
+
+    `obstacle(calls)` says why the framework must not run just now, or is empty. It gets the name
+    and the dtype of each primitive that would be called, where those are known.
+
+    `compile` also gets the statements on tensors of `compiled_tensor_type`, except on those of
+    `uncompiled_dtypes`. `memory(operand)` gives the addresses that such a tensor or a layer holds.
     """
 
     name: str
@@ -34,8 +40,11 @@ class Target:
     to_array: Callable[[Any], Array]
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compile: Callable[[Function, bool], Function] = lambda function, is_dynamic: function
-    compiled_tensor_type: type | None = None  # `compile` also gets the statements on these
     infer: Function | None = None
+    obstacle: Callable[[Collection[tuple[str, np.dtype[Any]]]], str] = lambda calls: ""
+    compiled_tensor_type: type | None = None
+    uncompiled_dtypes: Collection[str] = ()
+    memory: Callable[[Any], Iterable[range]] = lambda operand: ()
 
     def to_tensor(self, value: Any, dtype: np.dtype[Any]) -> Any:
         """A tensor of an array or a number. It shares the array's memory if the layout allows."""

@@ -1,0 +1,104 @@
+"""What inductor would get wrong by itself. Cases share a function, since compiling is slow."""
+
+import numpy as np
+import pytest
+
+from guardcache import explain, jit, stats
+from tests.conftest import assert_same
+
+torch = pytest.importorskip("torch")
+
+
+def run_twice(function, make):
+    """Results and arguments equal eager torch's on a miss and on a hit. Gives the explanation."""
+    wrapper = jit(function, backend="inductor", fullgraph=True)
+    for _ in range(2):
+        ours, theirs = make(), make()
+        torch.testing.assert_close(
+            (wrapper(*ours), ours), (function(*theirs), theirs), rtol=0, atol=0
+        )
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
+    return str(explain(wrapper))
+
+
+def test_casts_of_arrays_round():
+    def function(x):
+        single = x.astype(np.float32)
+        half = single.astype(np.float16)
+        narrow = single, half, x.astype(np.float16), half * half / half, (half + 1) - 1
+        return [each.astype(np.float64) for each in narrow], half.astype(np.float32) + 0
+
+    x = np.array([0.1, 300, 2049, 70000, 2**24 + 1, 1e300] * 8)
+    wrapper = jit(function, backend="inductor", fullgraph=True)
+    with np.errstate(all="ignore"):
+        for _ in range(2):
+            np.testing.assert_equal(wrapper(x), function(x))
+    assert "# on inductor, 2 times: astype" in str(explain(wrapper))
+
+
+def test_casts_of_tensors_round():
+    def function(x):
+        single = x.float()
+        narrow = single.half(), single.bfloat16(), single.bfloat16().half(), single.half() + 1 - 1
+        return single.double(), [each.float() * 2 for each in narrow]
+
+    values = [0.1, 300, 2049, 70000, 2**24 + 1] * 8
+    text = run_twice(function, lambda: [torch.tensor(values, dtype=torch.float64)])
+    assert "# compiled by inductor: float" in text
+
+
+def square():
+    return torch.arange(24.0 * 24).reshape(24, 24)
+
+
+def test_a_store_does_not_read_what_it_has_written():
+    def function(a, b, c, d, e, f):
+        rows, columns, flipped, turned, new = (
+            a[:-1].clone(),
+            b[:, :-1] + 1,
+            c.flip(0),
+            d.T * 2,
+            e * 2,
+        )
+        f_view = f.view(-1)[1:]
+        rolled, shifted = f.view(-1).roll(1)[1:], new[:-1].clone()
+        a[1:] = rows
+        b[:, 1:] += columns
+        c.copy_(flipped)
+        d -= turned
+        new[1:] = shifted
+        f_view.mul_(rolled)
+        return new
+
+    text = run_twice(function, lambda: [square() for _ in range(6)])
+    assert "# compiled by inductor: getitem, clone, add, flip" in text
+    assert "# not compiled by inductor: copy_, as it may read what it writes" in text
+
+
+def test_a_source_is_followed_through_other_stores():
+    def function(x, spare):
+        spare.copy_(x)
+        x[1:] = spare[:-1]
+
+    text = run_twice(function, lambda: [square(), square() * 0])
+    assert "# compiled by inductor: copy_, getitem\n" in text
+    assert "# not compiled by inductor: setitem" in text
+
+
+def test_other_stores_are_compiled_unless_the_inputs_overlap():
+    def function(x, y):
+        before = x.flip(0)
+        x.add_(y * 2).relu_()
+        return before
+
+    def through_numpy(memory):
+        return torch.from_numpy(memory.numpy()[1:]), torch.from_numpy(memory.numpy()[:-1])
+
+    wrapper = jit(function, backend="inductor", fullgraph=True)
+    for split in (lambda m: (m[1:], m[:-1].clone()), lambda m: (m[1:], m[:-1]), through_numpy):
+        ours, theirs = square(), square()
+        assert_same(wrapper(*split(ours)).numpy(), function(*split(theirs)).numpy())
+        assert_same(ours.numpy(), theirs.numpy())
+    assert stats(wrapper).hits == 2
+    line = "flip, mul, add_, relu_; uncompiled 2 times, as an updated tensor shares memory"
+    assert line in str(explain(wrapper))
