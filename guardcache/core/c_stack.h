@@ -15,10 +15,17 @@
 #define GC_THREAD_LOCAL __thread
 #endif
 
+#if defined(__linux__) && !defined(__GLIBC__)
+#include <sys/auxv.h>
+#include <sys/resource.h>
+#endif
+
 /* Kept free for whatever C code the deepest frame calls. */
 #define GC_STACK_RESERVE (256 * 1024)
 /* Assumed to be left where the system does not tell. */
 #define GC_STACK_GUESS (512 * 1024)
+/* Linux maps nothing else this near to the top of the main thread's stack. */
+#define GC_STACK_GAP (128 * 1024 * 1024)
 
 /* A stack grows down, towards `end`. */
 typedef struct {
@@ -37,6 +44,16 @@ static gc_stack gc_find_stack(uintptr_t here) {
     stack.size = pthread_get_stacksize_np(pthread_self());
     stack.end = (uintptr_t)pthread_get_stackaddr_np(pthread_self()) - stack.size;
 #elif defined(__linux__)
+#ifndef __GLIBC__
+    /* musl tells only how far the main thread's stack has grown so far. It can grow to its limit,
+     * counted from the top, where the kernel puts the program's name. */
+    uintptr_t top = getauxval(AT_EXECFN);
+    struct rlimit limit;
+    if (top && getrlimit(RLIMIT_STACK, &limit) == 0) {
+        size_t size = Py_MIN(limit.rlim_cur, GC_STACK_GAP);
+        if (top - here < size) return (gc_stack){top - size, size};
+    }
+#endif
     pthread_attr_t attributes;
     void *end;
     if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
