@@ -1,11 +1,10 @@
 """JSON from outside, read so that an error says where in it the fault is."""
 
-import json
 import reprlib
 from typing import NoReturn
 
+from guardcache import _json
 from guardcache._errors import LoadError
-from guardcache._json import depth_of
 
 _MAX_DEPTH = 32
 _MAX_COUNT = 2**63 - 1
@@ -14,14 +13,9 @@ _MAX_SECONDS = 1e12
 
 def parse(data: str | bytes) -> object:
     try:
-        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
-        if not text.strip():
-            raise LoadError("it is empty")
-        if depth_of(text.encode(errors="replace")) > _MAX_DEPTH:
-            raise LoadError(f"it is nested more than {_MAX_DEPTH} deep")
-        return json.loads(text)
+        return _json.parse(data, _MAX_DEPTH)
     except ValueError as error:
-        raise LoadError(f"it is not valid JSON: {error}") from None
+        raise LoadError(f"it is {error}") from None
 
 
 class Value:

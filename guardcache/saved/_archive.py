@@ -15,7 +15,7 @@ import numpy as np
 
 from guardcache._errors import LoadError, SaveError
 from guardcache._files import replacing
-from guardcache._json import depth_of
+from guardcache._json import depth_of, parse
 from guardcache.saved._values import Array, field, quote
 
 FORMAT = "guardcache.saved"
@@ -123,12 +123,10 @@ def _read_document(archive: zipfile.ZipFile) -> dict[str, Any]:
         raise LoadError(excess)
     with archive.open(info) as member:
         text = b"".join(iter(lambda: member.read(_CHUNK), b""))
-    if excess := _excess(len(text), text):
-        raise LoadError(excess)
     try:
-        document = json.loads(text.decode(), parse_constant=_refuse_constant)
+        document = parse(text, _MAX_DEPTH, parse_constant=_refuse_constant)
     except ValueError as error:
-        raise LoadError(f"{_DOCUMENT} is not valid JSON: {error}") from None
+        raise LoadError(f"{_DOCUMENT} is {error}") from None
     if type(document) is not dict or document.get("format") != FORMAT:
         raise LoadError(f"it is not a saved program: {_DOCUMENT} is not of format {FORMAT!r}")
     version = field(document, "version", int)

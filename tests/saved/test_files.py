@@ -106,6 +106,21 @@ def test_a_bad_file_is_refused_with_its_cause(cause, tmp_path):
     assert str(caught.value).isprintable()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_the_document_may_be_in_any_encoding_of_json(encoding, tmp_path):
+    def load(text):
+        (tmp_path / "a").write_bytes(zipped(members() | {"program.json": text.encode(encoding)}))
+        return guardcache.load(tmp_path / "a")
+
+    text = members()["program.json"].decode()
+    # In UTF-16 these letters hold the bytes of brackets and of a quote.
+    name, quote = "\u5b5b" * 300, "\u0122"
+    predict = load(text.replace('"predict"', f'"{name}"')).function(name)
+    assert predict(X)["y"].tolist() == [[1, 1]] + [[12, 16]] * 4
+    with pytest.raises(LoadError, match="nested more than 200"):
+        load(f'["{quote}",' + "[" * 100_000)
+
+
 def test_damaged_bytes_give_an_error_or_the_same_program(tmp_path):
     chance, whole, refused = random.Random(0), VERSION_1.read_bytes(), 0
     expected = guardcache.load(VERSION_1).function("predict")(X)["y"]
