@@ -6,7 +6,13 @@ from pathlib import Path
 DOCS = Path(__file__).parents[2] / "docs"
 
 # (page, sentence): {pattern of test names: what the failure says}
-KNOWN = {}
+KNOWN = {
+    (
+        "jit.md",
+        "A callee that is inlined from the same module shows its line in a traceback, but has no "
+        "frame.",
+    ): {"test.test_patma.TestTracing.*": "Lists differ: [] !="},
+}
 
 
 def is_stated(page, sentence):
