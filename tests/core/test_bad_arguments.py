@@ -101,7 +101,7 @@ def test_nothing_callable_from_python_crashes(function):
         with contextlib.suppress(TypeError):
             made += attempts(type("Subclass", (function,), {}), junk, 1)
     for obj in made:
-        assert isinstance(repr(obj), str)
+        assert repr(obj).isprintable()
         for name in dir(obj):
             with contextlib.suppress(Exception):
                 list(attempts(getattr(obj, name), junk, 1))

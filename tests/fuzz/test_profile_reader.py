@@ -34,7 +34,7 @@ def check(seed):
         assert merged.calls == profile.calls + intact.calls
         with tempfile.TemporaryDirectory() as folder:
             for each in (profile, merged):
-                assert str(each)
+                assert all(map(str.isprintable, str(each).split("\n")))
                 each.to_html(Path(folder, "report.html"))
         return Counter(accepted=1)
     assert message.isprintable()

@@ -81,7 +81,7 @@ def call_each(layer):
     """Call with the arguments that the intact program takes."""
     x, counts = np.ones((5, 4), np.float32), Counter()
     for name in layer.function_names():
-        assert repr(layer.function_info(name))
+        assert repr(name) in repr(layer.function_info(name))
         for args, kwargs in (
             ((x,), {}),
             ((x[:2], 1.0), {"mode": "T", "bias": x[0, :2]}),

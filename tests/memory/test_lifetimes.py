@@ -61,7 +61,7 @@ def test_arguments_and_results_are_freed_at_once(ones, door, setting, function):
         for size in 2, 2, 2, 2, 3, 4:
             x, bias = ones([size]), ones([size])
             result = function(x, {"bias": bias})
-            assert str(guardcache.explain(function))
+            assert "entry 0" in str(guardcache.explain(function))
             alive = [weakref.ref(each) for each in (x, bias, result)]
             del x, bias, result
             assert [each() for each in alive] == [None] * 3

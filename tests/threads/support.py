@@ -68,6 +68,10 @@ def race(work, rounds, meanwhile=()):
         sys.setswitchinterval(interval)
     for thread in bystanders:
         thread.result()
+    return calls_in(rounds)
+
+
+def calls_in(rounds):
     return THREADS * rounds * EFFORT
 
 

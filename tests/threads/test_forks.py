@@ -76,7 +76,7 @@ def test_while_another_thread_is_in_a_miss(name):
         for step in steps_to_try(lambda: call(2), 6):
             subject, paused, forked = SUBJECTS[name](4), threading.Event(), threading.Event()
             other = Background(miss_and_pause, step, subject.call, paused, forked)
-            paused.wait(PATIENCE)
+            assert paused.wait(PATIENCE)
             pid = fork()
             forked.set()
             finish(pid, lambda subject=subject: assert_works(*subject))

@@ -76,7 +76,8 @@ def test_a_miss(name, profiled):
     if profiled:
         with guardcache.profile() as profile:
             try_each_step()
-        assert "hit" in str(profile)
+        assert f"of {profile.calls:,} calls hit" in str(profile)
+        assert 0 < profile.hit_rate < 1
     else:
         try_each_step()
 

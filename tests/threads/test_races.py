@@ -1,6 +1,7 @@
 """Eight threads on one cache get right answers, and the counters add up."""
 
 import contextlib
+import functools
 import gc
 import sys
 import threading
@@ -15,7 +16,15 @@ from guardcache.exprs import LocalVarExprNode
 from guardcache.guards import DictKeysMatchGuard, GuardNode, ValueMatchGuard
 from guardcache.hook import set_eval_frame, sot_set_with_graph
 from tests.threads.subjects import SUBJECTS, branching
-from tests.threads.support import PATIENCE, Background, at_step, race, stepping, steps_to_try
+from tests.threads.support import (
+    PATIENCE,
+    Background,
+    at_step,
+    calls_in,
+    race,
+    stepping,
+    steps_to_try,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:jit keeps losing entries")
 
@@ -28,16 +37,23 @@ def pick(choices):
     return choices.choice([1, 2, 3] * 8 + [0, 4, 5])
 
 
-def look_at(cached):
-    counts = explain(cached).stats
-    assert min(counts.hits, counts.misses, counts.fallbacks) >= 0
-    assert str(explain(cached))
+def look_at(cached, most_calls):
+    """Whenever it is taken, an explanation is of a state that the cache could be in."""
+    explanation = explain(cached)
+    counts, text = explanation.stats, str(explanation)
+    assert counts.entries <= LIMIT
+    for count in (counts.hits, counts.misses, counts.fallbacks, counts.calls):
+        assert count in range(most_calls + 1)
+    assert f"calls {counts.calls}, hits {counts.hits} " in text
+    assert text.count("\nentry ") == len(explanation.entries)
+    assert all(entry.guards for entry in explanation.entries)
 
 
 def profile_briefly(path):
     with guardcache.profile() as profile:
         threading.Event().wait(0.002)
-        assert profile.calls >= 0
+        so_far = profile.calls
+    assert so_far <= profile.calls
     profile.to_json(path)
     assert guardcache.Profile.from_json(path).calls == profile.calls
 
@@ -45,14 +61,21 @@ def profile_briefly(path):
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_the_counters_add_up(name):
     cached, call = SUBJECTS[name](LIMIT)
+    begun, ended = [], []
 
     def work(choices):
+        begun.append(None)
         call(pick(choices))
+        ended.append(None)
         if choices.random() < 0.02:
             gc.collect(1)  # so that guarded classes die
 
+    def count_meanwhile():
+        for count in (lambda: stats(cached).calls, lambda: profile.calls):
+            assert len(ended) <= count() <= len(begun)
+
     with guardcache.profile() as profile:
-        calls = race(work, 25, [lambda: look_at(cached), lambda: profile.calls])
+        calls = race(work, 25, [lambda: look_at(cached, calls_in(25)), count_meanwhile])
     counts, [row] = stats(cached), profile.caches
     assert counts.calls == calls
     assert (row.hits, row.misses, row.fallbacks) == (counts.hits, counts.misses, counts.fallbacks)
@@ -65,6 +88,7 @@ def test_the_counters_add_up(name):
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_clearing_freezing_and_profiling_meanwhile(name, tmp_path):
     cached, call = SUBJECTS[name](LIMIT)
+    look = functools.partial(look_at, cached, calls_in(15))
 
     def work(choices):
         with contextlib.suppress(CacheMissError):
@@ -73,9 +97,9 @@ def test_clearing_freezing_and_profiling_meanwhile(name, tmp_path):
             clear(cached)
         if choices.random() < 0.03:
             with guardcache.frozen(cached):
-                look_at(cached)
+                look()
 
-    race(work, 15, [lambda: look_at(cached), lambda: profile_briefly(tmp_path / "profile.json")])
+    race(work, 15, [look, lambda: profile_briefly(tmp_path / "profile.json")])
     call(1)
     hits = stats(cached).hits
     call(1)
@@ -83,7 +107,7 @@ def test_clearing_freezing_and_profiling_meanwhile(name, tmp_path):
 
 
 def test_a_tree_that_grows_while_its_values_change():
-    tree, indices, shared = GuardTree(), {}, {"a": 1}
+    tree, indices, hits, shared = GuardTree(), {}, [], {"a": 1}
     keys = GuardNode(DictKeysMatchGuard(["a"]), [LocalVarExprNode("shared")])
 
     def work(choices):
@@ -91,11 +115,14 @@ def test_a_tree_that_grows_while_its_values_change():
         shared["b"] = 2
         shared.pop("b", None)
         found = tree.lookup(Frame({"x": n, "shared": shared}))
-        assert found is None or indices.setdefault(found, n) == n
+        if found is not None:
+            assert indices.setdefault(found, n) == n
+            hits.append(found)
         index = tree.add_guard_chain([keys, GuardNode(ValueMatchGuard(n), [X])])
         assert indices.setdefault(index, n) == n
 
     assert race(work, 100) == len(indices)
+    assert hits
     oldest = {n: index for index, n in sorted(indices.items(), reverse=True)}
     for n, index in oldest.items():
         assert tree.lookup(Frame({"x": n, "shared": shared})) == index
@@ -155,6 +182,7 @@ def test_what_was_built_for_old_code_is_never_served():
 
 def test_hits_on_an_entry_that_is_just_being_added_are_no_fallbacks():
     x, token = np.arange(4.0), type("Token", (), {"offset": 0})
+    uses = []
 
     def hit_often():
         with guardcache.frozen(f):
@@ -168,6 +196,8 @@ def test_hits_on_an_entry_that_is_just_being_added_are_no_fallbacks():
             f(x, 1, token)
         f(x, 1, token)
         assert stats(f).fallbacks == 0
+        uses.append(explain(f).entries[0].hits)
+    assert (min(uses), max(uses)) == (1, 11), "the thread came before the entry, and after it"
 
 
 def test_a_thread_that_is_importing_does_not_wait_for_a_build(tmp_path, monkeypatch):
@@ -176,7 +206,7 @@ def test_a_thread_that_is_importing_does_not_wait_for_a_build(tmp_path, monkeypa
     def build(request):
         if not building.is_set():
             building.set()
-            importing.wait(PATIENCE)
+            assert importing.wait(PATIENCE)
             __import__("calls_f")
         return str
 
@@ -185,7 +215,7 @@ def test_a_thread_that_is_importing_does_not_wait_for_a_build(tmp_path, monkeypa
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "provider", lambda: importing.set() or f(1))
     builder = Background(f, 1)
-    building.wait(PATIENCE)
+    assert building.wait(PATIENCE)
     assert Background(__import__, "calls_f").result().answer == builder.result() == "1"
     del sys.modules["calls_f"]
 
@@ -197,7 +227,8 @@ def test_a_ring_of_builds_does_not_deadlock():
         if not hasattr(local, "is_nested"):
             local.is_nested = True
             everyone.wait(PATIENCE)
-            assert f((request.classes["n"] + 1) % 3) is not None
+            following = (request.classes["n"] + 1) % 3
+            assert f(following) == str(following)
         return str
 
     f = specialize(build, params={"n": guardcache.Const()})(lambda n: None)
@@ -237,7 +268,7 @@ def test_a_collection_inside_a_native_guard_may_clear_the_cache(make, spec):
         return lambda x, y: answer
 
     f = specialize(build, params={"x": spec} if spec else {})(lambda x, y: None)
-    thresholds = gc.get_threshold()
+    thresholds, entries = gc.get_threshold(), []
     try:
         for allocations in range(1, 8):
             values = [make(n) for n in (1, 2, 3)]
@@ -249,7 +280,11 @@ def test_a_collection_inside_a_native_guard_may_clear_the_cache(make, spec):
             litter.cycle = litter
             del litter
             gc.set_threshold(allocations)
-            assert f(value, 0) == repr(value)
+            answer = f(value, 0)
             gc.set_threshold(*thresholds)
+            assert answer == repr(value)
+            entries.append(stats(f).entries)
     finally:
         gc.set_threshold(*thresholds)
+    if sys.version_info < (3, 12):
+        assert min(entries) <= 1, "the cache was never cleared"
