@@ -1,8 +1,13 @@
 """The exceptions that guardcache raises on its own account."""
 
+from guardcache._text import printable, printable_lines
+
 
 class GuardCacheError(Exception):
     """The base of every exception that guardcache defines."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class CacheMissError(GuardCacheError):
@@ -26,6 +31,9 @@ class NotSupportedTensorArgumentError(GuardCacheError):
 
 class CustomOpError(GuardCacheError, ValueError):
     """A custom operator is badly defined, or returns something other than what it declares."""
+
+    def __str__(self) -> str:
+        return printable_lines(ValueError.__str__(self))  # it can point into a schema
 
 
 class SaveError(GuardCacheError):

@@ -13,6 +13,7 @@ import warnings
 import weakref
 from typing import Any
 
+from guardcache._text import printable
 from guardcache.core import Dispatcher
 
 _IMMUTABLE_TYPE = 1 << 8
@@ -71,7 +72,8 @@ class _Name(str):
             if running_cloudpickler() is None:
                 pickle.dumps(dispatcher)
         except Exception as error:
-            warnings.warn(f"{self} is pickled without its decoration: {error}", RuntimeWarning, 2)
+            message = f"{self} is pickled without its decoration: {error}"
+            warnings.warn(printable(message), RuntimeWarning, 2)
             dispatcher = None
         return (announce, (dispatcher,)) if dispatcher else (str, (str(self),))
 

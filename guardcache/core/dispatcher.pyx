@@ -32,6 +32,8 @@ cdef object MethodType
 from functools import update_wrapper
 from types import MethodType
 
+from guardcache._text import printable
+
 
 cdef extern from "c_stack.h":
     object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
@@ -135,7 +137,7 @@ cdef class Dispatcher:
         return self
 
     def __repr__(self):
-        return f"<guarded function {self._function.__qualname__}>"
+        return f"<guarded function {printable(self._function.__qualname__)}>"
 
     cdef inline Signature current_signature(self):
         cdef Signature signature

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Sequence
 
 from guardcache._extent import TooLarge
+from guardcache._text import printable
 from guardcache.core.wording import brief, type_name
 
 # Evaluation recurses, and an operand that is used twice is spelled twice.
@@ -69,13 +70,13 @@ cdef class ExprNodeBase:
 
     def stringify(self, indent=0):
         """The expression as Python, behind `indent` spaces."""
-        return " " * require_count("indent", indent) + self.spell()
+        return " " * require_count("indent", indent) + str(self)
 
     def __str__(self):
-        return self.spell()
+        return printable(self.spell())
 
     def __repr__(self):
-        return f"<{type(self).__name__} {self.spell()}>"
+        return f"<{type(self).__name__} {self}>"
 
     def __hash__(self):
         return self.hash
@@ -163,7 +164,7 @@ cdef class VariableExprNode(ExprNodeBase):
         return NameError(f"name {self.var_name!r} is not defined", name=self.var_name)
 
     cdef str spell(self):
-        return self.var_name
+        return self.var_name or ExprNodeBase.spell(self)
 
 
 @cython.final

@@ -4,6 +4,7 @@ from guardcache.core.arguments cimport wrong_type
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.ref cimport is_alive
 
+from guardcache._text import printable
 from guardcache.core.wording import Mismatch, brief
 
 
@@ -47,7 +48,7 @@ cdef class GuardBase:
         return self.test(value)
 
     def __repr__(self):
-        return f"<{type(self).__name__}: {self.expectation()}>"
+        return printable(f"<{type(self).__name__}: {self.expectation()}>")
 
     def __hash__(self):
         return hash(identity_of(self))

@@ -9,6 +9,7 @@ from guardcache.core.exprs cimport ConstantExprNode, evaluate, require_expr
 from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport passes, require_guard
 
+from guardcache._text import printable
 from guardcache.core.guards.composite import TruthGuard
 from guardcache.core.wording import making_place
 
@@ -107,7 +108,9 @@ cdef class GuardNodeBase:
     def __str__(self):
         if self.guard is None:
             return type(self).__name__
-        return str(self.expr) if self.guard is TRUTH else f"{self.expr}: {self.guard.expectation()}"
+        if self.guard is TRUTH:
+            return str(self.expr)
+        return printable(f"{self.expr}: {self.guard.expectation()}")
 
     def __repr__(self):
         return f"<{type(self).__name__} {self}>"

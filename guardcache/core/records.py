@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from guardcache._text import printable
+
 
 @dataclass(frozen=True, slots=True)
 class Stats:
@@ -46,7 +48,7 @@ class Miss:
         """What was expected and what came, or the cause if there was nothing to compare with."""
         if self.expression is None:
             return self.cause
-        return f"{self.expression}: expected {self.expected}, got {self.actual}"
+        return printable(f"{self.expression}: expected {self.expected}, got {self.actual}")
 
     def in_full(self) -> str:
         """The difference, with the lines that made the call and the guard."""
@@ -56,13 +58,13 @@ class Miss:
             "after the break at": self.resumes_at,
         }
         known = ", ".join(f"{what} {place}" for what, place in places.items() if place)
-        return f"{self.difference} ({known})" if known else self.difference
+        return printable(f"{self.difference} ({known})" if known else self.difference)
 
     def __str__(self) -> str:
         if self.expression is None and self.resumes_at:
-            return f"{self.cause} after the break at {self.resumes_at}"
+            return printable(f"{self.cause} after the break at {self.resumes_at}")
         origin = f" (guard from {self.guard_origin})" if self.guard_origin else ""
-        return self.difference + origin
+        return printable(self.difference + origin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,7 @@ class Break:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.reason}"
+        return printable(f"{self.file}:{self.line}: {self.reason}")
 
 
 @dataclass(frozen=True, slots=True)

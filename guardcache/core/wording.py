@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache._extent import TooLarge, count_parts
+from guardcache._text import printable
 
 MAX_DTYPE_DEPTH = 50  # copying a level takes a dozen frames
 MAX_DTYPE_PARTS = 1_000_000
@@ -31,7 +32,7 @@ class Mismatch(NamedTuple):
     actual: str
 
     def __str__(self) -> str:
-        return f"{self.expression}: expected {self.expected}, got {self.actual}"
+        return printable(f"{self.expression}: expected {self.expected}, got {self.actual}")
 
 
 def calling_frame() -> types.FrameType | None:
@@ -59,7 +60,7 @@ def _place_of(frame: types.FrameType | None) -> str | None:
 
 def type_name(cls: type) -> str:
     """The name of a class, without asking its metaclass."""
-    return str(type.__dict__["__name__"].__get__(cls))
+    return printable(str(type.__dict__["__name__"].__get__(cls)))
 
 
 def require_moderate(dtype: np.dtype) -> None:
@@ -81,7 +82,7 @@ def dtype_name(dtype: np.dtype) -> str:
 
 def brief(value: Any, depth: int = 0) -> str:
     """A short `repr` that never calls a method of the user's."""
-    text = _spell(value, depth)
+    text = printable(_spell(value, depth))
     return text if len(text) <= _MAX_LENGTH else text[: _MAX_LENGTH - 3] + "..."
 
 

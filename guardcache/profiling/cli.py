@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from guardcache._errors import LoadError
+from guardcache._text import printable
 from guardcache.profiling import html, program, storage, terminal, threshold, watch
 from guardcache.profiling.files import require_writable
 from guardcache.profiling.merging import merge_snapshots
@@ -187,7 +188,7 @@ def _cannot_write(what: str, error: OSError) -> str:
 
 def _say(message: str) -> None:
     if sys.__stderr__ is not None:
-        line = f"guardcache: {terminal.printable(message)}\n"
+        line = f"guardcache: {printable(message)}\n"
         with contextlib.suppress(OSError):
             os.write(2, line.encode(sys.__stderr__.encoding, "backslashreplace"))
 

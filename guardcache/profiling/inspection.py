@@ -1,12 +1,12 @@
 """Looking at one cache: `stats`, `explain`, `clear` and `frozen`."""
 
 import contextlib
-import textwrap
 import types
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from guardcache._text import printable
 from guardcache.core import CodeCache, Dispatcher
 from guardcache.core.records import Break, EntryReport, Miss, Stats
 
@@ -23,7 +23,7 @@ class Explanation:
     causes: dict[str, int] = field(default_factory=dict, hash=False)  # of all calls that missed
 
     def __str__(self) -> str:
-        return "\n".join(self._lines())
+        return "\n".join(map(printable, self._lines()))
 
     def _lines(self) -> Iterator[str]:
         counts = self.stats
@@ -34,15 +34,16 @@ class Explanation:
         for number, entry in enumerate(self.entries):
             kind = ", runs as plain Python" if entry.is_fallback else ""
             kind += f", resumes at {entry.resumes_at}" if entry.resumes_at else ""
-            yield f"\nentry {number} (used {entry.hits} times{kind})"
+            yield from ("", f"entry {number} (used {entry.hits} times{kind})")
             yield from (f"  guard {guard}" for guard in entry.guards)
             if entry.sir is not None:
-                yield textwrap.indent(entry.sir, "  ")
+                lines = [entry.sir] if entry.is_fallback else entry.sir.split("\n")
+                yield from (f"  {line}" for line in lines)
         if self.breaks:
-            yield "\nbreaks"
+            yield from ("", "breaks")
             yield from (f"  {each}" for each in self.breaks)
         if self.misses:
-            yield "\nrecent misses"
+            yield from ("", "recent misses")
         for cause in dict.fromkeys([*self.causes, *(miss.cause for miss in self.misses)]):
             yield f"  {cause}: {self.causes.get(cause, 0)} in all"
             told = Counter(miss.in_full() for miss in self.misses if miss.cause == cause)

@@ -11,6 +11,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from guardcache._text import printable
 from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
 from guardcache.profiling.stability import ENOUGH_CALLS, GOOD_RATE, verdict
 
@@ -39,11 +40,6 @@ def show(snapshot: Snapshot, file: TextIO) -> None:
     text = _render(snapshot, console).encode(console.encoding, "backslashreplace")
     file.write(text.decode(console.encoding) + "\n")
     file.flush()
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with whatever a terminal would act on written as an escape."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _render(snapshot: Snapshot, console: Console) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from guardcache._errors import CacheMissError, LoadError
+from guardcache._text import printable
 from guardcache.backends.eager import compile_function
 from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
 from guardcache.ops import SIZE_OF
@@ -86,7 +87,7 @@ def _read_function(
     outputs = [
         expect(each, str, "the name of an output") for each in field(record, "outputs", list)
     ]
-    label = name if name.isprintable() else ascii(name)
+    label = printable(name)
     cache = CodeCache(None)
 
     def refuse(frame: Frame) -> NoReturn:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from guardcache._text import printable
+from guardcache.core.wording import brief
 from guardcache.sir._functional.operators import Update
 from guardcache.sir._statement import BUILD, Statement, Symbol, map_symbols
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
@@ -19,7 +21,7 @@ def format_function(
     parameters = ", ".join(s.name if s.meta is None else f'{s}: "{s.meta}"' for s in inputs)
     body = [format_statement(statement) + _comment(statement) for statement in statements]
     body.append(f"return {_format_value(tuple(outputs))}")
-    return "\n    ".join([f"def {name}({parameters}):", *body])
+    return "\n    ".join(map(printable, [f"def {name}({parameters}):", *body]))
 
 
 def format_statement(statement: Statement) -> str:
@@ -85,7 +87,10 @@ def _format_value(value: Any) -> str:
         return f"np.{value!r}"
     if isinstance(value, type):
         return "np." * issubclass(value, np.generic) + value.__name__
-    return "..." if value is Ellipsis else repr(value)
+    try:
+        return "..." if value is Ellipsis else repr(value)
+    except Exception:  # as for an int of too many digits
+        return brief(value)
 
 
 def _format_index(index: Any) -> str:

@@ -26,6 +26,7 @@ LAYERS = [
     "_interrupts",
     "_host",
     "_errors _extent _files _forks _include _json _per_code _quiet _signatures",
+    "_text",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 # Not `ast`, which cannot read Cython.

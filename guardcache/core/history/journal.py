@@ -9,6 +9,7 @@ from threading import get_ident
 from types import CodeType
 from typing import Any, NamedTuple
 
+from guardcache._text import printable
 from guardcache.core.atomic import add_to
 from guardcache.core.records import Break, Miss
 from guardcache.core.wording import Mismatch, calling_frame, calling_place
@@ -91,7 +92,7 @@ class Journal:
         self._unanswered[get_ident()] = miss, is_counted
         self.misses.append(miss)
         add_to(self.causes, miss.cause, is_counted)
-        self._log(_DEBUG, "missed (%s): %s", miss.cause, _Told(miss))
+        self._log(_DEBUG, "missed (%s): %s", printable(miss.cause), _Told(miss))
         return miss
 
     def retract_miss(self) -> None:
@@ -158,8 +159,12 @@ class Journal:
     def _log(self, level: int, message: str, *values: object) -> None:
         # If nobody has imported `logging` then nobody listens, and importing it is slow.
         get_logger = getattr(sys.modules.get("logging"), "getLogger", None)
-        if get_logger is not None and self.owner.kind != "private":
-            _logger(get_logger).log(level, f"%s: {message}", self.owner.name, *values)
+        if get_logger is None or self.owner.kind == "private":
+            return
+        logger = _logger(get_logger)
+        # Libraries such as Paddle put the root logger at INFO, which is nobody asking for our log.
+        if logger.level or logger.handlers or logger.getEffectiveLevel() <= _DEBUG:
+            logger.log(level, f"%s: {message}", printable(self.owner.name), *values)
 
 
 @functools.cache

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from guardcache._text import printable
+
 Content: TypeAlias = "str | Iterable[Content] | None"
 
 
@@ -42,10 +44,4 @@ def _join(content: Content) -> str:
 
 def _escape(text: str) -> str:
     # Controls, bidi marks and lone surrogates would vanish, reorder the page or fail to encode.
-    if not text.isprintable():
-        text = re.sub(r"[^ -~\n\t]", _spell_out, text)
-    return html.escape(text)
-
-
-def _spell_out(match: re.Match[str]) -> str:
-    return match[0] if match[0].isprintable() else repr(match[0])[1:-1]
+    return html.escape(re.sub(r"[^ -~\n\t]+", lambda match: printable(match[0]), text))
