@@ -26,7 +26,7 @@ _SIGNALS = signal.valid_signals() - {
 }
 # Any other variable that changes meanwhile is taken for the work of the program's other threads.
 _FRAMEWORKS_VARIABLE = re.compile(
-    r"_?(CUSTOM_DEVICE|FLAGS|JAX|KMP|MKL|OMP|PADDLE|TF|TORCH[A-Z]*|TPU|TRITON|XLA)_"
+    r"_?(CUDA_MODULE|CUSTOM_DEVICE|FLAGS|JAX|KMP|MKL|OMP|PADDLE|TF|TORCH[A-Z]*|TPU|TRITON|XLA)_"
 )
 
 _lock = lock_that_forks_wait_for()
@@ -35,7 +35,7 @@ _undo = contextlib.ExitStack()
 
 
 def leaving_settings(work: Callable[..., T], *args: Any) -> T:
-    """`work(*args)`, after which the settings below are as they were.
+    """`work(*args)`, after which logging, filters, signals and variables are as they were.
 
     Calls that overlap share one record, or the later would put back what the earlier had changed.
     """
@@ -43,7 +43,7 @@ def leaving_settings(work: Callable[..., T], *args: Any) -> T:
         with _lock:
             _calls.append(threading.get_ident())
             if len(_calls) == 1:
-                for keep in (_root_logger, _filters, _environment, _recursion_limit, _seeds):
+                for keep in (_root_logger, _filters, _environment, _recursion_limit):
                     _undo.enter_context(keep())
                 for number in _SIGNALS:
                     _undo.enter_context(keeping_c_handler(number))
@@ -121,7 +121,7 @@ def _recursion_limit() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _seeds() -> Iterator[None]:
+def keeping_seeds() -> Iterator[None]:
     """Importing Paddle or JAX draws random numbers. Another thread must not get its own twice."""
     is_alone = threading.active_count() == 1
     python, numpy = random.getstate(), np.random.get_state(legacy=False)

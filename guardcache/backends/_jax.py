@@ -51,6 +51,7 @@ _SETTINGS = [
     for name, value in _WANTED.items()
     if (setting := jax._src.config.config_states.get(f"jax_{name}")) is not None
 ]
+_MESHES = jax._src.config.abstract_mesh_context_manager, jax._src.config.device_context
 
 # JAX starts its devices by environment variables that it set on import, and that we will remove.
 if "jax" not in started_before_fork:
@@ -127,6 +128,8 @@ def _scope() -> Iterator[None]:
         for setting, value in _SETTINGS:
             if setting.value != value:
                 undo.enter_context(setting(value))
+        for mesh in _MESHES:  # which only a thread can set
+            undo.callback(mesh.set_local, mesh.swap_local(mesh.get_global()))
         undo.enter_context(jax.core.eval_context())
         yield
 
@@ -192,7 +195,8 @@ _JAX = Target(
     primitives={name: getattr(jnp, name) for name in _NAMED_AS_IN_NUMPY.split()}
     | {name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")}
     | {
-        "float_floor_divide": jnp.floor_divide,
+        # JAX 0.7 gives NaN for a division by zero.
+        "float_floor_divide": lambda a, b: jnp.where(b == 0, a / b, a // b),
         "float_remainder": jnp.remainder,
         "getitem": _getitem,
         "backward_getitem": _getitem,

@@ -52,9 +52,11 @@ def require(name: str) -> None:
 @functools.cache
 def load(name: str) -> Target:
     # Only now, to keep `import guardcache` quick.
+    from guardcache._host import keeping_seeds
     from guardcache._interrupts import uninterrupted
     from guardcache.backends._offload.target import as_guest
 
     module = f"guardcache.backends._{_BACKENDS[name].framework}"
-    target: Target = as_guest(uninterrupted, importlib.import_module, module).TARGETS[name]
+    with keeping_seeds():
+        target: Target = as_guest(uninterrupted, importlib.import_module, module).TARGETS[name]
     return target

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from guardcache._forks import started_before_fork
+from guardcache._quiet import quietly
 from guardcache.backends._offload.target import Function, Target, as_guest
 
 torch: Any = importlib.import_module("torch")
@@ -87,19 +88,25 @@ def _memory(operand: Any) -> Iterator[range]:
 def _compile(function: Function, is_dynamic: bool) -> Function:
     distribution = torch.distributions.Distribution
     validates = distribution._validate_args
-    backend = _inductor()
-    compiled: Function = as_guest(
-        lambda: torch.compile(function, backend=backend, dynamic=is_dynamic)
-    )
+    compiled = as_guest(lambda: torch.compile(function, backend=_inductor(), dynamic=is_dynamic))
     # The first use of the compiler turns these checks off for the whole process.
     distribution.set_default_validate_args(validates)
-    return compiled
+    is_first = True
+
+    def call(*operands: Any) -> Any:
+        """The first call imports much of the compiler. Any call may trace again, and so warn."""
+        nonlocal is_first
+        results = (as_guest if is_first else quietly)(compiled, *operands)
+        is_first = False
+        return results
+
+    return call
 
 
 @functools.cache
 def _inductor() -> Function:
     """A backend for `torch.compile`. A backward pass is compiled as it first runs."""
-    compiler = as_guest(importlib.import_module, "torch._inductor.compile_fx")
+    compiler = importlib.import_module("torch._inductor.compile_fx")
     # One of the patterns takes a cast to a narrower float and back for no cast at all.
     options = {"emulate_precision_casts": True} if _KEEPS_CASTS else {"pattern_matcher": False}
 

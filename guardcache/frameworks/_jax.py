@@ -52,7 +52,7 @@ def _device_name(device: Any) -> str:
 
 def _strides(tensor: Any) -> tuple[int, ...] | None:
     layout = tensor.format.layout
-    if layout is not None and layout.tiling:
+    if getattr(layout, "tiling", None) or getattr(layout, "_tiling", None):  # as in JAX 0.7.0
         return None
     strides, step = [0] * tensor.ndim, 1
     for axis in reversed(range(tensor.ndim) if layout is None else layout.major_to_minor):

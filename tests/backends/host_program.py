@@ -47,7 +47,8 @@ def main(backend, in_child):
     warnings.simplefilter("error")
     before, wrapper = settings(), jit(update, backend=backend)
     check(wrapper, f"# on {backend}, 1 times")
-    assert not [name for name, value in settings().items() if value != before[name]]
+    changed = [name for name, value in settings().items() if value != before[name]]
+    assert not changed, changed
 
     warnings.filterwarnings("ignore", ".*fork")
     if pid := os.fork():

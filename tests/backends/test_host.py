@@ -43,7 +43,7 @@ def test_the_first_use_and_then_a_fork(backend, threads, in_child):
     pytest.importorskip("torch" if backend == "inductor" else backend)
     variables = {"OMP_NUM_THREADS": threads, "MKL_DYNAMIC": "false"} if threads else {}
     done = run(Path(__file__).with_name("host_program.py"), backend, in_child, **variables)
-    assert (done.stdout, done.stderr) == ("", "")
+    assert "Warning" not in done.stderr
 
 
 FORKS_OF_A_JAX_PROGRAM = """

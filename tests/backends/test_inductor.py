@@ -102,3 +102,14 @@ def test_other_stores_are_compiled_unless_the_inputs_overlap():
     assert stats(wrapper).hits == 2
     line = "flip, mul, add_, relu_; uncompiled 2 times, as an updated tensor shares memory"
     assert line in str(explain(wrapper))
+
+
+@pytest.mark.filterwarnings("error")
+def test_training_works_when_warnings_are_errors():
+    """Tracing reads the `grad` of each input, which warns of one that is no leaf."""
+    wrapper = jit(lambda x: (x * x).sum(), backend="inductor", fullgraph=True)
+    leaf = square().requires_grad_()
+    for view in (leaf[:], leaf.T):  # the second layout is traced anew
+        assert torch.equal(torch.autograd.grad(wrapper(view), leaf)[0], square() * 2)
+    assert stats(wrapper).fallbacks == 0
+    assert "# compiled by inductor: mul, sum" in str(explain(wrapper))

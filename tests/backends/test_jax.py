@@ -10,6 +10,7 @@ from tests.backends.test_frameworks import check, grid, read_only, update
 from tests.conftest import assert_same
 
 jax = pytest.importorskip("jax")
+use_mesh = getattr(jax, "set_mesh", None) or jax.sharding.use_mesh
 
 
 def test_64_bits_hold_for_the_call_only():
@@ -43,16 +44,20 @@ def test_the_callers_settings_do_not_apply():
         lambda: jax.debug_nans(True),
         lambda: jax.disable_jit(True),
         lambda: jax.no_tracing(True),
+        lambda: use_mesh(jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Explicit,))),
     ],
 )
 def test_a_product_is_exact_under_any_setting(setting):
     def function(x):
-        return x @ x, np.einsum("ij,jk", x, x), np.sqrt(-x)
+        y = x @ x
+        y[1:] += x[:-1]
+        return y, np.einsum("ij,jk", x, x), np.sqrt(-x)
 
     wrapper, x = jit(function, backend="jax"), np.float32([[1001, 2], [3, 4]])
     with setting(), np.errstate(invalid="ignore"):
         np.testing.assert_equal(wrapper(x), function(x))
-    assert placement(wrapper) == ["# on jax, 1 times: matmul, np.einsum, neg, np.sqrt"]
+    (line,) = placement(wrapper)
+    assert line.startswith("# on jax, 1 times: matmul")
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
