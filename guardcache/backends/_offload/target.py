@@ -54,7 +54,7 @@ class Target:
 
 def as_guest(work: Callable[..., T], *args: Any) -> T:
     """Have a framework start or compile. The program gets none of its warnings or settings."""
-    return leaving_settings(quietly, work, *args)
+    return leaving_settings(lambda: quietly(work, *args))
 
 
 def _can_share(array: Array) -> bool:
