@@ -100,9 +100,9 @@ def emit(
     """Infer a call, add its statement unless it is a query, and return its result."""
     inference, call = _infer(trace, capture, op, args, kwargs, {})
     if strides := _strides_for(trace, inference, call):
-        aliases = inference.aliases  # what may be shared under any strides
+        aliases, is_certain = inference.aliases, inference.has_certain_flags  # for any strides
         inference, call = _infer(trace, capture, op, args, kwargs, strides)
-        inference = dataclasses.replace(inference, aliases=aliases)
+        inference = dataclasses.replace(inference, aliases=aliases, has_certain_flags=is_certain)
     oracle, operands = trace.numbers.oracle, call.operands
     for left, relation, right in inference.conditions:
         (oracle.equal if relation in ("==", "!=") else oracle.at_least)(left, right)
@@ -110,7 +110,7 @@ def emit(
         tensors = [each for each in operands.values() if isinstance(each, Tensor)]
         return _answer(trace, inference.result, tensors)
     changes = trace.tensors.flag_changes
-    if (inference.needs_strides and not strides) or (changes and inference.mutates):
+    if not inference.has_certain_flags or (changes and inference.mutates):
         changes.append(NONE)
     for name, meta in inference.changed.items():
         _change_meta(trace, operands[name], meta)

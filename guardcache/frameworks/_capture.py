@@ -51,6 +51,7 @@ class Inference:
     aliases: tuple[str, ...] = ()  # operands that a result may be, or be a view of
     changed: Mapping[str, MetaInfo] = field(default_factory=dict)  # new metas of operands
     conditions: tuple[Condition, ...] = ()  # on symbolic sizes, which the executor guards
+    has_certain_flags: bool = True  # False if `requires_grad` of a result is only a guess
     # Operands whose strides may decide the class or the gradient flag of a result, by making it a
     # copy, a view or the operand itself. Unless those strides were given, both are only guesses.
     needs_strides: tuple[str, ...] = ()

@@ -41,6 +41,7 @@ def _is_opaque(op: Any) -> bool:
         op.is_view
         or op._schema.is_mutable
         or op in _decompositions
+        or op.name() in ("aten::max", "aten::min")  # older versions have no tag for reductions
         or any(tag.name in _SIMPLE_TAGS for tag in op.tags)
         or torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
     )

@@ -19,6 +19,7 @@ from guardcache.frameworks._capture import (
     Strides,
 )
 from guardcache.frameworks._torch_autocast import refusing_unsure_dtypes
+from guardcache.frameworks._torch_gaps import filling_gaps
 from guardcache.frameworks._torch_modes import records_gradients
 from guardcache.frameworks._torch_sizes import Sizes
 from guardcache.sir import MetaInfo, Op, Symbol, ValueKind
@@ -83,6 +84,18 @@ def _unobserved() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _plain_autograd() -> Iterator[None]:
+    """Put `no_grad` in the place of inference mode, and of the state in a custom operator's body.
+
+    The metas are the same. But in those, fake tensors take operators apart in their own way, which
+    loses aliases and the gradient flags of views.
+    """
+    is_recording = records_gradients()
+    with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
+        yield
+
+
 class _Trial:
     """One run of a call. Unless their strides are given, tensors are contiguous."""
 
@@ -114,7 +127,8 @@ class _Trial:
             if layer:
                 args = (self._capture.copy_layer(layer.layer, self._member), *args[1:])
         versions = {id(each): each._version for each in (*self._fakes.values(), *self._members)}
-        with self._mode, refusing_unsure_dtypes():
+        autograd = contextlib.nullcontext() if name in _QUERIES else _plain_autograd()
+        with autograd, self._mode, filling_gaps(), refusing_unsure_dtypes():
             result = op(*args, **kwargs)
         if name in _QUERIES:
             answer = self._answer(result)
@@ -138,6 +152,7 @@ class _Trial:
             self._aliases += list(self._fakes)[:1]
         changed = {key: self._meta(fake, self._metas[key]) for key, fake in self._fakes.items()}
         aliases = tuple(dict.fromkeys(self._aliases))
+        has_grad = any(self._metas[key].requires_grad for key in aliases)
         results = result if isinstance(result, tuple | list) else [result]
         return Inference(
             described,
@@ -145,6 +160,8 @@ class _Trial:
             aliases=aliases,
             changed={key: meta for key, meta in changed.items() if meta != self._metas[key]},
             conditions=self._sizes.conditions(),
+            # Whether a view keeps the flag then also depends on the mode that its base was made in.
+            has_certain_flags=records_gradients() or not has_grad,
             needs_strides=tuple(key for key in aliases if _differs_from_copy(self._metas[key])),
             view_strides=tuple(map(self._view_strides, results)),
         )

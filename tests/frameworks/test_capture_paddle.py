@@ -1,12 +1,14 @@
 """Paddle code under `jit` behaves as it does undecorated."""
 
 import copy
+import threading
 
 import numpy as np
 import pytest
 
 from guardcache import GraphBreakError, explain, jit, stats
 from guardcache.backends import eager
+from tests.frameworks.checked_metas import checking_backend
 
 paddle = pytest.importorskip("paddle")
 nn, F = paddle.nn, paddle.nn.functional
@@ -434,3 +436,55 @@ def test_one_entry_serves_every_batch_size(name):
         x = sample(batch, *shape[1:])
         assert_same(jitted(model, x), model(x))
     assert counts(jitted) == (2, 0, 2)
+
+
+def test_whether_paddle_makes_views_is_guarded():
+    wrong, x = [], sample(3, 4)
+    backend = checking_backend(facts_of, paddle.Tensor._is_shared_buffer_with, wrong)
+    jitted = jit(lambda x: (x[1:], x.T), backend=backend, fullgraph=True)
+    try:
+        for has_views in (False, True, False):
+            paddle.set_flags({"FLAGS_use_stride_kernel": has_views})
+            jitted(x)
+    finally:
+        paddle.set_flags({"FLAGS_use_stride_kernel": True})
+    assert wrong == []
+    assert (stats(jitted).graphs, stats(jitted).hits) == (2, 1)
+
+
+def test_each_thread_is_guarded_on_its_own_autocast():
+    jitted, x = jit(lambda x: x + 1, fullgraph=True), sample(3)
+    state = paddle.base.core._get_amp_attrs()
+    jitted(x)
+
+    def call_under_autocast():
+        paddle.base.core._get_amp_attrs()._amp_dtype = "float16"
+        jitted(x)
+
+    thread = threading.Thread(target=call_under_autocast)
+    thread.start()
+    thread.join()
+    assert state._amp_dtype == "float32"
+    jitted(x)
+    assert (stats(jitted).graphs, stats(jitted).hits) == (2, 1)
+
+
+@pytest.mark.parametrize("mode", [paddle.enable_grad, paddle.no_grad])
+def test_metas_and_aliases_are_true_in_any_layout(mode):
+    def function(w):
+        views = w.reshape([-1]), w.flatten(), w.T, w[0], w.unsqueeze(0), w.astype("float32")
+        return *views, w.detach(), w.split(2), w.expand([4, 4]), w.clone(), w.contiguous()
+
+    wrong = []
+    backend = checking_backend(facts_of, paddle.Tensor._is_shared_buffer_with, wrong)
+    jitted = jit(function, backend=backend, fullgraph=True)
+    for x in (sample(4, 4), sample(4, 4).T, sample(4, 8)[:, ::2]):
+        for operand in (paddle.base.framework.EagerParamBase.from_tensor(x), x):
+            with mode():
+                jitted(operand)
+    assert wrong == []
+    assert stats(jitted).graphs > 1
+
+
+def facts_of(tensor):
+    return type(tensor), tuple(tensor.shape), tensor.dtype, not tensor.stop_gradient

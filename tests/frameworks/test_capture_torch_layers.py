@@ -83,6 +83,8 @@ def test_the_batch_size_becomes_symbolic(make, shape):
     for size in (3, 4, 6, 7):
         x = torch.randn(size, *shape[1:])
         assert torch.equal(wrapper(model, x), model(x))
+    if make is encoder_layer and torch.__version__ < "2.13":
+        pytest.skip("an older torch can fix the sizes in `linear` of a transposed input")
     assert guardcache.stats(wrapper).misses == 2
 
 

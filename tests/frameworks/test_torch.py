@@ -6,6 +6,7 @@ import pytest
 
 from guardcache import CodeCache, Frame, explain
 from guardcache.core import TensorClassGuard
+from guardcache.core.tensors.readers import has_exchange_api
 from guardcache.exprs import LocalVarExprNode
 from guardcache.frameworks import DistInfo, describe_tensor
 from guardcache.guards import (
@@ -90,6 +91,7 @@ def test_quick_readings_are_those_of_torch():
             assert AlignmentMatchGuard(tensor.data_ptr()).check(tensor)
 
 
+@pytest.mark.skipif(not has_exchange_api(torch.Tensor), reason="this torch lacks DLPack's C API")
 def test_dlpack_stands_in_when_the_fields_are_not_found():
     script = f"""
 import runpy
