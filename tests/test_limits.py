@@ -13,7 +13,7 @@ import pytest
 
 import guardcache
 from guardcache import Const, Frame, GuardTree, explain, jit, stats
-from guardcache.executor import graph, nesting, trace
+from guardcache.executor import budget, graph
 from guardcache.exprs import (
     BinaryExprNode,
     CallExprNode,
@@ -272,7 +272,7 @@ def test_statements(monkeypatch):
 
 
 def test_steps(monkeypatch):
-    monkeypatch.setattr(trace, "STEP_BUDGET", 2000)
+    monkeypatch.setattr(budget, "MAX_STEPS", 2000)
     count_down = function_with("while n: n -= 1", "return x + 1", parameters="x, n")
     check_captured(count_down, X, 100)
     check_given_up("over 2000", count_down, X, 1000)
@@ -332,10 +332,25 @@ def test_slices_with_shared_parts(dynamic):
 
 
 def test_visits_add_up(monkeypatch):
-    monkeypatch.setattr(nesting, "MAX_VISITS", 100)
-    search = function_with("return x + (0 in items)", parameters="x, items")
-    check_captured(search, X, [1] * 100)
-    check_given_up("more than 100 items", search, X, [1] * 101)
+    monkeypatch.setattr(budget, "MAX_STEPS", 2000)
+    search = function_with("return x + sum(n in items for n in new)", parameters="x, items, new")
+    check_captured(search, X, [1] * 100, [0] * 10)
+    check_given_up("over 2000", search, X, [1] * 100, [0] * 20)
+
+
+def test_bytes():
+    padded = function_with("return x + len(' '.ljust(n))", parameters="x, n")
+    check_captured(padded, X, 16 << 20)
+    check_given_up("over 33554432", padded, X, (32 << 20) + 1)
+
+
+@pytest.mark.parametrize("make", [lambda n: [0] * n, lambda n: dict.fromkeys(range(n))])
+def test_a_long_container_leaves_shorter_ones_their_graphs(make):
+    wrapper = jit(function_with("return x + len(items)", parameters="x, items"))
+    for size in (10_001, 10_002, 5, 5):
+        assert_same(wrapper(X, make(size)), X + size)
+    assert stats(wrapper).breaks == 1
+    assert "x + 5" in str(explain(wrapper))
 
 
 def test_nested_iterators():
@@ -528,13 +543,14 @@ STATED = {
     "parts of an argument": "_specialize.classes.MAX_PARTS",
     "steps from a global": "core.exprs.MAX_DEPTH",
     "statements in a graph": "executor.graph.MAX_STATEMENTS",
-    "instructions in a translation": "executor.trace.STEP_BUDGET",
+    "steps in a translation": "executor.budget.MAX_STEPS",
+    "bytes in a translation": "executor.budget.MAX_BYTES",
     "statements from a loop": "executor.interpreter.LOOP_STATEMENTS",
     "iterations of a loop": "executor.interpreter.MAX_ITERATIONS",
     "depth of inlined calls": "executor.interpreter.MAX_CALL_DEPTH",
     "items of a list": "executor.heap.MAX_ITEMS",
     "depth of a sequence": "executor.nesting.MAX_NESTING",
-    "items visited": "executor.nesting.MAX_VISITS",
+    "parts of such a sequence": "executor.nesting.MAX_PARTS",
     "parts of a bound": "executor.nesting.MAX_BOUND_PARTS",
     "characters in the path": "executor.trace.MAX_PATH_SPELLING",
     "characters in a symbolic size": "executor.symbolic.MAX_AXIS_SPELLING",

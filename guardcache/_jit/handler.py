@@ -14,13 +14,13 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from guardcache._errors import GraphBreakError
-from guardcache._jit.churn import Churn
+from guardcache._jit.churn import CallAllowance, Churn
 from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame, GuardNodeBase
 from guardcache.core.tree import read_if_holds
 
 if TYPE_CHECKING:
     from guardcache._pickling.recipes import Recipe
-    from guardcache.executor import Dynamism, Point, Refusal, Translation
+    from guardcache.executor import Budget, Dynamism, Point, Refusal, Translation
     from guardcache.executor.payload import Backend
 
     _Checked = tuple[Translation | Refusal, tuple[Any, ...]]  # with the values of its inputs
@@ -29,9 +29,6 @@ _Plan = tuple[Callable[..., Any], tuple[Any, ...]]
 
 # The test suite sets it, for itself and the interpreters that it starts.
 _RAISE_INTERNAL_ERRORS = "_GUARDCACHE_RAISE_INTERNAL_ERRORS" in os.environ
-
-# On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
-_EAGER_LAPS = 16
 
 SPARE_FRAMES = 300  # enough to inline as deeply as is allowed
 
@@ -49,6 +46,7 @@ class Program:
         self.backend = backend
         self.fullgraph = fullgraph
         self.dynamic = dynamic
+        self.allowance = CallAllowance(cache)
         # A part lives as long as an entry leads to it.
         self._parts = weakref.WeakValueDictionary[Hashable, Dispatcher]()
 
@@ -100,7 +98,13 @@ class MissHandler:
         self._cache._note_compiling()
         started = time.perf_counter()
         try:
-            outcome, values = self._translate(frame)
+            try:
+                outcome, values = self._translate(frame)
+            except RecursionError:
+                if self._program.fullgraph:
+                    raise
+                self._pass_over(frame)
+                return None
             if isinstance(outcome, executor.Refusal):
                 self._refuse(outcome, ticket)
                 return None
@@ -147,7 +151,7 @@ class MissHandler:
         if dynamism is None:
             return None
         try:
-            outcome, _ = self._translate_with(frame, dynamism)
+            outcome, _ = self._translate_with(frame, dynamism, executor.Budget())
         except Exception as error:
             _raise_under_test(error)
             return None
@@ -159,21 +163,29 @@ class MissHandler:
         if self._dynamism is None or self._generation != self._cache._generation:
             self._dynamism = executor.Dynamism(self._program.dynamic)
             self._generation = self._cache._generation
+        allowance = self._program.allowance
         for _ in range(_ATTEMPTS):
+            share = allowance.next_share(_code_of(frame), self._start is None)
+            budget = executor.Budget(1 if self._program.fullgraph else share)
             try:
-                return self._translate_with(frame, self._dynamism)
+                return self._translate_with(frame, self._dynamism, budget)
+            except RecursionError:
+                raise
             except Exception as error:
                 refusal = _internal_error(frame, error)
+            finally:
+                allowance.count(share * budget.total / budget.limit, budget.has_run_out)
         self._churn.count_failure()
         return refusal, ()
 
-    def _translate_with(self, frame: Frame, dynamism: Dynamism) -> _Checked:
+    def _translate_with(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> _Checked:
         from guardcache import executor
 
         program = self._program
-        laps = _EAGER_LAPS if program.backend is None else None
-        parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, laps)
-        outcome = executor.translate(frame, dynamism, self._start, parts)
+        is_eager = program.backend is None
+        parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, is_eager)
+        outcome = executor.translate(frame, dynamism, budget, self._start, parts)
+        budget.pay_for_guards(len(outcome.guards))
         inputs = () if isinstance(outcome, executor.Refusal) else outcome.inputs
         values = read_if_holds(outcome.guards, inputs, frame)
         if values is None:

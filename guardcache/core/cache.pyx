@@ -5,6 +5,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.arguments cimport require_int, require_items, wrong_type
 from guardcache.core.capi cimport PySequence_Fast_ITEMS
+from guardcache.core.dynamo cimport HiddenFromDynamo
 from guardcache.core.exprs cimport ExprNodeBase, LocalVarExprNode
 from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.frame cimport as_frame
@@ -247,12 +248,13 @@ cdef class CodeCache(Trie):
         cdef Check check
         if gc_is_finalizing():
             return 0
-        check, found = explain_miss(checks, value, self.template())
-        starts_call = self._whole is None or this_thread() not in self._whole.missed_threads
-        guarded = None if check is None else str(check.node.expr)
-        miss = self._journal.note_miss(found, guarded, starts_call)
-        if is_profiling():
-            self.audience().tell_of_miss(miss, check, self.template(), starts_call)
+        with HiddenFromDynamo():
+            check, found = explain_miss(checks, value, self.template())
+            starts_call = self._whole is None or this_thread() not in self._whole.missed_threads
+            guarded = None if check is None else str(check.node.expr)
+            miss = self._journal.note_miss(found, guarded, starts_call)
+            if is_profiling():
+                self.audience().tell_of_miss(miss, check, self.template(), starts_call)
         return 0
 
     cdef int record_entry(self, Entry added, list evicted) except -1:

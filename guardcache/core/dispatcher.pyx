@@ -17,6 +17,7 @@ from guardcache.core.capi cimport (
     gc_function_code,
     vectorcallfunc,
 )
+from guardcache.core.dynamo cimport HiddenFromDynamo
 from guardcache.core.exits cimport Exits, is_handover
 from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.history.audience cimport Audience, era
@@ -165,14 +166,16 @@ cdef class Dispatcher:
         )
         cdef Outcome outcome = MISS
         try:
-            answer = self._handler(frame)
+            with HiddenFromDynamo():
+                answer = self._handler(frame)
             outcome = FALLBACK if answer is None else MISS
         finally:
             if has_marked(self._cache.overtaken_threads):
                 outcome = HIT
             count_call(self._cache, outcome, 1)
         for lane in self._cache.lanes():
-            lane.handled(frame, self._handler, self._cache)
+            with HiddenFromDynamo():
+                lane.handled(frame, self._handler, self._cache)
         if gc_function_code(self._function) != signature.code:
             self.follow_new_code()  # what the handler just added is for the old code
         return answer

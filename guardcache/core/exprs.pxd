@@ -1,6 +1,10 @@
 from guardcache.core.frame cimport Frame
 
 
+cdef extern from "collisions.h":
+    bint gc_meets_own_eq(object table, object key, Py_hash_t hash)
+
+
 cdef class ExprNodeBase:
     cdef ExprNodeBase left, right  # the operands, or None
     cdef object key  # plain data that, with the class and the operands, decides equality
@@ -40,6 +44,7 @@ cdef class AttributeExprNode(MemberExprNode):
 
 cdef class ItemExprNode(ExprNodeBase):
     cdef Py_ssize_t index  # the key if it is a constant index from the front, or else -1
+    cdef Py_hash_t key_hash  # -1, unless the `__eq__` of a stored key must not run
 
 
 cdef ExprNodeBase require_expr(str name, object value)

@@ -241,6 +241,14 @@ cdef class ItemExprNode(ExprNodeBase):
         self.define(None, require_expr("var_expr", var_expr), require_expr("key_expr", key_expr))
         key = (<ConstantExprNode>key_expr).value if type(key_expr) is ConstantExprNode else None
         self.index = key if type(key) is int and 0 <= key < 2**31 else -1
+        self.key_hash = -1
+
+    @staticmethod
+    def _stored(var_expr, key):
+        """The item at a constant key. In a dict it is opaque where a user's `__eq__` would run."""
+        cdef ItemExprNode node = ItemExprNode(var_expr, ConstantExprNode(key))
+        node.key_hash = hash(key)
+        return node
 
     cdef object apply(self, Frame frame, object left, object right):
         if type(left) is list and self.index >= 0:
@@ -248,6 +256,8 @@ cdef class ItemExprNode(ExprNodeBase):
         if type(left) is tuple and self.index >= 0:
             return (<tuple>left)[self.index] if self.index < len(<tuple>left) else MISSING
         if type(left) is dict:
+            if self.key_hash != -1 and gc_meets_own_eq(left, right, self.key_hash):
+                return OPAQUE
             return gc_dict_get(left, right, MISSING)
         try:
             return left[right]

@@ -7,3 +7,6 @@ cdef class StoredAttributeExprNode(MemberExprNode):
 
 cdef class FunctionGlobalExprNode(VariableExprNode):
     pass
+
+
+cdef object read_entry(object namespace, str name)

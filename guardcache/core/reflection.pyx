@@ -15,7 +15,7 @@ from guardcache.core.capi cimport (
     gc_is_data_descriptor,
     gc_type_lookup,
 )
-from guardcache.core.exprs cimport ExprNodeBase, require_expr
+from guardcache.core.exprs cimport ExprNodeBase, gc_meets_own_eq, require_expr
 from guardcache.core.frame cimport MISSING, OPAQUE, Frame, find_free_variable, find_global
 
 import types
@@ -85,7 +85,18 @@ cdef class StoredAttributeExprNode(MemberExprNode):
         if isinstance(left, type):
             return gc_type_lookup(left, self.attr_name, MISSING)
         namespace = gc_instance_dict(left, None)
-        return MISSING if namespace is None else gc_dict_get(namespace, self.attr_name, MISSING)
+        return MISSING if namespace is None else read_entry(namespace, self.attr_name)
+
+
+cdef object read_entry(object namespace, str name):
+    if gc_meets_own_eq(namespace, name, hash(name)):
+        return OPAQUE
+    return gc_dict_get(namespace, name, MISSING)
+
+
+def meets_own_eq(table, key):
+    """Whether looking `key` up in a dict or a set would run a user's `__eq__`."""
+    return gc_meets_own_eq(table, key, hash(key))
 
 
 cdef object read_slot(object slot, object owner):

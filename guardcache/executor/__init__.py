@@ -3,12 +3,13 @@
 Start at `translation`, then read `interpreter`, `variables` and `trace`.
 
 The whole
-    translation, payload            the entry point, and the hand-over to a backend
+    translation, payload, payoff    the entry point, the hand-over to a backend, and if it pays
     breaks, resume, errors          ending early, and the real functions that take over
 Instructions
     bytecode                        each version's bytecode as one instruction set
     interpreter, opcodes            the loop, and a handler for each instruction
-    frames, loops, nesting          their state, and the budgets for unrolling and for deep values
+    frames, loops, nesting          their state, and the limits on unrolling and on deep values
+    budget, costs                   the work and the bytes that a translation may take
     real_frames                     code that needs them, for pdb or `exec`
 State
     variables, trace                symbolic values, and what examining them assumes
@@ -30,6 +31,7 @@ Array work
 """
 
 from guardcache.executor.breaks import Parts
+from guardcache.executor.budget import Budget
 from guardcache.executor.bytecode import IS_SUPPORTED
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.resume import Point, entrance
@@ -37,6 +39,7 @@ from guardcache.executor.translation import Refusal, Translation, translate
 
 __all__ = [
     "IS_SUPPORTED",
+    "Budget",
     "Dynamism",
     "Parts",
     "Point",

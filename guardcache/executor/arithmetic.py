@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
-from guardcache.executor import arrays
+from guardcache.executor import arrays, containers, costs
 from guardcache.executor.errors import WouldRaise
 from guardcache.executor.introspection import is_one_of
 from guardcache.executor.nesting import require_small_bound
@@ -50,6 +50,7 @@ def apply(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Varia
     if operands is None or len(operands) > 2 or trace.numbers.steps >= _MAX_STEPS:
         return None
     function = _NOT_IN_PLACE.get(function, operator.pow if function is pow else function)
+    costs.charge(trace.budget, function, [operand.value for operand in operands])
     if len(operands) == 1 and function in _IDENTITIES[type(operands[0].value)]:
         return operands[0]
     sizes = [size for size in map(size_of, operands) if size is not None]
@@ -116,12 +117,12 @@ def _items(trace: Trace, args: tuple[Variable, ...]) -> tuple[Variable, ...]:
     """Look at the items of a lone iterable, as far as they are numbers, and leave it as it was."""
     whole = trace.symbolic(args[0]) if len(args) == 1 else None
     if isinstance(whole, Sequence) and isinstance(whole.cls, Constant):
-        return tuple(trace.items_of(whole))
+        return tuple(containers.iterate(trace, whole))
     if not isinstance(whole, Iterator):
         return ()
     items = []
     for item in whole.remaining:
-        trace.spend(1)
+        trace.budget.spend(1)
         items.append(item)
         if not _is_real(trace.symbolic(item)):
             break

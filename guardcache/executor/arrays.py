@@ -192,11 +192,13 @@ def _is_held(trace: Trace, array: Variable) -> bool:
     seen: set[Variable] = set()
     while pending:
         group = pending.pop()
+        trace.budget.spend(len(group) / 64)
         if array in group:
             return True
         # This runs for each operand, so a long list of results must take no step of Python an item.
         if not _HOLD_NO_ARRAY.issuperset(map(type, group)):
             holders = {each for each in group if type(each) not in _HOLD_NO_ARRAY} - seen
+            trace.budget.spend(len(holders) / 4)
             seen |= holders
             pending += map(parts_of, holders)
     return False

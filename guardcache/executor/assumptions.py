@@ -15,12 +15,12 @@ from guardcache.core import (
     GuardNode,
     GuardNodeBase,
     IdMatchGuard,
-    LengthMatchGuard,
     PresenceGuard,
     TypeMatchGuard,
     UnaryExprNode,
     WeakRefMatchGuard,
 )
+from guardcache.core.distinct import are_distinct, pair
 from guardcache.core.tensors.layers import group_checks
 
 # Of the guards on one expression, each of these implies the ones before it.
@@ -129,9 +129,9 @@ class Assumptions:
             nodes[start:] = group_checks(nodes[start:], model.source, model.value)
         if len(self._distinct) > 1:
             # It can go last, because no guard needs it in order to be safe.
-            ids = _ids_of([holder.source for holder in self._distinct.values()])
-            guard = LengthMatchGuard(len(self._distinct))
-            nodes.append(GuardNode(guard, [CallExprNode(set, ids)], origin=self._origin()))
+            holders = _pairs_of([holder.source for holder in self._distinct.values()])
+            test = CallExprNode(are_distinct, holders)
+            nodes.append(ExprGuardNode(test, origin=self._origin()))
         return nodes or [DummyGuardNode()]
 
     def _strengthen(self, expr: ExprNodeBase, guard: GuardBase, strength: int) -> None:
@@ -141,13 +141,9 @@ class Assumptions:
             self._nodes[expr] = GuardNode(guard, [expr], origin=self._origin())
 
 
-def _ids_of(sources: list[ExprNodeBase]) -> ExprNodeBase:
-    """Make an expression for a tuple of ids, balanced because expressions may only nest so deep."""
-    if len(sources) <= 2:
-        return CallExprNode(_ids, sources[0], sources[-1])
+def _pairs_of(sources: list[ExprNodeBase]) -> ExprNodeBase:
+    """Gather values in a tree, which is balanced because expressions may only nest so deep."""
+    if len(sources) == 1:
+        return sources[0]
     middle = len(sources) // 2
-    return BinaryExprNode(_ids_of(sources[:middle]), _ids_of(sources[middle:]), "+")
-
-
-def _ids(first: object, second: object) -> tuple[int, int]:
-    return id(first), id(second)
+    return CallExprNode(pair, _pairs_of(sources[:middle]), _pairs_of(sources[middle:]))

@@ -44,6 +44,8 @@ def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable)
     elif not isinstance(owner, Instance | NewInstance):
         raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
     elif inherits(trace, owner.cls, hook, *PLAIN_OWNERS):
+        if isinstance(owner, NewInstance) and real is setattr:
+            owner.has_plain_setattr = True
         store_plainly(trace, owner, name, content, real)
     else:
         method = special_method(trace, owner, hook)

@@ -25,13 +25,16 @@ from guardcache.executor.variables import (
     Variable,
 )
 
+# On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
+_EAGER_LAPS = 16
+
 
 @dataclass(frozen=True)
 class Parts:
     """The rest of a decorated function, as its translations need to know it."""
 
     dispatcher_at: Callable[[Point, Namespace], Dispatcher]
-    max_laps: int | None  # breaks inside loops, in one call, before the rest runs plain
+    is_eager: bool  # then a graph saves little, and is not worth any price
 
 
 class BornEarlier(Unsupported):
@@ -95,7 +98,7 @@ def _take(step: resume.Step, interpreter: Interpreter, parts: Parts) -> object:
     root = interpreter.root
     state = _state_of(interpreter, root)
     targets = tuple(parts.dispatcher_at(point, _namespace_of(root)) for point in step.points)
-    exits = Exits(targets, parts.max_laps if root.instruction.is_in_loop else None)
+    exits = Exits(targets, _EAGER_LAPS if parts.is_eager and root.instruction.is_in_loop else None)
     return resume.hand_over(step.function, [exits, *state])
 
 

@@ -247,7 +247,9 @@ _RULES: dict[object, Rule] = {
     list.remove: _remove,
     list.clear: _rearranging_rule(list.clear),
     list.reverse: _rearranging_rule(list.reverse),
-    list.copy: lambda trace, original, /: new_list(trace.items_of(as_list(trace, original))),
+    list.copy: lambda trace, original, /: new_list(
+        containers.unpack(trace, as_list(trace, original))
+    ),
     list.index: _searching_rule(list, _index),
     list.count: _searching_rule(list, _count),
     tuple.index: _searching_rule(tuple, _index),

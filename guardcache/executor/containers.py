@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache.core import CallExprNode, ConstantExprNode, DictKeysMatchGuard, IdMatchGuard
+from guardcache.core.reflection import meets_own_eq
 from guardcache.executor import arrays
 from guardcache.executor.assumptions import Holder
 from guardcache.executor.attributes import special_method
@@ -17,7 +18,7 @@ from guardcache.executor.folding import try_out
 from guardcache.executor.heap import DELETED, MAX_ITEMS, Layout, ListChange
 from guardcache.executor.introspection import is_immutable_class, is_one_of
 from guardcache.executor.made import Made
-from guardcache.executor.trace import SCALAR_TYPES, STEP_BUDGET, Trace
+from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import (
     Class,
     Constant,
@@ -76,6 +77,7 @@ def sequence_item(trace: Trace, sequence: Sequence, index: Variable) -> Variable
         return item
     found: Variable | list[Variable] = try_out(operator.getitem, trace.items_of(sequence), position)
     if isinstance(found, list):
+        trace.budget.copy(len(found))
         if sequence.cls.value is tuple and position.step in (None, 1) and found == sequence.items:
             return sequence  # CPython does not copy a whole tuple
         return new_list(found) if sequence.is_list else new_tuple(found)
@@ -180,11 +182,19 @@ def _entry(trace: Trace, mapping: Mapping, key: Any) -> Variable | None:
     stored = trace.heap.load(holder, key)
     if stored is not None:
         return None if stored is DELETED else stored
-    if type(mapping.value) is not dict:  # a defaultdict would make the entry that a guard asks for
-        test = CallExprNode(dict.__contains__, holder.source, ConstantExprNode(key))
-        if not trace.assume.truth(test, key in mapping.value):
-            return None
+    # A defaultdict would make the entry that a guard asks for.
+    if type(mapping.value) is not dict and not has_key(trace, holder, key):
+        return None
     return trace.item(holder.source, key)
+
+
+def has_key(trace: Trace, table: Holder, key: Any) -> bool:
+    """Whether an outside set, or an outside dict of any class, has the key when the call starts."""
+    operands = table.source, ConstantExprNode(key)
+    if trace.assume.truth(CallExprNode(meets_own_eq, *operands), meets_own_eq(table.value, key)):
+        raise Unsupported(f"`{table.source}` has a key with an __eq__ of its own")
+    contains: Any = dict.__contains__ if isinstance(table.value, dict) else operator.contains
+    return trace.assume.truth(CallExprNode(contains, *operands), contains(table.value, key))
 
 
 def dict_set(trace: Trace, mapping: Mapping, key: Variable, content: Variable) -> None:
@@ -223,7 +233,9 @@ def dict_update(trace: Trace, mapping: Mapping, other: Variable) -> None:
 
 
 def keys_of(trace: Trace, mapping: Mapping) -> list[Any]:
-    return list(layout_of(trace, mapping).keys)
+    keys = layout_of(trace, mapping).keys
+    trace.budget.spend(len(keys) / 2)
+    return list(keys)
 
 
 def layout_of(trace: Trace, mapping: Mapping) -> Layout:
@@ -235,10 +247,6 @@ def layout_of(trace: Trace, mapping: Mapping) -> Layout:
 def _first_keys(trace: Trace, mapping: Mapping) -> list[Any]:
     """Read the keys that an outside dict has when the call starts."""
     value, source = _holder(mapping)
-    if len(mapping.value) > MAX_ITEMS:
-        raise Unsupported(
-            f"{trace.describe(mapping)} has too many keys to unroll: over {MAX_ITEMS}"
-        )
     if type(value) is dict and all(map(_is_plain_key, keys := list(value))):
         trace.assume.exactly(source, DictKeysMatchGuard(keys))
         return keys
@@ -268,14 +276,23 @@ def _live_entries(
 
 def iterate(trace: Trace, iterable: Variable) -> Variables:
     """Start to iterate, as `iter` does. Items are read as late as Python reads them."""
-    iterable = trace.examine(iterable)
+
+    def charge(item: Variable) -> Variable:
+        budget.spend(1 / 2)
+        return item
+
+    budget = trace.budget
+    return map(charge, _start_iterating(trace, trace.examine(iterable)))
+
+
+def _start_iterating(trace: Trace, iterable: Variable) -> Variables:
     match iterable:
         case Iterator():
             return trace.nesting.draw_from(iterable)
         case Sequence():
             return _iterate_sequence(trace, iterable)
         case Mapping():
-            return iterate(trace, MappingView(iterable, "keys"))
+            return _iterate_view(trace, MappingView(iterable, "keys"))
         case MappingView():
             return _iterate_view(trace, iterable)
         case Constant(value=range() as values) if values[MAX_ITEMS:]:
@@ -308,6 +325,7 @@ def _iterate_sequence(trace: Trace, sequence: Sequence) -> Variables:
 
 def _iterate_view(trace: Trace, view: MappingView) -> Variables:
     first = layout_of(trace, view.mapping)
+    trace.budget.copy(len(first.keys))
     keys, removals = list(first.keys), first.removals
 
     def require_same_keys() -> None:
@@ -328,9 +346,7 @@ def _iterate_view(trace: Trace, view: MappingView) -> Variables:
 
 
 def unpack(trace: Trace, iterable: Variable) -> list[Variable]:
-    items = list(itertools.islice(iterate(trace, iterable), STEP_BUDGET + 1))
-    trace.spend(len(items))
-    return items
+    return list(iterate(trace, iterable))
 
 
 def unpack_exactly(trace: Trace, iterable: Variable, count: int) -> list[Variable]:

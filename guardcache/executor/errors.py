@@ -13,5 +13,9 @@ class NeedsFrame(Unsupported):
     """The rest of the call has to run in real frames, for a debugger or for `exec`."""
 
 
+class NeedsRealObjects(Unsupported):
+    """The answer depends on which equal objects are one, and a graph break would lose that."""
+
+
 class TooLong(Unsupported):
     """Unrolling or inlining has used up its budget."""

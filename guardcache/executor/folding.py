@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from guardcache.executor import costs
 from guardcache.executor.errors import Unsupported, WouldRaise
 from guardcache.executor.trace import SCALAR_TYPES, Trace
 from guardcache.executor.variables import (
@@ -36,16 +37,19 @@ def fold(
     keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
     if function is operator.invert and type(values[0]) is bool and sys.version_info >= (3, 12):
         raise Unsupported("`~` on a bool warns")
+    costs.charge(trace.budget, function, [*values, *keywords.values()])
     result = try_out(function, *values, **keywords)
     _require_no_locale(function, values, keywords)
     if type(result) in (tuple, list):
-        trace.spend(len(result))
+        trace.budget.spend(len(result))
     elif type(result) not in SCALAR_TYPES and not isinstance(result, _FOLDED_TYPES):
         raise Unsupported(f"{trace.describe(Constant(function))} gives a {type(result).__name__}")
     if type(result) in (str, bytes, int, float, complex):
         for arg, value in zip(args, values, strict=True):
             if value is result:  # as in `str(text)`, where the caller gets its own object back
                 return trace.examine(arg)
+    if type(result) in (str, bytes):
+        trace.budget.allocate(len(result))
     return literal(result)
 
 

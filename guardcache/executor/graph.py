@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from guardcache.core import AttributeExprNode, ExprNodeBase
+from guardcache.executor.budget import Budget
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.nesting import require_stack
@@ -38,19 +39,21 @@ def _is_changeable(constant: Any) -> bool:
 
 
 class GraphBuilder:
-    def __init__(self, frames: list[SymbolicFrame]) -> None:
+    def __init__(self, frames: list[SymbolicFrame], budget: Budget) -> None:
         self.inputs: dict[ExprNodeBase, Symbol] = {}
         self.statements: list[Statement] = []
         self.unbuildable: set[Variable] = set()  # they have parts that were not kept
         self._frames = frames
+        self._budget = budget
         self._is_handing_over = False
         self._names: set[str] = set()
         self._being_built: set[Variable] = set()
 
     def new_symbol(self, meta: MetaInfo | None, name: str | None = None) -> Symbol:
+        self._budget.spend(1)
         name = name or f"t{len(self._names) - len(self.inputs)}"
         while name in self._names:
-            name += "_"
+            name += "_" if name + "_" not in self._names else f"_{len(self._names)}"
         self._names.add(name)
         return Symbol(name, meta)
 
@@ -119,12 +122,15 @@ class GraphBuilder:
         return variable.symbol
 
     def _arguments(self, variables: list[Variable]) -> list[Any]:
+        self._budget.spend(len(variables) / 2)
         return [self.argument(each) for each in variables]  # `map` would recurse on the C stack
 
     def _build(self, variable: Variable) -> None:
         match variable:
             case Constant(value=value):
                 self._define(variable, Op.of_function(copy.deepcopy), value)
+            case Sequence(value=tuple() as constant):
+                self._define(variable, BUILD, constant)
             case Sequence(cls=Constant(value=kind), items=list(items)):
                 self._define(variable, BUILD, kind(self._arguments(items)))
             case Sequence(cls=cls, items=list(items)):
@@ -133,12 +139,13 @@ class GraphBuilder:
                     variable, Op("tuple.__new__", tuple.__new__), self.argument(cls), fields
                 )
             case Mapping(entries=dict(entries)):
-                built = {key: self.argument(content) for key, content in entries.items()}
-                self._define(variable, BUILD, built)
+                contents = self._arguments(list(entries.values()))
+                self._define(variable, BUILD, dict(zip(entries, contents, strict=True)))
             case NewInstance(cls=cls):
                 self._define(variable, Op("object.__new__", object.__new__), self.argument(cls))
+                store = setattr if variable.has_plain_setattr else object.__setattr__
                 for name, content in variable.fields.items():
-                    self.effect(object.__setattr__, variable, Constant(name), content)
+                    self.effect(store, variable, Constant(name), content)
             case Cell(content=content):
                 self._define(variable, Op("cell", types.CellType))
                 if content is not None:

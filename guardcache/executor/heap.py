@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from guardcache.core import (
+    CallExprNode,
     ConstantExprNode,
     ExprNodeBase,
     ItemExprNode,
     LengthMatchGuard,
 )
 from guardcache.executor.assumptions import Assumptions, Holder
+from guardcache.executor.budget import Budget
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.variables import Mapping, Sequence, Variable
 
@@ -85,8 +87,9 @@ class Layout:
 
 
 class Heap:
-    def __init__(self, assume: Assumptions) -> None:
+    def __init__(self, assume: Assumptions, budget: Budget) -> None:
         self._assume = assume
+        self._budget = budget
         self._contents: dict[Hashable, Log[Variable]] = {}  # by key
         self._dict_stores: Log[tuple[Hashable, Variable]] = Log(assume)
         self._layouts: dict[ExprNodeBase, Layout] = {}
@@ -116,7 +119,10 @@ class Heap:
     def layout_of(self, holder: Holder, read_keys: Callable[[], list[Any]]) -> Layout:
         """Bring the keys of an outside dict up to date, and return them."""
         if holder.source not in self._layouts:
-            self._layouts[holder.source] = Layout(dict.fromkeys(read_keys()))
+            self.require_few_items(holder)
+            keys = read_keys()
+            self._budget.spend(len(keys) / 2)
+            self._layouts[holder.source] = Layout(dict.fromkeys(keys))
         layout = self._layouts[holder.source]
         for key, content in self._dict_stores.since(layout.stores_seen, holder):
             if content is DELETED:
@@ -127,6 +133,12 @@ class Heap:
         layout.stores_seen = len(self._dict_stores)
         return layout
 
+    def require_few_items(self, holder: Holder) -> None:
+        """Refuse a container that is too long to be read whole, and only while it is that long."""
+        if len(holder.value) > MAX_ITEMS:  # type: ignore[arg-type]
+            self._assume.bounded(CallExprNode(len, holder.source), ">=", MAX_ITEMS + 1)
+            raise Unsupported(f"`{holder.source}` has too many items to unroll: over {MAX_ITEMS}")
+
     def items_of(
         self, sequence: Sequence, read: Callable[[ExprNodeBase, object], Variable]
     ) -> list[Variable]:
@@ -134,8 +146,7 @@ class Heap:
         source = sequence.source
         assert source is not None
         if sequence.items is None:
-            if len(sequence.value) > MAX_ITEMS:
-                raise Unsupported(f"`{source}` has too many items to unroll: over {MAX_ITEMS}")
+            self.require_few_items(Holder(sequence.value, source))
             items = tuple(sequence.value)  # read once, as another thread may change the list
             self._assume.also(source, LengthMatchGuard(len(items)))
             sequence.items = [

@@ -6,6 +6,7 @@ import operator
 
 from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
 from guardcache.executor import calls
+from guardcache.executor.budget import Budget
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.frames import SymbolicFrame
@@ -16,7 +17,7 @@ from guardcache.executor.nesting import require_stack
 from guardcache.executor.opcodes import HANDLERS
 from guardcache.executor.real_frames import refuse_breakpoints
 from guardcache.executor.resume import Point
-from guardcache.executor.trace import STEP_BUDGET, Trace
+from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NONE,
     NULL,
@@ -30,7 +31,7 @@ from guardcache.executor.variables import (
 
 MAX_CALL_DEPTH = 48
 LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
-MAX_ITERATIONS = STEP_BUDGET // 8
+MAX_ITERATIONS = 7_500
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
@@ -64,12 +65,13 @@ class Interpreter(Trace):
     """
 
     def __init__(
-        self, frame: Frame, dynamism: Dynamism, start: Point | None, fullgraph: bool
+        self, frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, fullgraph: bool
     ) -> None:
-        super().__init__(frame, dynamism)
+        super().__init__(frame, dynamism, budget)
         self.root = self._first_frame(start)
         self.code = self.root.function.code
         self.time = 0
+        self.instructions_run = 0
         self.time_outside_loops = 0  # the latest
         self.births: dict[Variable, int] = {}
         self.stops_at_inline = False
@@ -117,6 +119,7 @@ class Interpreter(Trace):
         raise AssertionError("the same call was interpreted in two ways")
 
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        self.budget.spend(1)
         return calls.call(self, callee, args, kwargs)
 
     def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
@@ -136,15 +139,10 @@ class Interpreter(Trace):
         if handler is None:
             construct = _CONSTRUCTS.get(instruction.op, instruction.op)
             raise Unsupported(f"there is no rule for {construct}")
-        self.spend(1)
+        self.budget.spend(1)
+        self.instructions_run += 1
         target = handler(self, frame, instruction.arg)
         frame.position = frame.position + 1 if target is None else target
-
-    def spend(self, steps: int) -> None:
-        try:
-            super().spend(steps)
-        except Unsupported as error:
-            raise TooLong(str(error)) from None
 
     def _generate(self, frame: SymbolicFrame) -> collections.abc.Iterator[Variable]:
         while True:
@@ -223,7 +221,8 @@ class Interpreter(Trace):
                 raise Unsupported("an object that may have a finalizer is dropped")
 
     def _spent(self) -> float:
-        return max(len(self.graph.statements) / self._loop_statements, self._steps / STEP_BUDGET)
+        steps = self.budget.steps / self.budget.limit
+        return max(len(self.graph.statements) / self._loop_statements, steps)
 
     def _start_loop(self, frame: SymbolicFrame) -> None:
         iterable = frame.stack[-1]
@@ -242,5 +241,5 @@ class Interpreter(Trace):
             if not will_end(running, self._spent()):
                 raise TooLong(
                     f"a loop is too long to unroll: it would take over {self._loop_statements} "
-                    f"statements or {STEP_BUDGET} steps"
+                    f"statements or {self.budget.limit} steps"
                 )

@@ -16,7 +16,7 @@ namespace_of: Callable[[type], dict[str, Any]] = vars(type)["__dict__"].__get__
 
 def is_one_of(value: object, candidates: Iterable[object]) -> bool:
     """Like `in`, but without the `__eq__` and `__hash__` that a metaclass can define."""
-    return any(value is candidate for candidate in candidates)
+    return id(value) in map(id, candidates)
 
 
 def is_immutable_class(value: object) -> bool:

@@ -4,7 +4,6 @@ An exhausted `zip` takes another item from its first iterable whenever it is ask
 generator would stay exhausted, so iterators are wrapped in `map` and the like instead.
 """
 
-import collections.abc
 import functools
 import itertools
 import math
@@ -98,7 +97,6 @@ def _sum(trace: Trace, iterable: Variable, /, start: Variable = ZERO) -> Variabl
     # Leading Python numbers go through the real sum(), which may compensate for rounding.
     numbers, total = [start], None
     for item in iterate(trace, iterable):
-        trace.spend(1)
         if total is None and all(isinstance(trace.examine(v), Constant) for v in (start, item)):
             numbers.append(item)
         else:
@@ -167,7 +165,7 @@ def _sort(
 @rule_for(filter)
 def _filter(trace: Trace, test: Variable, iterable: Variable, /) -> Variable:
     test = Constant(bool) if is_identical(trace, test, NONE) else test
-    items = _counted(trace, iterate(trace, iterable))
+    items = iterate(trace, iterable)
     return Iterator(filter(lambda item: truth(trace, trace.call(test, item)), items))
 
 
@@ -180,7 +178,6 @@ def _reduce(
     if result is None:
         raise WouldRaise("reduce() gets an empty iterable")
     for item in items:
-        trace.spend(1)
         result = trace.call(function, result, item)
     return result
 
@@ -201,20 +198,15 @@ RULES.update({each: _collecting_rule(each) for each in (str.join, math.prod, mat
 # itertools. Its real functions do the work, on iterators of variables.
 
 
-def _counted(trace: Trace, items: collections.abc.Iterable[Any]) -> containers.Variables:
-    """Charge for each item, since there may be no last one, and wrap those that are tuples."""
-
-    def charge(item: Any) -> Variable:
-        trace.spend(1 + len(item) if type(item) is tuple else 1)
+def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
+    def wrap(item: Any) -> Variable:
+        if type(item) is tuple:
+            trace.budget.copy(len(item))
         return new_tuple(item) if type(item) is tuple else item
 
-    return map(charge, items)
-
-
-def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
     # Some tools start by drawing from an iterator, where the translation may give up.
     try:
-        return Iterator(_counted(trace, tool(*args, **kwargs)))
+        return Iterator(map(wrap, tool(*args, **kwargs)))
     except (TypeError, ValueError, OverflowError) as error:
         raise WouldRaise(str(error)) from None
 
@@ -223,7 +215,7 @@ def _tool_rule(tool: Callable[..., Any]) -> Rule:
     """Make the rule for a tool that takes one iterable, and then constants."""
 
     def rule(trace: Trace, iterable: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
-        items = _counted(trace, iterate(trace, iterable))
+        items = iterate(trace, iterable)
         keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
         return _start(trace, tool, items, *map(trace.known, args), **keywords)
 
@@ -243,14 +235,14 @@ RULES[itertools.zip_longest] = lambda trace, /, *iterables, fillvalue=NONE: _sta
 
 @rule_for(itertools.chain.from_iterable)
 def _chain(trace: Trace, iterables: Variable, /) -> Variable:
-    parts = _counted(trace, iterate(trace, iterables))
+    parts = iterate(trace, iterables)
     return Iterator(item for part in parts for item in iterate(trace, part))
 
 
 @rule_for(itertools.product)
 def _product(trace: Trace, /, *iterables: Variable, repeat: Variable | None = None) -> Variable:
     times = trace.known(fold(trace, operator.index, repeat or Constant(1)))
-    trace.spend(abs(times))
+    trace.budget.spend(abs(times) * max(len(iterables), 1))
     pools = [unpack(trace, each) for each in iterables] if times > 0 else []
     return _start(trace, itertools.product, *pools, repeat=times)
 

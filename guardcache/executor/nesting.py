@@ -1,4 +1,4 @@
-"""Bounds on the walks into nested sequences and iterators, which the step budget does not see."""
+"""Bounds on the walks into nested sequences and iterators."""
 
 import collections.abc
 import contextlib
@@ -7,11 +7,12 @@ from typing import Any
 
 from guardcache._extent import TooLarge, count_parts
 from guardcache.core import stack
+from guardcache.executor.budget import Budget
 from guardcache.executor.errors import TooLong, Unsupported
 from guardcache.executor.variables import Constant, External, Iterator, Sequence, Slice, Variable
 
 MAX_NESTING = 100
-MAX_VISITS = 200_000  # to items that are compared, folded or passed to an operator
+MAX_PARTS = 200_000  # of a sequence that is compared, folded or passed to an operator
 MAX_BOUND_PARTS = 1_000
 
 
@@ -30,20 +31,19 @@ def require_small_bound(bound: Variable) -> None:
 
 
 class Nesting:
-    def __init__(self) -> None:
-        self._visits = 0
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._is_walking = False
         self._iterators = 0
 
     def pay_for(self, variable: Variable) -> None:
         """Count a visit to all that `variable` holds, before any is made."""
         try:
-            self._visits += count_parts(variable, _items_in, MAX_NESTING, MAX_VISITS)
+            parts = count_parts(variable, _items_in, MAX_NESTING, MAX_PARTS)
         except TooLarge as error:
             name = "a sequence" if variable.source is None else f"`{variable.source}`"
             raise Unsupported(f"{name} {error}") from None
-        if self._visits > MAX_VISITS:
-            raise Unsupported(f"the function looks at more than {MAX_VISITS} items of sequences")
+        self._budget.spend(parts / 2)
 
     @contextlib.contextmanager
     def walk(self, variable: Variable) -> collections.abc.Iterator[None]:

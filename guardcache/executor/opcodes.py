@@ -38,7 +38,7 @@ def opcode(handler: Handler) -> Handler:
 
 @opcode
 def load_const(trace: Trace, frame: SymbolicFrame, value: object) -> None:
-    frame.push(literal(value))
+    frame.push(literal(value, is_shared=True))
 
 
 @opcode
@@ -351,7 +351,9 @@ def format_(trace: Trace, frame: SymbolicFrame, convert: operators.Operator | No
 
 @opcode
 def build_string(trace: Trace, frame: SymbolicFrame, count: int) -> None:
-    frame.push(Constant("".join(map(trace.known, frame.pop_many(count)))))
+    parts = [trace.known(part) for part in frame.pop_many(count)]
+    trace.budget.allocate(sum(map(len, parts)))
+    frame.push(Constant("".join(parts)))
 
 
 @opcode

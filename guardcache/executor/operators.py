@@ -4,13 +4,14 @@ import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
-from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode, LengthMatchGuard
+from guardcache.core import BinaryExprNode, LengthMatchGuard
 from guardcache.executor import arithmetic, arrays, containers, tensors
+from guardcache.executor.assumptions import Holder
 from guardcache.executor.attributes import special_method
 from guardcache.executor.classes import class_entry, inherits, is_subclass, require_tuple_methods
-from guardcache.executor.errors import Unsupported, WouldRaise
+from guardcache.executor.errors import NeedsRealObjects, Unsupported, WouldRaise
 from guardcache.executor.folding import fold, try_out
 from guardcache.executor.introspection import is_one_of
 from guardcache.executor.trace import SCALAR_TYPES, Trace
@@ -126,7 +127,7 @@ def _sequence_operator(
     if isinstance(right, Sequence) and left.is_list == right.is_list:
         first, second = trace.items_of(left), trace.items_of(right)
         if function in (operator.add, operator.iadd):
-            trace.spend(len(first + second) // 8)
+            trace.budget.copy(len(first) + len(second))
             for whole, rest in ((left, second), (right, first)):
                 if whole.cls.value is tuple and not rest:
                     return whole  # CPython does not copy a whole tuple
@@ -141,7 +142,7 @@ def _sequence_operator(
     if function is operator.mul and type(count := trace.known(right)) is int:
         if left.cls.value is tuple and count == 1:
             return left
-        trace.spend(len(trace.items_of(left)) * max(count, 0))
+        trace.budget.copy(len(trace.items_of(left)) * max(count, 0))
         return Sequence(kind, try_out(operator.mul, trace.items_of(left), count))
     return fold(trace, function, left, right)
 
@@ -242,8 +243,7 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
         case Instance(value=members) if is_one_of(container.cls.value, _SETS):
             assert container.source is not None
             key = containers.key_of(trace, item)
-            test = CallExprNode(operator.contains, container.source, ConstantExprNode(key))
-            return trace.assume.truth(test, key in members)
+            return containers.has_key(trace, Holder(members, container.source), key)
         case Instance() | NewInstance():
             return truth(trace, _call_special(trace, container, "__contains__", item))
         case Sequence():
@@ -255,6 +255,11 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
 def equals(trace: Trace, left: Variable, right: Variable) -> bool:
     """Compare as containers do, for which an object always equals itself."""
     examined = trace.symbolic(left)
+    trace.budget.spend(1)
+    if _is_plain_constant(examined) and _is_plain_constant(other := trace.symbolic(right)):
+        trace.budget.read(sys.getsizeof(examined.value))
+        return bool(examined.value == other.value)  # a search makes many such comparisons
+    trace.budget.spend(3)
     is_reflexive = isinstance(examined, Sequence) or (
         isinstance(examined, Constant) and examined.value == examined.value
     )
@@ -267,13 +272,17 @@ def equals(trace: Trace, left: Variable, right: Variable) -> bool:
         return truth(trace, binary(trace, operator.eq, left, right))
 
 
+def _is_plain_constant(variable: Variable) -> TypeGuard[Constant]:
+    return type(variable) is Constant and type(variable.value) in (int, str)
+
+
 def length(trace: Trace, sized: Variable) -> int:
     sized = trace.examine(sized)
     match sized:
         case Sequence():
             return len(trace.items_of(sized))
         case Mapping():
-            return len(containers.keys_of(trace, sized))
+            return len(containers.layout_of(trace, sized).keys)
         case MappingView():
             return length(trace, sized.mapping)
         case GraphValue():
@@ -326,11 +335,15 @@ def truth(trace: Trace, variable: Variable) -> bool:
 
 
 def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
-    if left is right:
-        return True
     for one, other in ((left, right), (right, left)):
         if one is NONE and not isinstance(other, External | Constant):
             return False
+        # One variable stands for a size, however often the function has computed it.
+        is_size = isinstance(one, Number) and type(one.value) is int
+        if is_size and other is not NONE and trace.class_of(other).value is int:
+            raise NeedsRealObjects("`is` compares two ints, of which one varies")
+    if left is right:
+        return True
     if left.source is not None and right.source is not None:
         test = BinaryExprNode(left.source, right.source, "is")
         return trace.assume.truth(test, test.eval(trace.frame))
@@ -343,7 +356,9 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
         is_unique = isinstance(left.value, _UNIQUE_TYPES)
         if is_unique or left.value != right.value == right.value:
             return left.value is right.value
-    raise Unsupported(f"`is` compares {trace.describe(left)} with {trace.describe(right)}")
+    is_value = is_one_of(trace.class_of(left).value, (*SCALAR_TYPES, tuple))
+    error = NeedsRealObjects if is_value else Unsupported
+    raise error(f"`is` compares {trace.describe(left)} with {trace.describe(right)}")
 
 
 def _is_new_object(variable: Variable) -> bool:

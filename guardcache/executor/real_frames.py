@@ -13,10 +13,12 @@ _PACKAGES = ("pdb", "ipdb", "pudb", "_pytest")  # pytest replaces pdb's `set_tra
 
 
 def refuse_debugger_call(callee: Variable) -> None:
-    """Give up on `breakpoint()` and `pdb.set_trace()`."""
+    """Give up on `breakpoint()`, `pdb.set_trace()` and what they are made of."""
     match callee:
         case Constant(value=function) if any(function is hook for hook in _HOOKS):
             raise NeedsFrame("breakpoint() starts a debugger")
+        case Constant(value=function) if function is sys.settrace or function is sys.setprofile:
+            raise NeedsFrame(f"{function.__name__}() watches the frames that follow")
         case Function(code=code, home=home) if code.co_name == "set_trace":
             module = dict.get(home.function.__globals__, "__name__")
             if type(module) is str and module.partition(".")[0] in _PACKAGES:

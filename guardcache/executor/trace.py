@@ -18,6 +18,7 @@ from guardcache.core import (
     FunctionMatchGuard,
     IdMatchGuard,
     ItemExprNode,
+    LengthMatchGuard,
     LocalVarExprNode,
     StoredAttributeExprNode,
     TypeExprNode,
@@ -25,12 +26,13 @@ from guardcache.core import (
 )
 from guardcache.executor import tensor_inputs
 from guardcache.executor.assumptions import Assumptions
+from guardcache.executor.budget import Budget
 from guardcache.executor.dynamism import Dynamism
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.frames import SymbolicFrame
 from guardcache.executor.graph import GraphBuilder
 from guardcache.executor.heap import Heap
-from guardcache.executor.introspection import is_immutable_class, is_one_of, name_of
+from guardcache.executor.introspection import is_immutable_class, is_one_of, mro_of, name_of
 from guardcache.executor.nesting import Nesting, require_small_bound
 from guardcache.executor.symbolic import Numbers
 from guardcache.executor.variables import (
@@ -53,13 +55,11 @@ from guardcache.executor.variables import (
 )
 from guardcache.sir import MetaInfo
 
-# Instructions and iterations. It keeps the longest translation to a fraction of a second.
-STEP_BUDGET = 60_000
-
 SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
 _FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
 _FIXED_VALUES = (..., NotImplemented, np.issubdtype, np.finfo, np.iinfo)
 MAX_PATH_SPELLING = 600
+_LONG_TEXT = 10_000
 
 global_scopes = operator.attrgetter("__globals__", "__builtins__")
 
@@ -80,23 +80,23 @@ def _is_fixed_object(value: Any) -> bool:
 class Trace(abc.ABC):
     """The guards, the graph and the changes that the interpreted code has produced so far."""
 
-    def __init__(self, frame: Frame, dynamism: Dynamism) -> None:
+    def __init__(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> None:
         assert frame.code is not None, "only the frame of a call can be translated"
         self.frame = frame
         self.dynamism = dynamism
+        self.budget = budget
         self.code = frame.code
         self.function: Any = frame.function
         self.frames: list[SymbolicFrame] = []  # the decorated function first
         self.assume = Assumptions(lambda: "{}:{}".format(*self.location()))
-        self.heap = Heap(self.assume)
-        self.graph = GraphBuilder(self.frames)
+        self.heap = Heap(self.assume, budget)
+        self.graph = GraphBuilder(self.frames, budget)
         self.numbers = Numbers(self)
-        self.nesting = Nesting()
+        self.nesting = Nesting(budget)
         self.tensors = tensor_inputs.TensorState()
         self._externals: dict[ExprNodeBase, External] = {}
         self._classes: dict[int, Class] = {}
         self._homes: dict[tuple[int, ...], Home] = {}
-        self._steps = 0
 
     @abc.abstractmethod
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
@@ -111,14 +111,10 @@ class Trace(abc.ABC):
             return self.code.co_filename, self.code.co_firstlineno
         return self.frames[-1].function.code.co_filename, self.frames[-1].instruction.line
 
-    def spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > STEP_BUDGET:
-            raise Unsupported(f"the function runs too many steps to unroll: over {STEP_BUDGET}")
-
     def external(self, source: ExprNodeBase, value: object) -> External:
         """Return the one variable for an expression that earlier guards prove to exist."""
         if source not in self._externals:
+            self.budget.spend(1)
             self._externals[source] = External(value, source=source)
         return self._externals[source]
 
@@ -128,9 +124,11 @@ class Trace(abc.ABC):
             return self._externals[source]
         try:
             value = source.eval(self.frame)
-        except (LookupError, AttributeError, NameError):
+        except (KeyError, IndexError, AttributeError, NameError):
             self.assume.also(source, AbsenceGuard())
             return None
+        except LookupError as error:
+            raise Unsupported(str(error)) from None
         self.assume.present(source)
         return self.external(source, value)
 
@@ -141,7 +139,7 @@ class Trace(abc.ABC):
         return self.external(source, source.eval(self.frame))
 
     def item(self, source: ExprNodeBase, key: object) -> External | None:
-        return self.fetch(ItemExprNode(source, ConstantExprNode(key)))
+        return self.fetch(ItemExprNode._stored(source, key))
 
     def class_of(self, variable: Variable) -> Class | Constant:
         """Return the class of a variable, assuming nothing else about it."""
@@ -272,6 +270,10 @@ class Trace(abc.ABC):
         assert source is not None
         cls = type(value)
         if is_one_of(cls, SCALAR_TYPES):
+            if (cls is str or cls is bytes) and len(value) > _LONG_TEXT:  # the guard will keep it
+                self.class_of(variable)
+                self.assume.also(source, LengthMatchGuard(len(value)))  # in case it is refused
+                self.budget.allocate(len(value))
             self.assume.exactly(source, ValueMatchGuard(value))
             return Constant(value, source=source)
         if cls is np.ndarray or (issubclass(cls, np.generic) and is_immutable_class(cls)):
@@ -286,6 +288,8 @@ class Trace(abc.ABC):
             return self.function_at(source, value, guard._code)
         if issubclass(cls, type):
             self.assume.also(source, IdMatchGuard(value))
+            if not mro_of(value):
+                raise Unsupported(f"the class `{source}` is still being made")
             return self._pinned_class(value, source)
         if len(str(source)) > MAX_PATH_SPELLING:  # expressions may only nest so deep
             raise Unsupported(

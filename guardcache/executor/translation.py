@@ -18,16 +18,29 @@ from guardcache.executor.breaks import (
     finish_plain,
     run_one_instruction,
 )
+from guardcache.executor.budget import Budget
 from guardcache.executor.dynamism import Dynamism
-from guardcache.executor.errors import NeedsFrame, TooLong, Unsupported, WouldRaise
+from guardcache.executor.errors import (
+    NeedsFrame,
+    NeedsRealObjects,
+    TooLong,
+    Unsupported,
+    WouldRaise,
+)
 from guardcache.executor.interpreter import Interpreter
 from guardcache.executor.payload import Backend, count_runs, delegate, is_python
+from guardcache.executor.payoff import is_slower_than_plain
 from guardcache.executor.resume import Point
 from guardcache.sir import Graph, Location
 from guardcache.sir._statement import symbols_in
 
 _MAX_RETREATS = 6  # to the instructions that made objects which cannot be rebuilt
+_MAX_REPEATS = 2  # of a whole budget, after which no retreat begins
 _GIVING_UP = (Unsupported, RecursionError, TooLarge)
+
+
+class _NoGain(Unsupported):
+    """The call has been translated, but is better run plain."""
 
 
 @dataclass
@@ -76,7 +89,7 @@ class Translation:
 
 
 def translate(
-    frame: Frame, dynamism: Dynamism, start: Point | None, parts: Parts | None
+    frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, parts: Parts | None
 ) -> Translation | Refusal:
     """Interpret the call that `frame` stands for. This changes nothing and runs no user code.
 
@@ -85,14 +98,15 @@ def translate(
     interpreters: list[Interpreter] = []
 
     def new_interpreter() -> Interpreter:
-        interpreters.append(Interpreter(frame, dynamism, start, fullgraph=parts is None))
+        budget.start_again()
+        interpreters.append(Interpreter(frame, dynamism, budget, start, fullgraph=parts is None))
         # The guards behind a break keep the calls that would not break from sharing its entry.
         interpreters[-1].assume.continue_from(interpreters[0].assume)
         return interpreters[-1]
 
     first = new_interpreter()
     try:
-        return _finish(first, first.run())
+        return _finish(first, first.run(), parts)
     except _GIVING_UP as error:
         # Only its class and text are kept: the error itself would tie this frame into a cycle.
         failure, reason = type(error), str(error)
@@ -107,7 +121,7 @@ def translate(
         is_caught = any(each.instruction.is_protected for each in first.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
         refusal = Refusal(first.assume.chain(), *first.location(), reason, is_own_error)
-        if parts is None or not first.time:
+        if parts is None or not first.time or failure in (NeedsRealObjects, _NoGain):
             return refusal
         translation = _until_break(first, failure, new_interpreter, parts)
         return refusal if translation is None else replace(translation, stop=refusal)
@@ -131,7 +145,7 @@ def _until_break(
     ):
         time, goes_on = failed.time_outside_loops, False
     for _ in range(_MAX_RETREATS):
-        if not time:
+        if not time or failed.budget.total > _MAX_REPEATS * failed.budget.limit:
             break
         interpreter = again()
         try:
@@ -140,7 +154,7 @@ def _until_break(
             result = result or (run_one_instruction(interpreter, parts) if goes_on else None)
             if result is None and all(map(is_python, interpreter.graph.statements)):
                 break
-            return _finish(interpreter, result or finish_plain(interpreter))
+            return _finish(interpreter, result or finish_plain(interpreter), parts)
         except BornEarlier as unbuilt:
             time, is_in_callee = unbuilt.time, False
         except _GIVING_UP:
@@ -148,7 +162,7 @@ def _until_break(
     return None
 
 
-def _finish(interpreter: Interpreter, result: object) -> Translation:
+def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Translation:
     builder, code = interpreter.graph, interpreter.code
     outputs = list(dict.fromkeys(symbols_in(result)))
     used = {*outputs, *(symbol for each in builder.statements for symbol in each.inputs)}
@@ -156,6 +170,8 @@ def _finish(interpreter: Interpreter, result: object) -> Translation:
     graph = Graph(
         list(inputs.values()), outputs, builder.statements, re.sub(r"\W", "_", code.co_name)
     )
+    if parts and parts.is_eager and is_slower_than_plain(graph, interpreter.instructions_run):
+        raise _NoGain("its stores and copies, made item by item, would be slower than plain Python")
     namespace = interpreter.function.__globals__
     location = Location(code.co_filename, code.co_firstlineno, code.co_name, namespace)
     return Translation(interpreter.assume.chain(), list(inputs), graph, result, location)

@@ -129,6 +129,7 @@ class NewInstance(Variable):
 
     cls: Class | Constant
     fields: dict[str, Variable] = field(default_factory=dict)
+    has_plain_setattr: bool = field(default=False, kw_only=True)  # as guards have established
 
 
 @dataclass(eq=False)
@@ -285,8 +286,9 @@ def parts_of(variable: Variable) -> list[Variable]:
     return [part for part in parts if isinstance(part, Variable)]
 
 
-def literal(value: Any) -> Variable:
-    """Wrap a constant of the code, or the result of folding a pure function."""
+def literal(value: Any, is_shared: bool = False) -> Variable:
+    """Wrap the result of a pure function, or a constant of the code, which all its uses share."""
     if type(value) in (tuple, list):
-        return Sequence(Constant(type(value)), [literal(item) for item in value])
+        items = [literal(item, is_shared) for item in value]
+        return Sequence(Constant(type(value)), items, value if is_shared else None)
     return NONE if value is None else Constant(value)

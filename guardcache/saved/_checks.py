@@ -8,6 +8,7 @@ import numpy as np
 from guardcache import core
 from guardcache._errors import LoadError, SaveError
 from guardcache.core import ExprNodeBase, Frame, GuardBase, GuardNodeBase
+from guardcache.core.reflection import meets_own_eq
 from guardcache.saved._operators import FLAGS, find_operator, name_of_operator
 from guardcache.saved._values import (
     ValueReader,
@@ -37,6 +38,12 @@ class CheckWriter:
 
     def checks_arguments(self, node: GuardNodeBase) -> bool:
         return any(map(self.reads_arguments, getattr(node, "exprs", ())))
+
+    def is_saved(self, node: GuardNodeBase) -> bool:
+        """Leave out what only keeps the guards that follow from calling a key's own `__eq__`."""
+        tested = [part for expr in getattr(node, "exprs", ()) for part in expr._operands]
+        is_precaution = any(getattr(each, "_function", None) is meets_own_eq for each in tested)
+        return self.checks_arguments(node) and not is_precaution
 
     def expression(self, expr: ExprNodeBase) -> list[Any]:
         if not self.reads_arguments(expr):

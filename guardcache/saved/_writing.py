@@ -140,7 +140,7 @@ class _FunctionWriter:
         inputs = [self._variable(symbol) for symbol in graph.inputs]
         for statement in graph.statements:
             _refuse_python(statement)
-        guards = [self._checks.guard(each) for each in nodes if self._checks.checks_arguments(each)]
+        guards = [self._checks.guard(each) for each in nodes if self._checks.is_saved(each)]
         for record, expr in zip(inputs, detail.inputs, strict=True):
             try:
                 record["from"] = self._checks.expression(expr)

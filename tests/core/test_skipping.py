@@ -60,6 +60,17 @@ def test_unchanged_objects_are_skipped(is_skipping, attribute):
     assert renewal_count() == before + is_skipping
 
 
+def test_an_object_that_keeps_changing_is_checked_in_order(is_skipping, attribute):
+    obj = make_object("combined")
+    frame = Frame({"x": obj})
+    cache, before = warmed([equals(attribute(X, "gain"), 2)], frame), renewal_count()
+    for obj.unrelated in range(1000):
+        assert cache.lookup(frame) == "hit"
+    assert is_skipping <= renewal_count() - before <= 30
+    obj.gain = 3
+    assert cache.lookup(frame) is None
+
+
 CHANGES = {
     "store": lambda obj: setattr(obj, "gain", 3),
     "delete": lambda obj: delattr(obj, "gain"),

@@ -1,5 +1,7 @@
 """What cannot be translated runs as plain Python, with its reason."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -128,3 +130,28 @@ def test_a_generator_function_stays_lazy():
     x += 1
     assert next(values) == 1
     assert stats(f).fallbacks == 1
+
+
+def test_a_class_that_is_still_being_made():
+    class Meta(type):
+        @jit
+        def mro(cls):
+            return super().mro()
+
+    assert Meta("Made", (), {}).__mro__[1:] == (object,)
+    assert "still being made" in explain(Meta.mro).breaks[0].reason
+
+
+def test_a_tracer_that_the_function_starts_sees_its_callees():
+    def callee():
+        return 1
+
+    @jit
+    def traced(seen, previous):
+        sys.setprofile(lambda frame, event, arg: seen.append(frame.f_code.co_name))
+        callee()
+        sys.setprofile(previous)
+        return seen
+
+    for _ in range(2):
+        assert set(traced([], sys.getprofile())) == {"callee", "traced"}

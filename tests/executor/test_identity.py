@@ -106,3 +106,55 @@ def test_each_call_gets_its_own_changeable_constant(make, name, changed):
     setattr(first, name, changed)
     assert getattr(wrapper()[0], name) == getattr(make(), name)
     assert stats(wrapper).hits == 1
+
+
+def joined(text):
+    return text[:2] + text[2:]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda text: joined(text) is text, "abcd"),
+        (lambda text: joined(text) is joined(text), "abcd"),
+        (lambda data: joined(data) is joined(data), b"abcd"),
+        (lambda items: joined(items) is joined(items), (1, 2, 3)),
+        (lambda n: n * 2 is n + n, 1000),
+        (lambda n: n / 2 is n / 2, 1000),
+        (lambda n: np.ones(n).shape[0] is n, 1000),
+        (lambda x: x.shape[0] is x.shape[0], np.ones(1000)),
+        (lambda table: next(iter(table)) is next(iter(table)), {(1, 2): 0}),
+    ],
+)
+def test_is_on_equal_values_is_left_to_python(function, value, dynamic):
+    f = jit(function, dynamic=dynamic)
+    assert [f(value), f(value)] == [function(value)] * 2
+    assert (stats(f).fallbacks, stats(f).breaks) == (2, 1)
+    assert "`is` compares" in explain(f).breaks[0].reason
+
+
+def constant_twice():
+    return [(1, (2.5, "three")) for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda text: (joined(text), text), "abcd"),
+        (lambda text: (joined(text), joined(text), "abcd"), "abcd"),
+        (lambda text: [joined(text), joined(text)], "abcd"),
+        (lambda text: tuple({"a": joined(text), "b": joined(text)}.values()), b"abcd"),
+        (lambda n: (n * 2, n + n, 2000), 1000),
+        (lambda n: ((n, 1), (n, 1), (n + 0, 1), (n + 0, 1)), 1),
+        (lambda n: [n / 2] * 2 + [n / 2], 3),
+        (lambda _: [*constant_twice(), *[each[1] for each in constant_twice()]], None),
+    ],
+)
+def test_results_are_one_object_exactly_where_they_are_in_python(function, value):
+    def pattern(results):
+        return [[one is other for other in (*results, value)] for one in results]
+
+    f = jit(function, fullgraph=True)
+    assert pattern(f(value)) == pattern(f(value)) == pattern(function(value))
+    assert stats(f).hits == 1

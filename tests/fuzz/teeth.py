@@ -35,8 +35,7 @@ def kinds_in_source():
                     kinds.add(callee.rpartition(".")[2])
                 elif callee.endswith(("assume.truth", "self.truth", "ExprGuardNode")):
                     kinds.add(name)
-    # The core makes the guard on a model; `chain` makes the one on many objects being distinct.
-    return kinds - {"Assumptions.truth"} | {"ModelGuard", "Assumptions.chain"}
+    return kinds - {"Assumptions.truth"} | {"ModelGuard"}  # which the core makes
 
 
 def _asker():
@@ -51,8 +50,7 @@ def _labelled_expr_node(test, origin):
 
 
 def _labelled_node(guard, exprs, origin):
-    asker = _asker()
-    return core.GuardNode(guard, exprs, origin=asker if asker == "Assumptions.chain" else None)
+    return core.GuardNode(guard, exprs)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 KNOWN = {
     (
         "jit.md",
-        "A callee that is inlined from the same module shows its line in a traceback, but has no "
-        "frame.",
-    ): {"test.test_patma.TestTracing.*": "Lists differ: [] !="},
+        "An object that nothing uses is not made, which `sys.getsizeof`, `sys.getrefcount` and "
+        "`gc` can show.",
+    ): {"test.test_descr.SharedKeyTests.test_subclasses": "not less than"},
 }
 
 

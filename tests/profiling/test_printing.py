@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -181,3 +182,16 @@ def test_a_constant_that_has_no_repr_is_described():
     f = jit(lambda x: (x + 1, [10**5000]))
     f(X)
     assert "[<int of 16610 bits>]" in str(explain(f))
+
+
+def test_warnings_show_escapes():
+    f = jit(renamed(uses_class, co_qualname=NAME), max_entries=1, dynamic=False)
+    kernel = renamed(lambda x: globals()["X"], co_qualname=NAME)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for gain in range(40):
+            f(X, types.SimpleNamespace(gain=gain))
+        guardcache.specialize(lambda request: np.negative)(kernel)(X)
+    assert len(caught) == 2
+    for each in caught:
+        assert_tame(str(each.message))

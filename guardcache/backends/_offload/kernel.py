@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from guardcache._text import printable
 from guardcache.backends._offload.builder import Feed, Lowered, NotLoweredError
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends.eager import compile_function
@@ -76,7 +77,7 @@ class Kernel:
         results = self._in_numpy(values, reason)  # if the call is at fault, this raises
         if is_for_good:
             self._has_failed = True
-            warnings.warn(f"{reason}; NumPy takes over", RuntimeWarning, stacklevel=2)
+            warnings.warn(f"{printable(reason)}; NumPy takes over", RuntimeWarning, stacklevel=2)
         return results
 
     def _in_numpy(self, values: Sequence[Any], reason: str) -> Sequence[Any]:

@@ -6,12 +6,17 @@ large array must therefore be a temporary here exactly when it was one in the so
 """
 
 import ast
-import operator
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from guardcache.backends.eager._expressions import Speller, is_expression, operands, position
+from guardcache.backends.eager._expressions import (
+    Speller,
+    is_expression,
+    is_store,
+    operands,
+    position,
+)
 from guardcache.sir import Statement, StatementKind, Symbol
 from guardcache.sir._statement import BUILD, is_large, symbols_in
 
@@ -53,6 +58,7 @@ class BodyWriter:
         for statement, symbols in steps:
             self._write_statement(statement, symbols)
         self._prepare(symbols_in(result), keep_others=False)
+        self.speller.keeps_identity = True
         self._body.append(ast.Return(self.speller.value(result), **self.speller.at))
         return self._body
 
@@ -77,6 +83,7 @@ class BodyWriter:
         speller = self.speller
         defer = self._can_defer(statement)
         self._prepare(symbols, keep_others=defer)
+        speller.keeps_identity = statement.kind is StatementKind.PYTHON
         if statement.location:
             speller.at = position(statement.location.line)
 
@@ -88,8 +95,8 @@ class BodyWriter:
             self._deferred[statement.outputs[0]] = _Deferred(node, self._reads, self._depth + 1)
             if self._depth >= _MAX_NESTING:
                 self._assign_deferred(len(self._deferred))
-        elif statement.op.function is operator.setitem:
-            self._emit([speller.store_item(statement)], self._reads, ())
+        elif is_store(statement):
+            self._emit([speller.assignment(statement)], self._reads, ())
         else:
             result = statement.outputs[0] if statement.outputs else Symbol("updated")
             nodes = speller.update(statement, self._new_variable(result))

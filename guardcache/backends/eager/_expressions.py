@@ -15,6 +15,7 @@ from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
 _LITERAL_TYPE_IDS = frozenset(map(id, _LITERALS))
 _BASIC_INDEX_TYPES = frozenset({int, type(None), type(Ellipsis)})
+_RESERVED = ("__debug__", "None", "True", "False")
 _LOAD, _STORE = ast.Load(), ast.Store()
 
 
@@ -24,19 +25,36 @@ def position(line: int) -> dict[str, Any]:
     return {"lineno": line, "end_lineno": line, "col_offset": -1, "end_col_offset": -1}
 
 
+def is_store(statement: Statement) -> bool:
+    """Whether it can be spelled `target[key] = value` or `target.name = value`."""
+    function, args = statement.op.function, statement.args
+    if function is setattr and len(args) == 3 and not statement.kwargs:
+        return not statement.outputs and type(args[1]) is str and args[1] not in _RESERVED
+    return function is operator.setitem and not statement.outputs
+
+
 def operands(statement: Statement) -> list[Symbol]:
     """The symbols that the statement reads, in the order in which its syntax evaluates them."""
-    if statement.op.function is operator.setitem and not statement.outputs:
+    if is_store(statement):
         target, index, value = statement.args
         return symbols_in((value, target, index))
     return statement.inputs
 
 
 def is_expression(statement: Statement) -> bool:
-    function = statement.op.function
-    if function is operator.setitem:
-        return bool(statement.outputs)
-    return not _is_in(function, IN_PLACE)
+    return not is_store(statement) and not _is_in(statement.op.function, IN_PLACE)
+
+
+def _is_immutable(value: Any) -> bool:
+    kind = type(value)
+    return all(map(_is_immutable, value)) if kind is tuple else id(kind) in _LITERAL_TYPE_IDS
+
+
+def _is_unique(value: Any) -> bool:
+    """Whether all literals that are equal to this one are the same object."""
+    if type(value) is int:
+        return -5 <= value <= 256
+    return value is None or value is ... or type(value) is bool
 
 
 def _is_in(function: Callable[..., Any], table: dict[Callable[..., Any], Any]) -> bool:
@@ -60,6 +78,8 @@ class Speller:
 
     def __init__(self, read: Callable[[Symbol], ast.expr], line: int) -> None:
         self.at = position(line)
+        # The compiler merges equal literals, which `is` would show if one leaves the function.
+        self.keeps_identity = False
         self.constants: dict[str, Any] = {}
         self._constant_names: dict[Hashable, str] = {}
         self._loads: dict[tuple[str, int], ast.Name] = {}
@@ -85,15 +105,21 @@ class Speller:
         kind = type(value)
         if kind is Symbol:
             return self._read(value)
+        if self.keeps_identity and _is_immutable(value) and not _is_unique(value):
+            return self._constant(value, id(value))
         if id(kind) in _LITERAL_TYPE_IDS:
             return ast.Constant(value, **self.at)
         if kind is tuple:
             return ast.Tuple(self._values(value), _LOAD, **self.at)
         if kind is list:
+            if self.keeps_identity and value and _is_immutable(items := tuple(value)):
+                return ast.List(
+                    [ast.Starred(self.value(items), _LOAD, **self.at)], _LOAD, **self.at
+                )
             return ast.List(self._values(value), _LOAD, **self.at)
         if kind is dict:
-            items = [self._values(item) for item in value.items()]
-            return ast.Dict([key for key, _ in items], [item for _, item in items], **self.at)
+            pairs = [self._values(item) for item in value.items()]
+            return ast.Dict([key for key, _ in pairs], [item for _, item in pairs], **self.at)
         if kind is slice:
             bounds = self._values((value.start, value.stop, value.step))
             return ast.Call(self._constant(slice, id(slice)), bounds, [], **self.at)
@@ -125,12 +151,14 @@ class Speller:
             return ast.Call(method, nodes[1:], keywords, **at)
         return ast.Call(self._constant(function, id(function)), nodes, keywords, **at)
 
-    def store_item(self, statement: Statement) -> ast.stmt:
-        value = self.value(statement.args[2])
-        item = ast.Subscript(
-            self.value(statement.args[0]), self._index(statement), _STORE, **self.at
-        )
-        return ast.Assign([item], value, **self.at)
+    def assignment(self, statement: Statement) -> ast.stmt:
+        value, owner = self.value(statement.args[2]), self.value(statement.args[0])
+        target: ast.expr
+        if statement.op.function is setattr:
+            target = ast.Attribute(owner, statement.args[1], _STORE, **self.at)
+        else:
+            target = ast.Subscript(owner, self._index(statement), _STORE, **self.at)
+        return ast.Assign([target], value, **self.at)
 
     def update(self, statement: Statement, result: str) -> list[ast.stmt]:
         """`result = target; result += value`, for any in-place operator."""

@@ -3,6 +3,7 @@
 cimport cython
 
 from guardcache.core.capi cimport gc_now
+from guardcache.core.dynamo cimport HiddenFromDynamo
 from guardcache.core.exprs cimport ExprNodeBase
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport passes
@@ -46,7 +47,8 @@ cdef long long time_of_nothing() noexcept:
 cdef Audience audience_for(object cache):
     cdef Audience audience = Audience.__new__(Audience)
     audience.era, audience.stride = era, 1
-    lanes = [finder(cache) for finder in listeners.copy()]
+    with HiddenFromDynamo():
+        lanes = [finder(cache) for finder in listeners.copy()]
     audience.lanes = tuple([<Lane?>lane for lane in lanes if lane is not None])
     return audience
 
@@ -68,7 +70,8 @@ cdef class Audience:
         with cython.critical_section(entry):
             classes = entry.classes if entry.era == self.era else None
         if classes is None:
-            classes = self.classes_of(entry, None if arguments == NULL else frame)
+            with HiddenFromDynamo():
+                classes = self.classes_of(entry, None if arguments == NULL else frame)
         for each in <tuple>classes:
             note_hit((<CallClass>each).lane, <CallClass>each)
             if (<CallClass>each).hits >= (<CallClass>each).next_sample:
@@ -82,7 +85,8 @@ cdef class Audience:
             are_quick = sum(seconds) * 1e9 < QUICK_NANOSECONDS * len(seconds)
             for _ in range(WARM_RUNS * are_quick):
                 seconds = list(map(min, seconds, time_checks(entry.nodes, frame, args)))
-            served.sampled(seconds, entry.detail)
+            with HiddenFromDynamo():
+                served.sampled(seconds, entry.detail)
             self.last_timed = gc_now()  # or calls would seem slow, and so get more samples
         return 0
 

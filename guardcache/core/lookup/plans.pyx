@@ -1,7 +1,8 @@
 """Plans: a quicker way through a run, in which witnesses stand for the checks that rarely change.
 
 A witness comes where its owner is first read, and speaks for later checks too. If it cannot vouch
-for them, the run is checked in order instead, so a plan never changes an answer.
+for them, the run is checked in order instead, so a plan never changes an answer. The same goes
+for a plan whose owners change on every call, until the run makes a new one.
 """
 
 cimport cython
@@ -12,7 +13,17 @@ from guardcache.core.frame cimport OPAQUE
 from guardcache.core.lookup.stamps cimport skipping_is_on
 from guardcache.core.lookup.steps cimport check_step, is_stale, step_for
 from guardcache.core.lookup.terms cimport Check, Term, fetch
-from guardcache.core.lookup.witness cimport OTHER, Witness, access_of, read_plainly, vouches
+from guardcache.core.lookup.witness cimport (
+    EAGER_RENEWALS,
+    OTHER,
+    Witness,
+    access_of,
+    read_plainly,
+    vouches,
+)
+
+cdef enum:
+    CHECKS_PER_RENEWAL = 12  # that take as long
 
 
 @cython.final
@@ -83,7 +94,7 @@ cdef Plan make_plan(tuple checks, Scope* scope):
     if not planner.witnesses:
         return None
     cdef Plan plan = Plan.__new__(Plan)
-    plan.owned = planner.items
+    plan.owned, plan.affordable = planner.items, len(checks) // CHECKS_PER_RENEWAL
     plan.steps = <Step*>PyMem_Calloc(len(plan.owned), sizeof(Step))
     plan.positions = <Py_ssize_t*>PyMem_Calloc(len(plan.owned), sizeof(Py_ssize_t))
     if plan.steps == NULL or plan.positions == NULL:
@@ -99,11 +110,17 @@ cdef Plan make_plan(tuple checks, Scope* scope):
 
 
 cdef Py_ssize_t follow(Plan plan, Walk* walk) except -1:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, changing = 0
+    if plan.affordable < 0:
+        return UNDECIDED
     for i in range(plan.length):
         if plan.steps[i].term == NULL:
             if not vouches(<Witness>plan.steps[i].guard, &walk.scope) or is_stale(walk):
                 return UNDECIDED
+            if (<Witness>plan.steps[i].guard).renewals > EAGER_RENEWALS:
+                changing += 1
+                if changing > plan.affordable:
+                    plan.affordable = -1
         elif not check_step(&plan.steps[i], walk):
             return plan.positions[i]
     return ALL_PASSED

@@ -13,6 +13,12 @@ cdef enum Access:
     ITEMS  # under constant strings
 
 
+# An owner that changes on every call is stamped only this often, as stamping has a price.
+cdef enum:
+    EAGER_RENEWALS = 4
+    RENEWALS_PER_STAMP = 32
+
+
 # A value that a later step needs, or that has to be confirmed. All of it is borrowed.
 cdef struct Member:
     PyObject* value

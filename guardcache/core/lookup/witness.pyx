@@ -11,7 +11,6 @@ from cpython.object cimport Py_TYPE
 
 from guardcache.core.capi cimport (
     PyFunction_Check,
-    gc_dict_get,
     gc_function_builtins,
     gc_function_globals,
     gc_has_plain_getattribute,
@@ -39,12 +38,7 @@ from guardcache.core.lookup.stamps cimport (
     take_stamp,
 )
 from guardcache.core.lookup.terms cimport Registers, keep
-from guardcache.core.reflection cimport FunctionGlobalExprNode, StoredAttributeExprNode
-
-cdef enum:
-    # An owner that changes on every call is stamped only this often, as stamping has a price.
-    EAGER_RENEWALS = 4
-    RENEWALS_PER_STAMP = 32
+from guardcache.core.reflection cimport FunctionGlobalExprNode, StoredAttributeExprNode, read_entry
 
 cdef Py_ssize_t total_renewals = 0
 
@@ -76,7 +70,7 @@ cdef object read_plainly(Term term, object owner, Scope* scope):
     if owner is MISSING or owner is OPAQUE:
         return OPAQUE
     if access == ITEMS:
-        return gc_dict_get(owner, term.right.constant, MISSING) if type(owner) is dict else OPAQUE
+        return read_entry(owner, term.right.constant) if type(owner) is dict else OPAQUE
     if access == GLOBALS:
         if term.left is not None and not PyFunction_Check(owner):
             return OPAQUE
@@ -93,7 +87,7 @@ cdef object read_plainly(Term term, object owner, Scope* scope):
     if isinstance(owner, type) or not gc_has_plain_getattribute(type(owner)):
         return OPAQUE
     namespace = gc_instance_dict(owner, None)
-    value = MISSING if namespace is None else gc_dict_get(namespace, name, MISSING)
+    value = MISSING if namespace is None else read_entry(namespace, name)
     if value is not MISSING:
         return value
     return OPAQUE if entry is MISSING or gc_has_getter(entry) else entry
