@@ -44,14 +44,14 @@ class TensorState:
 def assume_modes(trace: Trace, capture: Capture) -> Hashable:
     """Assume that the framework's modes stay as they are, and return their values."""
     if capture not in trace.tensors.modes:
-        values = tuple(_assume_value(trace, mode) for mode in capture.modes())
+        values = tuple(assume_mode(trace, mode) for mode in capture.modes())
         if reason := capture.obstacle():
             raise Unsupported(reason)
         trace.tensors.modes[capture] = values
     return trace.tensors.modes[capture]
 
 
-def _assume_value(trace: Trace, mode: ExprNodeBase) -> Hashable:
+def assume_mode(trace: Trace, mode: ExprNodeBase) -> Hashable:
     value: Hashable = mode.eval(trace.frame)
     trace.assume.exactly(mode, ValueMatchGuard(value))
     return value

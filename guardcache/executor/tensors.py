@@ -10,7 +10,7 @@ from guardcache.core import StoredAttributeExprNode
 from guardcache.executor.arrays import MAX_RETRIES
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import ABSENT, peek
-from guardcache.executor.tensor_inputs import assume_modes, assume_strides
+from guardcache.executor.tensor_inputs import assume_mode, assume_modes, assume_strides
 from guardcache.executor.trace import Trace
 from guardcache.executor.variables import (
     NONE,
@@ -100,9 +100,11 @@ def emit(
     """Infer a call, add its statement unless it is a query, and return its result."""
     inference, call = _infer(trace, capture, op, args, kwargs, {})
     if strides := _strides_for(trace, inference, call):
-        aliases, is_certain = inference.aliases, inference.has_certain_flags  # for any strides
+        general = inference  # which holds for any strides
         inference, call = _infer(trace, capture, op, args, kwargs, strides)
-        inference = dataclasses.replace(inference, aliases=aliases, has_certain_flags=is_certain)
+        inference = dataclasses.replace(
+            inference, aliases=general.aliases, has_certain_flags=general.has_certain_flags
+        )
     oracle, operands = trace.numbers.oracle, call.operands
     for left, relation, right in inference.conditions:
         (oracle.equal if relation in ("==", "!=") else oracle.at_least)(left, right)
@@ -124,9 +126,9 @@ def emit(
     statement.aliases = tuple(real(Symbol(name)) for name in inference.aliases)
     result = _define(trace, capture, statement, inference.result, operands)
     parts = trace.items_of(result) if isinstance(result, Sequence) else [result]
-    trace.tensors.strides.update(
-        pair for pair in zip(parts, inference.view_strides, strict=False) if pair[1] is not None
-    )
+    for part, known in zip(parts, inference.view_strides, strict=False):
+        if known is not None:
+            trace.tensors.strides[part] = known
     return result
 
 
@@ -292,8 +294,11 @@ def _infer(
         lowered = call.args
         if args and isinstance(layer := args[0], Layer):
             lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
+        more = [
+            assume_mode(trace, each) for each in capture.modes_of_call(op, lowered, call.kwargs)
+        ]
         try:
-            return quietly(capture.infer, op, lowered, call.kwargs, modes, strides), call
+            return quietly(capture.infer, op, lowered, call.kwargs, (modes, *more), strides), call
         except CannotCaptureError as error:
             raise Unsupported(str(error)) from None
         except (NotSupportedTensorArgumentError, TypeError) as error:

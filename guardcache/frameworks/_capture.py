@@ -119,6 +119,12 @@ class Capture(abc.ABC):
         depend on the state, as long as earlier ones tell the cases apart.
         """
 
+    def modes_of_call(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterable[ExprNodeBase]:
+        """Like `modes`, for the state that only some calls depend on."""
+        return ()
+
     def obstacle(self) -> str | None:
         """Why nothing can be captured in the present modes, if so. `modes` must reveal it."""
         return None
@@ -197,7 +203,7 @@ class Capture(abc.ABC):
         modes: Hashable,
         strides: Mapping[str, Strides],
     ) -> Inference:
-        """`run_inference`, cached. `modes` are the present values of `self.modes()`."""
+        """`run_inference`, cached. `modes` are the present values of all the call's modes."""
         arguments = _key_of((args, *kwargs.items()))
         key = op.name, op.attribute or op.function, arguments, modes, *strides.items()
         inference = self._cache.get(key)

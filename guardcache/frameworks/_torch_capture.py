@@ -46,6 +46,7 @@ class TorchCapture(Capture):
         containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
     )
     modes = staticmethod(_torch_modes.modes)
+    modes_of_call = staticmethod(_torch_modes.modes_of_call)
     obstacle = staticmethod(_torch_modes.obstacle)
 
     def is_constant(self, value: object) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase, StoredAttributeExprNode
 from guardcache.core.tensors.nodes import DispatchKeysExprNode
+from guardcache.sir import Op
 
 torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
 _DeviceContext: Any = importlib.import_module("torch.utils._device").DeviceContext
@@ -33,8 +34,17 @@ def modes() -> Iterator[ExprNodeBase]:
         yield CallExprNode(_function_modes)
     for device in autocast_devices():
         yield CallExprNode(torch.get_autocast_dtype, ConstantExprNode(device))
-    if _accelerator is not None:
+    if _ACCELERATOR:
         yield CallExprNode(torch._C._get_default_device)  # `set_default_tensor_type` is no mode
+        if _function_modes() or torch._C._get_default_device() != "cpu":
+            yield CallExprNode(current_device)
+
+
+def modes_of_call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[ExprNodeBase]:
+    """The current device is slow to read, and matters only where one is named without an index."""
+    names = [str(arg) for arg in (*args, *kwargs.values()) if type(arg) in (str, torch.device)]
+    words = [op.name.rpartition(".")[2], *(word for name in names for word in name.split("."))]
+    if _ACCELERATOR and _ACCELERATOR in words:  # as in `x.cuda()` and "torch.cuda.FloatTensor"
         yield CallExprNode(current_device)
 
 
@@ -66,14 +76,15 @@ def autocast_devices() -> list[str]:
 
 def current_device() -> int:
     """The index that a name such as "cuda" stands for. Asking must not start the driver."""
-    return torch._C._accelerator_getDeviceIndex() if _accelerator.is_initialized() else 0  # type: ignore[no-any-return]
+    is_started = getattr(torch, _ACCELERATOR).is_initialized()
+    return int(torch._C._accelerator_getDeviceIndex()) if is_started else 0
 
 
-def _find_accelerator() -> Any:
-    """The module of the devices that torch was built for, if there can be several."""
+def _find_accelerator() -> str:
+    """The kind of device that torch was built for, if there can be several. Otherwise ""."""
     device = torch.accelerator.current_accelerator()
-    module = device and getattr(torch, device.type, None)
-    return module if hasattr(module, "is_initialized") else None
+    kind: str = device.type if device else ""
+    return kind if hasattr(getattr(torch, kind, None), "is_initialized") else ""
 
 
 def _function_modes() -> tuple[str | None, ...]:
@@ -122,5 +133,5 @@ def _dispatch_keys_reader() -> ExprNodeBase:
     return CallExprNode(dispatch_keys)
 
 
-_accelerator = _find_accelerator()
+_ACCELERATOR = _find_accelerator()
 _DISPATCH_KEYS = _dispatch_keys_reader()

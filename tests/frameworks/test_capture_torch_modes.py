@@ -1,5 +1,6 @@
 """An entry serves only the state of torch that it was made in."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -16,6 +17,7 @@ from guardcache.frameworks import _torch_modes  # noqa: E402
 forward_ad = torch.autograd.forward_ad
 WEIGHT = torch.nn.Parameter(torch.ones(3, 3))
 X = torch.arange(3.0)
+META = torch.device("meta")
 pending = []
 
 
@@ -114,8 +116,7 @@ def test_each_thread_reads_its_own_dispatch_keys():
 
 
 @pytest.mark.parametrize("state", ["plain", "autocast"])
-def test_a_hit_reads_the_state_without_python(state, monkeypatch):
-    monkeypatch.setattr(_torch_modes, "_accelerator", None)
+def test_a_hit_reads_the_state_without_python(state):
     wrapper, called = jit(lambda x: x.ndim), []
 
     def hit():
@@ -138,15 +139,26 @@ def test_the_keys_are_asked_for_where_their_variable_is_hidden(monkeypatch):
     test_each_state_gets_an_entry_of_its_own()
 
 
-def test_the_current_device_is_guarded_without_starting_a_driver(monkeypatch):
-    # There need not be a GPU, so this stands for one.
+@pytest.mark.parametrize(
+    ("function", "default", "misses"),
+    [
+        (lambda x: x.to("meta"), None, 2),
+        (lambda x: torch.ones(2, device=META), None, 2),
+        (lambda x: torch.ones(2), "meta", 2),
+        (lambda x: x + 1, None, 1),
+    ],
+)
+def test_the_current_device_is_guarded_where_it_matters(function, default, misses, monkeypatch):
+    # There need not be a GPU, so "meta" stands for one whose driver has not started yet.
     gpu = types.SimpleNamespace(is_initialized=lambda: False)
-    monkeypatch.setattr(_torch_modes, "_accelerator", gpu)
+    monkeypatch.setattr(_torch_modes, "_ACCELERATOR", "meta")
+    monkeypatch.setattr(torch, "meta", gpu, raising=False)
     monkeypatch.setattr(torch._C, "_accelerator_getDeviceIndex", lambda: gpu.index)
-    wrapper = jit(lambda x: x + 1, fullgraph=True)
-    wrapper(X)
-    gpu.is_initialized = lambda: True
-    for index, misses in [(0, 1), (1, 2), (0, 2)]:
-        gpu.index = index
+    wrapper = jit(function, fullgraph=True)
+    with torch.device(default) if default else contextlib.nullcontext():
         wrapper(X)
-        assert stats(wrapper).misses == misses
+        gpu.is_initialized = lambda: True
+        for index in (0, 1, 0):
+            gpu.index = index
+            wrapper(X)
+    assert stats(wrapper).misses == misses
