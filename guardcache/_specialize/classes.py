@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from guardcache._extent import TooLarge, count_parts
+from guardcache._specialize import extensions
 from guardcache._specialize.arrays import class_array, reject_unusable_array
 from guardcache._specialize.forms import Form, class_name, form_of
 from guardcache._specialize.kinds import (
@@ -115,6 +116,7 @@ class Classifier:
             )
         if class_entry(cls, "__eq__") is object.__eq__:  # its value is what it holds
             self._add(IdMatchGuard(value), expr, None)
+            self._shown(expr, value)
             self.to_follow.append((expr, value))
             return value
         self._follow_subclass(expr, value)
@@ -140,7 +142,10 @@ class Classifier:
             guard = ValueMatchGuard(value)
         except (TypeError, ValueError) as error:
             reason = str(error).replace("py_value", "it", 1)
-            raise type(error)(f"{expr} cannot be classed by its value: {reason}") from error
+            raise type(error)(
+                f"{expr} cannot be classed by its value: {reason}. Use Identity(), or a Key(fn) "
+                "that gives what matters about it"
+            ) from error
         self._add(guard, expr, form_of(value))
         return value
 
@@ -172,10 +177,24 @@ class Classifier:
                 self._follow_code_in(ItemExprNode(expr, ConstantExprNode(index)), item)
         elif class_entry(type(value), "__eq__") is object.__eq__:
             self.forms.append(None)  # only its identity is guarded, whatever its fields say
+            self._shown(expr, value)
         elif dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace):
             fields = getattr(value, "__dataclass_fields__", ())
             for name in dict.fromkeys([*fields, *namespace_of(value)]):
                 self._follow_code_in(AttributeExprNode(expr, name), getattr(value, name, None))
+        else:  # its copy may share its state, and its `==` may overlook some
+            self._shown(expr, value, is_compared=True)
+
+    def _shown(self, expr: ExprNodeBase, value: object, is_compared: bool = False) -> None:
+        """Class an extension's object by what it shows."""
+        shown = extensions.examine(expr, value, is_compared=is_compared)
+        if shown.refusal and not is_compared:
+            raise TypeError(
+                f"{shown.refusal}. Use a Key(fn) that gives what matters about "
+                "it, or Identity() if it never changes"
+            )
+        self.checks += shown.checks
+        self.to_follow += shown.held
 
     def _follow_subclass(self, expr: ExprNodeBase, value: object) -> None:
         """The user's own kind of label, number or array may have methods that read globals."""

@@ -5,7 +5,6 @@ by `functions`, `namespaces` or `instances`, each of which may find more to guar
 """
 
 import types
-from collections.abc import Iterable
 from typing import Any
 
 from guardcache._extent import TooLarge
@@ -13,10 +12,10 @@ from guardcache._specialize import kinds, libraries
 from guardcache._specialize.forms import form_of
 from guardcache._specialize.functions import guard_function, guard_reads
 from guardcache._specialize.instances import guard_instance
-from guardcache._specialize.ledger import ABSENT, Part
+from guardcache._specialize.ledger import ABSENT, Ledger, Part
 from guardcache._specialize.namespaces import guard_loose_names, guard_namespace
 from guardcache._specialize.reads import names_in_template
-from guardcache._specialize.walk import Walk
+from guardcache._specialize.walk import Captured, Walk
 from guardcache.core import (
     AttributeExprNode,
     Dispatcher,
@@ -24,23 +23,59 @@ from guardcache.core import (
     FunctionExprNode,
 )
 
+_MAX_ADOPTED_FUNCTIONS = 250  # past that it is a whole library, and each hit would be slow
+
 
 class Environment:
     """Walks what `function` can reach, and writes a check for each thing into `ledger`."""
 
-    def __init__(self, function: types.FunctionType) -> None:
-        self._walk = Walk(function)
-        self.ledger = self._walk.ledger
-        self.ledger.note(form_of((function.__qualname__, function.__code__)))
-        guard_reads(self._walk, FunctionExprNode(), function)
-        _settle(self._walk)
+    def __init__(self, function: types.FunctionType, captured: Captured) -> None:
+        self._function = function
+        self._refused: set[str] = set()
+        self._walk = Walk(captured, set(), self._refused)
+        self._search([], is_new=True)
 
-    def follow(self, arguments: Iterable[Part]) -> None:
+    @property
+    def ledger(self) -> Ledger:
+        return self._walk.ledger
+
+    @property
+    def files(self) -> dict[str, object]:
+        return self._walk.files
+
+    def follow(self, arguments: list[Part]) -> None:
         """Go on into the functions, classes and modules that a call was given."""
-        self.ledger.origin = None
-        for expr, value in arguments:
-            self._walk.later(expr, value)
-        _settle(self._walk)
+        self._search(arguments, is_new=False)
+
+    def _search(self, arguments: list[Part], is_new: bool) -> None:
+        while True:
+            walk = self._walk
+            try:
+                if is_new:
+                    self._start(walk)
+                walk.ledger.origin = None
+                for expr, value in arguments:
+                    walk.later(expr, value)
+                _settle(walk)
+            except Exception:  # a large package reaches objects that raise at a mere look
+                if not walk.adopted:
+                    raise
+                self._refused |= walk.adopted
+                walk.own_packages -= walk.adopted
+            else:
+                if walk.libraries.isdisjoint(walk.own_packages):
+                    return
+            # Start again, as a package has changed sides since it was first met.
+            self._walk = Walk(walk.captured, walk.own_packages, self._refused)
+            self._walk.adopted, is_new = walk.adopted - self._refused, True
+
+    def _start(self, walk: Walk) -> None:
+        walk.adopt(self._function)
+        walk.ledger.note(form_of((self._function.__qualname__, self._function.__code__)))
+        for package in sorted(self._refused):
+            walk.ledger.note(None)
+            walk.ledger.blind_spots.append(f"the package {package} cannot be searched")
+        guard_reads(walk, FunctionExprNode(), self._function)
 
 
 def _settle(walk: Walk) -> None:
@@ -77,10 +112,13 @@ def _guard_whole(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     elif not ledger.meet(expr, value):
         return
     elif isinstance(value, types.FunctionType) and not walk.is_library(value):
+        walk.adopted_functions += kinds.package_of(value) in walk.adopted
+        if walk.adopted_functions > _MAX_ADOPTED_FUNCTIONS:
+            raise TooLarge(f"it reaches more than {_MAX_ADOPTED_FUNCTIONS} functions")
         guard_function(walk, expr, value)
     elif cls in libraries.HOLDERS:
         if cls is Dispatcher:
-            walk.own_packages.add(kinds.package_of(value._function))
+            walk.adopt(value._function)
         for name in libraries.HOLDERS[cls]:
             walk.later(AttributeExprNode(expr, name), getattr(value, name))
         if kinds.namespace_of(value):

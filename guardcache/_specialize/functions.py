@@ -1,4 +1,4 @@
-"""Guarding a function: its code, its defaults, and the globals, cells and imports that it reads."""
+"""Guarding a function: its code, defaults and annotations, and the variables that it reads."""
 
 import importlib.util
 import sys
@@ -6,9 +6,13 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from guardcache._quiet import quietly
 from guardcache._specialize.forms import form_of
+from guardcache._specialize.hints import follow_hint, guard_parts
 from guardcache._specialize.ledger import ABSENT, Part
-from guardcache._specialize.reads import Import, reads_of
+from guardcache._specialize.reads import Import, Path, reads_of
+from guardcache._specialize.sources import sources_of, stamp_of
+from guardcache._specialize.syntax import Source, read_hint
 from guardcache._specialize.walk import Walk
 from guardcache.core import (
     AttributeExprNode,
@@ -22,7 +26,9 @@ from guardcache.core import (
     GlobalVarExprNode,
     ItemExprNode,
     LocalVarExprNode,
+    StoredAttributeExprNode,
 )
+from guardcache.core.guards.annotations import AnnotationsMatchGuard
 
 _MODULES = ExternVarExprNode("sys.modules", sys.modules)
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
@@ -45,19 +51,85 @@ def guard_reads(walk: Walk, expr: ExprNodeBase, function: types.FunctionType) ->
     walk.optional_names.update(optional)
     walk.loose_names.update(reads.loose_names, optional)
     walk.mentioned_names.update(name for each in _nested(code) for name in each.co_names)
-    for path, line in reads.paths.items():
-        walk.ledger.origin = f"{code.co_filename}:{line}"
-        if path.scope == "global":
-            found = _find_global(walk, expr, function, path.name)
-        else:
-            found = find_cell(expr, function, path.name)
-        if any(found[1] is each for each in _UNTRACEABLE):
-            _note_blind_spot(walk, function, found[1].__name__)
-        walk.follow_path(*found, path.steps)
+    _guard_paths(walk, expr, function, reads.paths)
+    _guard_text(walk, expr, function)
+    _guard_annotations(walk, expr, function)
+    if (wrapped := vars(function).get("__wrapped__", ABSENT)) is not ABSENT:
+        walk.later(StoredAttributeExprNode(expr, "__wrapped__"), wrapped)  # `inspect` goes there
     if "import_module" in code.co_names and "import_module" not in function.__globals__:
         _note_blind_spot(walk, function, "import_module")
     for statement in reads.imports:
         _guard_import(walk, function, statement)
+
+
+def _guard_paths(walk: Walk, expr: ExprNodeBase, function: Any, paths: dict[Path, int]) -> None:
+    for path, line in paths.items():
+        found = _find(walk, expr, function, path, line)
+        if any(found[1] is each for each in _UNTRACEABLE):
+            _note_blind_spot(walk, function, found[1].__name__)
+        walk.follow_path(*found, path.steps)
+
+
+def _guard_text(walk: Walk, expr: ExprNodeBase, function: types.FunctionType) -> None:
+    """Guard what only a compiler that reads the source would see."""
+    code = function.__code__
+    if code.co_filename not in walk.files:
+        walk.files[code.co_filename] = stamp_of(code.co_filename)
+    captured = walk.captured.get(function, {})
+    for source in sources_of(function):
+        walk.ledger.note(source.form)
+        _guard_source(walk, expr, function, source)
+        for path, is_variable in source.unkept.items():
+            if path.name in captured:
+                held = captured[path.name]
+                follow_hint(walk, ExternVarExprNode(path.name, held), held, path.steps)
+            elif is_variable:  # two closures may differ in it alone
+                walk.ledger.note(None)
+
+
+def _guard_annotations(walk: Walk, expr: ExprNodeBase, function: Any) -> None:
+    try:
+        annotations = tuple(quietly(getattr, function, "__annotations__").items())
+    except Exception:  # from 3.14 on they are evaluated only now, and may name what is missing
+        annotate, found = function.__annotate__, AttributeExprNode(expr, "__annotate__")
+        paths = reads_of(annotate.__code__).paths
+        hints = {path: line for path, line in paths.items() if path.name != "__classdict__"}
+        walk.ledger.same_object(found, annotate)
+        _guard_source(walk, found, annotate, Source(hints=hints))
+        return
+    if annotations:
+        names, values = zip(*annotations, strict=True)
+        walk.ledger.origin = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+        walk.ledger.check(AnnotationsMatchGuard(function), expr, form_of(names))
+        strings = guard_parts(walk, values)
+        if "__wrapped__" not in vars(function):  # or else they are about another module's names
+            for text in strings:
+                _guard_source(walk, expr, function, read_hint(function.__code__, text))
+
+
+def _guard_source(walk: Walk, expr: ExprNodeBase, function: Any, source: Source) -> None:
+    code, texts, pending = function.__code__, set(), [source]
+    for source in pending:  # which grows
+        walk.loose_names.update(source.loose_names)
+        unseen = source.paths.keys() - reads_of(code).paths.keys()
+        _guard_paths(walk, expr, function, {p: n for p, n in source.paths.items() if p in unseen})
+        for path, line in source.hints.items():
+            try:
+                found = _find(walk, expr, function, path, line)
+            except ImportError:  # a lazy import, which only a type checker needs
+                continue
+            strings, takes_types = follow_hint(walk, *found, path.steps)
+            pending += [read_hint(code, text) for text in strings if text not in texts]
+            texts.update(strings)
+            if takes_types and path in source.quoted:
+                pending.append(source.quoted[path])
+
+
+def _find(walk: Walk, expr: ExprNodeBase, function: Any, path: Path, line: int) -> Part:
+    walk.ledger.origin = f"{function.__code__.co_filename}:{line}"
+    if path.scope == "global":
+        return _find_global(walk, expr, function, path.name)
+    return find_cell(expr, function, path.name)
 
 
 def _optional_names(code: types.CodeType, loose_names: list[str]) -> list[str]:

@@ -4,16 +4,17 @@ import inspect
 import time
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from guardcache._errors import GlobalChangeError
 from guardcache._pickling.recipes import Recipe
-from guardcache._specialize import flights
+from guardcache._specialize import flights, sources
 from guardcache._specialize.classes import Classifier
 from guardcache._specialize.environment import Environment
 from guardcache._specialize.forms import Form
 from guardcache._specialize.ledger import Part
+from guardcache._specialize.packages import unwrap
 from guardcache._specialize.request import Request
 from guardcache._specialize.specs import Array, Spec
 from guardcache.core import (
@@ -42,12 +43,15 @@ class _Parameter(NamedTuple):
 class _Survey:
     """The automatic guards as one walk found them."""
 
-    def __init__(self, nodes: _Chain, form: Form) -> None:
-        self.nodes, self.form = nodes, form
+    def __init__(self, nodes: _Chain, form: Form, files: Mapping[str, object] = {}) -> None:
+        self.nodes, self.form, self._files = nodes, form, dict(files)
         self._tree = GuardTree([nodes]) if nodes else None
 
     def holds(self, frame: Frame) -> bool:
         return self._tree is None or self._tree.lookup(frame) is not None
+
+    def has_current_source(self) -> bool:
+        return all(sources.stamp_of(name) == stamp for name, stamp in self._files.items())
 
     def describe_change(self, frame: Frame) -> str:
         probe = CodeCache(1)._belong_to("private", "survey")
@@ -98,6 +102,8 @@ class MissHandler:
         self._function, self._cache, self._build = function, cache, build
         self._specs, self._context, self._on_change = specs, context, on_global_change
         self._memory = _Memory(function.__code__, cache)
+        layers = [each for each in unwrap(function) if isinstance(each, types.FunctionType)]
+        self._captured = {layer: sources.capture(layer) for layer in layers}
         names = [parameter.name for parameter in self._memory.parameters]
         for name in specs:
             if name not in names:
@@ -208,11 +214,11 @@ class MissHandler:
     def _survey(self, frame: Frame, memory: _Memory, code: list[Part]) -> tuple[_Survey, _Survey]:
         """The automatic guards of the function, and of the code among its arguments."""
         latest = memory.latest
-        if not code and latest is not None and latest.holds(frame):
+        if not code and latest is not None and latest.holds(frame) and latest.has_current_source():
             return latest, _NOTHING
         try:
-            environment = Environment(self._function)
-            own = _Survey(*environment.ledger.take())
+            environment = Environment(self._function, self._captured)
+            own = _Survey(*environment.ledger.take(), environment.files)
             environment.follow(code)
         except ValueError:
             if self._on_change != "ignore":

@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -9,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize import kinds, libraries
+from guardcache._specialize import extensions, kinds, libraries
 from guardcache._specialize.forms import form_of
 from guardcache._specialize.ledger import ABSENT, class_entry, stored
+from guardcache._specialize.natives import showing_of
 from guardcache._specialize.paths import COLLECTIONS
 from guardcache._specialize.walk import Walk
 from guardcache._specialize.wrappers import own_code_in
@@ -64,14 +66,38 @@ def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
         has_state = True
     elif has_state:
         bases = [base for base in cls.__mro__[:-1] if base is not types.SimpleNamespace]
-        if not all(map(kinds.is_python_class, bases)):
+        showing = showing_of(cls)
+        if not all(map(kinds.is_python_class, bases)) or showing.views or showing.has_methods:
             walk.ledger.note(None)  # it has state that Python does not show
     else:
         _guard_library_object(walk, expr, value)
+    if not isinstance(value, np.ndarray) and not _is_behind_a_function(walk, expr, value):
+        _guard_shown(walk, expr, value)
     if has_state:
         _guard_state(walk, expr, value)
     if not is_own and not kinds.is_code(value):
         walk.leave_open(expr, value)
+
+
+def _is_behind_a_function(walk: Walk, expr: ExprNodeBase, value: object) -> bool:
+    """Whether it is a library's own state, as the generator that `np.random.rand` is bound to."""
+    if getattr(expr, "attr_name", None) != "__self__" or not walk.is_library(type(value)):
+        return False
+    members = list(kinds.namespace_of(sys.modules.get(type(value).__module__)).values())
+    return any(kinds.is_bound(member) and member.__self__ is value for member in members)
+
+
+def _guard_shown(walk: Walk, expr: ExprNodeBase, value: object) -> None:
+    shown = extensions.examine(expr, value)
+    if shown.refusal and not isinstance(value, (*COLLECTIONS, BaseException)):
+        raise ValueError(
+            f"{shown.refusal}. Pass it as an argument under Key(fn), or under "
+            "Identity() if it never changes, or use on_global_change='ignore'"
+        )
+    for guard, piece in shown.checks:
+        walk.ledger.check(guard, piece, "")
+    for part in shown.held:
+        walk.later(*part)
 
 
 def _guard_items(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
@@ -119,7 +145,7 @@ def _guard_library_object(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
     """Trust it to stay as it is, but for the user's functions that it wraps."""
     members = dict(kinds.namespace_of(value))
     if "py_func" in members:  # Numba compiles it into its callers, wherever it comes from
-        walk.own_packages.add(kinds.package_of(members["py_func"]))
+        walk.adopt(members["py_func"])
     wrapped = own_code_in(walk, expr, value)
     if libraries.is_single_dispatch(value):
         wrapped.append((AttributeExprNode(expr, "registry"), members["registry"]))

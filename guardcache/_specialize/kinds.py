@@ -99,13 +99,17 @@ def slots_of(cls: type) -> list[str]:
 
 def package_of(value: object) -> str:
     """The top-level package that defines a function, a class or a module."""
+    return _module_name(value).partition(".")[0]
+
+
+def _module_name(value: object) -> str:
     if isinstance(value, types.FunctionType):
         name = value.__globals__.get("__name__")
     elif isinstance(value, types.ModuleType):
         name = namespace_of(value).get("__name__")
     else:
         name = getattr(value, "__module__", None)
-    return name.partition(".")[0] if isinstance(name, str) else ""
+    return name if isinstance(name, str) else ""
 
 
 def is_installed(value: object) -> bool:
@@ -118,6 +122,8 @@ def is_installed(value: object) -> bool:
         return False
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(package)
     names = namespace_of(module)
+    if not names.get("__file__"):  # a namespace package, whose parts can be anywhere
+        names = namespace_of(sys.modules.get(_module_name(value))) or names
     file = names.get("__file__") or next(iter(names.get("__path__", ())), None)
     if not isinstance(file, str):
         return False

@@ -6,17 +6,27 @@ from typing import Any
 
 from guardcache._specialize import kinds
 from guardcache._specialize.ledger import Ledger, Part
+from guardcache._specialize.packages import packages_behind
 from guardcache._specialize.paths import take_step
 from guardcache._specialize.reads import Step
 from guardcache.core import ExprNodeBase
+
+# By function: the variables around it that only its annotations name, as its decorator saw them.
+Captured = dict[types.FunctionType, dict[str, object]]
 
 
 class Walk:
     """What has been found so far, and what is still to be visited."""
 
-    def __init__(self, function: types.FunctionType) -> None:
+    def __init__(self, captured: Captured, own_packages: set[str], refused: set[str]) -> None:
         self.ledger = Ledger()
-        self.own_packages = {kinds.package_of(function)}
+        self.own_packages = set(own_packages)
+        self.adopted: set[str] = set()  # installed ones, of kernels that are behind a wrapper
+        self.adopted_functions = 0
+        self._refused = refused  # adopted ones that could not be searched
+        self.libraries: set[str] = set()  # the packages that have been taken on trust
+        self.captured = captured
+        self.files: dict[str, object] = {}  # the stamp of each whose source was read
         self.pending: collections.deque[tuple[Part, str | None]] = collections.deque()
         self.readers: dict[tuple[int, int], ExprNodeBase] = {}  # a function for each namespace
         self.loose_names: set[str] = set()
@@ -33,8 +43,19 @@ class Walk:
         """Have those of its attributes guarded whose names turn up in any code."""
         self.open_objects.append((expr, owner, set()))
 
+    def adopt(self, kernel: object) -> None:
+        """Search the package of a function that is compiled, and of those that it forwards to."""
+        self.own_packages.add(kinds.package_of(kernel))
+        found = packages_behind(kernel) - self.own_packages - self._refused
+        self.adopted |= found
+        self.own_packages |= found
+
     def is_library(self, value: object) -> bool:
-        return kinds.is_installed(value) and kinds.package_of(value) not in self.own_packages
+        package = kinds.package_of(value)
+        if package in self.own_packages or not kinds.is_installed(value):
+            return False
+        self.libraries.add(package)
+        return True
 
     def follow_path(self, expr: ExprNodeBase, value: Any, steps: tuple[Step, ...]) -> None:
         for position, step in enumerate(steps):

@@ -12,7 +12,13 @@ from guardcache._specialize import kinds, libraries
 from guardcache._specialize.functions import find_cell
 from guardcache._specialize.ledger import Part
 from guardcache._specialize.walk import Walk
-from guardcache.core import AttributeExprNode, CallExprNode, ConstantExprNode, ExprNodeBase
+from guardcache.core import (
+    AttributeExprNode,
+    CallExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    ItemExprNode,
+)
 
 _UNUSED = ConstantExprNode(None)
 
@@ -58,6 +64,14 @@ def _insides(expr: ExprNodeBase, wrapper: Any) -> Iterator[Part]:
     if isinstance(wrapper, types.FunctionType):
         for name in wrapper.__code__.co_freevars:
             yield find_cell(expr, wrapper, name)
+        for name, defaults in (
+            ("__defaults__", enumerate(wrapper.__defaults__ or ())),
+            ("__kwdefaults__", dict(wrapper.__kwdefaults__ or {}).items()),
+        ):
+            for key, held in defaults:
+                yield ItemExprNode(AttributeExprNode(expr, name), ConstantExprNode(key)), held
+    for name in kinds.slots_of(type(wrapper)):
+        yield AttributeExprNode(expr, name), getattr(wrapper, name, None)
     if type(wrapper) is np.ufunc and wrapper.__name__.endswith("(vectorized)"):
         yield CallExprNode(_vectorized_function, expr), _vectorized_function(wrapper)
 

@@ -1,0 +1,235 @@
+"""What a function reads according to its syntax tree.
+
+That is more than its bytecode shows, which lacks annotations and the code that cannot run.
+"""
+
+import __future__
+
+import ast
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from guardcache._forks import lock_that_forks_wait_for
+from guardcache._quiet import quietly
+from guardcache._specialize.forms import Form, digest, form_of
+from guardcache._specialize.reads import Path, Step, names_in_template
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+_parsing = lock_that_forks_wait_for()  # early releases of 3.11 and 3.12 fail if two parses overlap
+
+
+@dataclass(slots=True)
+class Source:
+    """The reads of one function, or of one string in an annotation. Paths map to their line."""
+
+    form: Form = ""
+    paths: dict[Path, int] = field(default_factory=dict)  # in code, or called in an annotation
+    hints: dict[Path, int] = field(default_factory=dict)  # in annotations
+    loose_names: list[str] = field(default_factory=list)
+    # The last step of a hint may be a key, as in `TYPES["a"]`, or a type, as in `list["a"]`.
+    quoted: dict[Path, "Source"] = field(default_factory=dict)
+    # Names of an enclosing function that no cell keeps, and whether each can differ by call.
+    unkept: dict[Path, bool] = field(default_factory=dict)
+
+
+class _Place(NamedTuple):
+    """How a node is to be read."""
+
+    line: int
+    cells: tuple[str, ...]
+    enclosing: dict[str, bool]
+    local_names: frozenset[str] = frozenset()
+    is_hint: bool = False
+    strings_are_types: bool = False
+    is_evaluated: bool = False  # into `__annotations__`
+
+
+_Task = tuple[ast.AST, _Place]
+
+
+def parse(text: str) -> list[ast.stmt]:
+    """The statements, or none if it is not Python."""
+    try:
+        with _parsing:
+            return quietly(ast.parse, text).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two: too deep
+        return []
+
+
+def read_function(code: types.CodeType, node: Function, around: Iterable[Function]) -> Source:
+    enclosing = {name: varies for outer in around for name, varies in _bound_in(outer).items()}
+    place = _Place(code.co_firstlineno, code.co_freevars, enclosing)
+    is_evaluated = not code.co_flags & __future__.annotations.compiler_flag
+    tasks = [
+        *_signature(node, place._replace(is_evaluated=is_evaluated)),
+        *_body(node, place),
+    ]
+    source = _scan(tasks)
+    source.form = digest(form_of([_describe(each) for top, _ in tasks for each in ast.walk(top)]))
+    return source
+
+
+def read_hint(code: types.CodeType, text: str) -> Source:
+    """The reads of a string that stands for a type in the annotations of `code`."""
+    return _scan(
+        [(ast.Constant(text), _as_hint(_Place(code.co_firstlineno, code.co_freevars, {})))]
+    )
+
+
+def _describe(node: ast.AST) -> str:
+    """A node without its children and its position. `ast.dump` fails on deep trees."""
+
+    def spell(value: object) -> Form:
+        if isinstance(value, list):
+            return f"[{','.join(str(spell(item)) for item in value)}]"
+        return "node" if isinstance(value, ast.AST) else form_of(value)
+
+    return f"{type(node).__name__} {spell([value for _, value in ast.iter_fields(node)])}"
+
+
+def _as_hint(place: _Place) -> _Place:
+    return place._replace(is_hint=True, strings_are_types=True)
+
+
+def _parameters(node: Function) -> list[ast.arg]:
+    return [child for child in ast.iter_child_nodes(node.args) if isinstance(child, ast.arg)]
+
+
+def _type_parameters(node: ast.AST) -> dict[str, ast.AST]:
+    return {each.name: each for each in getattr(node, "type_params", ())}
+
+
+def _signature(node: Function, place: _Place) -> Iterator[_Task]:
+    """Its annotations, which belong to the scope around it."""
+    generic = _type_parameters(node)
+    place = _as_hint(place)._replace(local_names=place.local_names.union(generic))
+    for each in (*generic.values(), *_parameters(node), getattr(node, "returns", None)):
+        if each is not None:
+            yield each, place
+
+
+def _body(node: Function, place: _Place) -> Iterator[_Task]:
+    names = place.local_names.union(_bound_in(node))
+    place = _Place(place.line, place.cells, place.enclosing, names)
+    for statement in node.body if isinstance(node.body, list) else [node.body]:
+        yield statement, place
+
+
+def _bound_in(function: Function) -> dict[str, bool]:
+    """Its local names, and whether each is a variable, as opposed to a class or an import."""
+    names = dict.fromkeys(_type_parameters(function), False)
+    names.update({parameter.arg: True for parameter in _parameters(function)})
+    declared: set[str] = set()
+    pending: list[ast.AST] = (
+        [*function.body] if isinstance(function.body, list) else [function.body]
+    )
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            declared.update(node.names)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names[node.id] = True
+        elif isinstance(node, ast.alias):
+            names.setdefault(node.asname or node.name.partition(".")[0], False)
+        elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
+            names.setdefault(name, isinstance(node, ast.pattern))
+        if isinstance(node, ast.comprehension):
+            pending += node.ifs
+        elif not isinstance(node, Function | ast.ClassDef):
+            pending += ast.iter_child_nodes(node)
+    return {name: varies for name, varies in names.items() if name not in declared}
+
+
+def _scan(tasks: Iterable[_Task]) -> Source:
+    source, pending = Source(), [*tasks][::-1]
+    while pending:
+        node, place = pending.pop()
+        root, steps = _split(node)
+        if isinstance(root, ast.Name) and isinstance(root.ctx, ast.Load):
+            _note_path(source, root.id, steps, place)
+            continue
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+            source.loose_names.append(node.attr)
+        elif isinstance(node, ast.Constant):
+            source.loose_names += names_in_template(node.value)
+        pending += [*_children(node, place)][::-1]
+    return source
+
+
+def _split(node: ast.AST) -> tuple[ast.AST, tuple[Step, ...]]:
+    """`config.sizes[0]` as `config` and two steps."""
+    steps: list[Step] = []
+    while isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load):
+        if isinstance(node, ast.Attribute):
+            steps.append(Step(True, node.attr))
+        elif (key := _key_in(node.slice)) is not None:
+            steps.append(Step(False, key))
+        else:
+            break
+        node = node.value
+    return node, tuple(reversed(steps))
+
+
+def _key_in(node: ast.AST) -> str | int | None:
+    match node:
+        case ast.Constant(str() | int() as key) if not isinstance(key, bool):
+            return key
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() as number)):
+            return -number
+    return None
+
+
+def _note_path(source: Source, name: str, steps: tuple[Step, ...], place: _Place) -> None:
+    path = Path("cell" if name in place.cells else "global", name, steps)
+    if steps and not steps[-1].is_attribute and place.strings_are_types:
+        quoted = source.quoted[path] = _scan([(ast.Constant(steps[-1].key), place)])
+        source.unkept.update(quoted.unkept)
+    is_enclosing = path.scope == "global" and name in place.enclosing
+    if name in place.local_names or (is_enclosing and place.is_evaluated):
+        source.loose_names += [str(step.key) for step in steps if step.is_attribute]
+        return
+    if is_enclosing:  # and a compiler that finds no cell may look among the globals
+        source.unkept[path] = place.enclosing[name]
+    (source.hints if place.is_hint else source.paths).setdefault(path, place.line)
+
+
+def _children(node: ast.AST, place: _Place) -> Iterator[_Task]:
+    if isinstance(node, ast.stmt):
+        place = place._replace(line=node.lineno)
+    literal = place._replace(strings_are_types=False) if place.strings_are_types else place
+    match node:
+        case ast.Constant(str() as text) if place.strings_are_types:
+            quoted = place._replace(is_evaluated=False)
+            statements = parse(f"({text}\n,)")  # which allows a star, and several lines
+            yield from [(each.value, quoted) for each in statements if isinstance(each, ast.Expr)]
+        case ast.AnnAssign(target, annotation, value):
+            yield annotation, _as_hint(place)
+            yield from [(each, place) for each in (target, value) if each is not None]
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
+            outside = [*node.args.defaults, *node.args.kw_defaults]
+            outside += getattr(node, "decorator_list", ())
+            yield from [(each, literal) for each in outside if each is not None]
+            yield from _signature(node, place)
+            yield from _body(node, place)
+        case ast.Call(function, arguments, keywords) if place.is_hint:
+            yield function, literal._replace(is_hint=False)
+            yield from [(each, literal) for each in (*arguments, *keywords)]
+        case ast.Subscript(owner, ast.Tuple([first, *rest])) if _is_named(owner, "Annotated"):
+            yield first, place
+            yield from [(each, literal) for each in (owner, *rest)]
+        case _:
+            if isinstance(node, ast.Subscript) and _is_named(node.value, "Literal"):
+                place = literal
+            elif isinstance(node, _Comprehension):
+                targets = [each for loop in node.generators for each in ast.walk(loop.target)]
+                names = [each.id for each in targets if isinstance(each, ast.Name)]
+                place = place._replace(local_names=place.local_names.union(names))
+            yield from [(child, place) for child in ast.iter_child_nodes(node)]
+
+
+def _is_named(node: ast.AST, name: str) -> bool:
+    return name in (getattr(node, "id", None), getattr(node, "attr", None))
