@@ -55,7 +55,7 @@ def parse(text: str) -> list[ast.stmt]:
     """The statements, or none if it is not Python."""
     try:
         with _parsing:
-            return quietly(ast.parse, text).body
+            return quietly(lambda: ast.parse(text)).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two: too deep
         return []
 

@@ -156,7 +156,7 @@ def test_annotations_without_source(assert_rebuilds, module, change):
         "class Point: x: {}\ndef kernel(x: Point): pass",
         "class Number: kind = {}\ndef kernel(x): t: Number = 0",
         "import typing\nT = typing.TypeVar('T', bound={})\ndef kernel(x: T): pass",
-        "def make(acc):\n def kernel(x: acc): pass\n return specialize(build)(kernel)\nf = make({})",
+        "def make(acc):\n def f(x: acc): pass\n return specialize(build)(f)\nf = make({})",
         "def make(acc):\n @specialize(build)\n def f(x): t: 'acc' = 0\n return f\nf = make({})",
         pytest.param("type Acc = {}\ndef kernel(x: Acc): pass", marks=NEEDS_3_12),
     ],
