@@ -26,7 +26,8 @@ _SIGNALS = signal.valid_signals() - {
 }
 # Any other variable that changes meanwhile is taken for the work of the program's other threads.
 _FRAMEWORKS_VARIABLE = re.compile(
-    r"_?(CUDA_MODULE|CUSTOM_DEVICE|FLAGS|JAX|KMP|MKL|OMP|PADDLE|TF|TORCH[A-Z]*|TPU|TRITON|XLA)_"
+    r"_?(CINN|CUDA_MODULE|CUSTOM_DEVICE|FLAGS|JAX|KMP|MKL|NVIDIA_TF32|OMP|PADDLE|TF|TORCH[A-Z]*"
+    r"|TPU|TRITON|XLA)_"
 )
 
 _lock = lock_that_forks_wait_for()
