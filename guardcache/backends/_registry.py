@@ -54,9 +54,14 @@ def load(name: str) -> Target:
     # Only now, to keep `import guardcache` quick.
     from guardcache._host import keeping_seeds
     from guardcache._interrupts import uninterrupted
-    from guardcache.backends._offload.target import as_guest
+    from guardcache.backends._offload.target import Target, as_guest
+    from guardcache.frameworks._versions import too_old
 
-    module = f"guardcache.backends._{_BACKENDS[name].framework}"
+    framework = _BACKENDS[name].framework
+    module = f"guardcache.backends._{framework}"
     with keeping_seeds():
+        as_guest(uninterrupted, importlib.import_module, framework)
+        if reason := too_old(framework):  # our module for it may not even import
+            return Target(name, {}, {}, lambda x: x, lambda x: x, obstacle=lambda calls: reason)
         target: Target = as_guest(uninterrupted, importlib.import_module, module).TARGETS[name]
     return target

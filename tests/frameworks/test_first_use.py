@@ -65,6 +65,19 @@ def test_an_old_framework_is_named_once_and_runs_plain(framework, action):
     assert run(program, framework).stderr.count("RuntimeWarning: " + framework) == 1
 
 
+def test_an_old_backend_is_named_once_and_leaves_the_work_to_numpy():
+    program = """
+        import numpy as np
+
+        framework.__version__ = "0.6.2"
+        for plain in (lambda x: x + 1, lambda x: x * 2):
+            jitted = guardcache.jit(plain, backend="jax")
+            assert jitted(np.ones(2)).tolist() == [2, 2]
+            assert "in NumPy 1 times, as jax 0.6.2 is too old" in str(guardcache.explain(jitted))
+    """
+    assert run(program, "jax").stderr.count("RuntimeWarning: jax") == 1
+
+
 def test_the_oldest_versions_are_those_that_are_declared_and_tested():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
     for name, (major, minor) in OLDEST.items():
