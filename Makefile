@@ -10,8 +10,8 @@ unexport PYTHONDONTWRITEBYTECODE
 CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 STUBS := $(shell find guardcache/core -name '*.pyi')
 
-.PHONY: build frameworks demo test test-all test-versions test-oldest fuzz sanitize soak lint
-.PHONY: bench bench-peers clean
+.PHONY: build frameworks demo test test-all test-versions test-oldest test-language fuzz
+.PHONY: sanitize soak lint bench bench-peers clean
 
 .NOTPARALLEL:
 
@@ -35,6 +35,9 @@ test-versions: $(VENV)/.group-test
 test-oldest:
 	$(MAKE) VENV=$(OLDEST) $(OLDEST)/.group-oldest build
 	$(OLDEST)/bin/python -m pytest -q tests/frameworks tests/backends
+
+test-language: build
+	$(BIN)/python -m tests.language
 
 fuzz: build
 	$(BIN)/python -m tests.fuzz schemas 0:1000000

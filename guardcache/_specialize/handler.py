@@ -17,6 +17,7 @@ from guardcache._specialize.ledger import Part
 from guardcache._specialize.packages import unwrap
 from guardcache._specialize.request import Request
 from guardcache._specialize.specs import Array, Spec
+from guardcache._text import printable
 from guardcache.core import (
     CodeCache,
     Dispatcher,
@@ -245,7 +246,7 @@ def _holds(chain: _Chain, frame: Frame) -> bool:
 
 def _warn(message: str, depth: int) -> None:
     """Blame the user's call, which is `depth` frames above the caller."""
-    warnings.warn(message, RuntimeWarning, stacklevel=depth + 2)
+    warnings.warn(printable(message), RuntimeWarning, stacklevel=depth + 2)
 
 
 def _parameters_of(code: types.CodeType) -> list[_Parameter]:

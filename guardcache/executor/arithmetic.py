@@ -31,6 +31,8 @@ Rule = Callable[[Trace, Function, tuple[Variable, ...]], Variable | None]
 
 _MAX_STEPS = 1_000  # a longer computation is folded, since its statements might not fit the graph
 
+_STEPS_PER_OPERATION = 20  # sizes are put in a canonical form
+
 _REAL_TYPES = (bool, int, float)
 _NOT_IN_PLACE = {each: getattr(operator, f"__{each.__name__[1:]}__") for each in IN_PLACE}
 _RING = {operator.add, operator.sub, operator.mul, operator.neg}
@@ -50,6 +52,7 @@ def apply(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Varia
     if operands is None or len(operands) > 2 or trace.numbers.steps >= _MAX_STEPS:
         return None
     function = _NOT_IN_PLACE.get(function, operator.pow if function is pow else function)
+    trace.budget.spend(_STEPS_PER_OPERATION)
     costs.charge(trace.budget, function, [operand.value for operand in operands])
     if len(operands) == 1 and function in _IDENTITIES[type(operands[0].value)]:
         return operands[0]

@@ -1,4 +1,4 @@
-"""What a pure function of constants will cost, foreseen from its arguments.
+"""What a call will cost to fold or to infer, foreseen from its arguments.
 
 Most take time and memory in proportion to their arguments. The others are listed here by name, so
 that `operator.mul`, `operator.imul` and `str.__mul__` share one estimate.
@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from guardcache.executor.budget import Budget
+from guardcache.sir import Op, Symbol
+from guardcache.sir._sizes import example_of
 
 _BITS_PER_STEP = 2048  # dividing ints takes time with the square of their length
 _FIELD = re.compile(r"\{[^{}]*(?:\{[^{}]*\}[^{}]*)*|%(?:\([^)%]*\))?[-#+ \d.*]*")
@@ -36,6 +38,26 @@ def charge(budget: Budget, function: Callable[..., Any], values: Sequence[Any]) 
     if len(integers) == len(values) and (name, len(values)) in _BITS:
         bits = max(bits, _BITS[name, len(values)](*integers))
     budget.spend((bits // _BITS_PER_STEP) ** 2)
+
+
+def pieces_of(op: Op, args: Sequence[Any], kwargs: dict[str, Any], framework: str) -> int:
+    """Into how many tensors a call cuts its first argument, if it takes that from a number."""
+    name = op.name.rpartition(".")[2].removeprefix("unsafe_").removesuffix("_copy")
+    by_rows = name in ("unbind", "unstack")
+    if (
+        not (by_rows or name.endswith(("split", "chunk")))
+        or not args
+        or type(args[0]) is not Symbol
+    ):
+        return 0
+    named = [value for key, value in kwargs.items() if key not in ("dim", "axis")]
+    numbers = [1] * by_rows + [*args[1:], *named, 0, 0]
+    count, axis = numbers[0], kwargs.get("dim", kwargs.get("axis", numbers[1]))
+    shape = args[0].meta.shape if args[0].meta else ()
+    if type(count) is not int or type(axis) is not int or not -len(shape) <= axis < len(shape):
+        return 0
+    is_length = by_rows or (name, framework) == ("split", "torch")
+    return example_of(shape[axis]) // max(count, 1) if is_length else max(count, 0)
 
 
 def _leaves(values: Sequence[Any]) -> Iterator[Any]:

@@ -39,6 +39,7 @@ class TensorState:
     # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
     flag_changes: list[Variable] = dataclasses.field(default_factory=list)
     strides: dict[Variable, Strides] = dataclasses.field(default_factory=dict)  # that guards fix
+    inferences: dict[int, object] = dataclasses.field(default_factory=dict)  # paid for, by id
 
 
 def assume_modes(trace: Trace, capture: Capture) -> Hashable:

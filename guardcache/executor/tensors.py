@@ -6,7 +6,9 @@ from typing import Any
 
 from guardcache import ops
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._quiet import quietly
 from guardcache.core import StoredAttributeExprNode
+from guardcache.executor import costs
 from guardcache.executor.arrays import MAX_RETRIES
 from guardcache.executor.errors import Unsupported
 from guardcache.executor.introspection import ABSENT, peek
@@ -37,9 +39,11 @@ from guardcache.frameworks._capture import (
     Shape,
     Strides,
 )
-from guardcache.ops._quiet import quietly
 from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
 from guardcache.sir._statement import BUILD, map_symbols
+
+_INFERENCE_STEPS = 80
+_PIECE_STEPS = 8
 
 
 def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
@@ -297,12 +301,19 @@ def _infer(
         more = [
             assume_mode(trace, each) for each in capture.modes_of_call(op, lowered, call.kwargs)
         ]
+        trace.budget.spend(costs.pieces_of(op, call.args, call.kwargs, capture.name) * _PIECE_STEPS)
         try:
-            return quietly(capture.infer, op, lowered, call.kwargs, (modes, *more), strides), call
+            inference = quietly(capture.infer, op, lowered, call.kwargs, (modes, *more), strides)
         except CannotCaptureError as error:
             raise Unsupported(str(error)) from None
         except (NotSupportedTensorArgumentError, TypeError) as error:
             if not call.varying or not retries_left:
                 raise Unsupported(f"{capture.name} cannot infer `{op}`: {error}") from None
             make_constant(trace, call.varying, error, retries_left)
+        else:
+            # Equal calls get one cached object. Earlier translations must not lower the charge.
+            if id(inference) not in trace.tensors.inferences:
+                trace.tensors.inferences[id(inference)] = inference
+                trace.budget.spend(_INFERENCE_STEPS)
+            return inference, call
     raise AssertionError("the last attempt returns or raises")

@@ -201,3 +201,25 @@ def test_stores_of_array_work_keep_their_graph():
         f(many)
     assert_same(many[-1].value, X + 3)
     assert (stats(f).graphs, stats(f).hits) == (1, 2)
+
+
+def vary_the_operand(x):
+    for n in range(200):
+        x = x + n
+    return [x]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        vary_the_operand,
+        lambda x: [*x.unbind()],
+        lambda x: x.split(2, 0),
+        lambda x: x.chunk(chunks=900),
+    ],
+)
+def test_inference_on_tensors_is_paid_for(function, small_budget):
+    torch = pytest.importorskip("torch")
+    f, x = jit(function), torch.ones(2000)
+    assert [each.tolist() for each in f(x)] == [each.tolist() for each in function(x)]
+    assert f"{STEPS}" in explain(f).breaks[0].reason

@@ -13,7 +13,7 @@ from guardcache import core, executor
 from guardcache.executor import assumptions
 from tests.fuzz.differential import MismatchError, check_numpy, check_torch
 
-TORCH_KINDS = {"TensorClassGuard", "ModelGuard", "assume_equal"}
+TORCH_KINDS = {"TensorClassGuard", "ModelGuard", "StridesMatchGuard", "assume_equal"}
 _SEARCH_LIMIT = 5000
 
 

@@ -32,8 +32,9 @@ SEEDS = {
     "is_abstract": 2778,
     "NumPyDtypeMatchGuard": 1101,
     "TensorClassGuard": 0,
-    "assume_equal": 11,
+    "assume_equal": 0,
     "ModelGuard": 1,
+    "StridesMatchGuard": 2,
 }
 
 

@@ -29,13 +29,14 @@ block, stack = Block(), nn.Sequential(nn.Linear(2, 2), nn.Tanh())
 deep = nn.Sequential(*(Shift() for _ in range(40)))  # enough for a ModelGuard
 activate, cast, raised = torch.relu, torch.float32, 0
 n, size, dtype, needs_grad, has_grad_mode, is_aliased = 1, 3, torch.float32, False, True, False
+order = (0, 3, 1, 2)  # channels last
 """
 
 FUNCTION = """
-def function(x, y, n):
+def function(x, y, n, w):
     z = x * 1
 {body}
-    return {result}, z, n
+    return {result}, z, n, type(w.contiguous(memory_format=torch.channels_last)) is nn.Parameter
 """
 
 LEAVES = {
@@ -64,6 +65,7 @@ BRANCHES = {
 CHANGES = {
     "": each("size", 1, 2, 3, 4, 5) + each("dtype", "torch.float32", "torch.float64"),
     "[xyz]": ["needs_grad ^= True", "has_grad_mode ^= True", "is_aliased ^= True"],
+    ".": each("order", "(0, 3, 1, 2)", "(0, 1, 3, 2)"),
     r"\bn\b": each("n", 0, 1, 2, 1.0),
     "cast": each("cast", "torch.float32", "torch.float64", "torch.float16"),
     "activate": each("activate", "torch.relu", "torch.tanh", "nn.Sigmoid()"),
@@ -79,9 +81,10 @@ CHANGES = {
 CALL = """
 x = (torch.arange(size * 2, dtype=dtype).reshape(size, 2) - 2).requires_grad_(needs_grad) * 1
 y = x if is_aliased else x + 1
+w = nn.Parameter(torch.ones(2, 2, 2, 2).permute(order))
 with torch.set_grad_enabled(has_grad_mode):
     try:
-        result = function(x, y, n)
+        result = function(x, y, n, w)
     except Exception as error:
         result = type(error), str(error)
         raised += 1

@@ -5,6 +5,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from guardcache.core.capi cimport gc_dict_get
+from guardcache.core.dynamo cimport HiddenFromDynamo
 
 from guardcache.core.tensors.adapters import TensorInfo, adapter_for
 
@@ -50,7 +51,8 @@ cdef class TensorReader:
     cdef bint read(self, object tensor, View* view, int wanted) except -1:
         """Fill `view`, unless the tensor cannot be used."""
         cdef int axis
-        info = self.adapter.describe(tensor)
+        with HiddenFromDynamo():
+            info = self.adapter.describe(tensor)
         if info is None:
             return False
         if not isinstance(info, TensorInfo):
@@ -70,7 +72,8 @@ cdef class TensorReader:
             for axis in range(view.ndim):
                 view.copied_strides[axis] = strides[axis]
         needs_address = wanted & WITH_ADDRESS and info.is_allocated
-        address = self.adapter.address(tensor) if needs_address else None
+        with HiddenFromDynamo():
+            address = self.adapter.address(tensor) if needs_address else None
         view.has_address = address is not None
         view.address = 0 if address is None or is_empty(view) else address
         return True
