@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import logging
+import multiprocessing
 import os
 import random
 import re
@@ -44,7 +45,7 @@ def leaving_settings(work: Callable[..., T], *args: Any) -> T:
         with _lock:
             _calls.append(threading.get_ident())
             if len(_calls) == 1:
-                for keep in (_root_logger, _filters, _environment, _recursion_limit):
+                for keep in (_root_logger, _filters, _environment, _recursion_limit, _start_method):
                     _undo.enter_context(keep())
                 for number in _SIGNALS:
                     _undo.enter_context(keeping_c_handler(number))
@@ -119,6 +120,16 @@ def _recursion_limit() -> Iterator[None]:
     limit = sys.getrecursionlimit()
     yield
     sys.setrecursionlimit(limit)
+
+
+@contextlib.contextmanager
+def _start_method() -> Iterator[None]:
+    """Inductor's progress bar makes a lock, which settles on the default method for good."""
+    was_open = multiprocessing.get_start_method(allow_none=True) is None
+    yield
+    default = multiprocessing.get_all_start_methods()[0]
+    if was_open and multiprocessing.get_start_method(allow_none=True) == default:
+        multiprocessing.set_start_method(None, force=True)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import logging
+import multiprocessing
 import os
 import random
 import signal
@@ -27,6 +28,7 @@ def settings():
         "signals": [(signal.getsignal(each), c_handler(each)) for each in signal.valid_signals()],
         "environment": dict(os.environ),
         "recursion limit": sys.getrecursionlimit(),
+        "start method": multiprocessing.get_start_method(allow_none=True),
         "seeds": (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
     }
 
