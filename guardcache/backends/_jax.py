@@ -64,6 +64,18 @@ def _reduction(name: str) -> Function:
     return lambda tensor, axes, keepdims: reduce(tensor, axes, keepdims=keepdims)
 
 
+def _extreme(name: str) -> Function:
+    """The library that XLA hands large reductions to skips NaN."""
+
+    def reduce(tensor: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+        result = _reduction(name)(tensor, axes, keepdims)
+        if tensor.dtype.kind != "f":
+            return result
+        return jnp.where(jnp.isnan(tensor).any(axes, keepdims=keepdims), np.nan, result)
+
+    return reduce
+
+
 def _selection(tensor: Any, index: Any) -> tuple[tuple[int, ...], list[range]]:
     """The shape of `tensor[index]`, and its positions along each axis of `tensor`.
 
@@ -193,13 +205,15 @@ _JAX = Target(
     "jax",
     dtypes={np.dtype(name): np.dtype(name) for name in _DTYPES.split()},
     primitives={name: getattr(jnp, name) for name in _NAMED_AS_IN_NUMPY.split()}
-    | {name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")}
+    | {name: _reduction(name) for name in ("all", "any", "mean", "prod", "sum")}
     | {
         # JAX 0.7 gives NaN for a division by zero.
         "float_floor_divide": lambda a, b: jnp.where(b == 0, a / b, a // b),
         "float_remainder": jnp.remainder,
         "getitem": _getitem,
         "backward_getitem": _getitem,
+        "max": _extreme("max"),
+        "min": _extreme("min"),
         "multiply": _multiply,
         "reshape_like": lambda tensor, like: jnp.reshape(tensor, like.shape),
         "scatter": _scatter,

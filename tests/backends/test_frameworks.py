@@ -406,3 +406,10 @@ def test_decorating_imports_no_framework(backend):
         f"assert not {{{backend!r}, 'guardcache.executor'}} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_scan_in_half_precision_rounds_each_step(backend):
+    def make():
+        return np.ones(5000, np.float16), np.full(500, 1.001, np.float16)
+
+    check(lambda x, y: (x.cumsum(), y.cumprod()), make, backend, in_numpy="rounds each step")

@@ -308,3 +308,15 @@ def test_any_basic_index_is_read_and_stored():
     compare(wrapper, lambda: (grid(), grid().T.reshape(4, 6)))
     (line,) = placement(wrapper)
     assert line.startswith("# on jax, 1 times:")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extremes_of_large_arrays_keep_nan(dtype):
+    def function(x):
+        return x.max(), x.min(), x.max(0), x.min(1, keepdims=True), x[1:].max(1), x.argmax()
+
+    x = np.arange(20_000, dtype=dtype).reshape(4, -1)
+    x[0, 7], x[1], x[2] = np.nan, np.inf, -np.inf
+    wrapper = jit(function, backend="jax", fullgraph=True)
+    np.testing.assert_equal(wrapper(x), function(x))
+    assert "# on jax, 1 times: max, min, argmax" in str(explain(wrapper))

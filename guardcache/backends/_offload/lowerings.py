@@ -153,6 +153,8 @@ def _position(build: Builder, a: Any, axis: Any = None) -> Symbol:
 
 @lowers(*_both("cumsum cumprod"))
 def _scan(build: Builder, a: Any, axis: Any = None) -> Symbol:
+    if build.result.dtype == np.float16:
+        raise NotLoweredError("only NumPy rounds each step to float16")
     return build.call(_name(build), *_flat_if_no_axis(build, build.tensor(a), _array(a).ndim, axis))
 
 
