@@ -109,6 +109,8 @@ def _inductor() -> Function:
     compiler = importlib.import_module("torch._inductor.compile_fx")
     # One of the patterns takes a cast to a narrower float and back for no cast at all.
     options = {"emulate_precision_casts": True} if _KEEPS_CASTS else {"pattern_matcher": False}
+    # These take `x * 0` for 0, and compute on `arange` and constants as if no dtype had limits.
+    options |= {"joint_graph_constant_folding": False, "constant_and_index_propagation": False}
 
     def compile_pass(*args: Any, **kwargs: Any) -> Any:
         return as_guest(lambda: compiler.compile_fx_inner(*args, **kwargs))

@@ -15,7 +15,7 @@ def run_twice(function, make):
     for _ in range(2):
         ours, theirs = make(), make()
         torch.testing.assert_close(
-            (wrapper(*ours), ours), (function(*theirs), theirs), rtol=0, atol=0
+            (wrapper(*ours), ours), (function(*theirs), theirs), rtol=0, atol=0, equal_nan=True
         )
     assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
     return str(explain(wrapper))
@@ -113,3 +113,62 @@ def test_training_works_when_warnings_are_errors():
         assert torch.equal(torch.autograd.grad(wrapper(view), leaf)[0], square() * 2)
     assert stats(wrapper).fallbacks == 0
     assert "# compiled by inductor: mul, sum" in str(explain(wrapper))
+
+
+def test_constants_have_the_limits_of_their_dtypes():
+    def function(x):
+        made = [
+            torch.arange(2049, 2053).half(),
+            torch.arange(257, 261).bfloat16(),
+            torch.arange(254, 258).to(torch.uint8),
+            torch.arange(4, dtype=torch.int8) * 100,
+            torch.full((4,), 100, dtype=torch.int8) * 2,
+            torch.full((4,), 2049.0).half(),
+            torch.linspace(2049, 2052, 4).half(),
+            (torch.eye(4)[0] * 2049).half(),
+        ]
+        folds = x * 0, 0 * x, x * torch.zeros_like(x), x - x, x / x, x * 1, 0 / x
+        return [each.float() + x.isnan() for each in made], folds
+
+    text = run_twice(function, lambda: [torch.tensor([np.inf, np.nan, 0, 2])])
+    assert ("not compiled" in text) == (torch.__version__ < (2, 13))
+    assert "# compiled by inductor: " in text
+
+
+def store(w, i):
+    w[i] = 1.0
+
+
+EMBEDDING = torch.nn.Embedding(10, 64)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        store,
+        lambda w, i: w[i],
+        lambda w, i: w[:, [0, 64]],
+        lambda w, i: EMBEDDING(i),
+        lambda w, i: torch.nn.functional.embedding(i, w),
+        lambda w, i: torch.nn.functional.cross_entropy(w.T, i),
+        lambda w, i: torch.nn.functional.one_hot(i, 10),
+        lambda w, i: torch.index_select(w, 0, index=i),
+        lambda w, i: w.take(i),
+        lambda w, i: 1 // i,
+        lambda w, i: torch.fmod(i, i),
+    ],
+)
+def test_a_bad_index_or_divisor_raises_torchs_own_error(function):
+    w, i = torch.ones(10, 64), torch.arange(64) * 100
+    with pytest.raises((IndexError, RuntimeError)) as plain:
+        function(w, i)
+    wrapper = jit(function, backend="inductor")
+    with pytest.raises(plain.type) as ours:
+        wrapper(w, i)
+    assert str(ours.value) == str(plain.value)
+
+
+def test_arithmetic_around_an_index_is_compiled():
+    text = run_twice(lambda w, i: w[i[1:] + 1] * 2, lambda: [square(), torch.arange(5)])
+    assert "# compiled by inductor: getitem, add\n" in text
+    assert "# not compiled by inductor: getitem, as a bad index" in text

@@ -3,8 +3,12 @@
 Inductor drops a copy, and fuses the store that it was made for, as in `x[1:] = x[:-1].clone()`. Its
 loop then reads what it has just written. So it gets no store whose source can come from the memory
 that is written to.
+
+An error in one of its parallel loops ends the process. So it gets no statement that could raise
+because of the value of an integer, as an index or a divisor can.
 """
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +18,15 @@ from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir._runs import Run, split_into_runs
+from guardcache.sir._statement import symbols_in
+
+# Any value of an integer operand is valid for these, and for their in-place forms.
+_SAFE_ON_INTEGERS = (
+    "abs add all amax amin and any argmax argmin bfloat16 bool cat clamp clone contiguous copy"
+    " cumsum double eq expand flatten float ge gt half iadd iand imul int invert ior isub ixor le"
+    " long lt masked_fill max maximum min minimum mul ne neg or permute repeat reshape squeeze"
+    " stack sub sum to transpose truediv type_as unsqueeze view where xor"
+)
 
 
 def compile_tensor_runs(
@@ -29,6 +42,8 @@ def compile_tensor_runs(
         symbols = (*each.inputs, *each.outputs)
         if any(s.meta and str(s.meta.dtype) in target.uncompiled_dtypes for s in symbols):
             reasons[each] = "this version would not round to half precision"
+        if each in eligible and _may_raise_on_integers(each):
+            reasons[each] = "a bad index or divisor could end the process"
     notes += dict.fromkeys(
         f"# not compiled by {target.name}: {each.op}, as {reason}"
         for each, reason in reasons.items()
@@ -125,6 +140,20 @@ def _overlapping_stores(statements: Sequence[Statement]) -> Iterator[Statement]:
         results = [s for s in each.outputs if s.meta and s.meta.kind is ValueKind.TENSOR]
         for owner in (*destinations, *results):
             origins[owner] |= read
+
+
+def _may_raise_on_integers(statement: Statement) -> bool:
+    if statement.op.function in (operator.getitem, operator.setitem):
+        index = statement.args[1]
+        parts = index if type(index) is tuple else (index,)
+        return _has_integers(index) or any(isinstance(part, Sequence) for part in parts)
+    name = statement.op.name.rpartition(".")[2].rstrip("_")
+    return name not in _SAFE_ON_INTEGERS.split() and _has_integers(statement.inputs)
+
+
+def _has_integers(operands: Any) -> bool:
+    metas = [symbol.meta for symbol in symbols_in(operands) if symbol.meta]
+    return any(meta.kind is ValueKind.TENSOR and "int" in str(meta.dtype) for meta in metas)
 
 
 def _is_eligible(statement: Statement, target: Target) -> bool:
