@@ -10,7 +10,7 @@ from typing import Any
 from guardcache._extent import TooLarge
 from guardcache._specialize import kinds, libraries
 from guardcache._specialize.forms import form_of
-from guardcache._specialize.functions import guard_function, guard_reads
+from guardcache._specialize.functions import guard_fields, guard_function, guard_reads
 from guardcache._specialize.instances import guard_instance
 from guardcache._specialize.ledger import ABSENT, Ledger, Part
 from guardcache._specialize.namespaces import guard_loose_names, guard_namespace
@@ -89,6 +89,8 @@ def _settle(walk: Walk) -> None:
                     f"what {_root_of(expr)} leads to cannot be guarded: {error}. Pass it as an "
                     "argument, or use on_global_change='ignore'"
                 ) from None
+        while walk.structs:
+            guard_fields(walk, *walk.structs.popleft())
         for expr, owner, guarded in walk.open_objects:
             guard_loose_names(walk, expr, owner, guarded)
         if not walk.pending:

@@ -9,8 +9,9 @@ from typing import Any
 from guardcache._quiet import quietly
 from guardcache._specialize.forms import form_of
 from guardcache._specialize.hints import follow_hint, guard_parts
+from guardcache._specialize.kinds import namespace_of
 from guardcache._specialize.ledger import ABSENT, Part
-from guardcache._specialize.reads import Import, Path, reads_of
+from guardcache._specialize.reads import Import, Path, Step, reads_of
 from guardcache._specialize.sources import sources_of, stamp_of
 from guardcache._specialize.syntax import Source, read_hint
 from guardcache._specialize.walk import Walk
@@ -62,6 +63,27 @@ def guard_reads(walk: Walk, expr: ExprNodeBase, function: types.FunctionType) ->
         _guard_import(walk, function, statement)
 
 
+def guard_fields(walk: Walk, expr: ExprNodeBase, cls: Any) -> None:
+    """Guard a class's annotations as those of a function that stands in for it in its module."""
+    try:
+        fields = quietly(getattr, cls, "__annotations__")
+    except Exception:  # from 3.14 on they are evaluated only now, and may name what is missing
+        if isinstance(annotate := getattr(cls, "__annotate__", None), types.FunctionType):
+            _guard_unevaluated(walk, AttributeExprNode(expr, "__annotate__"), annotate)
+        return
+    if not isinstance(fields, dict) or not fields:
+        return
+    module = sys.modules.get(getattr(cls, "__module__", ""))
+    code = compile("", getattr(module, "__file__", None) or cls.__qualname__, "exec")
+    stand_in = types.FunctionType(code.replace(co_name=cls.__name__), namespace_of(module))
+    stand_in.__annotations__ = fields
+    walk.ledger.same_object(AttributeExprNode(expr, "__annotations__"), fields)
+    for source in _guard_annotations(walk, ConstantExprNode(stand_in), stand_in):
+        for path in source.hints:
+            if path.name in vars(cls) and path.name not in fields:  # the class is a scope too
+                follow_hint(walk, expr, cls, (Step(True, path.name), *path.steps))
+
+
 def _guard_paths(walk: Walk, expr: ExprNodeBase, function: Any, paths: dict[Path, int]) -> None:
     for path, line in paths.items():
         found = _find(walk, expr, function, path, line)
@@ -87,24 +109,32 @@ def _guard_text(walk: Walk, expr: ExprNodeBase, function: types.FunctionType) ->
                 walk.ledger.note(None)
 
 
-def _guard_annotations(walk: Walk, expr: ExprNodeBase, function: Any) -> None:
+def _guard_annotations(walk: Walk, expr: ExprNodeBase, function: Any) -> list[Source]:
+    """Return what the strings among them read."""
     try:
         annotations = tuple(quietly(getattr, function, "__annotations__").items())
     except Exception:  # from 3.14 on they are evaluated only now, and may name what is missing
-        annotate, found = function.__annotate__, AttributeExprNode(expr, "__annotate__")
-        paths = reads_of(annotate.__code__).paths
-        hints = {path: line for path, line in paths.items() if path.name != "__classdict__"}
-        walk.ledger.same_object(found, annotate)
-        _guard_source(walk, found, annotate, Source(hints=hints))
-        return
-    if annotations:
-        names, values = zip(*annotations, strict=True)
-        walk.ledger.origin = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
-        walk.ledger.check(AnnotationsMatchGuard(function), expr, form_of(names))
-        strings = guard_parts(walk, values)
-        if "__wrapped__" not in vars(function):  # or else they are about another module's names
-            for text in strings:
-                _guard_source(walk, expr, function, read_hint(function.__code__, text))
+        _guard_unevaluated(walk, AttributeExprNode(expr, "__annotate__"), function.__annotate__)
+        return []
+    if not annotations:
+        return []
+    names, values = zip(*annotations, strict=True)
+    walk.ledger.origin = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+    walk.ledger.check(AnnotationsMatchGuard(function), expr, form_of(names))
+    strings = guard_parts(walk, values)
+    if "__wrapped__" in vars(function):  # they are about another module's names
+        return []
+    sources = [read_hint(function.__code__, text) for text in strings]
+    for source in sources:
+        _guard_source(walk, expr, function, source)
+    return sources
+
+
+def _guard_unevaluated(walk: Walk, expr: ExprNodeBase, annotate: Any) -> None:
+    paths = reads_of(annotate.__code__).paths
+    hints = {path: line for path, line in paths.items() if path.name != "__classdict__"}
+    walk.ledger.same_object(expr, annotate)
+    _guard_source(walk, expr, annotate, Source(hints=hints))
 
 
 def _guard_source(walk: Walk, expr: ExprNodeBase, function: Any, source: Source) -> None:

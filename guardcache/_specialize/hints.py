@@ -128,10 +128,9 @@ def _details_of(walk: Walk, cls: type) -> Iterator[object]:
     if walk.is_library(cls) and (form := form_of(cls)):
         walk.ledger.note(form)
         return
+    walk.later_fields(ConstantExprNode(cls), cls)
     yield class_name(cls), cls.__bases__
     yield tuple(item for item in list(vars(cls).items()) if not kinds.is_special(item[0]))
-    fields = _field(cls, "__annotations__")
-    yield tuple(fields.items()) if isinstance(fields, dict) else ()
 
 
 def _field(owner: object, name: str) -> Any:

@@ -59,6 +59,7 @@ def _is_inert(walk: Walk, member: object) -> bool:
 
 def guard_own_class(walk: Walk, expr: ExprNodeBase, cls: type) -> None:
     walk.ledger.note(class_name(cls))
+    walk.later_fields(expr, cls)
     if not walk.is_library(type(cls)):
         walk.later(TypeExprNode(expr), type(cls))
     if isinstance(cls, enum.EnumType):

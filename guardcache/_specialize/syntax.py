@@ -6,6 +6,7 @@ That is more than its bytecode shows, which lacks annotations and the code that 
 import __future__
 
 import ast
+import re
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ class _Place(NamedTuple):
     line: int
     cells: tuple[str, ...]
     enclosing: dict[str, bool]
+    class_name: str  # of the nearest class around it, if any
     local_names: frozenset[str] = frozenset()
     is_hint: bool = False
     strings_are_types: bool = False
@@ -62,7 +64,7 @@ def parse(text: str) -> list[ast.stmt]:
 
 def read_function(code: types.CodeType, node: Function, around: Iterable[Function]) -> Source:
     enclosing = {name: varies for outer in around for name, varies in _bound_in(outer).items()}
-    place = _Place(code.co_firstlineno, code.co_freevars, enclosing)
+    place = _place_of(code, enclosing)
     is_evaluated = not code.co_flags & __future__.annotations.compiler_flag
     tasks = [
         *_signature(node, place._replace(is_evaluated=is_evaluated)),
@@ -75,9 +77,18 @@ def read_function(code: types.CodeType, node: Function, around: Iterable[Functio
 
 def read_hint(code: types.CodeType, text: str) -> Source:
     """The reads of a string that stands for a type in the annotations of `code`."""
-    return _scan(
-        [(ast.Constant(text), _as_hint(_Place(code.co_firstlineno, code.co_freevars, {})))]
-    )
+    return _scan([(ast.Constant(text), _as_hint(_place_of(code, {})))])
+
+
+def _place_of(code: types.CodeType, enclosing: dict[str, bool]) -> _Place:
+    classes = re.findall(r"(\w+)\.(?!<locals>)", code.co_qualname)
+    return _Place(code.co_firstlineno, code.co_freevars, enclosing, classes[-1] if classes else "")
+
+
+def _mangle(name: str, place: _Place) -> str:
+    """A private name as Python spells it. A compiler may or may not, so both are guarded."""
+    owner = place.class_name.lstrip("_")
+    return f"_{owner}{name}" if owner and name[:2] == "__" != name[-2:] else name
 
 
 def _describe(node: ast.AST) -> str:
@@ -114,7 +125,7 @@ def _signature(node: Function, place: _Place) -> Iterator[_Task]:
 
 def _body(node: Function, place: _Place) -> Iterator[_Task]:
     names = place.local_names.union(_bound_in(node))
-    place = _Place(place.line, place.cells, place.enclosing, names)
+    place = _Place(place.line, place.cells, place.enclosing, place.class_name, names)
     for statement in node.body if isinstance(node.body, list) else [node.body]:
         yield statement, place
 
@@ -150,10 +161,15 @@ def _scan(tasks: Iterable[_Task]) -> Source:
         node, place = pending.pop()
         root, steps = _split(node)
         if isinstance(root, ast.Name) and isinstance(root.ctx, ast.Load):
-            _note_path(source, root.id, steps, place)
+            mangled = tuple(
+                Step(True, _mangle(str(step.key), place)) if step.is_attribute else step
+                for step in steps
+            )
+            for spelling in dict.fromkeys([(root.id, steps), (_mangle(root.id, place), mangled)]):
+                _note_path(source, *spelling, place)
             continue
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-            source.loose_names.append(node.attr)
+            source.loose_names += [node.attr, _mangle(node.attr, place)]
         elif isinstance(node, ast.Constant):
             source.loose_names += names_in_template(node.value)
         pending += [*_children(node, place)][::-1]
@@ -224,6 +240,8 @@ def _children(node: ast.AST, place: _Place) -> Iterator[_Task]:
         case _:
             if isinstance(node, ast.Subscript) and _is_named(node.value, "Literal"):
                 place = literal
+            elif isinstance(node, ast.ClassDef):
+                place = place._replace(class_name=node.name)
             elif isinstance(node, _Comprehension):
                 targets = [each for loop in node.generators for each in ast.walk(loop.target)]
                 names = [each.id for each in targets if isinstance(each, ast.Name)]

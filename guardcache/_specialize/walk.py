@@ -34,6 +34,8 @@ class Walk:
         self.mentioned_names: set[str] = set()  # those that are assigned to as well
         self.is_reflective = False
         self.open_objects: list[tuple[ExprNodeBase, Any, set[str]]] = []
+        self.structs: collections.deque[tuple[ExprNodeBase, type]] = collections.deque()
+        self._met_structs: dict[int, type] = {}
 
     def later(self, expr: ExprNodeBase, value: object) -> None:
         """Have the value guarded as a whole."""
@@ -42,6 +44,13 @@ class Walk:
     def leave_open(self, expr: ExprNodeBase, owner: object) -> None:
         """Have those of its attributes guarded whose names turn up in any code."""
         self.open_objects.append((expr, owner, set()))
+
+    def later_fields(self, expr: ExprNodeBase, cls: type) -> None:
+        """Have the annotations of its fields guarded, if it has any."""
+        is_annotated = any(str(name).startswith("__annotat") for name in list(vars(cls)))
+        if is_annotated and id(cls) not in self._met_structs and not self.is_library(cls):
+            self._met_structs[id(cls)] = cls
+            self.structs.append((expr, cls))
 
     def adopt(self, kernel: object) -> None:
         """Search the package of a function that is compiled, and of those that it forwards to."""

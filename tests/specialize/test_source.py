@@ -119,6 +119,39 @@ def test_each_form_of_annotation(
     assert len({*compiler.keys} - {None}) == 2
 
 
+@pytest.mark.parametrize("use", ["x): t: S = x", "x: list[S]): pass", "x): S(x)"])
+@pytest.mark.parametrize(
+    ("struct", "change"),
+    [
+        ("@dataclasses.dataclass\nclass S: a: ACC", "ACC = int"),
+        ("class S(typing.NamedTuple): a: cfg.acc", "cfg.acc = int"),
+        ("class Base: a: ACC\nclass S(Base): pass", "ACC = int"),
+        ("class Inner: a: ACC; up: S\nclass S: a: list[Inner]", "ACC = int"),
+        ("class S: T = float; a: T", "S.T = int"),
+        ("class S: a: float", "S.__annotations__['a'] = int"),
+        ("class S: a: float", "S.__annotations__ = {'a': int}"),
+    ],
+)
+def test_the_fields_of_a_struct(assert_rebuilds, compiler, on_disk, struct, change, use):
+    assert_rebuilds(on_disk(f"{PRELUDE}{struct}\ndef kernel({use}", FUTURE), change, 0)
+    assert None not in compiler.keys
+
+
+@MODES
+@pytest.mark.parametrize(
+    ("body", "change"),
+    [
+        ("t: H.__acc = 0", "H._H__acc = int"),
+        ("t: __acc = 0", "_H__acc = int"),
+        ("h = H; t: h.__acc = 0", "H._H__acc = int"),
+        ("class _In: t: '__acc'", "_In__acc = int"),
+    ],
+)
+def test_a_private_name(assert_rebuilds, on_disk, header, body, change):
+    source = f"class H:\n __acc = float\n def kernel(x):\n  {body}\nkernel = H.kernel"
+    assert_rebuilds(on_disk(source, header), change, 0)
+
+
 def test_an_assertion_that_optimizing_drops(assert_rebuilds, on_disk):
     assert_rebuilds(on_disk("N = 1\ndef kernel(x): assert x < N", optimize=1), "N = 2", 0)
 
