@@ -16,6 +16,7 @@ from guardcache._specialize.reads import reads_of
 
 # A kernel that holds a function of one of these is using it, not forwarding to it.
 _TOOLS = {"numpy", "scipy", "torch", "paddle", "jax", "jaxlib", "numba", "guardcache"}
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def unwrap(function: object) -> list[object]:
@@ -34,7 +35,7 @@ def unwrap(function: object) -> list[object]:
 
 
 def packages_behind(function: object) -> set[str]:
-    """The installed packages of the code that it holds, as opposed to looks up by a global name."""
+    """The installed packages of the code that it holds, or hands its `*args` on to."""
     packages: set[str] = set()
     names: set[str] = set()  # the attributes that the code met so far reads
     pending, seen = [function], {}
@@ -47,6 +48,7 @@ def packages_behind(function: object) -> set[str]:
             if kinds.is_installed(code):
                 packages.add(kinds.package_of(code))
             reads = reads_of(code.__code__)
+            pending += _forwarded_to(code)
             names.update(reads.loose_names)
             names.update(str(step.key) for path in reads.paths for step in path.steps)
         if type(value) is not types.FunctionType or _may_forward(value):
@@ -61,8 +63,7 @@ def packages_behind(function: object) -> set[str]:
 def _may_forward(function: types.FunctionType) -> bool:
     """All may but the user's own function that takes fixed parameters and computes its result."""
     code = function.__code__
-    is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    if is_variadic or "__wrapped__" in vars(function) or kinds.is_installed(function):
+    if code.co_flags & _VARIADIC or "__wrapped__" in vars(function) or kinds.is_installed(function):
         return True
     instructions = list(dis.get_instructions(code))
     returns_a_call = any(
@@ -71,6 +72,28 @@ def _may_forward(function: types.FunctionType) -> bool:
     )
     operators = [each.argrepr for each in instructions if each.opname == "BINARY_OP"]
     return returns_a_call or all(each.endswith(("=", "[]")) for each in operators)
+
+
+def _forwarded_to(function: types.FunctionType) -> Iterator[object]:
+    """Each object along `a.b`, where a function with starred parameters calls `a.b(*args)`."""
+    code, package = function.__code__, kinds.package_of(function)
+    is_tool = package in _TOOLS or package in sys.stdlib_module_names
+    if not code.co_flags & _VARIADIC or (is_tool and kinds.is_installed(function)):
+        return
+    # The positions of a call and of the first name in it have the same line and column.
+    starts = [(each, (each.positions or ())[::2]) for each in dis.get_instructions(code)]
+    calls = {start for each, start in starts if each.opname == "CALL_FUNCTION_EX"}
+    called = [each.argval for each, start in starts if start in calls]
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    for scope, name, steps in reads_of(code).paths:
+        if name in called:
+            with contextlib.suppress(AttributeError, KeyError, ValueError):  # it is not set yet
+                value = cells[name].cell_contents if scope == "cell" else function.__globals__[name]
+                yield value
+                for step in itertools.takewhile(lambda step: step.is_attribute, steps):
+                    is_module = isinstance(value, types.ModuleType)
+                    value = (getattr if is_module else inspect.getattr_static)(value, str(step.key))
+                    yield value
 
 
 def _code_of(value: object) -> object:

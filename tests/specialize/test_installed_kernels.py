@@ -88,6 +88,10 @@ def assert_guarded(compiler, kernel, module):
         "closed(Launcher(scale))",
         "Program(scale).entry()",
         "(lambda f: lambda x: f(x))(scale)",
+        "lambda *args: scale(*args)",
+        "lambda x, **options: zoo.kernels.scale(x, **options)",
+        "closed(lambda *args: Scale.method(None, *args))",
+        "(lambda held: lambda *args: held.scale(*args))(zoo.kernels)",
     ],
 )
 def test_a_wrapper_keeps_the_guards_of_its_kernel(compiler, names, wrapper):
@@ -111,8 +115,9 @@ def test_a_package_that_was_met_before_its_kernel(compiler, names):
     assert_guarded(compiler, kernel, names["zoo"].helpers)
 
 
-def test_a_package_that_is_only_called_stays_a_library(compiler, names):
-    kernel = specialize(compiler)(names["wrapped"](eval("lambda x: scale(x)", names)))
+@pytest.mark.parametrize("caller", ["lambda x: scale(x)", "lambda *xs: scale(max(*xs))"])
+def test_a_package_that_is_only_called_stays_a_library(compiler, names, caller):
+    kernel = specialize(compiler)(names["wrapped"](eval(caller, names)))
     kernel(1)
     names["zoo"].helpers.GAIN = 3
     assert kernel(1) == 1
