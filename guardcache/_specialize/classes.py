@@ -24,8 +24,8 @@ from guardcache._specialize.kinds import (
     namespace_of,
     slots_of,
 )
-from guardcache._specialize.ledger import class_entry
-from guardcache._specialize.libraries import items_of_array
+from guardcache._specialize.ledger import ABSENT, class_entry
+from guardcache._specialize.libraries import is_behind_a_function, items_of_array
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache.core import (
@@ -105,7 +105,10 @@ class Classifier:
             if (described := self._array(expr, value, _WHOLE_SHAPE)) is not None:
                 return described
         if is_bound(value) or is_code(value):
-            return self._identity(expr, value)
+            self._identity(expr, value)
+            if spec is not None and is_bound(value):
+                self._shown_by_owner(expr, value)
+            return value
         if dataclasses.is_dataclass(value):
             return self._fields(expr, value, spec)
         if spec is None:
@@ -118,6 +121,10 @@ class Classifier:
             self._add(IdMatchGuard(value), expr, None)
             self._shown(expr, value)
             self.to_follow.append((expr, value))
+            if is_installed(cls):  # the walk would take its attributes on trust
+                for name in [*slots_of(cls), "__dict__"]:
+                    held = getattr(value, name, ABSENT)
+                    self.to_follow.append((AttributeExprNode(expr, name), held))
             return value
         self._follow_subclass(expr, value)
         return self._result(expr, value)
@@ -162,6 +169,7 @@ class Classifier:
         if is_bound(value):  # a new object each time that it is fetched
             if isinstance(value, types.MethodType):
                 self._follow_code_in(AttributeExprNode(expr, "__func__"), value.__func__)
+            self._shown_by_owner(expr, value)
         elif is_code(value) or isinstance(value, enum.Enum):
             self.to_follow.append((expr, value))
         elif isinstance(value, dict | types.MappingProxyType):
@@ -187,7 +195,10 @@ class Classifier:
 
     def _shown(self, expr: ExprNodeBase, value: object, is_compared: bool = False) -> None:
         """Class an extension's object by what it shows."""
-        shown = extensions.examine(expr, value, is_compared=is_compared)
+        if is_compared:
+            shown = extensions.examine(expr, value, is_compared=True)
+        else:
+            shown = extensions.examine_argument(expr, value)
         if shown.refusal and not is_compared:
             raise TypeError(
                 f"{shown.refusal}. Use a Key(fn) that gives what matters about "
@@ -195,6 +206,11 @@ class Classifier:
             )
         self.checks += shown.checks
         self.to_follow += shown.held
+
+    def _shown_by_owner(self, expr: ExprNodeBase, method: Any) -> None:
+        owner = method.__self__
+        if not (is_installed(type(owner)) and is_behind_a_function(owner)):
+            self._shown(AttributeExprNode(expr, "__self__"), owner)
 
     def _follow_subclass(self, expr: ExprNodeBase, value: object) -> None:
         """The user's own kind of label, number or array may have methods that read globals."""

@@ -4,13 +4,15 @@ It is read again on every hit. Most of what it gives is a new object each time, 
 apart into pieces that can be compared.
 """
 
+import io
 import operator
+import types
 from typing import Any, NamedTuple
 
 from guardcache._quiet import quietly
 from guardcache._specialize import kinds, libraries
-from guardcache._specialize.ledger import Part
-from guardcache._specialize.natives import SUMMARIES, View, showing_of
+from guardcache._specialize.ledger import Part, class_entry
+from guardcache._specialize.natives import MAX_PIECES, SUMMARIES, View, showing_of
 from guardcache.core import (
     CallExprNode,
     ConstantExprNode,
@@ -23,7 +25,6 @@ from guardcache.core import (
 )
 from guardcache.frameworks import describe_tensor
 
-_MAX_PIECES = 10_000
 _MAX_DEPTH = 8  # of objects, as some give a new one of their own kind without end
 _TOO_MANY = "..."
 
@@ -51,7 +52,7 @@ def fields_of(value: object) -> dict[str, object]:
 def examine(expr: ExprNodeBase, value: Any, *, is_compared: bool = False) -> Shown:
     """The checks on what it shows. With `is_compared`, its own `==` is a check already."""
     showing = showing_of(type(value))
-    if not (showing.fields or showing.is_extension) or _is_known_otherwise(value):
+    if not (showing.views or showing.is_extension) or _is_known_otherwise(value):
         return Shown([], [])
     if is_compared and (showing.is_frozen or not showing.is_extension):
         return Shown([], [])
@@ -69,6 +70,22 @@ def examine(expr: ExprNodeBase, value: Any, *, is_compared: bool = False) -> Sho
     return shown
 
 
+def examine_argument(expr: ExprNodeBase, value: Any) -> Shown:
+    """The same, but the standard library is not taken on trust, bar its locks and open files."""
+    showing = showing_of(type(value))
+    if showing.is_extension:
+        return examine(expr, value)
+    if _is_known_otherwise(value):
+        return Shown([], [(expr, value)] if libraries.is_buffer(value) else [])
+    if showing.views:
+        return examine(expr, value)
+    is_iterator = isinstance(class_entry(type(value), "__next__"), types.WrapperDescriptorType)
+    is_file = isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO)
+    if (is_iterator or showing.has_methods) and not (is_file or hasattr(type(value), "acquire")):
+        return _refuse(expr, value, "none of its state")
+    return Shown([], [])
+
+
 def _refuse(expr: ExprNodeBase, value: object, shows: str) -> Shown:
     kind = f"{type(value).__qualname__}, an extension's object that shows {shows}"
     return Shown([], [], f"{expr} is a {kind}, so it could change unseen between calls")
@@ -78,7 +95,7 @@ def _is_known_otherwise(value: Any) -> bool:
     if kinds.is_plain(value) or kinds.is_code(value) or describe_tensor(value) is not None:
         return True
     if not showing_of(type(value)).is_extension:
-        return libraries.is_buffer(value)
+        return libraries.is_buffer(value) and ".contents" not in showing_of(type(value)).fields
     return callable(value) and isinstance(getattr(value, "__name__", None), str)  # a function
 
 
@@ -103,7 +120,7 @@ def _pieces(owner: object, views: dict[str, View]) -> dict[str, object]:
     met = {id(owner): owner}
     pending = _look_into(owner, "", views, _MAX_DEPTH)
     for name, value, depth in pending:  # which grows
-        if len(pending) > _MAX_PIECES:
+        if len(pending) > MAX_PIECES:
             return {_TOO_MANY: None}
         if type(value) is _Failure or kinds.is_plain(value):
             pieces[name] = value
@@ -125,6 +142,9 @@ def _parts_of(value: Any, name: str, depth: int) -> list[_Piece] | None:
     if type(value) in (tuple, list, set, frozenset):
         return [(f"{name}[{index}]", item, depth) for index, item in enumerate(tuple(value))]
     showing = showing_of(type(value))
+    if any(base.__name__ == "_CData" for base in type(value).__mro__):
+        target = _look_into(value, name, showing.views, depth) if depth else []
+        return [(f"{name}.bytes", bytes(value), depth), *target]  # the target of a ctypes pointer
     if not (showing.is_extension and showing.views) or _is_known_otherwise(value):
         return None
     return _look_into(value, name, showing.views, depth) if depth else []

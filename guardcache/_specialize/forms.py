@@ -58,7 +58,7 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
         return repr(value)
     if cls in (bool, str, bytes, bytearray) or class_name(cls) in _FAITHFUL_REPRS:
         return repr(value)
-    if cls.__module__ == "dataclasses" and not namespace_of(value):  # a marker such as MISSING
+    if package_of(cls) == "dataclasses" and not namespace_of(value):  # a marker such as MISSING
         return class_name(cls)
     if is_framework_constant(value):
         return f"{class_name(cls)} {value}"
@@ -82,7 +82,7 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
 
 
 def class_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return f"{getattr(cls, '__module__', '')}.{cls.__qualname__}"  # ctypes makes some without one
 
 
 def _parts_of(value: Any) -> Iterable[object] | None:

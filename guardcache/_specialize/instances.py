@@ -2,7 +2,6 @@
 
 import collections
 import enum
-import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -71,20 +70,14 @@ def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
             walk.ledger.note(None)  # it has state that Python does not show
     else:
         _guard_library_object(walk, expr, value)
-    if not isinstance(value, np.ndarray) and not _is_behind_a_function(walk, expr, value):
+    is_trusted = not is_own and getattr(expr, "attr_name", None) == "__self__"
+    is_trusted = is_trusted and libraries.is_behind_a_function(value)
+    if not isinstance(value, np.ndarray) and not is_trusted:
         _guard_shown(walk, expr, value)
     if has_state:
         _guard_state(walk, expr, value)
     if not is_own and not kinds.is_code(value):
         walk.leave_open(expr, value)
-
-
-def _is_behind_a_function(walk: Walk, expr: ExprNodeBase, value: object) -> bool:
-    """Whether it is a library's own state, as the generator that `np.random.rand` is bound to."""
-    if getattr(expr, "attr_name", None) != "__self__" or not walk.is_library(type(value)):
-        return False
-    members = list(kinds.namespace_of(sys.modules.get(type(value).__module__)).values())
-    return any(kinds.is_bound(member) and member.__self__ is value for member in members)
 
 
 def _guard_shown(walk: Walk, expr: ExprNodeBase, value: object) -> None:

@@ -74,7 +74,8 @@ def is_bound(value: object) -> bool:
     """Whether the value is a method that holds its object."""
     if isinstance(value, types.BuiltinFunctionType):
         return value.__self__ is not None and not isinstance(value.__self__, types.ModuleType)
-    return isinstance(value, types.MethodType | types.MethodWrapperType)
+    is_of_nanobind = type(value).__name__ == "nb_bound_method"
+    return is_of_nanobind or isinstance(value, types.MethodType | types.MethodWrapperType)
 
 
 def namespace_of(value: object) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from guardcache._specialize.forms import Form, form_of
-from guardcache._specialize.kinds import namespace_of, package_of
+from guardcache._specialize.kinds import is_bound, namespace_of, package_of
 from guardcache.core import Dispatcher
 from guardcache.frameworks import TensorInfo, describe_tensor
 
@@ -50,6 +50,12 @@ def is_filled_by_user(value: object) -> bool:
     """Whether it is one, such as a dataclass or a layer, whose attributes are its user's to set."""
     bases = {(package_of(base), base.__name__) for base in type(value).__mro__}
     return dataclasses.is_dataclass(type(value)) or not bases.isdisjoint(_FILLED_BY_USER)
+
+
+def is_behind_a_function(value: object) -> bool:
+    """Whether it is its module's own state, as the generator that `np.random.rand` is bound to."""
+    members = list(namespace_of(sys.modules.get(getattr(type(value), "__module__", ""))).values())
+    return any(is_bound(member) and member.__self__ is value for member in members)
 
 
 def is_mutable_tensor(value: object) -> bool:

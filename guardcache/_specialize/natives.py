@@ -1,6 +1,7 @@
 """What the instances of a class that is written in C, C++, Cython or Rust show of their state."""
 
 import builtins
+import itertools
 import operator
 import sys
 import types
@@ -12,6 +13,8 @@ from guardcache._specialize import kinds
 from guardcache._specialize.ledger import class_entry
 
 View = Callable[[Any], object]
+
+MAX_PIECES = 10_000
 
 _LANGUAGE_TYPES = {
     id(each) for each in (*vars(builtins).values(), *vars(types).values()) if type(each) is type
@@ -99,7 +102,7 @@ def _examine(cls: Any) -> Showing:
     is_writable = any(getattr(each, "fset", None) for each in fields.values())
     return Showing(
         {f".{name}": operator.attrgetter(name) for name in fields},
-        _other_views(methods, is_hashed) if is_extension else {},
+        _other_views(cls, methods, is_hashed) if is_extension else _standard_views(cls),
         is_extension,
         is_hashed and not is_writable,
         any(not kinds.is_special(name) or name in ("__call__", "__getitem__") for name in methods),
@@ -119,7 +122,17 @@ def _is_native_method(member: object) -> bool:
     return is_method and not isinstance(member, (*_NOT_NATIVE, staticmethod))
 
 
-def _other_views(methods: set[str], is_hashed: bool) -> dict[str, View]:
+def _standard_views(cls: type) -> dict[str, View]:
+    if cls is itertools.count:
+        return {".__repr__()": repr}
+    if hasattr(cls, "hexdigest"):  # SHAKE, which has no size of its own, asks for one
+        return {
+            ".digest()": lambda value: value.digest() if value.digest_size else value.digest(32)
+        }
+    return {}
+
+
+def _other_views(cls: type, methods: set[str], is_hashed: bool) -> dict[str, View]:
     if is_hashed:
         return {".__hash__()": hash}
     views = {f".{name}()": view for name, view in _WHOLE_STATE.items() if name in methods}
@@ -127,6 +140,12 @@ def _other_views(methods: set[str], is_hashed: bool) -> dict[str, View]:
         views[".__len__()"] = len
         if "items" in methods:
             views[".items()"] = lambda value: list(value.items())
-        elif "__next__" not in methods and not methods.isdisjoint(("__iter__", "__getitem__")):
-            views[".__iter__()"] = lambda value: [*zip(range(len(value)), value, strict=False)]
+        elif "__next__" not in methods and (
+            hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
+        ):
+            views[".__iter__()"] = _first_items
     return views
+
+
+def _first_items(value: Any) -> list[object]:
+    return list(itertools.islice(value, min(len(value), MAX_PIECES + 1)))

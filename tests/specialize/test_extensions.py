@@ -64,6 +64,15 @@ def by_route(route, compiler, value):
         ("np.random.SeedSequence(1)", "x.spawn(1)"),
         ("np.random.default_rng(1)", "x.random()"),
         ("decimal.Context()", "x.prec = 5"),
+        ("torch.zeros(2).untyped_storage()", "x.fill_(7)"),
+        ("itertools.count()", "next(x)"),
+        ("ctypes.pointer(ctypes.c_int(1))", "x[0] = 2"),
+        ("ctypes.pointer(ctypes.pointer(ctypes.c_int(1)))", "x[0][0] = 2"),
+        ("hashlib.sha256()", "x.update(b'a')"),
+        ("hashlib.blake2b()", "x.update(b'a')"),
+        ("hashlib.shake_128()", "x.update(b'a')"),
+        ("torch.Generator().initial_seed", "x.__self__.manual_seed(3)"),
+        ("xla.CompileOptions().SerializeAsString", "x.__self__.num_replicas = 3"),
     ],
 )
 def test_a_change_is_seen(compiler, route, made, change):
@@ -84,6 +93,8 @@ def test_a_change_is_seen(compiler, route, made, change):
         "re.compile('a')",
         "logging.getLogger('a')",
         "sys.stdout",
+        "random.random",
+        "re.compile('a').match",
         "numba.float32",
         "torch.float16",
         "torch._C.DispatchKey.CPU",
@@ -105,6 +116,24 @@ def test_an_object_that_shows_nothing_is_refused(compiler, route):
     with pytest.raises(error, match=r"CompilationUnit, .* none of its state.* Key\(fn\)"):
         by_route(route, compiler, unit)()
     assert specialize(compiler, params={"x": Identity()})(lambda x: None)(unit) == 1
+
+
+@pytest.mark.parametrize("route", ["const", "key", "context"])
+@pytest.mark.parametrize(
+    "made",
+    ["random.Random()", "io.StringIO()", "itertools.cycle('ab')", "re.finditer('a', 'a')"],
+)
+def test_hidden_state_of_the_standard_library_is_no_class(compiler, route, made):
+    with pytest.raises(TypeError, match=r"none of its state.* Key\(fn\)"):
+        by_route(route, compiler, evaluate(made)[0])()
+
+
+def test_const_sees_the_attributes_of_a_librarys_object(compiler):
+    jobs = evaluate("queue.Queue()")[0]
+    call = by_route("const", compiler, jobs)
+    assert [call(), call()] == [1, 1]
+    jobs.put(1)
+    assert [call(), call()] == [2, 2]
 
 
 def test_an_object_that_is_unsafe_to_look_at_is_refused(compiler):
