@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import guardcache
-from guardcache.ops import _infer
+from guardcache._ops import infer
 from tests.conftest import assert_same
 
 RNG = np.random.default_rng(0)
@@ -182,7 +182,7 @@ def test_first_calls(benchmark, report):
     def run():
         seconds = {}
         for name, (function, args) in KERNELS.items():
-            _infer._outcomes.clear()  # or the other benchmarks have inferred every meta
+            infer._outcomes.clear()  # or the other benchmarks have inferred every meta
             seconds[name] = first_call_seconds(function, args)
         return seconds
 

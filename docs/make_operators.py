@@ -3,26 +3,26 @@
 import re
 from pathlib import Path
 
-from guardcache.ops._numbers import MATH
-from guardcache.ops._registry import DECLARED
+from guardcache._ops.numbers import MATH
+from guardcache._ops.registry import DECLARED
 
 PAGE = Path(__file__).with_name("operators.md")
 TOPICS = {
-    "_creation": "creation and conversion",
-    "_grids": "grids and windows",
-    "_elementwise": "item by item",
-    "_indexing": "indexing",
-    "_shapes": "shapes",
-    "_joins": "joining and splitting",
-    "_reductions": "reductions and scans",
-    "_statistics": "statistics",
-    "_searching": "sorting, searching and sets",
-    "_series": "sampled values",
-    "_products": "products",
-    "_linalg": "linear algebra",
-    "_fourier": "Fourier transforms",
-    "_memory": "memory",
-    "_numbers": "Python numbers",
+    "creation": "creation and conversion",
+    "grids": "grids and windows",
+    "elementwise": "item by item",
+    "indexing": "indexing",
+    "shapes": "shapes",
+    "joins": "joining and splitting",
+    "reductions": "reductions and scans",
+    "statistics": "statistics",
+    "searching": "sorting, searching and sets",
+    "series": "sampled values",
+    "products": "products",
+    "linalg": "linear algebra",
+    "fourier": "Fourier transforms",
+    "memory": "memory",
+    "numbers": "Python numbers",
 }
 
 
@@ -31,7 +31,7 @@ def table() -> str:
     names: dict[str, list[str]] = {module: [] for module in TOPICS}
     for name, rule in DECLARED.items():
         names[rule.__module__.rpartition(".")[2]].append(name)
-    names["_numbers"] += [f"math.{name}" for group in MATH.values() for name in group.split()]
+    names["numbers"] += [f"math.{name}" for group in MATH.values() for name in group.split()]
     rows = ["| topic | operators |", "|---|---|"]
     for module, topic in TOPICS.items():
         rows.append(f"| {topic} | {', '.join(f'`{name}`' for name in sorted(names[module]))} |")

@@ -17,10 +17,10 @@ from guardcache._errors import (
     NotSupportedTensorArgumentError,
     SaveError,
 )
-from guardcache._forks import watch_forks as _watch_forks
-from guardcache._include import get_include
 from guardcache._jit import jit
 from guardcache._specialize import specialize
+from guardcache._support.forks import watch_forks as _watch_forks
+from guardcache._support.include import get_include
 from guardcache.core import CodeCache, Frame, GuardTree
 from guardcache.profiling.inspection import clear, explain, frozen, stats
 from guardcache.profiling.profile import Profile, profile

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from guardcache._signatures import Operator, P, R_co
+    from guardcache._support.decorator_types import Operator, P, R_co
 
 
 def custom_op(schema: str) -> Callable[[Callable[P, R_co]], Operator[P, R_co]]:
@@ -15,8 +15,8 @@ def custom_op(schema: str) -> Callable[[Callable[P, R_co]], Operator[P, R_co]]:
     `schema` is torch-style: `"demo::scale_(Tensor(a!) x, *, float by=2.0) -> ()"`.
     """
     # The operator tables take longer to load than the rest of the package.
-    from guardcache.ops.custom import CustomOp
-    from guardcache.ops.custom.parser import parse
+    from guardcache._ops.custom import CustomOp
+    from guardcache._ops.custom.parser import parse
 
     if not isinstance(schema, str):
         example = '@custom_op("mylib::myop(Tensor x) -> Tensor")'

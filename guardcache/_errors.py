@@ -1,6 +1,6 @@
 """The exceptions that guardcache raises on its own account."""
 
-from guardcache._text import printable, printable_lines
+from guardcache._support.text import printable, printable_lines
 
 
 class GuardCacheError(Exception):

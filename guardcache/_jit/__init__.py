@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from guardcache._jit.handler import MissHandler, Program
 from guardcache._jit.switch import PlainHandler, is_switched_off
 from guardcache._pickling import methods
-from guardcache.backends import _registry
+from guardcache.backends import registry
 from guardcache.core import CodeCache, Dispatcher
 
 if TYPE_CHECKING:
     from guardcache._pickling.recipes import Recipe
-    from guardcache.executor.payload import Backend
+    from guardcache.backends.delegation import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _BackendName = Literal["eager", "torch", "inductor", "paddle", "jax"]
@@ -60,7 +60,7 @@ def jit(
     class's `__call__` bound to it.
     """
     if isinstance(backend, str):
-        _registry.require(backend)
+        registry.require(backend)
     elif not callable(backend):
         raise TypeError(f"backend must be a name or a callable, not {type(backend).__name__}")
     if not isinstance(fullgraph, bool):
@@ -88,7 +88,7 @@ def jit(
 
 
 def _is_layer(target: object) -> bool:
-    from guardcache.frameworks._capture import capture_of
+    from guardcache.frameworks.capture import capture_of
 
     capture = capture_of(target)
     return capture is not None and isinstance(target, capture.layers.base)

@@ -4,7 +4,7 @@ import sys
 import types
 import warnings
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core import CodeCache
 
 _LOSSES_PER_REVIEW = 32

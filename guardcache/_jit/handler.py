@@ -19,9 +19,9 @@ from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame, GuardN
 from guardcache.core.tree import read_if_holds
 
 if TYPE_CHECKING:
+    from guardcache._executor import Budget, Dynamism, Point, Refusal, Translation
     from guardcache._pickling.recipes import Recipe
-    from guardcache.executor import Budget, Dynamism, Point, Refusal, Translation
-    from guardcache.executor.payload import Backend
+    from guardcache.backends.delegation import Backend
 
     _Checked = tuple[Translation | Refusal, tuple[Any, ...]]  # with the values of its inputs
 
@@ -51,7 +51,7 @@ class Program:
         self._parts = weakref.WeakValueDictionary[Hashable, Dispatcher]()
 
     def dispatcher_at(self, point: Point, namespace: dict[str, Any]) -> Dispatcher:
-        from guardcache.executor import entrance
+        from guardcache._executor import entrance
 
         key = (self.cache._generation, id(point.code), id(namespace), point)
         dispatcher = self._parts.get(key)
@@ -83,7 +83,7 @@ class MissHandler:
         if not self._program.fullgraph and _is_near_recursion_limit():
             self._pass_over(frame)
             return None
-        from guardcache import executor  # only now, to keep `import guardcache` quick
+        from guardcache import _executor as executor  # only now, to keep `import guardcache` quick
 
         ticket = self._cache._ticket(frame)
         if not executor.IS_SUPPORTED:
@@ -145,7 +145,7 @@ class MissHandler:
 
         With `dynamic`, they are those of `jit(dynamic=True)`. Nothing is compiled or added.
         """
-        from guardcache import executor
+        from guardcache import _executor as executor
 
         dynamism = executor.Dynamism(True) if dynamic else self._dynamism
         if dynamism is None:
@@ -158,7 +158,7 @@ class MissHandler:
         return outcome.guards, isinstance(outcome, executor.Refusal)
 
     def _translate(self, frame: Frame) -> _Checked:
-        from guardcache import executor
+        from guardcache import _executor as executor
 
         if self._dynamism is None or self._generation != self._cache._generation:
             self._dynamism = executor.Dynamism(self._program.dynamic)
@@ -179,7 +179,7 @@ class MissHandler:
         return refusal, ()
 
     def _translate_with(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> _Checked:
-        from guardcache import executor
+        from guardcache import _executor as executor
 
         program = self._program
         is_eager = program.backend is None
@@ -252,7 +252,7 @@ def _is_near_recursion_limit() -> bool:
 
 
 def _refusal_of_all(frame: Frame, reason: str) -> Refusal:
-    from guardcache.executor import Refusal
+    from guardcache._executor import Refusal
 
     code = _code_of(frame)
     return Refusal([DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)

@@ -13,7 +13,7 @@ import warnings
 import weakref
 from typing import Any
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core import Dispatcher
 
 _IMMUTABLE_TYPE = 1 << 8

@@ -10,9 +10,9 @@ from guardcache._pickling import methods
 from guardcache.core import CodeCache, Dispatcher
 
 if TYPE_CHECKING:
-    from guardcache._signatures import P, R_co, Specialized
     from guardcache._specialize.request import Request
     from guardcache._specialize.specs import Spec
+    from guardcache._support.decorator_types import P, R_co, Specialized
 
 
 def specialize(

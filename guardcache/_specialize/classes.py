@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._extent import TooLarge, count_parts
 from guardcache._specialize import extensions
 from guardcache._specialize.arrays import class_array, reject_unusable_array
 from guardcache._specialize.forms import Form, class_name, form_of
@@ -28,6 +27,7 @@ from guardcache._specialize.ledger import ABSENT, class_entry
 from guardcache._specialize.libraries import is_behind_a_function, items_of_array
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
+from guardcache._support.extent import TooLarge, count_parts
 from guardcache.core import (
     AbsenceGuard,
     AttributeExprNode,

@@ -6,7 +6,6 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from guardcache._quiet import quietly
 from guardcache._specialize.forms import form_of
 from guardcache._specialize.hints import follow_hint, guard_parts
 from guardcache._specialize.kinds import namespace_of
@@ -15,6 +14,7 @@ from guardcache._specialize.reads import Import, Path, Step, reads_of
 from guardcache._specialize.sources import sources_of, stamp_of
 from guardcache._specialize.syntax import Source, read_hint
 from guardcache._specialize.walk import Walk
+from guardcache._support.quiet import quietly
 from guardcache.core import (
     AttributeExprNode,
     CellExprNode,

@@ -17,7 +17,7 @@ from guardcache._specialize.ledger import Part
 from guardcache._specialize.packages import unwrap
 from guardcache._specialize.request import Request
 from guardcache._specialize.specs import Array, Spec
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core import (
     CodeCache,
     Dispatcher,

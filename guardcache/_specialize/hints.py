@@ -11,13 +11,13 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from guardcache._quiet import quietly
 from guardcache._specialize import kinds
 from guardcache._specialize.forms import class_name, form_of
 from guardcache._specialize.ledger import ABSENT
 from guardcache._specialize.paths import take_step
 from guardcache._specialize.reads import Step
 from guardcache._specialize.walk import Walk
+from guardcache._support.quiet import quietly
 from guardcache.core import ConstantExprNode, ExprNodeBase
 
 _TYPING_PACKAGES = ("typing", "typing_extensions", "annotationlib")

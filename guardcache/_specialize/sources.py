@@ -7,7 +7,7 @@ import os
 import sys
 import types
 
-from guardcache._per_code import once_per_code
+from guardcache._inspect.per_code import once_per_code
 from guardcache._specialize.syntax import Function, Source, parse, read_function
 
 _Definition = tuple[Function, tuple[Function, ...]]  # with the functions around it

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guardcache._forks import lock_that_forks_wait_for
-from guardcache._quiet import quietly
 from guardcache._specialize.forms import Form, digest, form_of
 from guardcache._specialize.reads import Path, Step, names_in_template
+from guardcache._support.forks import lock_that_forks_wait_for
+from guardcache._support.quiet import quietly
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp

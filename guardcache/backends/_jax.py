@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._forks import started_before_fork
+from guardcache._support.forks import started_before_fork
 from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.sir import Symbol
-from guardcache.sir._statement import map_symbols
+from guardcache.sir.internal import map_symbols
 
 jax: Any = importlib.import_module("jax")
 jnp: Any = importlib.import_module("jax.numpy")

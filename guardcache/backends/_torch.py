@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._forks import started_before_fork
-from guardcache._quiet import quietly
+from guardcache._support.forks import started_before_fork
+from guardcache._support.quiet import quietly
 from guardcache.backends._offload.target import Function, Target, as_guest
 
 torch: Any = importlib.import_module("torch")

@@ -33,7 +33,7 @@ cdef object MethodType
 from functools import update_wrapper
 from types import MethodType
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 
 
 cdef extern from "c_stack.h":

@@ -9,8 +9,8 @@ from guardcache.core.frame cimport MISSING, OPAQUE, as_frame, find_global
 import struct
 from collections.abc import Sequence
 
-from guardcache._extent import TooLarge
-from guardcache._text import printable
+from guardcache._support.extent import TooLarge
+from guardcache._support.text import printable
 from guardcache.core.wording import brief, type_name
 
 # Evaluation recurses, and an operand that is used twice is spelled twice.

@@ -4,7 +4,7 @@ from guardcache.core.arguments cimport wrong_type
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.ref cimport is_alive
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core.wording import Mismatch, brief
 
 

@@ -9,7 +9,7 @@ from guardcache.core.exprs cimport ConstantExprNode, evaluate, require_expr
 from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport passes, require_guard
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core.guards.composite import TruthGuard
 from guardcache.core.wording import making_place
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from guardcache._extent import TooLarge, count_parts
-from guardcache._text import printable
+from guardcache._support.extent import TooLarge, count_parts
+from guardcache._support.text import printable
 
 MAX_DTYPE_DEPTH = 50  # copying a level takes a dozen frames
 MAX_DTYPE_PARTS = 1_000_000

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from guardcache._errors import LoadError
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.profiling import html, program, storage, terminal, threshold, watch
 from guardcache.profiling.files import require_writable
 from guardcache.profiling.merging import merge_snapshots

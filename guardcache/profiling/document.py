@@ -3,8 +3,8 @@
 import reprlib
 from typing import NoReturn
 
-from guardcache import _json
 from guardcache._errors import LoadError
+from guardcache._support import json_reading
 
 _MAX_DEPTH = 32
 _MAX_COUNT = 2**63 - 1
@@ -13,7 +13,7 @@ _MAX_SECONDS = 1e12
 
 def parse(data: str | bytes) -> object:
     try:
-        return _json.parse(data, _MAX_DEPTH)
+        return json_reading.parse(data, _MAX_DEPTH)
     except ValueError as error:
         raise LoadError(f"it is {error}") from None
 

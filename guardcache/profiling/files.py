@@ -3,7 +3,7 @@
 import errno
 import os
 
-from guardcache._files import errors_naming, is_stream, replacing, temporary_beside
+from guardcache._support.files import errors_naming, is_stream, replacing, temporary_beside
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core import CodeCache, Dispatcher
 from guardcache.core.records import Break, EntryReport, Miss, Stats
 

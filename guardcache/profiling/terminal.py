@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
 from guardcache.profiling.stability import ENOUGH_CALLS, GOOD_RATE, verdict
 

@@ -14,8 +14,8 @@ from typing import IO, Any, NoReturn
 import numpy as np
 
 from guardcache._errors import LoadError, SaveError
-from guardcache._files import replacing
-from guardcache._json import depth_of, parse
+from guardcache._support.files import replacing
+from guardcache._support.json_reading import depth_of, parse
 from guardcache.saved._values import Array, field, quote
 
 FORMAT = "guardcache.saved"

@@ -20,7 +20,7 @@ from guardcache.saved._values import (
     write_dtype,
 )
 from guardcache.sir import Op
-from guardcache.sir._success import function_tested_by, success_test
+from guardcache.sir.internal import function_tested_by, success_test
 
 _ATTRIBUTES = {"start", "stop", "step", "flags", *FLAGS}  # all that an expression may read
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from guardcache._errors import SaveError
-from guardcache.ops import read_flag
+from guardcache._ops import read_flag
 from guardcache.saved._values import Array
 from guardcache.sir import Graph, Statement, Symbol
-from guardcache.sir._functional.views import numpy_name
+from guardcache.sir.internal import numpy_name
 
 _VIEW_IN_SOME_LAYOUTS = {"reshape", "ravel", "ascontiguousarray", "asfortranarray"}
 _FLATTEN_IN_AN_ORDER = {"reshape", "ravel", "flatten", "tobytes"}

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from guardcache import ops
+from guardcache import _ops as ops
 from guardcache._errors import LoadError, SaveError
-from guardcache.ops import _registry
-from guardcache.ops._grids import GRID_ITEM
+from guardcache._ops import registry
+from guardcache._ops.grids import GRID_ITEM
 from guardcache.sir import Op
-from guardcache.sir._statement import BUILD
+from guardcache.sir.internal import BUILD
 
 # With these, a file could read and write any address of the process.
 _UNCHECKED = (np.lib.stride_tricks.as_strided, np.ndarray)
@@ -50,15 +50,15 @@ _OWN = {
 def _table() -> dict[str, Op]:
     """Every built-in operator under each of its names. Of two names, the first is written."""
     table = {f"guardcache.{name}": op for name, op in _OWN.items()}
-    table |= {f"method.{name}": each.op for name, each in _registry.METHODS.items()}
-    table |= {f"attribute.{name}": each.op for name, each in _registry.ATTRIBUTES.items()}
+    table |= {f"method.{name}": each.op for name, each in registry.METHODS.items()}
+    table |= {f"attribute.{name}": each.op for name, each in registry.ATTRIBUTES.items()}
     table |= {f"attribute.{name}": Op.of_attribute(name) for name in ARRAY_PARTS}
-    functions = {each.op.function: each.op for each in _registry.FUNCTIONS.values()}
+    functions = {each.op.function: each.op for each in registry.FUNCTIONS.values()}
     for op in functions.values():
         if op.name.startswith("np."):
             table["numpy" + op.name.removeprefix("np")] = op
     # A later NumPy may make one function an alias of another.
-    for name in (*vars(np), *(each.removeprefix("np.") for each in _registry.DECLARED)):
+    for name in (*vars(np), *(each.removeprefix("np.") for each in registry.DECLARED)):
         found = vars(np).get(name) or _declared_function(name)
         if (known := ops.find_function(found)) and known.op.name.startswith("np."):
             table.setdefault(f"numpy.{name}", known.op)
@@ -75,7 +75,7 @@ def _table() -> dict[str, Op]:
 
 
 def _declared_function(name: str) -> object:
-    if f"np.{name}" not in _registry.DECLARED:
+    if f"np.{name}" not in registry.DECLARED:
         return None
     found: object = np
     for part in name.split("."):
@@ -108,7 +108,7 @@ def name_of_operator(op: Op) -> str:
     if type(function) is types.FunctionType:
         if function in _names():
             return _names()[function]
-        if (function.__module__, function.__name__) == ("guardcache.executor.arithmetic", "sum_of"):
+        if function.__module__.startswith("guardcache.") and function.__name__ == "sum_of":
             return "guardcache.sum_of"
     if function in _UNCHECKED:
         raise SaveError(f"{op} reaches memory without a check of bounds, which no file may do")

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from guardcache._errors import CacheMissError, LoadError
-from guardcache._text import printable
+from guardcache._ops import SIZE_OF
+from guardcache._ops.custom import CustomCall, find_custom
+from guardcache._support.text import printable
 from guardcache.backends.eager import compile_function
 from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
-from guardcache.ops import SIZE_OF
-from guardcache.ops.custom import CustomCall, find_custom
 from guardcache.saved._checks import CheckReader
 from guardcache.saved._layer import FunctionInfo, Layer
 from guardcache.saved._operators import find_operator
@@ -37,7 +37,7 @@ from guardcache.sir import (
     ValueKind,
     validate,
 )
-from guardcache.sir._statement import BUILD, symbols_in
+from guardcache.sir.internal import BUILD, symbols_in
 
 _Parameter = inspect.Parameter
 PARAMETER_KINDS = {

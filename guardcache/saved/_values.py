@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import guardcache.ops  # noqa: F401  # before its parts, or racing threads could deadlock
+import guardcache._ops  # noqa: F401  # before its parts, or racing threads could deadlock
 from guardcache._errors import LoadError, SaveError
+from guardcache._ops.rule import NUMPY_SCALAR_TYPES
 from guardcache.core.wording import brief
-from guardcache.ops._rule import NUMPY_SCALAR_TYPES
 from guardcache.saved._operators import find_operator, name_of_function
 from guardcache.sir import Symbol
 

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from guardcache._errors import LoadError, SaveError
-from guardcache._extent import TooLarge, count_parts
+from guardcache._ops.custom import custom_call
+from guardcache._support.extent import TooLarge, count_parts
 from guardcache.core import CodeCache, Dispatcher, ExprNodeBase, Frame, GuardNodeBase, GuardTree
-from guardcache.ops.custom import custom_call
 from guardcache.saved._checks import CheckWriter
 from guardcache.saved._layouts import refuse_lost_layouts
 from guardcache.saved._operators import ARRAY_PARTS, name_of_operator
 from guardcache.saved._reading import PARAMETER_KINDS, read_program
 from guardcache.saved._values import Array, ValueWriter, write_dtype
 from guardcache.sir import Graph, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._statement import BUILD
+from guardcache.sir.internal import BUILD
 
 _KIND_NAMES = {kind: name for name, kind in PARAMETER_KINDS.items()}
 _MARK_OF_JIT = "preserves_behaviour"

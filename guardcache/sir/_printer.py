@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core.wording import brief
 from guardcache.sir._functional.operators import Update
 from guardcache.sir._statement import BUILD, Statement, Symbol, map_symbols

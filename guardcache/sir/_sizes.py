@@ -71,11 +71,11 @@ class SymbolicSize:
 
     @property
     def is_data_dependent(self) -> bool:
-        return any(isinstance(leaf, Unknown) for leaf in _leaves(self))
+        return any(isinstance(leaf, Unknown) for leaf in leaves_of(self))
 
     @property
     def variables(self) -> frozenset[str]:
-        return frozenset(leaf.name for leaf in _leaves(self) if isinstance(leaf, Variable))
+        return frozenset(leaf.name for leaf in leaves_of(self) if isinstance(leaf, Variable))
 
     @property
     def example(self) -> int:
@@ -83,7 +83,7 @@ class SymbolicSize:
         return self.evaluate(
             {
                 str(leaf): leaf.example if isinstance(leaf, Variable) else _EXAMPLE
-                for leaf in _leaves(self)
+                for leaf in leaves_of(self)
             }
         )
 
@@ -190,12 +190,12 @@ def _divide_term(dividend: Term, divisor: Term) -> Term | None:
     return None if remainder else (tuple(factors), coefficient)
 
 
-def _leaves(size: Size) -> Iterator[Variable | Unknown]:
+def leaves_of(size: Size) -> Iterator[Variable | Unknown]:
     for factors, _ in terms_of(size):
         for atom in factors:
             if isinstance(atom, Quotient):
-                yield from _leaves(atom.dividend)
-                yield from _leaves(atom.divisor)
+                yield from leaves_of(atom.dividend)
+                yield from leaves_of(atom.divisor)
             else:
                 yield atom
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from guardcache._ops import find_function, find_method, infer
 from guardcache.backends.eager import compile_function
-from guardcache.ops import find_function, find_method, infer
 from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from guardcache import explain, jit, stats
-from guardcache.backends import _registry
+from guardcache.backends import registry
 from guardcache.backends.eager import compile_graph
 from tests.conftest import assert_same
 
@@ -91,7 +91,7 @@ def test_a_layout_may_change_between_hits(backend):
 
 
 def test_tensors_share_the_memory_of_arrays(backend):
-    target = _registry.load(backend)
+    target = registry.load(backend)
     for array in (grid(), grid().T, grid()[1:, ::2]):
         assert np.shares_memory(target.to_array(target.to_tensor(array, array.dtype)), array)
 
@@ -226,8 +226,8 @@ def test_errors_are_numpys(backend):
 
 def test_numpy_takes_over_from_a_failing_compiler(monkeypatch):
     pytest.importorskip("torch")
-    failing = replace(_registry.load("torch"), compile=lambda *_: lambda *tensors: 1 / 0)
-    monkeypatch.setattr(_registry, "load", lambda name: failing)
+    failing = replace(registry.load("torch"), compile=lambda *_: lambda *tensors: 1 / 0)
+    monkeypatch.setattr(registry, "load", lambda name: failing)
     wrapper = jit(lambda x: x + 1, backend="torch")
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError.*NumPy takes over"):
         assert_same(wrapper(grid()), grid() + 1)
@@ -403,7 +403,7 @@ def test_a_missing_compiler_is_named_at_decoration(monkeypatch):
 def test_decorating_imports_no_framework(backend):
     script = (
         f"import sys, guardcache; guardcache.jit(lambda x: x, backend={backend!r});"
-        f"assert not {{{backend!r}, 'guardcache.executor'}} & sys.modules.keys()"
+        f"assert not {{{backend!r}, 'guardcache._executor'}} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

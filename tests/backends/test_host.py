@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from guardcache._host import leaving_settings
+from guardcache._support.host import leaving_settings
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 

@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 import pytest
 
+from guardcache._ops import UnsupportedCallError
 from guardcache.backends.eager._lowering import lower
-from guardcache.ops import UnsupportedCallError
 from tests.backends.builder import Builder, assert_identical
 
 DTYPES = ["f2", "f4", "f8", ">f4", "c8", "i1", "i8", "?"]

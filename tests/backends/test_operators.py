@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache.backends import _registry
+from guardcache._ops import UnsupportedCallError, find_function, infer
+from guardcache.backends import registry
 from guardcache.backends._offload import lowerings, place
 from guardcache.backends.eager import compile_function
-from guardcache.ops import UnsupportedCallError, find_function, infer
 from guardcache.sir import Graph, Symbol
 from tests.ops.samples import SAMPLES, M, c
 from tests.ops.test_rules import OPERATORS, Case
@@ -69,7 +69,7 @@ def program(each, sample, dtype, rng):
 
 
 def run(graph, values, backend):
-    placed = place(graph, _registry.load(backend))
+    placed = place(graph, registry.load(backend))
     results = compile_function(graph.inputs, placed.program, tuple(graph.outputs))(*values)
     assert {kernel.reason for kernel in placed.kernels} <= {"", "an array is empty"}, str(placed)
     return results, {each.op for kernel in placed.kernels for each in kernel.statements}
@@ -137,7 +137,7 @@ def check_together(batch, backend):
 def test_every_lowered_operator_gives_numpys_results_on_jax():
     """XLA compiles slowly, so each operator gets floats, integers and one other dtype."""
     pytest.importorskip("jax")
-    rng, target, batch = random.Random(0), _registry.load("jax"), []
+    rng, target, batch = random.Random(0), registry.load("jax"), []
     for each in LOWERED:
         batch += first_lowered(each, ("f8", "i8"), target, rng)
         for dtype in (rng.choice(["i8", "i4", "u8"]), rng.choice([*DTYPES, "u2", "u4"])):
@@ -149,7 +149,7 @@ def test_every_lowered_operator_gives_numpys_results_on_jax():
 def test_every_lowered_operator_compiles_to_numpys_results():
     """One kernel holds them all, because each run of the C++ compiler takes seconds."""
     pytest.importorskip("torch")
-    rng, target, batch = random.Random(0), _registry.load("inductor"), []
+    rng, target, batch = random.Random(0), registry.load("inductor"), []
     for each in LOWERED:
         batch += first_lowered(each, ("f8", "i8"), target, rng)
     ran = check_together(batch, "inductor")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from guardcache.frameworks._versions import OLDEST
+from guardcache.frameworks.versions import OLDEST
 
 
 def run(program, framework):

@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from guardcache import core, executor
-from guardcache.executor import assumptions
+from guardcache import _executor as executor
+from guardcache import core
+from guardcache._executor.state import assumptions
 from tests.fuzz.differential import MismatchError, check_numpy, check_torch
 
 TORCH_KINDS = {"TensorClassGuard", "ModelGuard", "StridesMatchGuard", "assume_equal"}

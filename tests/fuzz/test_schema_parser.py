@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 
 from guardcache import CustomOpError
-from guardcache.ops.custom.parser import parse
-from guardcache.ops.custom.schema import NO_DEFAULT
+from guardcache._ops.custom.parser import parse
+from guardcache._ops.custom.schema import NO_DEFAULT
 from tests.fuzz.runner import count_all
 
 SAMPLES = [

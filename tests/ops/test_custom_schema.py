@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from guardcache import CustomOpError, GuardCacheError, custom_op
-from guardcache.ops.custom import find_custom
-from guardcache.ops.custom.parser import parse
+from guardcache._ops.custom import find_custom
+from guardcache._ops.custom.parser import parse
 
 FULL = (
     "a::b.out(Tensor(a!) x, Tensor[] xs, int[2] size=[1, -2], *, Tensor? z=None, float e=1e-5,"
@@ -125,5 +125,5 @@ def test_functions_must_fit_the_schema():
 
 
 def test_importing_the_package_loads_no_operators():
-    code = "import guardcache, sys; print('guardcache.ops' in sys.modules)"
+    code = "import guardcache, sys; print('guardcache._ops' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

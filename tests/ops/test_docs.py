@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guardcache.ops import _registry
+from guardcache._ops import registry
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_operators.py"))
 
@@ -16,9 +16,9 @@ def test_the_list_of_operators_is_current():
 
 def test_a_function_that_this_numpy_lacks_is_still_listed(monkeypatch):
     monkeypatch.delattr(np, "tensordot")
-    monkeypatch.setattr(_registry, "FUNCTIONS", {})
+    monkeypatch.setattr(registry, "FUNCTIONS", {})
     before = GENERATOR["table"]()
-    rule = _registry.DECLARED.pop("np.tensordot")
-    _registry.rule_for("tensordot")(rule)
-    assert not _registry.FUNCTIONS
+    rule = registry.DECLARED.pop("np.tensordot")
+    registry.rule_for("tensordot")(rule)
+    assert not registry.FUNCTIONS
     assert GENERATOR["table"]() == before

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache.ops import (
+from guardcache._ops import (
     SIZE_OF,
     UnsupportedCallError,
     find_attribute,

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache.ops import UnsupportedCallError, find_function, infer
-from guardcache.ops._registry import ATTRIBUTES, FUNCTIONS, METHODS
+from guardcache._ops import UnsupportedCallError, find_function, infer
+from guardcache._ops.registry import ATTRIBUTES, FUNCTIONS, METHODS
 from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 from guardcache.sir._oracle import SizeOracle
 from guardcache.sir._sizes import evaluate

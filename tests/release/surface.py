@@ -14,9 +14,9 @@ import pytest
 
 import _guardcache_pytest
 import guardcache
+from guardcache._ops.custom import CustomOp
 from guardcache._specialize.request import ArrayClass, IntClass, Request
 from guardcache.core import records
-from guardcache.ops.custom import CustomOp
 from guardcache.profiling import cli, model
 from guardcache.profiling.inspection import Explanation
 

@@ -16,17 +16,16 @@ LAYERS = [
     "profiling",
     "_jit _specialize _custom_op",
     "_pickling",
-    "executor",
+    "_executor",
     "saved",
     "backends",
-    "ops",
+    "_ops",
     "frameworks",
     "sir",
+    "_inspect",
     "core",
-    "_interrupts",
-    "_host",
-    "_errors _extent _files _forks _include _json _per_code _quiet _signatures",
-    "_text",
+    "_errors",
+    "_support",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 # Not `ast`, which cannot read Cython.
@@ -48,7 +47,7 @@ def imported_by(source):
     ("source", "expected"),
     [
         ("from guardcache.core.frame cimport Frame", ["core"]),
-        ("def f():\n    import guardcache.ops as ops", ["ops"]),
+        ("def f():\n    import guardcache._ops as ops", ["_ops"]),
         ("from guardcache import (\n    sir as s,\n    jit,\n)", ["sir", "__init__"]),
         ("import guardcache\nimport guardcached", ["__init__"]),
     ],
@@ -85,5 +84,6 @@ def test_importing_the_package_loads_only_what_a_hit_needs():
     others = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
     assert {name for name in others if "cython" not in name} == {"guardcache"}
     slow = {"argparse", "hashlib", "json", "multiprocessing", "shutil", "subprocess", "zipfile"}
-    ours = "executor sir ops backends.eager _specialize.specs profiling.tracking _signatures"
+    ours = "_executor sir _ops backends.eager _specialize.specs profiling.tracking"
+    ours += " _support.decorator_types"
     assert not loaded & (slow | {f"guardcache.{name}" for name in ours.split()})

@@ -12,8 +12,8 @@ import pytest
 
 import guardcache
 from guardcache import CacheMissError, LoadError, SaveError, jit
+from guardcache._ops import registry
 from guardcache.backends.eager import compile_graph
-from guardcache.ops import _registry
 from guardcache.saved import _operators
 
 X = np.arange(12.0).reshape(3, 4)
@@ -207,7 +207,7 @@ def test_special_functions_are_found_again(reloaded):
 
 
 def test_every_registered_operator_has_a_name_that_leads_back():
-    tables = _registry.FUNCTIONS, _registry.METHODS, _registry.ATTRIBUTES
+    tables = registry.FUNCTIONS, registry.METHODS, registry.ATTRIBUTES
     for op in (each.op for table in tables for each in table.values()):
         if op.function not in _operators._UNCHECKED:
             assert _operators.find_operator(_operators.name_of_operator(op)).name == op.name
@@ -288,7 +288,7 @@ def twice_(x, *, by=2):
 
 x = np.ones((7, 4))
 print(guardcache.load(sys.argv[1]).function("f")(x, 3).sum(), x.sum())
-assert "guardcache.executor" not in sys.modules
+assert "guardcache._executor" not in sys.modules
 """
 
 
@@ -306,7 +306,7 @@ def test_a_program_runs_in_a_process_without_its_source(reloaded, path):
     assert "'saved::twice_' must be defined before loading" in refusal
     assert result == "196.0 56.0"
 
-    twice_.schema = guardcache.ops.custom.parser.parse("saved::twice_(Tensor x) -> Tensor")
+    twice_.schema = guardcache._ops.custom.parser.parse("saved::twice_(Tensor x) -> Tensor")
     with pytest.raises(LoadError, match="was saved with the schema"):
         guardcache.load(path)
 

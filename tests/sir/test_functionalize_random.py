@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guardcache._ops import find_function, infer
 from guardcache.backends.eager import compile_graph
-from guardcache.ops import find_function, infer
 from guardcache.sir import FunctionalizationError, Graph, MetaInfo, Symbol, functionalize
 
 SHAPES = [(6,), (4, 4), (2, 6), (2, 3, 4)]

@@ -225,7 +225,7 @@ def helper(x): return x in {"p", "q", "r"} and np.sum(TABLE) and len(NAMES)
 def kernel(x, c, tile, fn): return helper(x) + tile.area()
 
 kernel.resolve(np.zeros(3), (frozenset("xyz"), Mode.A, np.float32), Tile(2), helper)
-assert "guardcache.executor" not in sys.modules
+assert "guardcache._executor" not in sys.modules
 """
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import guardcache
 from guardcache import jit, stats
-from guardcache.ops import _infer
+from guardcache._ops import inference
 from tests.threads.subjects import SUBJECTS
 from tests.threads.support import Background, at_step, steps_to_try
 
@@ -54,7 +54,7 @@ def test_a_miss(name, profiled):
     def prepare():
         subject = SUBJECTS[name](1)
         subject.call(1)  # so that the next call evicts
-        _infer._outcomes.clear()  # and runs NumPy on stand-ins
+        inference._outcomes.clear()  # and runs NumPy on stand-ins
         return subject
 
     def try_each_step():

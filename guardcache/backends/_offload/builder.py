@@ -11,8 +11,7 @@ import numpy as np
 
 from guardcache.backends._offload.target import Target, native
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._sizes import example_of
-from guardcache.sir._statement import BUILD, map_symbols, meta_of, symbols_in
+from guardcache.sir.internal import BUILD, example_of, map_symbols, meta_of, symbols_in
 
 
 class NotLoweredError(Exception):

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from guardcache._errors import CustomOpError
+from guardcache._ops.custom import CustomCall, converter_of
 from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.target import Array, Function, Target, native
-from guardcache.ops.custom import CustomCall, converter_of
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._statement import map_symbols, meta_of, symbols_in
+from guardcache.sir.internal import map_symbols, meta_of, symbols_in
 
 _FRAMEWORK_OF = {"inductor": "torch"}
 _IMMUTABLE = ("jax",)

@@ -9,7 +9,7 @@ import numpy as np
 from guardcache.backends._offload.builder import Builder, NotLoweredError
 from guardcache.backends._offload.target import native
 from guardcache.sir import Symbol, ValueKind
-from guardcache.sir._statement import meta_of
+from guardcache.sir.internal import meta_of
 
 _NAMES_OF_OPERATORS = (
     "add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder pow:power"

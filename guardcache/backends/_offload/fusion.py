@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from guardcache._ops.custom import custom_call
 from guardcache.backends._offload import lowerings, updates
 from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.placement import PlacedGraph, place_nothing, place_stepwise
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
-from guardcache.ops.custom import custom_call
 from guardcache.sir import (
     FunctionalGraph,
     FunctionalizationError,
@@ -22,10 +22,7 @@ from guardcache.sir import (
     Symbol,
     functionalize,
 )
-from guardcache.sir._functional.views import numpy_name
-from guardcache.sir._runs import Run, split_into_runs
-from guardcache.sir._sizes import example_of
-from guardcache.sir._statement import meta_of
+from guardcache.sir.internal import Run, example_of, meta_of, numpy_name, split_into_runs
 
 _CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye arange linspace"
 # The one kernel copies whole arrays. That cannot pay if the work is this much smaller.

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.backends._offload.builder import Feed, Lowered, NotLoweredError
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Statement, Symbol, ValueKind
-from guardcache.sir._statement import map_symbols, meta_of
+from guardcache.sir.internal import map_symbols, meta_of
 
 
 class Kernel:

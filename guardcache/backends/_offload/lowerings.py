@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from guardcache._quiet import quietly
+from guardcache._support.quiet import quietly
 from guardcache.backends._offload import elementwise
 from guardcache.backends._offload.builder import Builder, Lowered, NotLoweredError
 from guardcache.backends._offload.target import Target
 from guardcache.sir import MetaInfo, Op, Statement, Symbol, ValueKind
-from guardcache.sir._statement import meta_of, symbols_in
+from guardcache.sir.internal import meta_of, symbols_in
 
 _L = TypeVar("_L", bound=Callable[..., Symbol])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from guardcache._ops.custom import custom_call
 from guardcache.backends._offload import lowerings
 from guardcache.backends._offload.builder import Lowered, NotLoweredError
 from guardcache.backends._offload.converters import Conversion
@@ -14,11 +15,8 @@ from guardcache.backends._offload.elementwise import UFUNCS
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.target import Target, native
 from guardcache.backends._offload.tensor_runs import compile_tensor_runs
-from guardcache.ops.custom import custom_call
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._runs import Run, last_reads
-from guardcache.sir._statement import meta_of
-from guardcache.sir._syntax import BINARY, IN_PLACE
+from guardcache.sir.internal import BINARY, IN_PLACE, Run, last_reads, meta_of
 
 _WITHOUT_STORE = {
     in_place: plain

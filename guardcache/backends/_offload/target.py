@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from guardcache._host import leaving_settings
-from guardcache._quiet import quietly
+from guardcache._support.host import leaving_settings
+from guardcache._support.quiet import quietly
 
 T = TypeVar("T")
 Array: TypeAlias = np.ndarray[Any, Any]

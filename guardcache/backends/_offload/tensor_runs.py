@@ -17,8 +17,7 @@ from typing import Any
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir._runs import Run, split_into_runs
-from guardcache.sir._statement import symbols_in
+from guardcache.sir.internal import Run, split_into_runs, symbols_in
 
 # Any value of an integer operand is valid for these, and for their in-place forms.
 _SAFE_ON_INTEGERS = (

@@ -11,8 +11,7 @@ from guardcache.backends._offload import lowerings
 from guardcache.backends._offload.builder import Builder, NotLoweredError
 from guardcache.backends._offload.placement import split_store
 from guardcache.sir import RESHAPE_LIKE, Op, Statement, Symbol, Update
-from guardcache.sir._functional.operators import COPY
-from guardcache.sir._statement import meta_of
+from guardcache.sir.internal import COPY, meta_of
 
 
 def scatter(array: Any, index: Any, value: Any) -> Any:

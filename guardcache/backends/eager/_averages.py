@@ -10,7 +10,7 @@ import numpy as np
 
 from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
 from guardcache.sir import MetaInfo, Op, Statement, Symbol
-from guardcache.sir._statement import is_array, meta_of
+from guardcache.sir.internal import is_array, meta_of
 
 _SUM = Op("np.add.reduce", np.add.reduce)
 _DIVIDE = Op.of_function(operator.truediv)

@@ -18,7 +18,7 @@ from guardcache.backends.eager._expressions import (
     position,
 )
 from guardcache.sir import Statement, StatementKind, Symbol
-from guardcache.sir._statement import BUILD, is_large, symbols_in
+from guardcache.sir.internal import BUILD, is_large, symbols_in
 
 _MAX_NESTING = 32  # the compiler recurses on expressions
 

@@ -7,10 +7,9 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from guardcache.ops import SIZE_OF
+from guardcache._ops import SIZE_OF
 from guardcache.sir import Statement, StatementKind, Symbol
-from guardcache.sir._statement import BUILD, symbols_in
-from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
+from guardcache.sir.internal import BINARY, BUILD, COMPARISON, IN_PLACE, UNARY, symbols_in
 
 _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
 _LITERAL_TYPE_IDS = frozenset(map(id, _LITERALS))

@@ -9,8 +9,7 @@ from typing import Any
 from guardcache.backends.eager._body import BodyWriter
 from guardcache.backends.eager._expressions import position
 from guardcache.sir import Location, Op, Statement, StatementKind, Symbol
-from guardcache.sir._runs import Run, split_into_runs
-from guardcache.sir._statement import symbols_in
+from guardcache.sir.internal import Run, split_into_runs, symbols_in
 
 
 def generate_function(

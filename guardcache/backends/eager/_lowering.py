@@ -17,8 +17,7 @@ import numpy as np
 from guardcache.backends.eager._averages import lower_mean, lower_std, lower_var
 from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
 from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol
-from guardcache.sir._statement import is_array, is_large, meta_of, symbols_in
-from guardcache.sir._syntax import IN_PLACE
+from guardcache.sir.internal import IN_PLACE, is_array, is_large, meta_of, symbols_in
 
 _FLOAT32 = np.finfo(np.float32)
 _ARITHMETIC = {

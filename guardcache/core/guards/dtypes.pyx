@@ -8,7 +8,7 @@ import copy
 
 import numpy as np
 
-from guardcache._extent import TooLarge
+from guardcache._support.extent import TooLarge
 from guardcache.core.wording import require_moderate
 
 cnp.import_array()

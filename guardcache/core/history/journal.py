@@ -9,7 +9,7 @@ from threading import get_ident
 from types import CodeType
 from typing import Any, NamedTuple
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 from guardcache.core.atomic import add_to
 from guardcache.core.records import Break, Miss
 from guardcache.core.wording import Mismatch, calling_frame, calling_place

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from guardcache._text import printable
+from guardcache._support.text import printable
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 

@@ -1,0 +1,1 @@
+"""The operations that become statements: on arrays, tensors and layers, and custom ones."""

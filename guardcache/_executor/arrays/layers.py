@@ -1,0 +1,240 @@
+"""Calls of a framework's layers: one statement for its own, and `forward` inlined for the rest."""
+
+import functools
+import types
+from collections.abc import Hashable
+from typing import Any
+
+from guardcache._executor.arrays import tensors
+from guardcache._executor.arrays.tensor_inputs import assume_equal, assume_modes, read_meta
+from guardcache._executor.errors import Unsupported
+from guardcache._executor.state.assumptions import Holder
+from guardcache._executor.state.class_facts import class_entry
+from guardcache._executor.state.trace import SCALAR_TYPES, Trace
+from guardcache._executor.state.variables import Instance, Layer, Variable
+from guardcache._inspect.lookup import is_one_of, mro_of, namespace_of, peek
+from guardcache.core import (
+    AbsenceGuard,
+    CallExprNode,
+    ConstantExprNode,
+    DictKeysMatchGuard,
+    Dispatcher,
+    ExprNodeBase,
+    ItemExprNode,
+    LengthMatchGuard,
+    PresenceGuard,
+    StoredAttributeExprNode,
+    ValueMatchGuard,
+)
+from guardcache.frameworks.capture import CALL_LAYER, Capture, capture_of
+
+
+def _capture_if_inherited(trace: Trace, owner: Instance, method: str) -> Capture | None:
+    """The framework of a layer whose class leaves `method` as it is in the base of all layers."""
+    capture = capture_of(owner.value)
+    if capture is None or not issubclass(owner.cls.value, capture.layers.base):
+        return None
+    entry = class_entry(trace, owner.cls, method)
+    if entry is None or entry.source is None or capture_of(entry.value) is not capture:
+        return None
+    if entry.value is not peek(capture.layers.base, method):
+        return None
+    trace.assume.identical(entry.source, entry.value)
+    return capture
+
+
+def member(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    """Find a parameter, a buffer or a sublayer as `__getattr__` would, with cheaper guards."""
+    if not isinstance(owner, Instance) or trace.heap.was_stored(name):
+        return None
+    capture = _capture_if_inherited(trace, owner, "__getattr__")
+    assert owner.source is not None
+    for store in capture.layers.stores if capture else ():
+        members = trace.fetch(StoredAttributeExprNode(owner.source, store))
+        if members is None or trace.heap.was_stored(store):
+            return None
+        trace.class_of(members)
+        if found := trace.item(StoredAttributeExprNode(owner.source, store), name):
+            return found
+    return None
+
+
+def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
+    """The framework of a layer whose call comes down to `forward`. None if it is no layer."""
+    capture = _capture_if_inherited(trace, callee, "__call__")
+    if capture is not None:
+        assume_modes(trace, capture)
+        if _may_have_added_hooks(trace, capture):
+            raise Unsupported("a layer is called after a store that could give it a hook")
+        for module, name in capture.layers.global_hooks:
+            hooks = StoredAttributeExprNode(ConstantExprNode(module), name)
+            if not _assume_empty(trace, hooks, vars(module)[name]):
+                raise Unsupported(f"{capture.name} has hooks for all layers")
+        assert callee.source is not None
+        trace.assume.group_under(Holder(callee.value, callee.source))
+        if not _assume_no_hooks(trace, capture, callee.source, callee.value):
+            raise Unsupported(f"{trace.describe(callee)} has hooks")
+        for name in capture.layers.call_steps:
+            is_inherited = _capture_if_inherited(trace, callee, name) is not None
+            if not is_inherited or not _assume_absent(trace, callee.source, callee.value, name):
+                raise Unsupported(f"{trace.describe(callee)} has its own `{name}`")
+        forward = peek(callee.cls.value, "forward")
+        if not is_one_of(type(forward), (types.FunctionType, Dispatcher)):
+            raise Unsupported(f"{trace.describe(callee)} has an unusual `forward`")
+    return capture
+
+
+def call_as_statement(
+    trace: Trace,
+    capture: Capture,
+    callee: Instance,
+    args: tuple[Variable, ...],
+    kwargs: dict[str, Variable],
+) -> Variable | None:
+    """Emit the call, unless the layer or a part of it runs code of the user's."""
+    assert callee.source is not None
+    if not capture.is_own_layer(callee.cls.value):
+        return None
+    key = _key_of_layer(trace, capture, callee.source, callee.value)
+    if key is None:
+        return None
+    layer = Layer(callee.value, key, source=callee.source)
+    return tensors.emit(trace, capture, CALL_LAYER, (layer, *args), kwargs)
+
+
+def _may_have_added_hooks(trace: Trace, capture: Capture) -> bool:
+    """Hooks are kept in OrderedDicts. Proving that a store missed them all would cost too much."""
+    names = *capture.layers.hooks, *(name for _, name in capture.layers.global_hooks)
+    return any(map(trace.heap.was_stored, names)) or trace.heap.has_changed_a_dict_subclass()
+
+
+def _assume_empty(trace: Trace, source: ExprNodeBase, hooks: Any) -> bool:
+    if hooks is None:
+        trace.assume.exactly(source, ValueMatchGuard(None))
+    elif hasattr(type(hooks), "__len__"):
+        trace.assume.also(source, LengthMatchGuard(len(hooks)))
+        return not len(hooks)
+    else:
+        trace.assume.of_type(source, type(hooks))
+    return hooks is None
+
+
+def _assume_no_hooks(trace: Trace, capture: Capture, source: ExprNodeBase, layer: Any) -> bool:
+    state = vars(layer)
+    for name in capture.layers.hooks:
+        hooks = StoredAttributeExprNode(source, name)
+        if name not in state:
+            trace.assume.also(hooks, AbsenceGuard())
+        elif not _assume_empty(trace, hooks, state[name]):
+            return False
+    return True
+
+
+def _assume_absent(trace: Trace, source: ExprNodeBase, layer: Any, name: str) -> bool:
+    """Whether the layer's `__dict__` lacks `name`, which would hide a method or a member."""
+    if trace.heap.was_stored(name):
+        return False
+    if name in vars(layer):
+        trace.assume.present(StoredAttributeExprNode(source, name))
+        return False
+    trace.assume.also(StoredAttributeExprNode(source, name), AbsenceGuard())
+    return True
+
+
+@functools.cache
+def _methods_used(cls: type) -> tuple[str, ...]:
+    """`forward` of a framework's own class, and the methods that it can reach by their names."""
+    found = ["forward"]
+    for name in found:
+        for base in mro_of(cls):
+            if type(method := namespace_of(base).get(name)) is types.FunctionType:
+                names = [each for each in method.__code__.co_names if each not in found]
+                found += [each for each in names if type(peek(cls, each)) is types.FunctionType]
+    return tuple(found)
+
+
+def _key_of_layer(
+    trace: Trace, capture: Capture, source: ExprNodeBase, layer: Any
+) -> Hashable | None:
+    """Guard all that the metas of a layer's results depend on, and return that as a key."""
+    scheme, state = capture.layers, vars(layer)
+    cls = trace.class_of(trace.external(source, layer))
+    is_container = is_one_of(cls.value, scheme.containers)
+    if not (is_container or capture.is_own_layer(cls.value)):
+        return None
+    members = [name for store in scheme.stores for name in state.get(store, ())]
+    for name in (*scheme.call_steps, *_methods_used(cls.value), *members):
+        if not _assume_absent(trace, source, layer, name):
+            return None
+    forward = class_entry(trace, cls, "forward")
+    if forward is None or forward.source is None or capture_of(forward.value) is not capture:
+        return None
+    trace.assume.identical(forward.source, forward.value)
+    parts: list[tuple[str, ExprNodeBase, Any]] = []
+    for name, value in state.items():
+        if name in scheme.ignored or name in scheme.hooks:
+            continue
+        expr = StoredAttributeExprNode(source, name)
+        if name not in scheme.stores:
+            parts.append((name, expr, value))
+        elif value or is_container:
+            _assume_store(trace, expr, value, is_container)
+            if is_container and trace.heap.has_changed_dict(Holder(value, expr)):
+                return None
+            parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
+    key: list[Hashable] = [cls.value, forward.value]
+    for name, place, value in parts:
+        part = None if trace.heap.was_stored(name) else _key_of_part(trace, capture, place, value)
+        if part is None:
+            return None
+        key += name, part
+    return tuple(key)
+
+
+def _assume_store(trace: Trace, source: ExprNodeBase, store: Any, with_keys: bool) -> None:
+    if with_keys and type(store) is not dict:
+        trace.assume.of_type(source, type(store))
+        trace.assume.exactly(CallExprNode(tuple, source), ValueMatchGuard(tuple(store)))
+    else:
+        trace.assume.also(source, DictKeysMatchGuard(store) if with_keys else PresenceGuard())
+
+
+def _key_of_part(
+    trace: Trace, capture: Capture, source: ExprNodeBase, value: Any
+) -> Hashable | None:
+    if _is_plain_data(value):
+        trace.assume.exactly(source, ValueMatchGuard(value))
+        return None if _was_changed(trace, source, value) else repr(value)
+    if issubclass(type(value), capture.tensor_types):
+        return read_meta(trace, capture, source, value)
+    if issubclass(type(value), capture.layers.base):
+        layer = trace.examine(trace.external(source, value))
+        assert isinstance(layer, Instance)
+        is_plain = _capture_if_inherited(trace, layer, "__call__") is capture
+        if is_plain and _assume_no_hooks(trace, capture, source, value):
+            return _key_of_layer(trace, capture, source, value)
+    elif capture_of(value) is capture:
+        if capture.function_name(value):
+            trace.assume.identical(source, value)
+            return (value,)
+        if capture.is_constant(value):
+            assume_equal(trace, source, value)
+            return (value,)
+    return None
+
+
+def _was_changed(trace: Trace, source: ExprNodeBase, value: Any) -> bool:
+    """Whether the function has changed a list in this plain data, which is yet to happen."""
+    changes = trace.heap.list_changes
+    if not changes or not is_one_of(type(value), (tuple, list)):
+        return False
+    if type(value) is list and changes.since(0, Holder(value, source)):
+        return True
+    items = ((ItemExprNode(source, ConstantExprNode(at)), item) for at, item in enumerate(value))
+    return any(_was_changed(trace, *each) for each in items)
+
+
+def _is_plain_data(value: Any) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return all(map(_is_plain_data, value))
+    return is_one_of(type(value), SCALAR_TYPES)

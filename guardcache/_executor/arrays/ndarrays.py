@@ -1,0 +1,203 @@
+"""Turn operations on arrays into statements, by the rules in `guardcache._ops`."""
+
+from collections.abc import Callable, Iterable
+from operator import mul
+from typing import Any
+
+from guardcache import _ops as ops
+from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._executor.errors import Unsupported, WouldRaise
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import (
+    NONE,
+    ArrayMethod,
+    Constant,
+    External,
+    GraphValue,
+    Number,
+    Sequence,
+    Slice,
+    Variable,
+    literal,
+    new_tuple,
+    parts_of,
+)
+from guardcache._ops.rule import is_unknown
+from guardcache.core import NumPyDtypeMatchGuard
+from guardcache.sir import Symbol, ValueKind
+from guardcache.sir.internal import is_large, product
+
+MAX_RETRIES = 10  # of an operator's rule, each with more of its numbers made constants
+_HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
+
+
+def assume_dtype(trace: Trace, value: GraphValue) -> None:
+    """The guard on a scalar's class leaves open a unit of time, a length or the fields."""
+    meta = value.meta
+    if value.source and meta.kind is ValueKind.SCALAR and not ops.is_supported_dtype(meta.dtype):
+        trace.assume.also(value.source, NumPyDtypeMatchGuard(meta.dtype))
+
+
+def length(array: GraphValue) -> int:
+    """Return the length, and assume that it stays so."""
+    if not array.meta.ndim:
+        raise WouldRaise("a scalar has no length")
+    if is_unknown(array.meta.shape[0]):
+        raise Unsupported("a size that depends on the contents of an array is needed")
+    return array.oracle.specialize(array.meta.shape[0])
+
+
+def size_along(trace: Trace, array: GraphValue, axis: int) -> Variable:
+    size = array.meta.shape[axis]
+    if is_unknown(size):
+        return _emit(trace, ops.SIZE_OF, (array, Constant(axis)), {})
+    return trace.numbers.of_size(size)
+
+
+def _shape(trace: Trace, array: GraphValue) -> Variable:
+    return new_tuple(size_along(trace, array, axis) for axis in range(array.meta.ndim))
+
+
+def _size(trace: Trace, array: GraphValue) -> Variable:
+    shape = array.meta.shape
+    total: Variable = trace.numbers.of_size(product(n for n in shape if not is_unknown(n)))
+    for axis, size in enumerate(shape):
+        if is_unknown(size):
+            total = apply(trace, mul, size_along(trace, array, axis), total)
+    return total
+
+
+_META_ATTRIBUTES: dict[str, Callable[[Trace, GraphValue], Variable]] = {
+    "shape": _shape,
+    "size": _size,
+    "ndim": lambda trace, array: literal(array.meta.ndim),
+    "dtype": lambda trace, array: literal(array.meta.dtype),
+    "itemsize": lambda trace, array: literal(array.meta.dtype.itemsize),
+}
+
+
+def attribute(trace: Trace, array: GraphValue, name: str) -> Variable | None:
+    if not hasattr(array.meta.python_type, name):
+        return None
+    if name in _META_ATTRIBUTES and ops.is_supported_dtype(array.meta.dtype):
+        return _META_ATTRIBUTES[name](trace, array)
+    if operator := ops.find_attribute(array.meta, name):
+        return _emit(trace, operator, (array,), {})
+    if ops.find_method(array.meta, name):
+        return ArrayMethod(array, name)
+    raise Unsupported(f"there is no rule for the array attribute `{name}`")
+
+
+def call_method(
+    trace: Trace, method: ArrayMethod, /, *args: Variable, **kwargs: Variable
+) -> Variable:
+    operator = ops.find_method(method.receiver.meta, method.name)
+    assert operator is not None
+    return _emit(trace, operator, (method.receiver, *args), kwargs)
+
+
+def apply(trace: Trace, function: object, /, *args: Variable, **kwargs: Variable) -> Variable:
+    operator = ops.find_function(function)
+    if operator is None:
+        raise Unsupported(f"there is no rule for {trace.describe(Constant(function))}")
+    return _emit(trace, operator, args, kwargs)
+
+
+def _emit(
+    trace: Trace, operator: ops.Operator, args: Iterable[Variable], kwargs: dict[str, Variable]
+) -> Variable:
+    inference, operands = _infer(trace, operator, tuple(args), kwargs)
+    for symbol, operand in operands.items():
+        if isinstance(operand, Number):
+            trace.graph.argument(operand)  # only now is it certain that the graph needs it
+        elif operand.source is None and is_large(symbol):
+            symbol.named = _is_held(trace, operand)
+    outputs = [trace.graph.new_symbol(trace.numbers.simplified(m)) for m in inference.metas]
+    trace.graph.emit(inference.statement(outputs, trace.graph.location()))
+
+    results: list[Variable] = [GraphValue(trace.numbers.oracle, symbol=each) for each in outputs]
+    if inference.returns is not None:
+        return operands[inference.returns]
+    if inference.container is not None:
+        return Sequence(Constant(inference.container), results)
+    return results[0] if results else NONE
+
+
+def _infer(
+    trace: Trace, operator: ops.Operator, args: tuple[Variable, ...], kwargs: dict[str, Variable]
+) -> tuple[ops.Inference, dict[Symbol, Variable]]:
+    """Apply the operator's rule, making constants of the numbers that it cannot take as symbols."""
+    suspects: list[Number] = []
+    for retries_left in range(MAX_RETRIES, -1, -1):
+        operands: dict[Symbol, Variable] = {}
+        lowered = [_lower(trace, arg, operands, suspects) for arg in args]
+        keywords = {name: _lower(trace, arg, operands, suspects) for name, arg in kwargs.items()}
+        try:
+            inference = ops.infer(operator, lowered, keywords, trace.numbers.oracle)
+        except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
+            numbers = {s.name: each for s, each in operands.items() if isinstance(each, Number)}
+            name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
+            is_final = isinstance(error, ops.UnsupportedCallError) and not isinstance(
+                error.__cause__, TypeError
+            )
+            if is_final or not numbers or not retries_left or name not in (None, *numbers):
+                raise Unsupported(str(error)) from None
+            if name is None or retries_left == 1:
+                suspects += numbers.values()
+            else:
+                trace.examine(numbers[name])
+        else:
+            break
+    # Guarded last: if their values did not help, one refusal serves for all values.
+    for number in suspects:
+        trace.examine(number)
+    return inference, operands
+
+
+def _lower(
+    trace: Trace, variable: Variable, operands: dict[Symbol, Variable], as_values: list[Number]
+) -> Any:
+    def lower_all(parts: list[Variable]) -> list[Any]:
+        return [_lower(trace, part, operands, as_values) for part in parts]
+
+    match trace.symbolic(variable):
+        case GraphValue(symbol=Symbol() as symbol) as array:
+            operands[symbol] = array
+            return symbol
+        case Number() as number if type(number.value) is bool:
+            return trace.known(number)
+        case Number() as number if number not in as_values:
+            symbol = trace.numbers.declare(number)
+            operands[symbol] = number
+            return symbol
+        case Constant(value=value) | Number(value=value):
+            return value
+        case Sequence(cls=Constant(value=kind)) as sequence:
+            items = trace.items_of(sequence)
+            with trace.nesting.walk(sequence):
+                return kind(lower_all(items))
+        case Slice(bounds=bounds):
+            return slice(*lower_all(bounds))
+    raise Unsupported(f"{trace.describe(variable)} is passed to an array operation")
+
+
+def _is_held(trace: Trace, array: Variable) -> bool:
+    """Whether anything but the running operation refers to the array.
+
+    Reuse of a buffer changes the layout of the result and so the last bits of later sums. The
+    backend has to allow it exactly where plain Python would.
+    """
+    pending = [group for frame in trace.frames for group in (frame.stack, frame.locals.values())]
+    seen: set[Variable] = set()
+    while pending:
+        group = pending.pop()
+        trace.budget.spend(len(group) / 64)
+        if array in group:
+            return True
+        # This runs for each operand, so a long list of results must take no step of Python an item.
+        if not _HOLD_NO_ARRAY.issuperset(map(type, group)):
+            holders = {each for each in group if type(each) not in _HOLD_NO_ARRAY} - seen
+            trace.budget.spend(len(holders) / 4)
+            seen |= holders
+            pending += map(parts_of, holders)
+    return False

@@ -1,0 +1,139 @@
+"""Guard the tensors, operators and modes of a framework as they are read from the frame."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from guardcache._executor.errors import Unsupported
+from guardcache._executor.state.numbers import MIN_SYMBOLIC_SIZE
+from guardcache._executor.state.variables import Constant, Record, Tensor, TensorFunction, Variable
+from guardcache._inspect.lookup import is_one_of, name_of
+from guardcache.core import (
+    AttributeExprNode,
+    BinaryExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    ItemExprNode,
+    ValueMatchGuard,
+)
+from guardcache.core.tensors.classes import TensorClassGuard
+from guardcache.core.tensors.guards import StridesMatchGuard
+from guardcache.frameworks import describe_tensor
+from guardcache.frameworks.capture import Capture, Strides, capture_of, framework_of
+from guardcache.frameworks.versions import too_old
+from guardcache.sir import MetaInfo, Op, Size
+
+if TYPE_CHECKING:
+    from guardcache._executor.state.trace import Trace
+
+
+@dataclasses.dataclass
+class TensorState:
+    """What one translation knows of the frameworks."""
+
+    modes: dict[Capture, Hashable] = dataclasses.field(default_factory=dict)
+    # A gradient flag that changes in place may change for any view or alias of that tensor too.
+    # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
+    flag_changes: list[Variable] = dataclasses.field(default_factory=list)
+    strides: dict[Variable, Strides] = dataclasses.field(default_factory=dict)  # that guards fix
+    inferences: dict[int, object] = dataclasses.field(default_factory=dict)  # paid for, by id
+
+
+def assume_modes(trace: Trace, capture: Capture) -> Hashable:
+    """Assume that the framework's modes stay as they are, and return their values."""
+    if capture not in trace.tensors.modes:
+        values = tuple(assume_mode(trace, mode) for mode in capture.modes())
+        if reason := capture.obstacle():
+            raise Unsupported(reason)
+        trace.tensors.modes[capture] = values
+    return trace.tensors.modes[capture]
+
+
+def assume_mode(trace: Trace, mode: ExprNodeBase) -> Hashable:
+    value: Hashable = mode.eval(trace.frame)
+    trace.assume.exactly(mode, ValueMatchGuard(value))
+    return value
+
+
+def assume_strides(trace: Trace, tensor: Tensor) -> Strides | None:
+    """The strides of an input of a fixed shape, or of a view of one. Others' are not known."""
+    known = trace.tensors.strides
+    if tensor not in known and tensor.source is not None:
+        info = describe_tensor(tensor.source.eval(trace.frame))
+        if info is None or info.strides is None or info.shape != tensor.meta.shape:
+            return None
+        # The guard on its class fixes an order, which says nothing of an axis without two items.
+        if info.layout == "strided" or min(info.shape, default=2) < 2:
+            trace.assume.also(tensor.source, StridesMatchGuard(info.strides))
+        known[tensor] = info.strides
+    return known.get(tensor)
+
+
+def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
+    """Examine a tensor, an operator or a constant of a framework. None for anything else."""
+    capture = capture_of(value)
+    if capture is None:
+        if framework := framework_of(value):
+            trace.assume.of_type(source, type(value))
+            raise Unsupported(too_old(framework))
+        return None
+    if issubclass(type(value), capture.tensor_types):
+        return _tensor_input(trace, capture, source, value)
+    if name := capture.function_name(value):
+        trace.assume.identical(source, value)
+        return TensorFunction(value, capture, Op.of_function(value, name), source=source)
+    if is_one_of(type(value), capture.shape_types):
+        trace.assume.of_type(source, type(value))
+        cls, symbol = Constant(type(value)), trace.graph.input(source)
+        return Record(cls, None, value, source=source, define=lambda _: symbol)
+    if capture.is_constant(value):
+        assume_equal(trace, source, value)
+        return Constant(value, source=source)
+    return None
+
+
+def assume_equal(trace: Trace, source: ExprNodeBase, constant: object) -> None:
+    trace.assume.of_type(source, type(constant))
+    trace.assume.truth(BinaryExprNode(source, ConstantExprNode(constant), "=="), True)
+
+
+def read_meta(
+    trace: Trace, capture: Capture, source: ExprNodeBase, tensor: Any, may_vary: bool = False
+) -> MetaInfo:
+    """Guard a tensor of the frame, and describe it with a variable for each varying size."""
+    trace.assume.of_type(source, type(tensor))
+    if not is_one_of(type(tensor), capture.tensor_types):
+        raise Unsupported(f"`{source}` is a {name_of(type(tensor))}, a subclass of tensors")
+    info = describe_tensor(tensor)
+    if info is None or info.shape is None:
+        raise Unsupported(f"`{source}` is a tensor without a fixed shape")
+    meta = capture.meta_of(info)
+    shape: tuple[Size, ...] = info.shape
+    if meta is not None and may_vary:
+        shape = tuple(_read_size(trace, source, *each) for each in enumerate(info.shape))
+    ranges = [(n, n) if isinstance(n, int) else (MIN_SYMBOLIC_SIZE, sys.maxsize) for n in shape]
+    trace.assume.exactly(source, TensorClassGuard(tensor, ranges))
+    if meta is None:
+        raise Unsupported(f"`{source}` is not a dense tensor with memory of its own")
+    return meta if shape == meta.shape else dataclasses.replace(meta, shape=shape)
+
+
+def _read_size(trace: Trace, source: ExprNodeBase, axis: int, size: int) -> Size:
+    expr = ItemExprNode(AttributeExprNode(source, "shape"), ConstantExprNode(axis))
+    number = trace.numbers.read(expr, size) if size >= MIN_SYMBOLIC_SIZE else None
+    if number is None or number.size is None:
+        return size
+    trace.numbers.oracle.minimums[str(number.size)] = MIN_SYMBOLIC_SIZE
+    return number.size
+
+
+def _tensor_input(trace: Trace, capture: Capture, source: ExprNodeBase, value: Any) -> Tensor:
+    assume_modes(trace, capture)  # first, so that no mode sees what the tensor's guard reads
+    is_parameter = type(value) is not capture.tensor_types[0]
+    meta = read_meta(trace, capture, source, value, may_vary=not is_parameter)
+    symbol = trace.graph.input(source)
+    symbol.meta = meta
+    return Tensor(capture, meta, source=source, symbol=symbol)

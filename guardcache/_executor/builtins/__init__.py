@@ -1,0 +1,1 @@
+"""Models of the functions that are written in C: a module for each type or library."""

@@ -1,0 +1,258 @@
+"""Rules for the builtins that walk over iterables, and for `itertools`.
+
+An exhausted `zip` takes another item from its first iterable whenever it is asked again. A
+generator would stay exhausted, so iterators are wrapped in `map` and the like instead.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from guardcache._executor.arrays import ndarrays
+from guardcache._executor.builtins.dicts import members_of
+from guardcache._executor.errors import Unsupported, WouldRaise
+from guardcache._executor.python import containers, operators
+from guardcache._executor.python.builtin_rules import FALSE, RULES, ZERO, Rule, rule_for
+from guardcache._executor.python.containers import iterate, unpack
+from guardcache._executor.python.folding import fold, try_out
+from guardcache._executor.python.made import Made
+from guardcache._executor.python.operators import is_identical, truth
+from guardcache._executor.state.class_facts import require_tuple_methods
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import (
+    NONE,
+    Constant,
+    GraphValue,
+    Iterator,
+    Sequence,
+    Variable,
+    new_list,
+    new_tuple,
+)
+
+RULES[iter] = lambda trace, iterable, /: containers.iterator_over(trace, iterable)
+RULES[list] = lambda trace, iterable=None, /: new_list(unpack(trace, iterable) if iterable else ())
+RULES[any] = lambda trace, tests, /: Constant(any(truth(trace, t) for t in iterate(trace, tests)))
+RULES[all] = lambda trace, tests, /: Constant(all(truth(trace, t) for t in iterate(trace, tests)))
+
+
+@rule_for(tuple)
+def _tuple(trace: Trace, iterable: Variable | None = None, /) -> Variable:
+    if iterable is None:
+        return new_tuple(())
+    examined = trace.examine(iterable)
+    is_tuple = isinstance(examined, Sequence) and examined.cls.value is tuple
+    return examined if is_tuple else new_tuple(unpack(trace, examined))
+
+
+@rule_for(next)
+def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) -> Variable:
+    item = next(iterator.remaining, default) if isinstance(iterator, Iterator) else None
+    if item is None:
+        raise Unsupported("next() gets an outside iterator or an exhausted one")
+    return item
+
+
+@rule_for(enumerate)
+def _enumerate(trace: Trace, iterable: Variable, start: Variable = ZERO) -> Variable:
+    first = trace.known(fold(trace, operator.index, start))
+    pairs = enumerate(iterate(trace, iterable), first)
+    return Iterator(itertools.starmap(lambda at, item: new_tuple([Constant(at), item]), pairs))
+
+
+@rule_for(zip)
+def _zip(trace: Trace, /, *iterables: Variable, strict: Variable = FALSE) -> Variable:
+    rows = zip(*[iterate(trace, each) for each in iterables], strict=truth(trace, strict))
+
+    def advance(_: None) -> Variable:
+        try:
+            return new_tuple(next(rows))
+        except ValueError as error:
+            raise WouldRaise(str(error)) from None
+
+    return Iterator(map(advance, itertools.repeat(None)))
+
+
+@rule_for(map)
+def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable) -> Variable:
+    rows = zip(*[iterate(trace, each) for each in (first, *others)], strict=False)
+    return Iterator(itertools.starmap(functools.partial(trace.call, function), rows))
+
+
+@rule_for(reversed)
+def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
+    sequence = trace.examine(sequence)
+    is_constant = isinstance(sequence, Constant) and type(sequence.value) in (range, str, bytes)
+    if not is_constant and not isinstance(sequence, Sequence | GraphValue):
+        raise Unsupported(f"{trace.describe(sequence)} is reversed")
+    require_tuple_methods(trace, sequence, "__reversed__")
+    positions = reversed(range(operators.length(trace, sequence)))
+    return Iterator(operators.get_item(trace, sequence, Constant(at)) for at in positions)
+
+
+@rule_for(sum)
+def _sum(trace: Trace, iterable: Variable, /, start: Variable = ZERO) -> Variable:
+    # Leading Python numbers go through the real sum(), which may compensate for rounding.
+    numbers, total = [start], None
+    for item in iterate(trace, iterable):
+        if total is None and all(isinstance(trace.examine(v), Constant) for v in (start, item)):
+            numbers.append(item)
+        else:
+            total = operators.binary(trace, operator.add, total or _add_up(trace, numbers), item)
+    return total or _add_up(trace, numbers)
+
+
+def _add_up(trace: Trace, numbers: list[Variable]) -> Variable:
+    start, *rest = numbers
+    if not rest and not isinstance(trace.examine(start), Constant):
+        return start
+    return fold(trace, lambda first, *others: sum(others, first), *numbers)
+
+
+def _sort_key(trace: Trace, key: Variable, item: Variable) -> Any:
+    return trace.known(item if is_identical(trace, key, NONE) else trace.call(key, item))
+
+
+def _extreme_rule(choose: Callable[..., Any]) -> Rule:
+    def rule(trace: Trace, first: Variable, /, *rest: Variable, key: Variable = NONE) -> Variable:
+        items = iter((first, *rest)) if rest else iterate(trace, first)
+        if (
+            rest
+            and key is NONE
+            and any(type(trace.symbolic(v)) is GraphValue for v in (first, *rest))
+        ):
+            return ndarrays.apply(trace, choose, first, *rest)
+        pairs = [(item, _sort_key(trace, key, item)) for item in items]
+        chosen: Variable = try_out(choose, pairs, key=operator.itemgetter(1))[0]
+        return chosen
+
+    return rule
+
+
+RULES.update({choose: _extreme_rule(choose) for choose in (min, max)})
+
+
+@rule_for(sorted)
+def _sorted(
+    trace: Trace, iterable: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
+) -> Variable:
+    if isinstance(iterable, Made) and iterable.cls.value is set and key is NONE:
+        iterable = new_tuple(members_of(trace, iterable).values())  # their order does not matter
+    pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
+    try_out(pairs.sort, key=operator.itemgetter(1), reverse=trace.known(reverse))
+    return new_list(item for item, _ in pairs)
+
+
+@rule_for(list.sort)
+def _sort(
+    trace: Trace, target: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
+) -> Variable:
+    target = containers.as_list(trace, target)
+    items = new_tuple(trace.items_of(target))
+    statements = len(trace.graph.statements)
+    if key is not NONE and target.exists_at_run_time:
+        raise Unsupported("a list that others can see is sorted in place by a key")
+    containers.change_list(trace, target, list.clear, list.clear)  # as a key function sees it
+    ordered = _sorted(trace, items, key=key, reverse=reverse)
+    if trace.items_of(target) or (key is not NONE and len(trace.graph.statements) > statements):
+        raise Unsupported("the key of a sort has side effects")
+    containers.extend_list(trace, target, ordered)
+    return NONE
+
+
+@rule_for(filter)
+def _filter(trace: Trace, test: Variable, iterable: Variable, /) -> Variable:
+    test = Constant(bool) if is_identical(trace, test, NONE) else test
+    items = iterate(trace, iterable)
+    return Iterator(filter(lambda item: truth(trace, trace.call(test, item)), items))
+
+
+@rule_for(functools.reduce)
+def _reduce(
+    trace: Trace, function: Variable, iterable: Variable, initial: Variable | None = None, /
+) -> Variable:
+    items = iterate(trace, iterable)
+    result = initial or next(items, None)
+    if result is None:
+        raise WouldRaise("reduce() gets an empty iterable")
+    for item in items:
+        result = trace.call(function, result, item)
+    return result
+
+
+def _collecting_rule(function: Callable[..., Any]) -> Rule:
+    """Make the rule for a pure function whose last argument is any iterable."""
+
+    def rule(trace: Trace, first: Variable, /, *rest: Variable) -> Variable:
+        *leading, iterable = first, *rest
+        return fold(trace, function, *leading, new_tuple(unpack(trace, iterable)))
+
+    return rule
+
+
+RULES.update({each: _collecting_rule(each) for each in (str.join, math.prod, math.fsum)})
+
+
+# itertools. Its real functions do the work, on iterators of variables.
+
+
+def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
+    def wrap(item: Any) -> Variable:
+        if type(item) is tuple:
+            trace.budget.copy(len(item))
+        return new_tuple(item) if type(item) is tuple else item
+
+    # Some tools start by drawing from an iterator, where the translation may give up.
+    try:
+        return Iterator(map(wrap, tool(*args, **kwargs)))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise WouldRaise(str(error)) from None
+
+
+def _tool_rule(tool: Callable[..., Any]) -> Rule:
+    """Make the rule for a tool that takes one iterable, and then constants."""
+
+    def rule(trace: Trace, iterable: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        items = iterate(trace, iterable)
+        keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
+        return _start(trace, tool, items, *map(trace.known, args), **keywords)
+
+    return rule
+
+
+_TOOLS = (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations)
+RULES.update({tool: _tool_rule(tool) for tool in (*_TOOLS, itertools.cycle)})
+RULES[itertools.chain] = lambda trace, /, *iterables: _chain(trace, new_tuple(iterables))
+RULES[itertools.repeat] = lambda trace, item, /, *times: _start(
+    trace, itertools.repeat, item, *map(trace.known, times)
+)
+RULES[itertools.zip_longest] = lambda trace, /, *iterables, fillvalue=NONE: _start(
+    trace, itertools.zip_longest, *[iterate(trace, each) for each in iterables], fillvalue=fillvalue
+)
+
+
+@rule_for(itertools.chain.from_iterable)
+def _chain(trace: Trace, iterables: Variable, /) -> Variable:
+    parts = iterate(trace, iterables)
+    return Iterator(item for part in parts for item in iterate(trace, part))
+
+
+@rule_for(itertools.product)
+def _product(trace: Trace, /, *iterables: Variable, repeat: Variable | None = None) -> Variable:
+    times = trace.known(fold(trace, operator.index, repeat or Constant(1)))
+    trace.budget.spend(abs(times) * max(len(iterables), 1))
+    pools = [unpack(trace, each) for each in iterables] if times > 0 else []
+    return _start(trace, itertools.product, *pools, repeat=times)
+
+
+@rule_for(itertools.accumulate)
+def _accumulate(
+    trace: Trace, iterable: Variable, func: Variable = NONE, *, initial: Variable = NONE
+) -> Variable:
+    combine = Constant(operator.add) if is_identical(trace, func, NONE) else func
+    first = None if is_identical(trace, initial, NONE) else initial
+    step = functools.partial(trace.call, combine)
+    return _start(trace, itertools.accumulate, iterate(trace, iterable), step, initial=first)

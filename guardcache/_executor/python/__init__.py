@@ -1,0 +1,1 @@
+"""Python's own rules: instructions, calls, attributes, operators, loops and graph breaks."""

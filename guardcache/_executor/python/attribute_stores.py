@@ -1,0 +1,117 @@
+"""Setting and deleting attributes by Python's protocol, without running user code."""
+
+from typing import Any
+
+from guardcache._executor.arrays import tensors
+from guardcache._executor.errors import Unsupported, WouldRaise
+from guardcache._executor.python.attributes import (
+    PLAIN_OWNERS,
+    holder_of,
+    intercepts_stores,
+    is_slot_named,
+    own_attribute,
+    special_method,
+)
+from guardcache._executor.state.class_facts import (
+    class_entry,
+    inherits,
+)
+from guardcache._executor.state.heap import DELETED
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import (
+    Class,
+    Constant,
+    External,
+    Instance,
+    NewInstance,
+    Tensor,
+    Variable,
+)
+from guardcache._inspect.lookup import (
+    ABSENT,
+    peek,
+)
+
+
+def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
+    """Set an attribute, or delete it if `content` is DELETED."""
+    owner = trace.examine(owner)
+    hook, real = ("__delattr__", delattr) if content is DELETED else ("__setattr__", setattr)
+    if isinstance(owner, Class) and content is not DELETED:
+        _store_in_class(trace, owner, name, content)
+    elif isinstance(owner, Tensor) and content is not DELETED:
+        tensors.store_attribute(trace, owner, name, content)
+    elif not isinstance(owner, Instance | NewInstance):
+        raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
+    elif inherits(trace, owner.cls, hook, *PLAIN_OWNERS):
+        if isinstance(owner, NewInstance) and real is setattr:
+            owner.has_plain_setattr = True
+        store_plainly(trace, owner, name, content, real)
+    else:
+        method = special_method(trace, owner, hook)
+        assert method is not None
+        trace.call(method, Constant(name), *_unless_deleted(content))
+
+
+def _unless_deleted(content: Variable) -> list[Variable]:
+    return [] if content is DELETED else [content]
+
+
+def _store_in_class(trace: Trace, cls: Class, name: str, content: Variable) -> None:
+    """Replace one piece of plain data with another, which leaves every lookup on its path."""
+    metaclass, old = trace.class_of(cls), class_entry(trace, cls, name)
+    if (
+        old is None
+        or (name.startswith("__") and name.endswith("__"))
+        or not inherits(trace, metaclass, "__setattr__", type)
+        or class_entry(trace, metaclass, name)
+        or any(_is_descriptor(trace, each) for each in (old, content))
+    ):
+        raise Unsupported(f"`{name}` of {trace.describe(cls)} is set, and is not plain data")
+    trace.graph.effect(setattr, cls, Constant(name), content)
+    trace.heap.class_attributes.setdefault(name, {})[id(cls.value)] = content
+
+
+def _is_descriptor(trace: Trace, entry: Variable) -> bool:
+    kind = trace.class_of(entry)
+    return any(class_entry(trace, kind, name) for name in ("__get__", "__set__", "__delete__"))
+
+
+def store_plainly(
+    trace: Trace, owner: Instance | NewInstance, name: str, content: Variable, real: Any
+) -> None:
+    """Do what `object.__setattr__` or `__delattr__` does. `real` does the same at run time."""
+    entry = class_entry(trace, owner.cls, name)
+    is_slot = isinstance(entry, External) and is_slot_named(entry.value, name)
+    if entry is not None and intercepts_stores(trace, entry) and not is_slot:
+        _store_through(trace, entry, owner, content)
+        return
+    if not is_slot and peek(owner.cls.value, "__dict__") is ABSENT:
+        raise WouldRaise(f"{trace.describe(owner)} cannot have the attribute `{name}`")
+    if content is DELETED and own_attribute(trace, owner, name) is None:
+        raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`")
+    if owner.exists_at_run_time:
+        trace.graph.effect(real, owner, Constant(name), *_unless_deleted(content))
+    if isinstance(owner, Instance):
+        if holder := holder_of(trace, owner, name):
+            trace.heap.store(holder, name, content)
+    elif content is DELETED:
+        del owner.fields[name]
+        if owner in trace.heap.namespaces:
+            trace.heap.namespaces[owner].removals += 1
+    else:
+        owner.fields[name] = content
+
+
+def _store_through(
+    trace: Trace, descriptor: External | Constant, owner: Variable, content: Variable
+) -> None:
+    field, hook = ("fdel", "__delete__") if content is DELETED else ("fset", "__set__")
+    setter: Variable | None
+    if trace.class_of(descriptor).value is property and descriptor.source is not None:
+        setter = trace.field(descriptor, field)
+    else:
+        setter = special_method(trace, descriptor, hook)
+    if setter is None:
+        raise WouldRaise(f"{trace.describe(descriptor)} has no {hook}")
+    trace.call(setter, owner, *_unless_deleted(content))

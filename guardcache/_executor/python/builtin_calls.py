@@ -1,0 +1,64 @@
+"""Calls of functions written in C: one small rule each, or folding for the pure ones."""
+
+import cmath
+import functools
+import inspect
+import math
+import operator
+import types
+
+import numpy as np
+
+from guardcache import _ops as ops
+from guardcache._executor.arrays import ndarrays
+from guardcache._executor.builtins import (
+    dicts,  # noqa: F401
+    iterables,  # noqa: F401
+    numpy,  # noqa: F401
+    objects,  # noqa: F401
+    operator_functions,  # noqa: F401
+)
+from guardcache._executor.errors import Unsupported, WouldRaise
+from guardcache._executor.python import operators
+from guardcache._executor.python.builtin_rules import RULES
+from guardcache._executor.python.folding import fold
+from guardcache._executor.state.trace import SCALAR_TYPES, Trace
+from guardcache._executor.state.variables import (
+    Constant,
+    GraphValue,
+    Tensor,
+    Variable,
+)
+
+_PURE = frozenset(
+    {abs, ascii, bin, chr, complex, divmod, float, format, hex, int, oct, ord, pow, range, repr}
+    | {round, slice, str, operator.index, np.dtype, np.issubdtype, np.finfo, np.iinfo}
+    | {f for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType}
+)
+_signature = functools.cache(inspect.signature)
+
+
+def call_builtin(
+    trace: Trace, callee: Constant, args: tuple[Variable, ...], kwargs: dict[str, Variable]
+) -> Variable:
+    function = callee.value
+    if not callable(function):
+        raise WouldRaise(f"{trace.describe(callee)} is not callable")
+    if function in RULES:
+        try:
+            _signature(RULES[function]).bind(trace, *args, **kwargs)
+        except TypeError:
+            raise Unsupported(
+                f"there is no rule for this call of {trace.describe(callee)}"
+            ) from None
+        return RULES[function](trace, *args, **kwargs)
+    if function is abs and len(args) == 1 and isinstance(trace.symbolic(args[0]), Tensor):
+        return operators.unary(trace, operator.abs, *args)
+    is_pure = function in _PURE or getattr(function, "__objclass__", None) in SCALAR_TYPES
+    if is_pure and not any(isinstance(trace.examine(arg), GraphValue) for arg in args):
+        return fold(trace, function, *args, **kwargs)
+    if ops.find_function(function):
+        return ndarrays.apply(trace, function, *args, **kwargs)
+    if is_pure:
+        raise Unsupported(f"{trace.describe(callee)} needs the contents of an array")
+    raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")

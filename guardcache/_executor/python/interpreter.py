@@ -1,0 +1,245 @@
+"""The loop that runs instructions on variables."""
+
+import collections.abc
+import inspect
+import operator
+
+from guardcache._executor.errors import TooLong, Unsupported
+from guardcache._executor.python import calls
+from guardcache._executor.python.loops import Loop, will_end
+from guardcache._executor.python.opcodes import HANDLERS
+from guardcache._executor.python.real_frames import refuse_breakpoints
+from guardcache._executor.python.resume import Point
+from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.dynamism import Dynamism
+from guardcache._executor.state.frames import SymbolicFrame
+from guardcache._executor.state.graph_builder import MAX_STATEMENTS
+from guardcache._executor.state.nesting import require_stack
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import (
+    NONE,
+    NULL,
+    Constant,
+    External,
+    Function,
+    Iterator,
+    OuterCell,
+    Variable,
+)
+from guardcache._inspect.lookup import ABSENT, is_one_of, peek
+from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
+
+MAX_CALL_DEPTH = 48
+LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
+MAX_ITERATIONS = 7_500
+
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+_PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
+_INERT_ITERATORS = [type(iter(each)) for each in _PLAIN]
+_CONSTRUCTS = {
+    "BEFORE_WITH": "a with block",
+    "LOAD_SPECIAL": "a with block",
+    "IMPORT_NAME": "an import",
+    "LOAD_BUILD_CLASS": "a class definition",
+    "GET_YIELD_FROM_ITER": "yield from",
+    "SEND": "yield from",
+}
+
+
+class Stopped(Exception):
+    """The interpreter has come to where it was asked to stop."""
+
+
+class Entered(Exception):
+    """The interpreter was about to inline a function, and was asked to stop there."""
+
+    def __init__(self, frame: SymbolicFrame) -> None:
+        self.frame = frame
+
+
+class Interpreter(Trace):
+    """Interprets one call, from its start or from a point after a graph break.
+
+    Time counts the real instructions of the outermost frame. Giving up leaves the state half
+    changed, so a graph break interprets the call again and stops at a time that this run noted.
+    """
+
+    def __init__(
+        self, frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, fullgraph: bool
+    ) -> None:
+        super().__init__(frame, dynamism, budget)
+        self.root = self._first_frame(start)
+        self.code = self.root.function.code
+        self.time = 0
+        self.instructions_run = 0
+        self.time_outside_loops = 0  # the latest
+        self.births: dict[Variable, int] = {}
+        self.stops_at_inline = False
+        self._stop_time: int | None = None
+        self._is_part = start is not None
+        self._operands = frozenset(self.root.stack)  # that the break left
+        # By iterator: a comprehension may advance one that its caller made.
+        self._loops: dict[Variable, Loop] = {}
+        self._loop_statements = MAX_STATEMENTS if fullgraph else LOOP_STATEMENTS
+        self._heeds_breakpoints = not fullgraph  # where giving up would be an error
+
+    def _first_frame(self, start: Point | None) -> SymbolicFrame:
+        function = self.function_at(FunctionExprNode(), self.function, self.code)
+        arguments: dict[str, Variable] = {
+            name: self.external(LocalVarExprNode(name), value)
+            for name, value in zip(self.code.co_varnames, self.frame.arguments, strict=False)
+        }
+        if start is None:
+            return SymbolicFrame(function, arguments)
+        for name in start.cells:
+            source = LocalVarExprNode(name)
+            content = StoredAttributeExprNode(source, "cell_contents")
+            arguments[name] = OuterCell(self.frame.locals[name], content, source=source)
+        stack = [arguments.pop(name) for name in start.parameters[: len(start.stack)]]
+        closure = [arguments[name] for name in start.code.co_freevars]
+        frame = SymbolicFrame(Function(start.code, function.home, closure), arguments)
+        frame.stack = [NULL if null else v for v, null in zip(stack, start.stack, strict=True)]
+        frame.position = start.position
+        return frame
+
+    def run(self) -> object:
+        """Return the function's result as an argument of a statement."""
+        if self.code.co_flags & (inspect.CO_GENERATOR | _ASYNCHRONOUS):
+            raise Unsupported("the function is a generator or a coroutine")
+        result = self._resume(self.root)
+        self.frames.append(self.root)  # what is built for the result belongs to the return
+        return self.graph.argument(result)
+
+    def run_until(self, time: int) -> None:
+        self._stop_time = time
+        try:
+            self._resume(self.root)
+        except Stopped:
+            return
+        raise AssertionError("the same call was interpreted in two ways")
+
+    def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        self.budget.spend(1)
+        return calls.call(self, callee, args, kwargs)
+
+    def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
+        if function.code.co_flags & _ASYNCHRONOUS:
+            raise Unsupported("a coroutine is called")
+        frame = SymbolicFrame(function, arguments)
+        if self.stops_at_inline:
+            raise Entered(frame)
+        result = self._resume(frame)
+        is_generator = function.code.co_flags & inspect.CO_GENERATOR
+        return Iterator(self._generate(frame)) if is_generator else result
+
+    def execute(self, frame: SymbolicFrame) -> None:
+        """Run the frame's next instruction."""
+        instruction = frame.instructions[frame.position]
+        handler = HANDLERS.get(instruction.op)
+        if handler is None:
+            construct = _CONSTRUCTS.get(instruction.op, instruction.op)
+            raise Unsupported(f"there is no rule for {construct}")
+        self.budget.spend(1)
+        self.instructions_run += 1
+        target = handler(self, frame, instruction.arg)
+        frame.position = frame.position + 1 if target is None else target
+
+    def _generate(self, frame: SymbolicFrame) -> collections.abc.Iterator[Variable]:
+        while True:
+            frame.push(NONE)
+            frame.position += 1
+            value = self._resume(frame)
+            if frame.instruction.op == "RETURN_VALUE":
+                return
+            yield value
+
+    def _resume(self, frame: SymbolicFrame) -> Variable:
+        """Run a frame until it returns or yields, and return that value."""
+        if len(self.frames) >= MAX_CALL_DEPTH:
+            raise TooLong(f"calls are nested too deeply to inline: over {MAX_CALL_DEPTH}")
+        require_stack()
+        if self._heeds_breakpoints:
+            refuse_breakpoints(frame.function.code)
+        frame.caller = self.graph.location()
+        self.frames.append(frame)
+        while True:
+            instruction = frame.instructions[frame.position]
+            op = instruction.op
+            if instruction.real is not None and frame is self.root:
+                self._tick(instruction.is_in_loop)
+            if op == "RETURN_VALUE" or (op == "YIELD_VALUE" and not instruction.is_protected):
+                self.frames.pop()
+                return frame.pop()
+            if op == "GET_ITER":
+                self._start_loop(frame)
+                continue
+            if op == "FOR_ITER":
+                self._count_iteration(frame)
+            elif self._is_part and frame is self.root:
+                self._check_handed_over(frame)
+            self.execute(frame)
+
+    def _tick(self, is_in_loop: bool) -> None:
+        for variable in self.root.stack[-2:]:
+            self.births.setdefault(variable, self.time)
+        self.time += 1
+        if not is_in_loop:
+            self.time_outside_loops = self.time
+        if self.time == self._stop_time:
+            raise Stopped
+
+    def _check_handed_over(self, frame: SymbolicFrame) -> None:
+        """Give up before an instruction that is better run for real on what a break left."""
+        op, arg = frame.instruction[:2]
+        if op == "POP_TOP":
+            self._check_drop(frame.stack[-1])
+        elif op in ("STORE_FAST", "DELETE_FAST"):
+            self._check_drop(frame.locals.get(arg))
+        elif op == "BUILD_STRING" and arg:
+            self._check_join(frame.stack[-arg:])
+        elif op == "FORMAT" or (op == "BINARY" and arg in (operator.add, operator.iadd)):
+            self._check_join(frame.stack[-2:])
+
+    def _check_join(self, operands: list[Variable]) -> None:
+        """Text from a real instruction, such as a formatted loss, is likely new on every call."""
+        for each in operands:
+            if isinstance(each, External) and type(each.value) is str and each in self._operands:
+                self.class_of(each)
+                raise Unsupported("a string is joined from text that is made at run time")
+
+    def _check_drop(self, variable: Variable | None) -> None:
+        """Leave it to a real instruction to let go of an object that may clean up after itself.
+
+        A part's arguments live until it ends, which is too late for a generator's `finally`.
+        """
+        if not (isinstance(variable, External) and isinstance(variable.source, LocalVarExprNode)):
+            return
+        cls = type(variable.value)
+        if peek(cls, "__del__") is not ABSENT or peek(cls, "__next__") is not ABSENT:
+            self.class_of(variable)
+            if not is_one_of(cls, _INERT_ITERATORS):
+                raise Unsupported("an object that may have a finalizer is dropped")
+
+    def _spent(self) -> float:
+        steps = self.budget.steps / self.budget.limit
+        return max(len(self.graph.statements) / self._loop_statements, steps)
+
+    def _start_loop(self, frame: SymbolicFrame) -> None:
+        iterable = frame.stack[-1]
+        values = iterable.value if isinstance(iterable, Constant) else None
+        if type(values) is range and values[MAX_ITERATIONS:]:
+            raise TooLong(f"a loop is too long to unroll: over {MAX_ITERATIONS} iterations")
+        self.execute(frame)
+        if type(values) is range and values:
+            self._loops[frame.stack[-1]] = Loop(len(values), self._spent())
+
+    def _count_iteration(self, frame: SymbolicFrame) -> None:
+        if loop := self._loops.get(frame.iterator):
+            loop.started += 1
+            stacks = (variable for each in self.frames for variable in each.stack)
+            running = [self._loops[v] for v in dict.fromkeys(stacks) if v in self._loops]
+            if not will_end(running, self._spent()):
+                raise TooLong(
+                    f"a loop is too long to unroll: it would take over {self._loop_statements} "
+                    f"statements or {self.budget.limit} steps"
+                )

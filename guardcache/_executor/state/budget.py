@@ -1,0 +1,51 @@
+"""What a translation may cost. All of its work is charged here, where possible in advance."""
+
+from guardcache._executor.errors import TooLong
+
+MAX_STEPS = 100_000  # a step takes from 2 to 10 microseconds
+MAX_BYTES = 32 * 2**20  # of text and of copies of containers, whether they are kept or not
+
+_BYTES_PER_STEP = 1024  # that are read or written in C
+_STEPS_PER_GUARD = 8
+_POINTER_BYTES = 8
+
+
+class Budget:
+    """The steps and bytes of one interpretation, and the `total` steps of all that have used it."""
+
+    def __init__(self, share: float = 1) -> None:
+        self.limit = int(MAX_STEPS * share)
+        self.total = self.steps = 0.0
+        self.has_run_out = False
+        self._bytes = 0
+
+    def start_again(self) -> None:
+        """A call that is interpreted again has to get as far as it did before."""
+        self.steps, self._bytes = 0.0, 0
+
+    def spend(self, steps: float) -> None:
+        if steps > self.limit - self.steps:
+            self.has_run_out = True
+            raise TooLong(f"the function runs too many steps to unroll: over {self.limit}")
+        self.steps += steps
+        self.total += steps
+
+    def pay_for_guards(self, count: int) -> None:
+        """An entry's guards are as many as the steps allowed, but cost more to put in a tree."""
+        self.total += count * _STEPS_PER_GUARD
+
+    def read(self, size: int) -> None:
+        self.spend(size // _BYTES_PER_STEP)
+
+    def require_room(self, size: int) -> None:
+        if size > MAX_BYTES - self._bytes:
+            raise TooLong(f"the function's text and lists take too many bytes: over {MAX_BYTES}")
+
+    def allocate(self, size: int) -> None:
+        self.require_room(size)
+        self._bytes += size
+        self.read(size)
+
+    def copy(self, items: int) -> None:
+        """Charge for a container of so many items that is filled in C."""
+        self.allocate(items * _POINTER_BYTES)

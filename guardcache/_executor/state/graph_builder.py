@@ -1,0 +1,193 @@
+"""Collect the statements of a translation: array work and side effects, in program order."""
+
+import contextlib
+import copy
+import re
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from guardcache._executor.errors import TooLong, Unsupported
+from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.frames import SymbolicFrame
+from guardcache._executor.state.nesting import require_stack
+from guardcache._executor.state.variables import (
+    NONE,
+    ArrayMethod,
+    Cell,
+    Constant,
+    Function,
+    Mapping,
+    Method,
+    NewInstance,
+    Sequence,
+    Variable,
+)
+from guardcache.core import AttributeExprNode, ExprNodeBase
+from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
+from guardcache.sir.internal import BUILD
+
+MAX_STATEMENTS = 4_000
+
+
+def _is_changeable(constant: Any) -> bool:
+    """Whether each call must get its own, since attributes or the names of fields can be set."""
+    cls = type(constant)
+    return cls is np.iinfo or (cls is np.dtypes.VoidDType and constant.base.names is not None)
+
+
+class GraphBuilder:
+    def __init__(self, frames: list[SymbolicFrame], budget: Budget) -> None:
+        self.inputs: dict[ExprNodeBase, Symbol] = {}
+        self.statements: list[Statement] = []
+        self.unbuildable: set[Variable] = set()  # they have parts that were not kept
+        self._frames = frames
+        self._budget = budget
+        self._is_handing_over = False
+        self._names: set[str] = set()
+        self._being_built: set[Variable] = set()
+
+    def new_symbol(self, meta: MetaInfo | None, name: str | None = None) -> Symbol:
+        self._budget.spend(1)
+        name = name or f"t{len(self._names) - len(self.inputs)}"
+        while name in self._names:
+            name += "_" if name + "_" not in self._names else f"_{len(self._names)}"
+        self._names.add(name)
+        return Symbol(name, meta)
+
+    def input(self, source: ExprNodeBase) -> Symbol:
+        """Return the symbol for a value that each call fetches from its own frame."""
+        if source not in self.inputs:
+            name = "_".join(re.findall(r"\w+", str(source)))
+            self.inputs[source] = self.new_symbol(None, name if name.isidentifier() else None)
+            self.inputs[source].named = True
+        return self.inputs[source]
+
+    def location(self) -> Location | None:
+        return self._frames[-1].location() if self._frames else None
+
+    @contextlib.contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """Within this, statements only rebuild objects. They cannot raise, so `try` is no bar."""
+        self._is_handing_over = True
+        yield
+        self._is_handing_over = False
+
+    def emit(self, statement: Statement) -> None:
+        if not self._is_handing_over:
+            if any(frame.instruction.is_protected for frame in self._frames):
+                raise Unsupported("an operation that can raise is inside a try or with block")
+            if len(self.statements) >= MAX_STATEMENTS:
+                raise TooLong(
+                    f"the function runs too many operations to unroll: over {MAX_STATEMENTS}"
+                )
+        self.statements.append(statement)
+
+    def effect(self, function: Callable[..., object], *args: Variable) -> None:
+        """Have each call run `function(*args)` at this point."""
+        self._emit_python(Op.of_function(function), tuple(map(self.argument, args)), {}, ())
+
+    def run_later(
+        self, function: Callable[..., object], /, *args: Variable, **kwargs: Variable
+    ) -> Symbol:
+        """Like `effect`, and return the name of the result."""
+        positional = [self.argument(arg) for arg in args]
+        keywords = {name: self.argument(arg) for name, arg in kwargs.items()}
+        return self.python_value(Op.of_function(function), *positional, **keywords)
+
+    def python_value(self, op: Op, /, *args: Any, **kwargs: Any) -> Symbol:
+        """Emit a Python statement on symbols and constants, and return the name of its result."""
+        symbol = self.new_symbol(None)
+        self._emit_python(op, args, kwargs, (symbol,))
+        return symbol
+
+    def argument(self, variable: Variable) -> Any:
+        """Return the symbol or constant that is this very object at run time.
+
+        An object that the function made is built here, the first time that it is needed.
+        """
+        require_stack()
+        if variable.symbol is not None:
+            return variable.symbol
+        if variable.source is not None:
+            return self.input(variable.source)
+        if isinstance(variable, Constant) and not _is_changeable(variable.value):
+            return variable.value
+        if variable in self._being_built:
+            raise Unsupported("a container that holds itself leaves the function")
+        self._being_built.add(variable)
+        self._build(variable)
+        return variable.symbol
+
+    def _arguments(self, variables: list[Variable]) -> list[Any]:
+        self._budget.spend(len(variables) / 2)
+        return [self.argument(each) for each in variables]  # `map` would recurse on the C stack
+
+    def _build(self, variable: Variable) -> None:
+        match variable:
+            case Constant(value=value):
+                self._define(variable, Op.of_function(copy.deepcopy), value)
+            case Sequence(value=tuple() as constant):
+                self._define(variable, BUILD, constant)
+            case Sequence(cls=Constant(value=kind), items=list(items)):
+                self._define(variable, BUILD, kind(self._arguments(items)))
+            case Sequence(cls=cls, items=list(items)):
+                fields = tuple(self._arguments(items))
+                self._define(
+                    variable, Op("tuple.__new__", tuple.__new__), self.argument(cls), fields
+                )
+            case Mapping(entries=dict(entries)):
+                contents = self._arguments(list(entries.values()))
+                self._define(variable, BUILD, dict(zip(entries, contents, strict=True)))
+            case NewInstance(cls=cls):
+                self._define(variable, Op("object.__new__", object.__new__), self.argument(cls))
+                store = setattr if variable.has_plain_setattr else object.__setattr__
+                for name, content in variable.fields.items():
+                    self.effect(store, variable, Constant(name), content)
+            case Cell(content=content):
+                self._define(variable, Op("cell", types.CellType))
+                if content is not None:
+                    self.effect(setattr, variable, Constant("cell_contents"), content)
+            case Function() if variable not in self.unbuildable:
+                self._build_function(variable)
+            case Method(function=Constant(value=descriptor), receiver=Constant(value=None)):
+                # To `__get__`, None means that there is no instance.
+                self._define(variable, Op.of_function(getattr), None, descriptor.__name__)
+            case Method(function=Constant(value=descriptor), receiver=receiver):
+                # Without a class, CPython crashes on methods such as `re.Pattern.match`.
+                parts = self.argument(receiver), getattr(descriptor, "__objclass__", object)
+                self._define(variable, Op("bind", descriptor.__get__), *parts)
+            case Method(function=function, receiver=receiver):
+                parts = self.argument(function), self.argument(receiver)
+                self._define(variable, Op("bind", types.MethodType), *parts)
+            case ArrayMethod(receiver=receiver, name=name):
+                self._define(variable, Op.of_function(getattr), self.argument(receiver), name)
+            case _:
+                kind = type(variable).__name__.lower()
+                raise Unsupported(f"a new {kind} object is returned or stored")
+
+    def _build_function(self, function: Function) -> None:
+        # The cells come first and are filled last, because a function can be in its own closure.
+        fresh = [c for c in function.closure if isinstance(c, Cell) and not c.exists_at_run_time]
+        for cell in fresh:
+            self._define(cell, Op("cell", types.CellType))
+        namespace = self.input(AttributeExprNode(function.home.source, "__globals__"))
+        defaults, closure = self.argument(function.defaults or NONE), function.closure
+        arguments = function.code, namespace, None, defaults, tuple(self._arguments(closure))
+        self._define(function, Op("function", types.FunctionType), *arguments)
+        if function.kwdefaults is not None:
+            self.effect(setattr, function, Constant("__kwdefaults__"), function.kwdefaults)
+        for cell in fresh:
+            if cell.content is not None:
+                self.effect(setattr, cell, Constant("cell_contents"), cell.content)
+
+    def _define(self, variable: Variable, op: Op, *args: Any) -> None:
+        variable.symbol = self.python_value(op, *args)
+
+    def _emit_python(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: tuple[Symbol, ...]
+    ) -> None:
+        kind, location = StatementKind.PYTHON, self.location()
+        self.emit(Statement(op, args, kwargs, outputs, kind=kind, location=location))

@@ -1,0 +1,321 @@
+"""The state of one translation, and the rules for reading values from the frame."""
+
+import abc
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from guardcache import _ops as ops
+from guardcache._executor.arrays import tensor_inputs
+from guardcache._executor.errors import Unsupported
+from guardcache._executor.state.assumptions import Assumptions
+from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.dynamism import Dynamism
+from guardcache._executor.state.frames import SymbolicFrame
+from guardcache._executor.state.graph_builder import GraphBuilder
+from guardcache._executor.state.heap import Heap
+from guardcache._executor.state.nesting import Nesting, require_small_bound
+from guardcache._executor.state.numbers import Numbers
+from guardcache._executor.state.variables import (
+    Class,
+    Constant,
+    External,
+    Function,
+    GraphValue,
+    Home,
+    Instance,
+    Mapping,
+    Method,
+    NewInstance,
+    Number,
+    OuterCell,
+    Sequence,
+    Slice,
+    Tensor,
+    Variable,
+)
+from guardcache._inspect.lookup import is_immutable_class, is_one_of, mro_of, name_of
+from guardcache.core import (
+    AbsenceGuard,
+    AttributeExprNode,
+    CellExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    Frame,
+    FunctionMatchGuard,
+    IdMatchGuard,
+    ItemExprNode,
+    LengthMatchGuard,
+    LocalVarExprNode,
+    StoredAttributeExprNode,
+    TypeExprNode,
+    ValueMatchGuard,
+)
+from guardcache.sir import MetaInfo
+
+SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
+_FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
+_FIXED_VALUES = (..., NotImplemented, np.issubdtype, np.finfo, np.iinfo)
+MAX_PATH_SPELLING = 600
+_LONG_TEXT = 10_000
+
+global_scopes = operator.attrgetter("__globals__", "__builtins__")
+
+
+def _is_fixed_object(value: Any) -> bool:
+    """Whether knowing which object this is means knowing all that it does."""
+    cls = type(value)
+    if cls is types.BuiltinFunctionType:
+        owner = value.__self__
+        return owner is None or type(owner) is types.ModuleType or is_immutable_class(owner)
+    if issubclass(cls, np.dtype):
+        return value.base.names is None
+    if is_one_of(cls, _FIXED_TYPES) or is_one_of(value, _FIXED_VALUES):
+        return True
+    return is_immutable_class(value) or ops.find_function(value) is not None
+
+
+class Trace(abc.ABC):
+    """The guards, the graph and the changes that the interpreted code has produced so far."""
+
+    def __init__(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> None:
+        assert frame.code is not None, "only the frame of a call can be translated"
+        self.frame = frame
+        self.dynamism = dynamism
+        self.budget = budget
+        self.code = frame.code
+        self.function: Any = frame.function
+        self.frames: list[SymbolicFrame] = []  # the decorated function first
+        self.assume = Assumptions(lambda: "{}:{}".format(*self.location()))
+        self.heap = Heap(self.assume, budget)
+        self.graph = GraphBuilder(self.frames, budget)
+        self.numbers = Numbers(self)
+        self.nesting = Nesting(budget)
+        self.tensors = tensor_inputs.TensorState()
+        self._externals: dict[ExprNodeBase, External] = {}
+        self._classes: dict[int, Class] = {}
+        self._homes: dict[tuple[int, ...], Home] = {}
+
+    @abc.abstractmethod
+    def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        """Translate a call, and return its result."""
+
+    @abc.abstractmethod
+    def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
+        """Translate the body of a function, and return its result."""
+
+    def location(self) -> tuple[str, int]:
+        if not self.frames:
+            return self.code.co_filename, self.code.co_firstlineno
+        return self.frames[-1].function.code.co_filename, self.frames[-1].instruction.line
+
+    def external(self, source: ExprNodeBase, value: object) -> External:
+        """Return the one variable for an expression that earlier guards prove to exist."""
+        if source not in self._externals:
+            self.budget.spend(1)
+            self._externals[source] = External(value, source=source)
+        return self._externals[source]
+
+    def fetch(self, source: ExprNodeBase) -> External | None:
+        """Read an expression that may name nothing, and assume that this stays as it is."""
+        if source in self._externals:
+            return self._externals[source]
+        try:
+            value = source.eval(self.frame)
+        except (KeyError, IndexError, AttributeError, NameError):
+            self.assume.also(source, AbsenceGuard())
+            return None
+        except LookupError as error:
+            raise Unsupported(str(error)) from None
+        self.assume.present(source)
+        return self.external(source, value)
+
+    def field(self, owner: Variable, name: str) -> External:
+        """Read an attribute that the C type of `owner` always has."""
+        assert owner.source is not None
+        source = AttributeExprNode(owner.source, name)
+        return self.external(source, source.eval(self.frame))
+
+    def item(self, source: ExprNodeBase, key: object) -> External | None:
+        return self.fetch(ItemExprNode._stored(source, key))
+
+    def class_of(self, variable: Variable) -> Class | Constant:
+        """Return the class of a variable, assuming nothing else about it."""
+        match variable:
+            case External(value=value, source=ExprNodeBase() as source):
+                self.assume.of_type(source, type(value))
+                return self._pinned_class(type(value), TypeExprNode(source))
+            case Instance() | NewInstance() | Sequence():
+                return variable.cls
+            case Class(value=value, source=ExprNodeBase() as source):
+                return self.class_of(External(value, source=source))
+            case Constant() | Number():
+                return Constant(type(variable.value))
+            case Slice():
+                return Constant(slice)
+            case GraphValue():
+                return Constant(variable.meta.python_type)
+            case Tensor(meta=meta):
+                return self._pinned_class(meta.python_type, ConstantExprNode(meta.python_type))
+            case Mapping():
+                return Constant(dict)
+            case Function():
+                return Constant(types.FunctionType)
+        raise Unsupported(f"the type of a {type(variable).__name__.lower()} is needed")
+
+    def examine(self, variable: Variable) -> Variable:
+        """Assume enough about a variable to use it. The result is never an External.
+
+        A symbolic number becomes a constant, and so does a slice of such numbers.
+        """
+        if type(variable) is Number:
+            return self.numbers.specialize(variable)
+        if type(variable) is Slice:
+            return Constant(slice(*map(self.known, variable.bounds)))
+        if type(variable) is not External:
+            return variable
+        if variable.examined is None:
+            variable.examined = self._classify(variable)
+        return variable.examined
+
+    def symbolic(self, variable: Variable) -> Variable:
+        """Examine a variable, but leave a number that varies between calls symbolic."""
+        if type(variable) is External and is_one_of(type(variable.value), (int, float)):
+            assert variable.source is not None
+            if variable.examined is None:
+                variable = self.numbers.read(variable.source, variable.value) or variable
+        if type(variable) is Number:
+            return self.numbers.current(variable)
+        return variable if type(variable) is Slice else self.examine(variable)
+
+    def known(self, variable: Variable) -> Any:
+        """Return the immutable Python value that a variable has on every call."""
+        variable = self.examine(variable)
+        if isinstance(variable, Constant):
+            return variable.value
+        if isinstance(variable, Sequence) and variable.cls.value is tuple:
+            items = self.items_of(variable)
+            with self.nesting.walk(variable):
+                values = tuple([self.known(item) for item in items])
+            if any(type(value) in (float, complex) and value != value for value in values):
+                raise Unsupported("a tuple that holds NaN compares by identity")
+            return values
+        if isinstance(variable, Tensor):
+            raise Unsupported("a Python value depends on the contents of a tensor")
+        if isinstance(variable, GraphValue):
+            raise Unsupported("a Python value depends on the contents of an array")
+        raise Unsupported(f"{self.describe(variable)} is used where a constant is needed")
+
+    def items_of(self, sequence: Sequence) -> list[Variable]:
+        """Return the items as they are now, after every change that reaches this sequence."""
+        if sequence.source is not None:
+            return self.heap.items_of(sequence, self.external)
+        assert sequence.items is not None
+        return sequence.items
+
+    def describe(self, variable: Variable) -> str:
+        if variable.source is not None:
+            return f"`{variable.source}`"
+        if isinstance(variable, Constant):
+            return f"`{getattr(variable.value, '__qualname__', variable.value)}`"
+        if isinstance(variable, NewInstance | Sequence):
+            return f"a new {name_of(variable.cls.value)}"
+        if isinstance(variable, Number):
+            return "a number"
+        if isinstance(variable, Tensor):
+            return "a tensor"
+        return "an array" if isinstance(variable, GraphValue) else "a new object"
+
+    def function_at(
+        self, source: ExprNodeBase, function: types.FunctionType, code: types.CodeType
+    ) -> Function:
+        """`code` is the one that is guarded: another thread may have replaced it since."""
+        cells = AttributeExprNode(source, "__closure__")
+        closure: list[Variable] = []
+        for index, name in enumerate(code.co_freevars):
+            content = CellExprNode(source, name) if self.frames else LocalVarExprNode(name)
+            cell = ItemExprNode(cells, ConstantExprNode(index))
+            closure.append(OuterCell((function.__closure__ or ())[index], content, source=cell))
+        # Guards pin the globals of each function, so those of one module can share their reads.
+        scopes = tuple(map(id, global_scopes(function)))
+        home = self._homes.setdefault(scopes, Home(function, source))
+        return Function(code, home, closure, source=source)
+
+    def is_named_tuple(self, cls: Class | Constant) -> bool:
+        if cls.source is None or not _adds_only_names_to_tuple(cls.value):
+            return False
+        for name in ("__getitem__", "__iter__", "__len__"):
+            self.assume.identical(StoredAttributeExprNode(cls.source, name), vars(tuple)[name])
+        return True
+
+    def _pinned_class(self, cls: type, source: ExprNodeBase) -> Class | Constant:
+        if is_immutable_class(cls):
+            return Constant(cls)
+        # Guards pin every expression for a class to the same object, so the first serves for all.
+        return self._classes.setdefault(id(cls), Class(cls, source=source))
+
+    def _graph_input(self, source: ExprNodeBase, value: Any) -> GraphValue:
+        symbol = self.graph.input(source)
+        if type(value) is np.ndarray:
+            symbol.meta = self.numbers.read_array(source, value)
+        else:
+            self.assume.of_type(source, type(value))
+            symbol.meta = MetaInfo.from_numpy(value)
+        return GraphValue(self.numbers.oracle, source=source, symbol=symbol)
+
+    def _classify(self, variable: External) -> Variable:
+        value, source = variable.value, variable.source
+        assert source is not None
+        cls = type(value)
+        if is_one_of(cls, SCALAR_TYPES):
+            if (cls is str or cls is bytes) and len(value) > _LONG_TEXT:  # the guard will keep it
+                self.class_of(variable)
+                self.assume.also(source, LengthMatchGuard(len(value)))  # in case it is refused
+                self.budget.allocate(len(value))
+            self.assume.exactly(source, ValueMatchGuard(value))
+            return Constant(value, source=source)
+        if cls is np.ndarray or (issubclass(cls, np.generic) and is_immutable_class(cls)):
+            return self._graph_input(source, value)
+        if of_framework := tensor_inputs.classify(self, source, value):
+            return of_framework
+        if _is_fixed_object(value):
+            self.assume.identical(source, value)
+            return Constant(value, source=source)
+        if cls is types.FunctionType:
+            self.assume.exactly(source, guard := FunctionMatchGuard(value))
+            return self.function_at(source, value, guard._code)
+        if issubclass(cls, type):
+            self.assume.also(source, IdMatchGuard(value))
+            if not mro_of(value):
+                raise Unsupported(f"the class `{source}` is still being made")
+            return self._pinned_class(value, source)
+        if len(str(source)) > MAX_PATH_SPELLING:  # expressions may only nest so deep
+            raise Unsupported(
+                "an object is reached through too many others: "
+                f"its path is over {MAX_PATH_SPELLING} characters"
+            )
+        known_class = self.class_of(variable)
+        if cls is list or cls is tuple or self.is_named_tuple(known_class):
+            return Sequence(known_class, None, value, source=source)
+        if cls is dict:
+            return Mapping(None, value, source=source)
+        if cls is types.MethodType:
+            function, receiver = self.field(variable, "__func__"), self.field(variable, "__self__")
+            return Method(function, receiver, source=source)
+        if cls is slice or cls is range:
+            bounds = [self.field(variable, name) for name in ("start", "stop", "step")]
+            for bound in bounds:
+                require_small_bound(bound)
+            return Constant(cls(*[self.known(bound) for bound in bounds]), source=source)
+        return Instance(known_class, value, source=source)
+
+
+def _adds_only_names_to_tuple(cls: type) -> bool:
+    if type(cls) is not type or not issubclass(cls, tuple) or cls.__dictoffset__:
+        return False
+    inherited = vars(tuple).keys() - {"__new__", "__repr__", "__doc__", "__getnewargs__"}
+    inherited -= {"__class_getitem__"}
+    inherited |= {"__bool__", "__del__", "__radd__", "__array__", "__reversed__"}
+    return all(inherited.isdisjoint(vars(base)) for base in cls.__mro__[:-2])

@@ -1,0 +1,294 @@
+"""What the executor has on its stack in place of real values.
+
+A value that was read from the frame starts as an `External`, of which nothing is assumed.
+`Trace.examine` adds the guards that turn it into one of the other kinds.
+"""
+
+from __future__ import annotations
+
+import collections.abc
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import CellType, CodeType, FunctionType
+from typing import Any, TypeAlias
+
+from guardcache.core import ExprNodeBase
+from guardcache.frameworks.capture import Capture
+from guardcache.sir import MetaInfo, Op, Size, Symbol
+from guardcache.sir.internal import SizeOracle
+
+
+@dataclass(eq=False)
+class Variable:
+    # The expression that fetches it from the frame; None if the function made it.
+    source: ExprNodeBase | None = field(default=None, kw_only=True)
+    # Its name in the graph, once something needed it at run time.
+    symbol: Symbol | None = field(default=None, kw_only=True)
+
+    @property
+    def exists_at_run_time(self) -> bool:
+        """Whether a change to it has to be repeated on a real object."""
+        return self.source is not None or self.symbol is not None
+
+
+@dataclass(eq=False)
+class External(Variable):
+    """A value from the frame that may be anything on the next call."""
+
+    value: Any
+    examined: Variable | None = None
+
+
+@dataclass(eq=False)
+class Constant(Variable):
+    """A value that is the same on every call, cannot change, and keeps no user object alive."""
+
+    value: Any
+
+
+@dataclass(eq=False)
+class GraphValue(Variable):
+    """An array or a NumPy scalar. The meta of its symbol is known; its contents are not."""
+
+    oracle: SizeOracle = field(default_factory=SizeOracle)  # knows the variables in its shape
+
+    @property
+    def meta(self) -> MetaInfo:
+        assert self.symbol is not None
+        assert self.symbol.meta is not None
+        return self.symbol.meta
+
+
+@dataclass(eq=False, repr=False)
+class Deferred(Variable):
+    """A value that the graph computes only if its `symbol` is asked for."""
+
+    define: Callable[[Any], Symbol]
+    defined: Symbol | None = field(default=None, kw_only=True)
+
+    @property  # type: ignore[misc]
+    def symbol(self) -> Symbol | None:
+        self.defined = self.defined or self.define(self)
+        return self.defined
+
+    @symbol.setter
+    def symbol(self, symbol: Symbol | None) -> None:
+        self.defined = symbol
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.defined}>"
+
+
+@dataclass(eq=False, repr=False)
+class Number(Deferred):
+    """An int, a float or a bool that may differ on the next call, and that a guard can compute.
+
+    It is read from `source`, or is the size of an `axis` of an input, or `function(*operands)`.
+    """
+
+    value: Any  # in the call being translated
+    function: Callable[..., Any] | None = None
+    operands: tuple[Operand, ...] = ()
+    axis: tuple[Symbol, int] | None = None
+    may_raise: bool = False  # for other values of the operands
+    weight: int = 1  # the nodes in `expr`
+    expr: ExprNodeBase | None = None
+    size: Size | None = None  # an int, in terms of the oracle's variables
+    constant: Constant | None = None  # once guards have settled the value
+    declared: Symbol | None = None
+
+
+Operand: TypeAlias = Number | Constant
+
+
+@dataclass(eq=False, repr=False)
+class Slice(Deferred):
+    """A slice with a bound that is not a constant."""
+
+    bounds: list[Variable]
+
+
+@dataclass(eq=False)
+class Class(Variable):
+    """A class that is the same on every call, but whose attributes can change."""
+
+    value: type
+
+
+@dataclass(eq=False)
+class Instance(Variable):
+    """An object or a module from the frame, of which only the class is known."""
+
+    cls: Class | Constant
+    value: Any
+
+
+@dataclass(eq=False)
+class NewInstance(Variable):
+    """An object that the function made."""
+
+    cls: Class | Constant
+    fields: dict[str, Variable] = field(default_factory=dict)
+    has_plain_setattr: bool = field(default=False, kw_only=True)  # as guards have established
+
+
+@dataclass(eq=False)
+class Sequence(Variable):
+    """A list, a tuple or a named tuple. The items of an outside one are read on demand."""
+
+    cls: Class | Constant
+    items: list[Variable] | None
+    value: Any = None
+    changes_seen: int = 0
+
+    @property
+    def is_list(self) -> bool:
+        return self.cls.value is list
+
+
+@dataclass(eq=False)
+class Mapping(Variable):
+    """A dict. `entries` is None for an outside one, which is read key by key."""
+
+    entries: dict[Any, Variable] | None
+    value: Any = None
+    removals: int = 0  # from `entries`
+
+
+@dataclass(eq=False)
+class MappingView(Variable):
+    mapping: Mapping
+    part: str  # "keys", "values" or "items"
+
+
+@dataclass(eq=False)
+class Iterator(Variable):
+    """An iterator or a generator that the function made. Advancing it may translate code."""
+
+    remaining: collections.abc.Iterator[Variable]
+
+
+@dataclass(eq=False)
+class Cell(Variable):
+    """A cell that the function made."""
+
+    content: Variable | None
+
+
+@dataclass(eq=False)
+class OuterCell(Variable):
+    """A cell in the closure of a function from the frame."""
+
+    value: CellType
+    content_source: ExprNodeBase
+
+
+@dataclass(eq=False)
+class Function(Variable):
+    """A Python function. One from the frame reads its defaults through `source`."""
+
+    code: CodeType
+    home: Home
+    closure: list[Variable]
+    defaults: Variable | None = None
+    kwdefaults: Variable | None = None
+
+
+@dataclass(eq=False)
+class Home:
+    """The real function through which a `Function` reaches its globals."""
+
+    function: FunctionType
+    source: ExprNodeBase
+
+
+@dataclass(eq=False)
+class Method(Variable):
+    function: Variable
+    receiver: Variable
+
+
+@dataclass(eq=False)
+class ArrayMethod(Variable):
+    receiver: GraphValue
+    name: str
+
+
+@dataclass(eq=False)
+class Tensor(Variable):
+    """A tensor of a framework. `meta` is that of its symbol, until a flag changes in place."""
+
+    capture: Capture
+    meta: MetaInfo
+
+
+@dataclass(eq=False, repr=False)
+class TensorMethod(Deferred):
+    receiver: Tensor
+    name: str
+
+
+@dataclass(eq=False)
+class TensorFunction(Constant):
+    """An operator of a framework."""
+
+    capture: Capture
+    op: Op
+
+
+@dataclass(eq=False)
+class Layer(Variable):
+    """A framework's own layer as the operand of its call. Guards keep `key` true of it."""
+
+    value: Any
+    key: Hashable
+
+
+@dataclass(eq=False, repr=False)
+class Record(Deferred, Sequence):
+    """A framework's subclass of tuple or list, such as a shape."""
+
+    define: Callable[[Any], Symbol] = field(kw_only=True)
+
+    @property
+    def is_list(self) -> bool:
+        return issubclass(self.cls.value, list)
+
+
+@dataclass(eq=False)
+class Super(Variable):
+    after: Class
+    receiver: Variable
+
+
+NULL = Variable()  # CPython's empty stack slot
+NONE = Constant(None)
+
+
+def new_tuple(items: collections.abc.Iterable[Variable]) -> Sequence:
+    return Sequence(Constant(tuple), list(items))
+
+
+def new_list(items: collections.abc.Iterable[Variable]) -> Sequence:
+    return Sequence(Constant(list), list(items))
+
+
+def parts_of(variable: Variable) -> list[Variable]:
+    """List the variables that this one keeps alive."""
+    if type(variable) is Sequence and variable.source is None:
+        return variable.items or []
+    parts: list[object] = []
+    for member in vars(variable).values() if variable.source is None else ():
+        if type(member) is dict:
+            parts += member.values()
+        else:
+            parts += member if type(member) is list else [member]
+    return [part for part in parts if isinstance(part, Variable)]
+
+
+def literal(value: Any, is_shared: bool = False) -> Variable:
+    """Wrap the result of a pure function, or a constant of the code, which all its uses share."""
+    if type(value) in (tuple, list):
+        items = [literal(item, is_shared) for item in value]
+        return Sequence(Constant(type(value)), items, value if is_shared else None)
+    return NONE if value is None else Constant(value)

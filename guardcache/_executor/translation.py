@@ -1,0 +1,177 @@
+"""Translate one call."""
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from guardcache._executor.errors import (
+    NeedsFrame,
+    NeedsRealObjects,
+    TooLong,
+    Unsupported,
+    WouldRaise,
+)
+from guardcache._executor.payoff import is_slower_than_plain
+from guardcache._executor.python.breaks import (
+    BornEarlier,
+    Parts,
+    call_in_parts,
+    finish_plain,
+    run_one_instruction,
+)
+from guardcache._executor.python.interpreter import Interpreter
+from guardcache._executor.python.resume import Point
+from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.dynamism import Dynamism
+from guardcache._support.extent import TooLarge
+from guardcache.backends import registry
+from guardcache.backends._offload import place
+from guardcache.backends.delegation import Backend, count_runs, delegate, is_python
+from guardcache.backends.eager import compile_function
+from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
+from guardcache.sir import Graph, Location
+from guardcache.sir.internal import symbols_in
+
+_MAX_RETREATS = 6  # to the instructions that made objects which cannot be rebuilt
+_MAX_REPEATS = 2  # of a whole budget, after which no retreat begins
+_GIVING_UP = (Unsupported, RecursionError, TooLarge)
+
+
+class _NoGain(Unsupported):
+    """The call has been translated, but is better run plain."""
+
+
+@dataclass
+class Refusal:
+    """Why the calls that pass `guards` run as plain Python."""
+
+    guards: list[GuardNodeBase]
+    file: str
+    line: int
+    reason: str
+    is_own_error: bool = False  # the function raises, and would under any translator
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason}"
+
+
+@dataclass
+class Translation:
+    """What the calls that pass `guards` do. `inputs` fetch the inputs of `graph`."""
+
+    guards: list[GuardNodeBase]
+    inputs: list[ExprNodeBase]
+    graph: Graph
+    result: object
+    location: Location
+    stop: Refusal | None = None  # why it ends before the function does
+
+    def __str__(self) -> str:
+        return str(self.graph)
+
+    def count_graphs(self, backend: Backend | str | None) -> int:
+        if callable(backend):
+            return count_runs(self.graph.statements)
+        return int(not all(map(is_python, self.graph.statements)))
+
+    def compile(self, backend: Backend | str | None, values: tuple[Any, ...]) -> Callable[..., Any]:
+        """Make the payload. `backend` is the user's own, the name of a framework's, or None."""
+        graph, statements = self.graph, self.graph.statements
+        if isinstance(backend, str):
+            self.graph = place(graph, registry.load(backend))
+            statements = self.graph.program
+        elif backend is not None:
+            examples = dict(zip(graph.inputs, values, strict=True))
+            statements = delegate(statements, self.result, examples, backend, graph.name)
+        return compile_function(graph.inputs, statements, self.result, self.location)
+
+
+def translate(
+    frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, parts: Parts | None
+) -> Translation | Refusal:
+    """Interpret the call that `frame` stands for. This changes nothing and runs no user code.
+
+    `start` is where to begin after a graph break. Without `parts`, a break is a refusal.
+    """
+    interpreters: list[Interpreter] = []
+
+    def new_interpreter() -> Interpreter:
+        budget.start_again()
+        interpreters.append(Interpreter(frame, dynamism, budget, start, fullgraph=parts is None))
+        # The guards behind a break keep the calls that would not break from sharing its entry.
+        interpreters[-1].assume.continue_from(interpreters[0].assume)
+        return interpreters[-1]
+
+    first = new_interpreter()
+    try:
+        return _finish(first, first.run(), parts)
+    except _GIVING_UP as error:
+        # Only its class and text are kept: the error itself would tie this frame into a cycle.
+        failure, reason = type(error), str(error)
+        if isinstance(error, RecursionError):
+            limit = sys.getrecursionlimit()
+            failure, reason = (
+                TooLong,
+                f"a value is nested too deeply for the recursion limit, {limit}",
+            )
+        elif isinstance(error, TooLarge):
+            failure, reason = TooLong, f"a value cannot be guarded: {error}"
+        is_caught = any(each.instruction.is_protected for each in first.frames)
+        is_own_error = issubclass(failure, WouldRaise) and not is_caught
+        refusal = Refusal(first.assume.chain(), *first.location(), reason, is_own_error)
+        if parts is None or not first.time or failure in (NeedsRealObjects, _NoGain):
+            return refusal
+        translation = _until_break(first, failure, new_interpreter, parts)
+        return refusal if translation is None else replace(translation, stop=refusal)
+    finally:
+        # Their cycles would keep the caller's arrays alive until the next collection.
+        for interpreter in interpreters:
+            interpreter.frames.clear()
+            vars(interpreter.root).clear()
+            vars(interpreter).clear()
+
+
+def _until_break(
+    failed: Interpreter, failure: type[Exception], again: Callable[[], Interpreter], parts: Parts
+) -> Translation | None:
+    """Translate up to where `failed` gave up, or None if nothing would be gained."""
+    time = failed.time
+    goes_on = not issubclass(failure, WouldRaise | NeedsFrame)
+    is_in_callee = len(failed.frames) > 1 and not issubclass(failure, TooLong)
+    if issubclass(failure, TooLong) and (
+        time > failed.time_outside_loops or len(failed.frames) < 2
+    ):
+        time, goes_on = failed.time_outside_loops, False
+    for _ in range(_MAX_RETREATS):
+        if not time or failed.budget.total > _MAX_REPEATS * failed.budget.limit:
+            break
+        interpreter = again()
+        try:
+            interpreter.run_until(time)
+            result = call_in_parts(interpreter, parts) if goes_on and is_in_callee else None
+            result = result or (run_one_instruction(interpreter, parts) if goes_on else None)
+            if result is None and all(map(is_python, interpreter.graph.statements)):
+                break
+            return _finish(interpreter, result or finish_plain(interpreter), parts)
+        except BornEarlier as unbuilt:
+            time, is_in_callee = unbuilt.time, False
+        except _GIVING_UP:
+            break
+    return None
+
+
+def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Translation:
+    builder, code = interpreter.graph, interpreter.code
+    outputs = list(dict.fromkeys(symbols_in(result)))
+    used = {*outputs, *(symbol for each in builder.statements for symbol in each.inputs)}
+    inputs = {source: symbol for source, symbol in builder.inputs.items() if symbol in used}
+    graph = Graph(
+        list(inputs.values()), outputs, builder.statements, re.sub(r"\W", "_", code.co_name)
+    )
+    if parts and parts.is_eager and is_slower_than_plain(graph, interpreter.instructions_run):
+        raise _NoGain("its stores and copies, made item by item, would be slower than plain Python")
+    namespace = interpreter.function.__globals__
+    location = Location(code.co_filename, code.co_firstlineno, code.co_name, namespace)
+    return Translation(interpreter.assume.chain(), list(inputs), graph, result, location)

@@ -1,0 +1,152 @@
+"""Reshapes, transposes and repeats."""
+
+from typing import Any
+
+import numpy as np
+
+from guardcache._ops.registry import rule_for
+from guardcache._ops.rule import Call, Shape, constant, describe, padded, refuse, replaced
+from guardcache.sir import MetaInfo, SymbolicSize
+from guardcache.sir.internal import is_array, product
+
+
+@rule_for("reshape", aliases=True)
+def _reshape(call: Call, a: Any, /, shape: Any, order: Any = "C") -> MetaInfo:
+    total = product(call.shape(a))
+    sizes = call.size_list(shape)
+    free = [axis for axis, size in enumerate(sizes) if not call.sizes.at_least(size, 0)]
+    if free:
+        others = product(replaced(sizes, free[0], 1))
+        if len(free) > 1 or not call.sizes.equal(sizes[free[0]], -1) or call.sizes.equal(others, 0):
+            refuse(f"the sizes {sizes} are ambiguous")
+        sizes = replaced(sizes, free[0], total // others)
+    if not call.same_size(product(sizes), total):
+        refuse(f"cannot reshape an array of size {total} into shape {shape}")
+    return describe(call.probe(a, (1,) * len(sizes), order=order), sizes)
+
+
+@rule_for(methods="reshape", aliases=True)
+def _reshape_method(call: Call, a: Any, first: Any, /, *sizes: Any, order: Any = "C") -> MetaInfo:
+    return _reshape(call, a, (first, *sizes) if sizes else first, order)
+
+
+@rule_for("ravel", methods="ravel", aliases=True)
+@rule_for(methods="flatten")
+def _ravel(call: Call, a: Any, order: Any = "C") -> Any:
+    return call.result((product(call.shape(a)),))
+
+
+@rule_for("transpose", attributes="T", aliases=True)
+def _transpose(call: Call, a: Any, axes: Any = None) -> Any:
+    shape = call.shape(a)
+    order = call.axes(axes, len(shape))
+    return call.result(shape[::-1] if axes is None else [shape[axis] for axis in order])
+
+
+@rule_for(methods="transpose", aliases=True)
+def _transpose_method(call: Call, a: Any, /, *axes: Any) -> Any:
+    return _transpose(call, a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@rule_for("swapaxes", methods="swapaxes", aliases=True)
+@rule_for("matrix_transpose", attributes="mT", aliases=True)
+def _swapaxes(call: Call, a: Any, axis1: Any = -2, axis2: Any = -1) -> Any:
+    shape = list(call.shape(a))
+    first, second = call.axis(axis1, len(shape)), call.axis(axis2, len(shape))
+    shape[first], shape[second] = shape[second], shape[first]
+    return call.result(shape)
+
+
+@rule_for("moveaxis", aliases=True)
+def _moveaxis(call: Call, a: Any, source: Any, destination: Any) -> Any:
+    shape = call.shape(a)
+    sources = call.axes(source, len(shape))
+    moved = dict(zip(call.axes(destination, len(shape)), sources, strict=True))
+    others = (axis for axis in range(len(shape)) if axis not in sources)
+    order = [moved[axis] if axis in moved else next(others) for axis in range(len(shape))]
+    return call.result(shape[axis] for axis in order)
+
+
+@rule_for("expand_dims", aliases=True)
+def _expand_dims(call: Call, a: Any, axis: Any) -> Any:
+    shape = list(call.shape(a))
+    for position in sorted(call.axes(axis, len(shape) + len(call.size_list(axis)))):
+        shape.insert(position, 1)
+    return call.result(shape)
+
+
+@rule_for("squeeze", methods="squeeze", aliases=True)
+def _squeeze(call: Call, a: Any, axis: Any = None) -> MetaInfo:
+    shape = call.shape(a)
+    axes = call.axes(axis, len(shape))
+    dropped = tuple(position for position in axes if call.sizes.equal(shape[position], 1))
+    if axis is not None and dropped != axes:
+        refuse("an axis to squeeze is not of size one")
+    call.example()
+    kept = [size for position, size in enumerate(shape) if position not in dropped]
+    return describe(call.probe(a, dropped), kept)
+
+
+@rule_for("broadcast_to", aliases=True)
+def _broadcast_to(call: Call, array: Any, shape: Any) -> MetaInfo:
+    target = call.new_shape(shape)
+    call.require_broadcasts_to(call.shape(array), target)
+    return describe(call.probe(array, (1,) * len(target)), target)
+
+
+@rule_for("broadcast_arrays")
+def _broadcast_arrays(call: Call, /, *arrays: Any) -> Any:
+    call.aliases += filter(is_array, arrays)
+    return call.results(*[call.broadcast(*map(call.shape, arrays))] * len(arrays))
+
+
+@rule_for("atleast_1d atleast_2d atleast_3d")
+def _atleast(call: Call, /, *arrays: Any) -> Any:
+    ndim = call.probe(0).ndim
+    shapes = [at_least_dimensions(call.shape(array), ndim) for array in arrays]
+    call.aliases += filter(is_array, arrays)
+    return call.result(shapes[0]) if len(shapes) == 1 else call.results(*shapes)
+
+
+def at_least_dimensions(shape: Shape, ndim: int) -> Shape:
+    return (*padded(shape, 2), 1) if ndim == 3 and len(shape) < 3 else padded(shape, ndim)
+
+
+@rule_for("rot90", aliases=True)
+def _rot90(call: Call, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    constant(axes)
+    return _swapaxes(call, m, *axes) if constant(k) % 2 else call.result(call.shape(m))
+
+
+@rule_for("flip fliplr flipud", aliases=True)
+def _flip(call: Call, m: Any, axis: Any = None) -> Any:
+    constant(axis)
+    return call.result(call.shape(m))
+
+
+@rule_for("roll")
+def _roll(call: Call, a: Any, shift: Any, axis: Any = None) -> Any:
+    constant(axis)
+    if len(call.shape(shift)) > 1:
+        refuse("the shift must be a scalar or a vector")
+    if axis is not None:
+        call.broadcast(call.shape(shift), np.shape(axis))
+    return call.result(call.shape(a))
+
+
+@rule_for("repeat", methods="repeat")
+def _repeat(call: Call, a: Any, repeats: Any, axis: Any = None) -> MetaInfo:
+    shape = (product(call.shape(a)),) if axis is None else call.shape(a)
+    position = 0 if axis is None else call.axis(axis, len(shape))
+    if counts := call.shape(repeats):
+        call.require_broadcasts_to(counts, (shape[position],))
+        return describe(call.example(), replaced(shape, position, SymbolicSize.unknown()))
+    length = shape[position] * call.count(repeats)
+    return describe(call.probe(a, 1, axis), replaced(shape, position, length))
+
+
+@rule_for("tile")
+def _tile(call: Call, a: Any, /, reps: Any) -> MetaInfo:
+    shape, counts = call.shape(a), call.new_shape(reps)
+    pairs = zip(padded(shape, len(counts)), padded(counts, len(shape)), strict=True)
+    return describe(call.probe(a, (1,) * len(counts)), map(product, pairs))

@@ -1,0 +1,1 @@
+"""Plumbing that has nothing to do with guards: files, text, forks and interrupts."""

@@ -1,0 +1,67 @@
+"""The backends that have a name. Checking one imports no framework."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from guardcache.backends._offload import Target
+
+
+class _Listing(NamedTuple):
+    framework: str  # its module, our module for it, and the extra that installs it
+    distribution: str
+    needs_compiler: bool = False
+
+
+_BACKENDS = {
+    "torch": _Listing("torch", "torch"),
+    "inductor": _Listing("torch", "torch", needs_compiler=True),
+    "paddle": _Listing("paddle", "paddlepaddle"),
+    "jax": _Listing("jax", "jax"),
+}
+_DEFAULT_COMPILERS = {"win32": "cl", "darwin": "clang++"}
+
+
+def require(name: str) -> None:
+    """Raise unless `name` is a backend that can run here."""
+    if name == "eager":
+        return
+    # Only now, to keep `import guardcache` quick.
+    import importlib.util
+    import shutil
+
+    if name not in _BACKENDS:
+        names = ", ".join(map(repr, ("eager", *_BACKENDS)))
+        raise ValueError(f"backend must be {names} or a callable, not {name!r}")
+    framework, distribution, needs_compiler = _BACKENDS[name]
+    if sys.modules.get(framework) is None and importlib.util.find_spec(framework) is None:
+        message = f"backend={name!r} needs {framework}: pip install {distribution}"
+        raise ModuleNotFoundError(message, name=framework)
+    compiler = os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
+    if needs_compiler and shutil.which(compiler) is None:
+        raise RuntimeError(
+            f"backend={name!r} needs a C++ compiler: install {compiler}, or name another in CXX"
+        )
+
+
+@functools.cache
+def load(name: str) -> Target:
+    # Only now, to keep `import guardcache` quick.
+    from guardcache._support.host import keeping_seeds
+    from guardcache._support.interrupts import uninterrupted
+    from guardcache.backends._offload.target import Target, as_guest
+    from guardcache.frameworks.versions import too_old
+
+    framework = _BACKENDS[name].framework
+    module = f"guardcache.backends._{framework}"
+    with keeping_seeds():
+        as_guest(uninterrupted, importlib.import_module, framework)
+        if reason := too_old(framework):  # our module for it may not even import
+            return Target(name, {}, {}, lambda x: x, lambda x: x, obstacle=lambda calls: reason)
+        target: Target = as_guest(uninterrupted, importlib.import_module, module).TARGETS[name]
+    return target

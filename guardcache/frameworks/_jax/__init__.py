@@ -1,0 +1,1 @@
+"""What guardcache knows of JAX."""

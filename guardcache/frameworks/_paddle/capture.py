@@ -1,0 +1,151 @@
+"""Tells the executor what Paddle's operators, layers and modes are."""
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Literal
+
+from guardcache.core import (
+    AttributeExprNode,
+    CallExprNode,
+    ConstantExprNode,
+    ExprNodeBase,
+    ExternVarExprNode,
+    ItemExprNode,
+    StoredAttributeExprNode,
+)
+from guardcache.frameworks._paddle.inference import META_ATTRIBUTES, MODE_QUERIES, infer_call
+from guardcache.frameworks._paddle.sandbox import paddle
+from guardcache.frameworks.capture import Capture, Inference, LayerScheme, Strides
+from guardcache.sir import Op
+
+_core = paddle.base.core
+_framework = paddle.base.framework
+
+# Every public function of these modules, and of those below them, computes on its arguments.
+_OPERATOR_MODULES = (
+    "paddle.tensor.",
+    "paddle.nn.functional.",
+    "paddle.fft.",
+    "paddle.signal.",
+    "paddle.base.dygraph.generated_tensor_methods_patch.",
+)
+_PRINTING_MODULE = "paddle.tensor.to_string"
+_NO_OPERATORS = ("_", "create_", "monkey_patch_")  # prefixes of names: these register something
+_NAMESPACES = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal")
+_GENERIC_LAYER_MODULES = ("paddle.nn.layer.layers", "paddle.nn.layer.container")
+_VIEWS = ("T", "mT")
+# Static mode has these too, but they do more than compute.
+_STATEFUL_METHODS = ("register_hook", "clear_gradient", "reconstruct_from_", "share_memory_")
+
+# Attributes of layers on which no call without hooks depends.
+_BOOKKEEPING = frozenset(
+    {"_full_name", "_helper", "_built", "_op_recorder", "_customized_attrs", "_original_funcs"}
+    | {"_init_in_dynamic_mode", "_cast_to_low_precision", "_non_persistable_buffer_names_set"}
+    | {"_loaddict_holder", "_state_dict_hooks", "_forward_post_hooks_always_called"}
+    | {"_forward_pre_hooks_with_kwargs_flag", "_forward_post_hooks_with_kwargs_flag"}
+)
+_CONSTRUCTOR_ARGUMENTS = frozenset({"_weight_attr", "_param_attr", "_bias_attr", "_config"})
+
+
+# One object shows each thread its own state.
+_AUTOCAST = _core._get_amp_attrs()
+_AUTOCAST_DTYPE = AttributeExprNode(ExternVarExprNode("amp_attrs", _AUTOCAST), "_amp_dtype")
+_DEFAULT_DTYPE = StoredAttributeExprNode(
+    ConstantExprNode(paddle.base.layer_helper_base.LayerHelperBase), "_LayerHelperBase__dtype"
+)
+# Without it, a slice or a transpose is a copy and no view.
+_HAS_VIEWS = ItemExprNode(
+    ExternVarExprNode("flags", _core.globals()), ConstantExprNode("FLAGS_use_stride_kernel")
+)
+
+
+def autocast_settings() -> Hashable:
+    lists = tuple(tuple(sorted(names)) for names in _core._get_amp_op_list())
+    return _AUTOCAST._amp_level.name, _AUTOCAST._use_promote, lists, _core.use_layout_autotune()
+
+
+def is_plain_dygraph() -> bool:
+    state = _framework.global_var
+    return not (
+        state._dygraph_tracer_ is None
+        or state._in_to_static_mode_
+        or not state._use_pir_api_
+        or paddle.profiler.utils._is_profiler_used
+    )
+
+
+@functools.cache
+def _public_names() -> dict[Callable[..., Any], str]:
+    names: dict[Callable[..., Any], str] = {}
+    for path in _NAMESPACES:
+        namespace = functools.reduce(getattr, path.split(".")[1:], paddle)
+        for name, value in vars(namespace).items():
+            is_function = type(value) is types.FunctionType and not name.startswith(_NO_OPERATORS)
+            if is_function and (value not in names or name == value.__name__):
+                names[value] = f"{path}.{name}"
+    return names
+
+
+class PaddleCapture(Capture):
+    name = "paddle"
+    tensor_types = (paddle.Tensor, _framework.EagerParamBase)
+    grad_attribute = "stop_gradient"
+    layers = LayerScheme(
+        base=paddle.nn.Layer,
+        stores=("_parameters", "_sub_layers", "_buffers"),
+        hooks=("_forward_pre_hooks", "_forward_post_hooks"),
+        ignored=_BOOKKEEPING | _CONSTRUCTOR_ARGUMENTS,
+        call_steps=("_build_once",),
+        containers=(paddle.nn.Sequential, paddle.nn.LayerList, paddle.nn.LayerDict),
+    )
+
+    def modes(self) -> Iterable[ExprNodeBase]:
+        yield from map(CallExprNode, (_core._has_grad, is_plain_dygraph, paddle.get_device))
+        yield from (_DEFAULT_DTYPE, _HAS_VIEWS, _AUTOCAST_DTYPE)
+        if _AUTOCAST._amp_dtype != "float32":
+            yield CallExprNode(autocast_settings)
+
+    def obstacle(self) -> str | None:
+        reason = "Paddle is in static mode, uses its old IR, or is being profiled"
+        return None if is_plain_dygraph() else reason
+
+    def is_constant(self, value: object) -> bool:
+        return type(value) is _core.DataType or type(value) is _core.Place
+
+    def function_name(self, value: object) -> str | None:
+        if type(value) is not types.FunctionType or value.__module__ == _PRINTING_MODULE:
+            return None
+        is_operator = f"{value.__module__}.".startswith(_OPERATOR_MODULES)
+        return _public_names().get(value) if is_operator or value in MODE_QUERIES else None
+
+    def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
+        member = inspect.getattr_static(tensor_type, name, None)
+        if member is None or name.startswith(_NO_OPERATORS) or name in _STATEFUL_METHODS:
+            return None
+        if inspect.isdatadescriptor(member):
+            return "attribute" if name in META_ATTRIBUTES or name in _VIEWS else None
+        is_operator = hasattr(paddle.pir.Value, name) or name.endswith("_")
+        return "method" if is_operator and _is_paddles(member) else None
+
+    def is_own_layer(self, cls: type) -> bool:
+        home = cls.__module__
+        is_own = home.startswith("paddle.nn.layer.") and home not in _GENERIC_LAYER_MODULES
+        return is_own and getattr(sys.modules.get(home), cls.__name__, None) is cls
+
+    def run_inference(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
+    ) -> Inference:
+        return infer_call(self, op, args, kwargs)
+
+
+def _is_paddles(method: object) -> bool:
+    """Whether the method is Paddle's own, and not one that a program has patched in."""
+    if type(method) is types.FunctionType:
+        return str(method.__module__).startswith("paddle.")
+    return type(method) is types.MethodDescriptorType
+
+
+CAPTURE = PaddleCapture()

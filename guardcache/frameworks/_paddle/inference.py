@@ -1,0 +1,212 @@
+"""Find out what a Paddle call does, without touching anything real.
+
+Static mode alone will not do: for dozens of operators it gives another dtype or `stop_gradient`
+than dygraph does. So a rehearsal on stand-ins gives the metas, and static mode, which has no
+contents to look at, confirms that the shapes do not depend on them.
+"""
+
+import dataclasses
+import inspect
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache.frameworks._paddle.call import (
+    Call,
+    StaticRun,
+    Values,
+    is_python_operator,
+    is_sequence,
+    leaves,
+    map_sequence,
+)
+from guardcache.frameworks._paddle.rehearsal import Rehearsal, place_of, rehearse
+from guardcache.frameworks._paddle.sandbox import paddle
+from guardcache.frameworks._paddle.sizes import MIN_SIZE, Shapes, generalize
+from guardcache.frameworks.capture import (
+    SET_ATTRIBUTE,
+    CannotCaptureError,
+    Capture,
+    Inference,
+    Same,
+    Shape,
+)
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize
+from guardcache.sir.internal import Condition, Variable, leaves_of, symbols_in
+
+
+def _on_empty_tensor(name: str) -> Callable[[MetaInfo], Any]:
+    return lambda meta: getattr(paddle.empty([0], meta.dtype), name)()
+
+
+# What follows from a tensor's meta or from the modes alone, and so needs no statement.
+META_ATTRIBUTES: dict[str, Callable[[MetaInfo], Any]] = {
+    "shape": lambda meta: Shape(paddle.Size, list(meta.shape)),
+    "ndim": lambda meta: meta.ndim,
+    "dtype": lambda meta: meta.dtype,
+    "place": lambda meta: place_of(meta.device),
+    "stop_gradient": lambda meta: not meta.requires_grad,
+}
+_DTYPE_TESTS = ("element_size", "is_floating_point", "is_complex", "is_integer")
+_META_CALLS: dict[str, Callable[[MetaInfo], Any]] = {
+    "is_tensor": lambda meta: True,
+    "dim": lambda meta: meta.ndim,
+    "ndimension": lambda meta: meta.ndim,
+    **{name: _on_empty_tensor(name) for name in _DTYPE_TESTS},
+}
+MODE_QUERIES = (paddle.is_grad_enabled, paddle.in_dynamic_mode, paddle.get_default_dtype)
+
+_INDEXING = (operator.getitem, operator.setitem)
+_TAKES_INTS = re.compile(r"\bint\b|ShapeLike")
+
+
+def infer_call(
+    capture: Capture, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Inference:
+    call = Call(capture, op, args, kwargs)
+    if op is SET_ATTRIBUTE:
+        return _infer_store(*args)
+    if op.function in MODE_QUERIES and not args and not kwargs:
+        return Inference(op(), is_query=True)
+    query = (META_ATTRIBUTES if op.attribute else _META_CALLS).get(op.name.rpartition(".")[2])
+    if query and len(args) == 1 and not kwargs and type(args[0]) is Symbol and call.tensors:
+        return Inference(query(call.tensors[args[0].name]), is_query=True)
+    values = _present_values(call)
+    _refuse_tensors_as_sizes(call)
+    rehearsal = rehearse(call, values)
+    if _only_writes(call, rehearsal):
+        return _describe(call, rehearsal, iter(rehearsal.shapes), [])
+    run = _confirm_shapes(call, values, rehearsal.shapes)
+    shapes, conditions = _symbolic_shapes(call, values, rehearsal.shapes, run.operator_count)
+    return _describe(call, rehearsal, iter(shapes), conditions)
+
+
+def _infer_store(tensor: Symbol, name: str, flag: object) -> Inference:
+    if name not in ("stop_gradient", "requires_grad") or type(flag) is not bool:
+        raise CannotCaptureError(f"the attribute `{name}` of a tensor is set")
+    assert tensor.meta is not None
+    meta = dataclasses.replace(tensor.meta, requires_grad=flag == (name == "requires_grad"))
+    return Inference(None, mutates=(tensor.name,), changed={tensor.name: meta})
+
+
+def _is_arithmetic(op: Op) -> bool:
+    """Whether it is a Python operator, for which only the type of a number matters."""
+    return is_python_operator(op) and op.function not in (*_INDEXING, operator.call)
+
+
+def _symbolic_sizes(call: Call) -> list[SymbolicSize]:
+    sizes = [size for meta in call.tensors.values() for size in meta.shape]
+    return [size for size in sizes if isinstance(size, SymbolicSize)]
+
+
+def _present_values(call: Call) -> dict[str, int]:
+    sizes = _symbolic_sizes(call)
+    if _is_arithmetic(call.op):
+        for name, meta in call.numbers.items():
+            call.numbers[name] = dataclasses.replace(meta, value=None)
+    else:
+        for name, meta in call.numbers.items():
+            if meta.value is None:
+                raise NotSupportedTensorArgumentError("Paddle needs the number's value", name)
+            sizes += [meta.value] if isinstance(meta.value, SymbolicSize) else []
+    if any(size.is_data_dependent for size in sizes):
+        raise CannotCaptureError(f"`{call.op}` gets a size that depends on an array's contents")
+    atoms = [atom for size in sizes for atom in leaves_of(size)]
+    return {atom.name: atom.example for atom in atoms if isinstance(atom, Variable)}
+
+
+def _refuse_tensors_as_sizes(call: Call) -> None:
+    """Static mode can abort the process when it gets a tensor for an axis or a shape."""
+    method = call.op.method
+    function = getattr(paddle.Tensor, method) if method else call.op.function
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        parameters = inspect.Signature().parameters
+    given = dict(zip(parameters, call.args, strict=False)) | call.kwargs
+    for name, value in given.items():
+        annotation = str(parameters[name].annotation) if name in parameters else ""
+        if name in ("axis", "dim") or _TAKES_INTS.search(annotation):
+            metas = [call.tensors.get(symbol.name) for symbol in symbols_in(value)]
+            if any(meta and "INT" in meta.dtype.name for meta in metas):
+                raise CannotCaptureError(f"`{call.op}` gets a tensor for `{name}`")
+
+
+def _only_writes(call: Call, rehearsal: Rehearsal) -> bool:
+    """Whether it is a write that static mode lacks, such as `x[i] = v` or `x.zero_()`."""
+    if call.op.function is operator.setitem:
+        return True
+    method = call.op.method
+    if method is None or hasattr(paddle.pir.Value, method):
+        return False
+    return rehearsal.result is None or isinstance(rehearsal.result, Same)
+
+
+def _confirm_shapes(call: Call, values: Values, shapes: Shapes) -> StaticRun:
+    try:
+        run = call.run_statically(values)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise CannotCaptureError(f"Paddle cannot infer `{call.op}`: {reason}") from None
+    inferred = run.shapes
+    if inferred == shapes or (not run.reads_contents and len(inferred) == len(shapes)):
+        return run
+    if any(size < 0 for shape in inferred for size in shape):
+        raise CannotCaptureError(f"the shape from `{call.op}` may depend on a tensor's contents")
+    raise CannotCaptureError(f"Paddle infers {inferred} for `{call.op}`, which gives {shapes}")
+
+
+def _symbolic_shapes(
+    call: Call, values: dict[str, int], shapes: Shapes, operator_count: int
+) -> tuple[list[tuple[Size, ...]], list[Condition]]:
+    def shapes_at(point: Values) -> Shapes | None:
+        if any(size.evaluate(point) < min(size.example, MIN_SIZE) for size in sizes):
+            return None
+        try:
+            run = call.run_statically(point)
+        except Exception:
+            return None
+        if run.operator_count != operator_count:  # Paddle's Python code loops or branches on it
+            return None
+        return None if any(n < 0 for shape in run.shapes for n in shape) else run.shapes
+
+    sizes = _symbolic_sizes(call)
+    formulas, conditions, free = generalize(shapes_at, values, shapes)
+    for name, meta in call.numbers.items():
+        if isinstance(meta.value, SymbolicSize) and not meta.value.variables & free:
+            raise NotSupportedTensorArgumentError("Paddle needs the number's value", name)
+    for size in sizes:
+        if size.example >= MIN_SIZE:
+            conditions.append(Condition(size, ">=", MIN_SIZE))
+        else:
+            conditions.append(Condition(size, "==", size.example))
+    return formulas, conditions
+
+
+def _describe(
+    call: Call,
+    rehearsal: Rehearsal,
+    shapes: Iterator[tuple[Size, ...]],
+    conditions: list[Condition],
+) -> Inference:
+    def with_shapes(result: Any) -> Any:
+        if is_sequence(result):
+            return map_sequence(with_shapes, result)
+        shape = () if result is None else next(shapes)
+        return dataclasses.replace(result, shape=shape) if isinstance(result, MetaInfo) else result
+
+    if not rehearsal.mutates and all(each is None for each in leaves(rehearsal.result)):
+        raise CannotCaptureError(f"`{call.op}` gives no tensor")
+    changed = {
+        name: dataclasses.replace(call.tensors[name], requires_grad=flag)
+        for name, flag in rehearsal.flags.items()
+    }
+    return Inference(
+        with_shapes(rehearsal.result),
+        mutates=rehearsal.mutates,
+        aliases=rehearsal.aliases,
+        changed=changed,
+        conditions=tuple(conditions),
+    )

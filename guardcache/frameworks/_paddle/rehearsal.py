@@ -1,0 +1,159 @@
+"""Make a Paddle call in dygraph mode on stand-ins, and see what it does to them."""
+
+import dataclasses
+import operator
+from typing import Any, NamedTuple
+
+from guardcache.frameworks._paddle.call import (
+    Call,
+    Values,
+    is_python_operator,
+    is_sequence,
+    leaves,
+    map_sequence,
+)
+from guardcache.frameworks._paddle.sandbox import paddle, spare_random_stream, without_autocast
+from guardcache.frameworks._paddle.sizes import Shapes
+from guardcache.frameworks.capture import CannotCaptureError, Same
+from guardcache.sir import MetaInfo, Op
+
+_Parameter: Any = paddle.base.framework.EagerParamBase
+
+
+class Rehearsal(NamedTuple):
+    result: Any  # as in `Inference`, at the present sizes
+    shapes: Shapes  # of the tensors in the result
+    mutates: tuple[str, ...]
+    aliases: tuple[str, ...]
+    flags: dict[str, bool]  # the operands whose `requires_grad` changed
+
+
+class _StandIn:
+    def __init__(self, name: str, meta: MetaInfo, filling: int) -> None:
+        self.name, self.meta = name, meta
+        tensor = _filled(meta, filling)
+        if meta.python_type is not paddle.Tensor:
+            # Its own constructor would use up a name that the program's next parameter is due.
+            contents, tensor = tensor, _Parameter.__new__(_Parameter)
+            paddle.Tensor.__init__(tensor, contents, name="stand_in")
+        elif meta.requires_grad:
+            tensor.stop_gradient = False
+            tensor = tensor.clone()  # a leaf would refuse in-place operators
+        tensor.stop_gradient = not meta.requires_grad
+        self.tensor = tensor
+        self._state = self._read_state()
+
+    def _read_state(self) -> object:
+        # Running statistics are written without a new version.
+        contents = None if self.meta.requires_grad else self.tensor.numpy().tobytes()
+        return self.tensor.inplace_version, contents
+
+    def was_written(self) -> bool:
+        return self._state != self._read_state()
+
+
+def place_of(device: str) -> Any:
+    place = paddle.base.core.Place()
+    place.set_place(paddle.base.framework._get_paddle_place(device))
+    return place
+
+
+def _filled(meta: MetaInfo, filling: int) -> Any:
+    """Contents that most operators accept. The second filling suits divisors and factorizations."""
+    shape = list(meta.shape)
+    if not meta.dtype.name.startswith(("FLOAT", "BFLOAT", "COMPLEX")):
+        tensor = paddle.full(shape, filling, "int64")
+    elif filling and meta.ndim >= 2 and all(shape):
+        tensor = paddle.eye(*shape[-2:], dtype="float32").expand(shape).contiguous()
+    else:
+        tensor = paddle.full(shape, 0.5, "float32")
+    tensor = tensor.astype(meta.dtype)
+    place = place_of(meta.device)
+    return tensor if tensor.place == place else tensor._copy_to(place, True)
+
+
+def rehearse(call: Call, values: Values) -> Rehearsal:
+    devices = {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
+    with spare_random_stream(devices):
+        for filling in (0, 1):
+            try:
+                return _rehearse(call, values, filling)
+            except CannotCaptureError:
+                raise
+            except Exception as error:
+                reason = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
+    raise CannotCaptureError(f"`{call.op}` fails on stand-ins with {reason}")
+
+
+def _rehearse(call: Call, values: Values, filling: int) -> Rehearsal:
+    stand_ins: list[_StandIn] = []
+
+    def make_tensor(name: str, meta: MetaInfo) -> Any:
+        with without_autocast():
+            stand_ins.append(_StandIn(name, meta, filling))
+        return stand_ins[-1].tensor
+
+    args, kwargs = call.bind(values, make_tensor)
+    attributes = _attributes_of(args[0]) if call.layer else []
+    result = call.op(*args, **kwargs)
+    if call.layer and not _are_same(attributes, _attributes_of(args[0])):
+        raise CannotCaptureError(f"this call of {type(args[0]).__name__} changes the layer")
+
+    written = [each.name for each in stand_ins if each.was_written()]
+    if _is_in_place(call.op):  # even if these contents stayed the same
+        written += [each.name for each in stand_ins if args and each.tensor is args[0]]
+    flags = _changed_flags(call, stand_ins)
+
+    def describe(part: Any) -> Any:
+        if part is None:
+            return None
+        if is_sequence(part):
+            return map_sequence(describe, part)
+        for each in stand_ins:
+            if part is each.tensor and each.name in written and each.name in call.tensors:
+                return Same(each.name)
+        if (meta := call.meta_of(part)) is None:
+            kind = type(part).__name__
+            raise CannotCaptureError(f"`{call.op}` gives a {kind} that is no dense tensor")
+        return meta
+
+    described = describe(result)
+    tensors = [each for each in leaves(result) if each is not None]
+    aliases = [
+        each.name
+        for each in stand_ins
+        if any(t is each.tensor or t._is_shared_buffer_with(each.tensor) for t in tensors)
+    ]
+    return Rehearsal(
+        described,
+        [tuple(tensor.shape) for tensor in tensors],
+        tuple(dict.fromkeys([*written, *flags])),
+        tuple(dict.fromkeys(aliases)),
+        flags,
+    )
+
+
+def _is_in_place(op: Op) -> bool:
+    return op.function is operator.setitem if is_python_operator(op) else op.name.endswith("_")
+
+
+def _changed_flags(call: Call, stand_ins: list[_StandIn]) -> dict[str, bool]:
+    flags = {}
+    for each in stand_ins:
+        flag = not each.tensor.stop_gradient
+        if call.meta_of(each.tensor) != dataclasses.replace(each.meta, requires_grad=flag):
+            raise CannotCaptureError(f"`{call.op}` changes the shape or type of a tensor in place")
+        if flag != each.meta.requires_grad and each.name in call.tensors:
+            flags[each.name] = flag
+    return flags
+
+
+def _attributes_of(layer: Any) -> list[Any]:
+    stores = [(vars(each), each._parameters, each._buffers) for each in layer.sublayers(True)]
+    items = [item for group in stores for store in group for item in store.items()]
+    # Batch norms respell this one on their first call, which only makes the second call miss.
+    return [value for name, value in items if name != "_data_format"]
+
+
+def _are_same(before: list[Any], after: list[Any]) -> bool:
+    return len(before) == len(after) and all(map(operator.is_, before, after))

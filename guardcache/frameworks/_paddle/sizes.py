@@ -1,0 +1,134 @@
+"""Symbolic sizes of results, for a framework whose inference only knows numbers and -1.
+
+Static inference costs the same at any size, so it is repeated with each variable at both ends of a
+range. A size that is one sum or one product of the variables at all those points gets that formula,
+and the range is guarded. Every other variable becomes a constant.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+from guardcache.sir import Size, SymbolicSize
+from guardcache.sir.internal import Condition, evaluate, product
+
+Shapes = list[tuple[int, ...]]
+Point = dict[str, int]
+
+MIN_SIZE = 2  # 0 and 1 broadcast and squeeze
+
+
+class _Probes:
+    """The sizes of all results, in one row, at points near to and far from the present one."""
+
+    def __init__(
+        self, shapes_at: Callable[[Point], Shapes | None], present: Point, shapes: Shapes
+    ) -> None:
+        self._shapes_at, self._present = shapes_at, present
+        self._ranks = list(map(len, shapes))
+        self.sizes = [size for shape in shapes for size in shape]
+        self.seen: list[tuple[Point, list[int]]] = []
+
+    def at(self, changes: Point) -> list[int] | None:
+        """None if the call fails there, or gives other ranks."""
+        point = self._present | changes
+        shapes = self._shapes_at(point)
+        if shapes is None or list(map(len, shapes)) != self._ranks:
+            return None
+        sizes = [size for shape in shapes for size in shape]
+        self.seen.append((point, sizes))
+        return sizes
+
+
+class _Group:
+    """Variables that are equal, and vary together from `low` to `high`."""
+
+    def __init__(self, names: list[str], value: int) -> None:
+        self.names, self.value = names, value
+        self.size = SymbolicSize.variable(names[0], value)
+        self.low, self.high = MIN_SIZE, 64 * value + 4099
+        self.sizes_at_high: list[int] = []
+
+    def to(self, value: int) -> Point:
+        return dict.fromkeys(self.names, value)
+
+    def explore(self, probes: _Probes) -> bool:
+        """Whether the call takes other values at all."""
+        if self.value < MIN_SIZE or probes.at(self.to(self.value + 1)) is None:
+            return False
+        if self.value > self.low and probes.at(self.to(self.low)) is None:
+            self.low = self.value
+        sizes = probes.at(self.to(self.high))
+        self.sizes_at_high = sizes or []
+        return sizes is not None
+
+
+def generalize(
+    shapes_at: Callable[[Point], Shapes | None], present: Point, shapes: Shapes
+) -> tuple[list[tuple[Size, ...]], list[Condition], set[str]]:
+    """Formulas for `shapes`, the conditions on which they hold, and the variables left free."""
+    probes = _Probes(shapes_at, present, shapes)
+    groups = _free_groups(probes, present)
+    while True:
+        formulas, culprit = _fit(probes, groups, present)
+        if culprit is None:
+            break
+        groups.remove(culprit)
+    free = {name for group in groups for name in group.names}
+    conditions = [
+        Condition(SymbolicSize.variable(name, value), "==", value)
+        for name, value in present.items()
+        if name not in free
+    ]
+    for group in groups:
+        others = [SymbolicSize.variable(name, group.value) for name in group.names[1:]]
+        conditions += [Condition(other, "==", group.size) for other in others]
+        conditions.append(Condition(group.size, ">=", group.low))
+        conditions.append(Condition(group.size, "<", group.high + 1))
+    sizes = iter(formulas)
+    return [tuple(next(sizes) for _ in shape) for shape in shapes], conditions, free
+
+
+def _free_groups(probes: _Probes, present: Point) -> list[_Group]:
+    groups: list[_Group] = []
+    tied: dict[int, list[str]] = {}  # those that cannot vary alone, by value
+    for name, value in present.items():
+        if (group := _Group([name], value)).explore(probes):
+            groups.append(group)
+        else:
+            tied.setdefault(value, []).append(name)
+    together = [_Group(names, value) for value, names in tied.items() if len(names) > 1]
+    return groups + [group for group in together if group.explore(probes)]
+
+
+def _fit(probes: _Probes, groups: list[_Group], present: Point) -> tuple[list[Size], _Group | None]:
+    """A formula for each size, or else a group that stands in the way."""
+    if len(groups) > 1:
+        lows = _merged(group.to(group.low) for group in groups)
+        highs = _merged(group.to(group.high - 2 * n) for n, group in enumerate(groups))
+        if probes.at(lows) is None or probes.at(highs) is None:
+            return [], groups[-1]
+    fixed = present.keys() - {name for group in groups for name in group.names}
+    seen = [each for each in probes.seen if all(each[0][n] == present[n] for n in fixed)]
+    formulas: list[Size] = []
+    for index, size in enumerate(probes.sizes):
+        causes = [group for group in groups if group.sizes_at_high[index] != size]
+        for formula in _candidates(size, index, causes):
+            if all(evaluate(formula, point) == sizes[index] for point, sizes in seen):
+                formulas.append(formula)
+                break
+        else:
+            return [], (causes or groups)[-1]
+    return formulas, None
+
+
+def _candidates(size: int, index: int, causes: list[_Group]) -> Iterable[Size]:
+    total: Size = size
+    for group in causes:
+        slope = (group.sizes_at_high[index] - size) // (group.high - group.value)
+        total = total + slope * (group.size - group.value)
+    factor, remainder = divmod(size, math.prod(group.value for group in causes))
+    return [total] if remainder else [total, factor * product(group.size for group in causes)]
+
+
+def _merged(points: Iterable[Mapping[str, int]]) -> Point:
+    return {name: value for point in points for name, value in point.items()}

@@ -1,0 +1,113 @@
+"""Which of torch's functions, methods and layers become statements, and under which modes."""
+
+import functools
+import importlib
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, Literal
+
+from guardcache._support.host import leaving_settings
+from guardcache.frameworks._torch import thread_state
+from guardcache.frameworks.capture import (
+    SET_ATTRIBUTE,
+    CannotCaptureError,
+    Capture,
+    Inference,
+    LayerScheme,
+    Strides,
+)
+from guardcache.sir import Op
+
+torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
+_modules: Any = importlib.import_module("torch.nn.modules.module")
+
+_CONSTANT_TYPES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+_FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
+_STORES = ("_parameters", "_buffers", "_modules")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# `backward` runs user code, and `new` tells a `torch.Size` from a tuple.
+_NEVER_CAPTURED = ("backward", "new")
+
+
+class TorchCapture(Capture):
+    name = "torch"
+    tensor_types = (torch.Tensor, torch.nn.Parameter)
+    shape_types = (torch.Size,)
+    grad_attribute = "requires_grad"
+    rows_method = "unbind"
+    layers = LayerScheme(
+        base=torch.nn.Module,
+        stores=_STORES,
+        hooks=(*_HOOKS, "_compiled_call_impl"),
+        ignored=frozenset(vars(torch.nn.Module())) - {"training", *_HOOKS, *_STORES},
+        global_hooks=tuple((_modules, f"_global{name}") for name in _HOOKS),
+        call_steps=("_call_impl",),
+        containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
+    )
+    modes = staticmethod(thread_state.modes)
+    modes_of_call = staticmethod(thread_state.modes_of_call)
+    obstacle = staticmethod(thread_state.obstacle)
+
+    def is_constant(self, value: object) -> bool:
+        return any(type(value) is cls for cls in _CONSTANT_TYPES)
+
+    def function_name(self, value: object) -> str | None:
+        is_function = any(type(value) is cls for cls in _FUNCTION_TYPES)
+        return _operators().get(value) if is_function else None
+
+    def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
+        member = getattr(tensor_type, name, None)
+        if type(member) is types.GetSetDescriptorType:
+            return "attribute"
+        return "method" if self.function_name(member) else None
+
+    def is_own_layer(self, cls: type) -> bool:
+        home = cls.__module__
+        is_own = home.startswith("torch.nn.modules.") and home != "torch.nn.modules.container"
+        return is_own and getattr(sys.modules.get(home), cls.__name__, None) is cls
+
+    def run_inference(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
+    ) -> Inference:
+        if op is SET_ATTRIBUTE and args[1] != self.grad_attribute:
+            raise CannotCaptureError(f"the attribute `{args[1]}` of a tensor is set")
+        return _load_inference()(self, op, args, kwargs, strides)
+
+
+@functools.cache
+def _load_inference() -> Callable[..., Inference]:
+    """Fake tensors import torch's compiler, which takes seconds and changes settings."""
+    module = leaving_settings(importlib.import_module, "guardcache.frameworks._torch.inference")
+    infer: Callable[..., Inference] = module.infer
+    return infer
+
+
+@functools.cache
+def _operators() -> dict[object, str]:
+    """The operators in torch's own registries, with their names."""
+    found: dict[object, str] = {
+        query: f"torch.{query.__name__}" for query in thread_state.MODE_QUERIES
+    }
+    # `torch.overrides` leaves out those that take no tensor, such as `zeros` and `new_zeros`.
+    native = [(torch, torch._C._VariableFunctions), (torch.Tensor, torch._C.TensorBase)]
+    for namespace, home in native:
+        for name in dir(home):
+            function = getattr(home, name)
+            is_factory = home is torch._C._VariableFunctions or name.startswith("new_")
+            if is_factory and not name.startswith("_") and type(function) in _FUNCTION_TYPES:
+                found[function] = _spelling(namespace, name)
+    for namespace, functions in torch.overrides.get_overridable_functions().items():
+        for function in functions:
+            name = getattr(function, "__name__", "")
+            if type(function) in _FUNCTION_TYPES and name not in _NEVER_CAPTURED:
+                found.setdefault(function, _spelling(namespace, name))
+    return found
+
+
+def _spelling(namespace: Any, name: str) -> str:
+    prefix = "torch.Tensor" if namespace is torch.Tensor else namespace.__name__
+    return f"{prefix}.{name.removeprefix(prefix.rpartition('.')[2] + '_')}"  # `linalg_norm`
+
+
+CAPTURE = TorchCapture()

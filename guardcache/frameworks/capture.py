@@ -1,0 +1,257 @@
+"""What the executor needs of a framework in order to turn its calls into statements.
+
+Each framework that is captured has a module `_<name>_capture` beside this one, with a `CAPTURE`.
+That module is imported when a translation first meets one of the framework's values.
+"""
+
+import abc
+import functools
+import importlib
+import operator
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from guardcache._errors import GuardCacheError
+from guardcache._support.interrupts import uninterrupted
+from guardcache.core import ExprNodeBase
+from guardcache.core.tensors.adapters import TensorInfo, _package
+from guardcache.frameworks.versions import too_old
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
+from guardcache.sir.internal import Condition
+
+_FRAMEWORKS = ("torch", "paddle")
+_MAX_CACHED = 4096
+
+Strides = tuple[int, ...]
+
+SET_ATTRIBUTE = Op.of_function(setattr)  # (tensor, name, value)
+CALL_LAYER = Op("call", operator.call)  # (layer, *args, **kwargs)
+
+
+class CannotCaptureError(GuardCacheError):
+    """The call has to run for real, as a graph break. The message tells the user why."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What a call does. It is cached, so it holds no tensor and no layer.
+
+    Operands go by the names of their symbols. `result` has the form of the real result: tuples and
+    lists (subclasses too, if named or if `cls(items)` makes one) of a `MetaInfo` for each new
+    tensor, a `Same` for an operand that is always returned itself, None, and, in a query, sizes and
+    constants.
+    """
+
+    result: Any
+    is_query: bool = False  # `result` follows from the metas and modes, so no statement is needed
+    mutates: tuple[str, ...] = ()  # operands whose contents or flags are written
+    aliases: tuple[str, ...] = ()  # operands that a result may be, or be a view of
+    changed: Mapping[str, MetaInfo] = field(default_factory=dict)  # new metas of operands
+    conditions: tuple[Condition, ...] = ()  # on symbolic sizes, which the executor guards
+    has_certain_flags: bool = True  # False if `requires_grad` of a result is only a guess
+    # Operands whose strides may decide the class or the gradient flag of a result, by making it a
+    # copy, a view or the operand itself. Unless those strides were given, both are only guesses.
+    needs_strides: tuple[str, ...] = ()
+    view_strides: tuple[Strides | None, ...] = ()  # per result, if it is a view of given strides
+
+
+@dataclass(frozen=True)
+class Same:
+    """The result of an in-place operator: the operand of this name."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The answer `cls(sizes)` to a query, for a class that cannot hold symbolic sizes."""
+
+    cls: type
+    sizes: list[Size]
+
+
+@dataclass(frozen=True, eq=False)
+class LayerOperand:
+    """The first argument of `CALL_LAYER`. Layers with equal keys give equal metas."""
+
+    name: str
+    layer: Any  # the real one, which inference must not run or change: see `Capture.copy_layer`
+    key: Hashable
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerScheme:
+    """Where a framework's layers keep their state. The executor derives their guards from it.
+
+    Every other item of a layer's `__dict__` is a plain attribute, and is guarded by value.
+    """
+
+    base: type  # its `__call__` runs the hooks and `forward`; its `__getattr__` finds the members
+    stores: tuple[str, ...]  # dicts of parameters, buffers and sublayers, in the order of lookup
+    hooks: tuple[str, ...]  # containers that must be empty, or attributes that must be None
+    ignored: frozenset[str] = frozenset()  # bookkeeping that no call depends on
+    global_hooks: tuple[tuple[types.ModuleType, str], ...] = ()  # containers that must be empty
+    call_steps: tuple[str, ...] = ()  # methods that `__call__` runs if a subclass defines them
+    containers: tuple[type, ...] = ()  # layers that only hold others, which an own layer may have
+
+
+class Capture(abc.ABC):
+    """One framework, as the executor sees it."""
+
+    name: str
+    tensor_types: tuple[type, ...]  # exact: the plain class first, then those of parameters
+    grad_attribute: str  # the tensor's attribute that tells `MetaInfo.requires_grad`
+    layers: LayerScheme
+    shape_types: tuple[type, ...] = ()  # subclasses of tuple, which are read item by item
+    rows_method: str | None = None  # gives all that iteration over a tensor does, in one call
+
+    def __init__(self) -> None:
+        self._cache: dict[Hashable, Inference] = {}
+
+    @abc.abstractmethod
+    def modes(self) -> Iterable[ExprNodeBase]:
+        """Expressions for the thread's state that inference depends on, such as the grad mode.
+
+        Each hit evaluates them all and compares their values, so avoid Python code. The list may
+        depend on the state, as long as earlier ones tell the cases apart.
+        """
+
+    def modes_of_call(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterable[ExprNodeBase]:
+        """Like `modes`, for the state that only some calls depend on."""
+        return ()
+
+    def obstacle(self) -> str | None:
+        """Why nothing can be captured in the present modes, if so. `modes` must reveal it."""
+        return None
+
+    @abc.abstractmethod
+    def is_constant(self, value: object) -> bool:
+        """Whether `value` is immutable, hashable and defined by `==`, as a dtype or a device is."""
+
+    @abc.abstractmethod
+    def function_name(self, value: object) -> str | None:
+        """How to print `value` if it is one of the framework's operators; None if it is not.
+
+        A Python function that is not an operator is inlined.
+        """
+
+    @abc.abstractmethod
+    def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
+        """How `tensor.<name>` is captured. None is a graph break."""
+
+    @abc.abstractmethod
+    def is_own_layer(self, cls: type) -> bool:
+        """Whether a call of such a layer is one statement. Otherwise its `forward` is inlined."""
+
+    @abc.abstractmethod
+    def run_inference(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
+    ) -> Inference:
+        """Find out what `op(*args, **kwargs)` does, without any side effect.
+
+        `op` is an operator, a function of the `operator` module, a method, an attribute,
+        `SET_ATTRIBUTE` or `CALL_LAYER`. Arguments are constants and `Symbol`s, nested in tuples,
+        lists and slices (see `map_symbols`). A symbol is a tensor, whose sizes may be symbolic or
+        unknown, or a Python int or float; `meta.value` is the size that an int stands for.
+        `strides` are those that an earlier answer asked for. Other tensors can have any.
+
+        Raise `NotSupportedTensorArgumentError(message, symbol.name)` to be asked again with that
+        number, or that tensor's sizes, made constant; without a name, or with TypeError, all are.
+        Raise `CannotCaptureError` for a graph break. A size in the result may be
+        `SymbolicSize.unknown()`: the graph then reads it from the real tensor when it is needed.
+        """
+
+    def meta_of(self, info: TensorInfo) -> MetaInfo | None:
+        """The meta of an input of one of `tensor_types`; None if it cannot be captured."""
+        if info.shape is None or info.strides is None or not info.is_allocated:
+            return None
+        return MetaInfo(
+            info.shape,
+            info.dtype,
+            info.device,
+            info.requires_grad,
+            kind=ValueKind.TENSOR,
+            tensor_type=info.type,
+        )
+
+    def copy_layer(self, layer: Any, convert: Callable[[Any], Any]) -> Any:
+        """A copy of a layer and its sublayers, with `convert(tensor)` in place of each tensor."""
+
+        def copy(member: Any) -> Any:
+            if isinstance(member, self.layers.base):
+                return self.copy_layer(member, convert)
+            return convert(member) if type(member) in self.tensor_types else member
+
+        twin: Any = object.__new__(type(layer))
+        for name, value in vars(layer).items():
+            if name in self.layers.stores:
+                vars(twin)[name] = type(value)({key: copy(each) for key, each in value.items()})
+            else:
+                vars(twin)[name] = copy(value)
+        return twin
+
+    def infer(
+        self,
+        op: Op,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        modes: Hashable,
+        strides: Mapping[str, Strides],
+    ) -> Inference:
+        """`run_inference`, cached. `modes` are the present values of all the call's modes."""
+        arguments = _key_of((args, *kwargs.items()))
+        key = op.name, op.attribute or op.function, arguments, modes, *strides.items()
+        inference = self._cache.get(key)
+        if inference is None:
+            if len(self._cache) >= _MAX_CACHED:
+                self._cache.clear()
+            run = functools.partial(self.run_inference, op, args, kwargs, **strides)
+            inference = self._cache[key] = uninterrupted(run)
+        return inference
+
+
+def _key_of(value: Any) -> Hashable:
+    kind: Any = type(value)
+    if kind is Symbol:
+        sizes = (*value.meta.shape, value.meta.value)
+        return value.name, value.meta, *[s.example for s in sizes if isinstance(s, SymbolicSize)]
+    if kind is LayerOperand:
+        return value.name, value.key
+    if kind is slice:
+        return kind, _key_of((value.start, value.stop, value.step))
+    if kind is tuple or kind is list:
+        return kind, *map(_key_of, value)
+    return kind, repr(value) if kind is float or kind is complex else value
+
+
+def capture_of(value: object) -> Capture | None:
+    """The capture of the value's framework, unless that is too old."""
+    name = framework_of(value)
+    return None if name is None or too_old(name) else _load(name)
+
+
+def framework_of(value: object) -> str | None:
+    """The framework that defines this function, or a base of this value's class."""
+    cls = type(value)
+    if cls is types.FunctionType or cls is types.BuiltinFunctionType:
+        module = value.__module__
+        packages = [module.partition(".")[0] if type(module) is str else None]
+    elif cls is types.MethodDescriptorType:
+        packages = [_package(value.__objclass__)]  # type: ignore[attr-defined]
+    else:
+        # The order is None for some builtin classes until their first use.
+        packages = [_package(base) for base in vars(type)["__mro__"].__get__(cls) or ()]
+    return next((name for name in _FRAMEWORKS if name in packages and sys.modules.get(name)), None)
+
+
+@functools.cache
+def _load(name: str) -> Capture:
+    capture: Capture = uninterrupted(
+        importlib.import_module, f"{__package__}._{name}.capture"
+    ).CAPTURE
+    return capture
