@@ -1,4 +1,4 @@
-"""A profile as JSON, in the format of docs/profile-format.md.
+"""A profile as JSON, in the format of docs/profiling.md.
 
 Every field is spelled out, so that a change to the model cannot change the format by accident.
 """

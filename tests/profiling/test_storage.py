@@ -116,7 +116,8 @@ def test_the_totals_are_there_for_queries():
 
 
 def test_every_field_is_documented():
-    page = (HERE.parents[1] / "docs/profile-format.md").read_text(encoding="utf-8")
+    page = (HERE.parents[1] / "docs/profiling.md").read_text(encoding="utf-8")
+    _, page = page.split("## The profile format")
     assert {key for key in re.findall(r'"(\w+)":', TEXT) if f"`{key}`" not in page} == set()
 
 

@@ -57,8 +57,9 @@ def check_program(arguments, expected, folder):
 def test_the_examples_of_a_page_run(path, tmp_path):
     program = "\n\n".join(blocks(path, "python", "py"))
     (tmp_path / "example.py").write_text(program, encoding="utf-8")
-    runner = [*PYTEST, "--benchmark-disable"] if "\ndef test_" in program else []
-    check_program([*runner, "example.py"], "".join(blocks(path, "text")), tmp_path)
+    if "\ndef test_" in program:
+        check_program([*PYTEST, "--benchmark-disable", "example.py"], "", tmp_path)
+    check_program(["example.py"], "".join(blocks(path, "text")), tmp_path)
 
 
 @each(sorted((ROOT / "examples").glob("*.py")))
