@@ -2,9 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from guardcache._executor.errors import (
     NeedsFrame,
@@ -15,7 +13,7 @@ from guardcache._executor.errors import (
 )
 from guardcache._executor.payoff import is_slower_than_plain
 from guardcache._executor.python.breaks import (
-    BornEarlier,
+    CannotRebuild,
     Parts,
     call_in_parts,
     finish_plain,
@@ -25,11 +23,9 @@ from guardcache._executor.python.interpreter import Interpreter
 from guardcache._executor.python.resume import Point
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
+from guardcache._executor.state.path import Snapshot
 from guardcache._support.extent import TooLarge
-from guardcache.backends import registry
-from guardcache.backends._offload import place
-from guardcache.backends.delegation import Backend, count_runs, delegate, is_python
-from guardcache.backends.eager import compile_function
+from guardcache.backends.delegation import is_python
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
 from guardcache.sir import Graph, Location
 from guardcache.sir.internal import symbols_in
@@ -71,22 +67,6 @@ class Translation:
     def __str__(self) -> str:
         return str(self.graph)
 
-    def count_graphs(self, backend: Backend | str | None) -> int:
-        if callable(backend):
-            return count_runs(self.graph.statements)
-        return int(not all(map(is_python, self.graph.statements)))
-
-    def compile(self, backend: Backend | str | None, values: tuple[Any, ...]) -> Callable[..., Any]:
-        """Make the payload. `backend` is the user's own, the name of a framework's, or None."""
-        graph, statements = self.graph, self.graph.statements
-        if isinstance(backend, str):
-            self.graph = place(graph, registry.load(backend))
-            statements = self.graph.program
-        elif backend is not None:
-            examples = dict(zip(graph.inputs, values, strict=True))
-            statements = delegate(statements, self.result, examples, backend, graph.name)
-        return compile_function(graph.inputs, statements, self.result, self.location)
-
 
 def translate(
     frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, parts: Parts | None
@@ -95,18 +75,10 @@ def translate(
 
     `start` is where to begin after a graph break. Without `parts`, a break is a refusal.
     """
-    interpreters: list[Interpreter] = []
-
-    def new_interpreter() -> Interpreter:
-        budget.start_again()
-        interpreters.append(Interpreter(frame, dynamism, budget, start, fullgraph=parts is None))
-        # The guards behind a break keep the calls that would not break from sharing its entry.
-        interpreters[-1].assume.continue_from(interpreters[0].assume)
-        return interpreters[-1]
-
-    first = new_interpreter()
+    interpreter = Interpreter(frame, dynamism, budget, start, fullgraph=parts is None)
+    beginning = Snapshot(interpreter)
     try:
-        return _finish(first, first.run(), parts)
+        return _finish(interpreter, interpreter.run(), parts)
     except _GIVING_UP as error:
         # Only its class and text are kept: the error itself would tie this frame into a cycle.
         failure, reason = type(error), str(error)
@@ -118,36 +90,36 @@ def translate(
             )
         elif isinstance(error, TooLarge):
             failure, reason = TooLong, f"a value cannot be guarded: {error}"
-        is_caught = any(each.instruction.is_protected for each in first.frames)
+        is_caught = any(each.instruction.is_protected for each in interpreter.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
-        refusal = Refusal(first.assume.chain(), *first.location(), reason, is_own_error)
-        if parts is None or not first.time or failure in (NeedsRealObjects, _NoGain):
+        refusal = Refusal(interpreter.assume.chain(), *interpreter.location(), reason, is_own_error)
+        if parts is None or not interpreter.time or failure in (NeedsRealObjects, _NoGain):
             return refusal
-        translation = _until_break(first, failure, new_interpreter, parts)
+        translation = _until_break(interpreter, failure, beginning, parts)
         return refusal if translation is None else replace(translation, stop=refusal)
     finally:
-        # Their cycles would keep the caller's arrays alive until the next collection.
-        for interpreter in interpreters:
-            interpreter.frames.clear()
-            vars(interpreter.root).clear()
-            vars(interpreter).clear()
+        beginning.restore()  # or cycles would keep the caller's arrays alive until a collection
 
 
 def _until_break(
-    failed: Interpreter, failure: type[Exception], again: Callable[[], Interpreter], parts: Parts
+    interpreter: Interpreter, failure: type[Exception], beginning: Snapshot, parts: Parts
 ) -> Translation | None:
-    """Translate up to where `failed` gave up, or None if nothing would be gained."""
-    time = failed.time
+    """Translate up to where the interpreter gave up, or None if nothing would be gained.
+
+    The guards behind the break stay, and keep the calls that would not break out of its entry.
+    """
+    time = interpreter.time
     goes_on = not issubclass(failure, WouldRaise | NeedsFrame)
-    is_in_callee = len(failed.frames) > 1 and not issubclass(failure, TooLong)
+    is_in_callee = len(interpreter.frames) > 1 and not issubclass(failure, TooLong)
     if issubclass(failure, TooLong) and (
-        time > failed.time_outside_loops or len(failed.frames) < 2
+        time > interpreter.time_outside_loops or len(interpreter.frames) < 2
     ):
-        time, goes_on = failed.time_outside_loops, False
+        time, goes_on = interpreter.time_outside_loops, False
     for _ in range(_MAX_RETREATS):
-        if not time or failed.budget.total > _MAX_REPEATS * failed.budget.limit:
+        if not time or interpreter.budget.total > _MAX_REPEATS * interpreter.budget.limit:
             break
-        interpreter = again()
+        beginning.restore()
+        interpreter.budget.start_again()
         try:
             interpreter.run_until(time)
             result = call_in_parts(interpreter, parts) if goes_on and is_in_callee else None
@@ -155,7 +127,7 @@ def _until_break(
             if result is None and all(map(is_python, interpreter.graph.statements)):
                 break
             return _finish(interpreter, result or finish_plain(interpreter), parts)
-        except BornEarlier as unbuilt:
+        except CannotRebuild as unbuilt:
             time, is_in_callee = unbuilt.time, False
         except _GIVING_UP:
             break
@@ -168,7 +140,7 @@ def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Tr
     used = {*outputs, *(symbol for each in builder.statements for symbol in each.inputs)}
     inputs = {source: symbol for source, symbol in builder.inputs.items() if symbol in used}
     graph = Graph(
-        list(inputs.values()), outputs, builder.statements, re.sub(r"\W", "_", code.co_name)
+        list(inputs.values()), outputs, builder.statements.copy(), re.sub(r"\W", "_", code.co_name)
     )
     if parts and parts.is_eager and is_slower_than_plain(graph, interpreter.instructions_run):
         raise _NoGain("its stores and copies, made item by item, would be slower than plain Python")

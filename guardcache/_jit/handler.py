@@ -198,16 +198,21 @@ class MissHandler:
     def _install(
         self, translation: Translation, values: tuple[Any, ...], frame: Frame, ticket: object
     ) -> _Plan | None:
+        from guardcache.backends.delegation import compile_entry
+
+        backend = self._program.backend
         try:
-            payload = translation.compile(self._program.backend, values)
+            payload, translation.graph, graphs = compile_entry(
+                translation.graph, translation.result, translation.location, backend, values
+            )
         except Exception as error:
-            if callable(self._program.backend) or isinstance(error, ImportError):
+            if callable(backend) or isinstance(error, ImportError):
                 raise  # the user's own compiler or installation failed, and they need to see how
             self._churn.count_failure()
             self._refuse(_internal_error(frame, error), ticket)
             return None
         # Counted first, or a thread that hits at once would take the function for one with none.
-        self._program.cache._record_compile(0.0, translation.count_graphs(self._program.backend))
+        self._program.cache._record_compile(0.0, graphs)
         self._cache._add(
             translation.guards,
             payload,

@@ -1,4 +1,4 @@
-"""Compile the statements of a translation into the function that an entry calls."""
+"""Turn the graph of a translation into the function that its entry calls, on any backend."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.backends import registry
+from guardcache.backends._offload import place
+from guardcache.backends.eager import compile_function
+from guardcache.sir import (
+    Graph,
+    Location,
+    MetaInfo,
+    Op,
+    Statement,
+    StatementKind,
+    Symbol,
+    ValueKind,
+)
 from guardcache.sir.internal import example_of, split_into_runs, symbols_in
 
 Backend = Callable[[Graph, Sequence[Any]], Callable[..., Any]]
@@ -16,16 +28,31 @@ def is_python(statement: Statement) -> bool:
     return statement.kind is StatementKind.PYTHON
 
 
-def count_runs(statements: Sequence[Statement]) -> int:
-    """How many graphs `delegate` hands to the backend."""
-    return sum(_needs_backend(list(run)) for _, run in itertools.groupby(statements, is_python))
+def compile_entry(
+    graph: Graph, result: object, location: Location, backend: Backend | str | None, values: Any
+) -> tuple[Callable[..., Any], Graph, int]:
+    """Give the function, the graph as `explain` shows it, and how many graphs that counts as.
+
+    `backend` is the user's own, the name of a framework's, or None. `values` are the inputs'.
+    """
+    statements = graph.statements
+    count = int(not all(map(is_python, statements)))
+    if isinstance(backend, str):
+        graph = place(graph, registry.load(backend))
+        statements = graph.program
+    elif backend is not None:
+        runs = itertools.groupby(statements, is_python)
+        count = sum(_needs_backend(list(run)) for _, run in runs)
+        examples = dict(zip(graph.inputs, values, strict=True))
+        statements = _delegate(statements, result, examples, backend, graph.name)
+    return compile_function(graph.inputs, statements, result, location), graph, count
 
 
 def _needs_backend(run: Sequence[Statement]) -> bool:
     return any(each.kind not in (StatementKind.PYTHON, StatementKind.SYMBOLIC) for each in run)
 
 
-def delegate(
+def _delegate(
     statements: Sequence[Statement],
     result: object,
     examples: dict[Symbol, Any],

@@ -25,7 +25,7 @@ SEEDS = {
     "PresenceGuard": 181,
     "_flag": 225,
     "is_identical": 253,
-    "Assumptions.enrol": 447,
+    "Assumptions.track_identity": 447,
     "is_subclass": 550,
     "Assumptions.same": 764,
     "truth": 1000,

@@ -1,11 +1,11 @@
 """Turn operations on arrays into statements, by the rules in `guardcache._ops`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from operator import mul
-from typing import Any
 
 from guardcache import _ops as ops
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._executor.arrays.emit import NeedsConstants, Operands
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -16,7 +16,6 @@ from guardcache._executor.state.variables import (
     GraphValue,
     Number,
     Sequence,
-    Slice,
     Variable,
     literal,
     new_tuple,
@@ -24,10 +23,9 @@ from guardcache._executor.state.variables import (
 )
 from guardcache._ops.rule import is_unknown
 from guardcache.core import NumPyDtypeMatchGuard
-from guardcache.sir import Symbol, ValueKind
+from guardcache.sir import ValueKind
 from guardcache.sir.internal import is_large, product
 
-MAX_RETRIES = 10  # of an operator's rule, each with more of its numbers made constants
 _HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
 
 
@@ -104,81 +102,36 @@ def apply(trace: Trace, function: object, /, *args: Variable, **kwargs: Variable
 
 
 def _emit(
-    trace: Trace, operator: ops.Operator, args: Iterable[Variable], kwargs: dict[str, Variable]
+    trace: Trace, operator: ops.Operator, args: tuple[Variable, ...], kwargs: dict[str, Variable]
 ) -> Variable:
-    inference, operands = _infer(trace, operator, tuple(args), kwargs)
-    for symbol, operand in operands.items():
-        if isinstance(operand, Number):
-            trace.graph.argument(operand)  # only now is it certain that the graph needs it
-        elif operand.source is None and is_large(symbol):
+    def attempt(operands: Operands) -> ops.Inference:
+        lowered, keywords = operands.lower_call(args, kwargs)
+        try:
+            return ops.infer(operator, lowered, keywords, trace.numbers.oracle)
+        except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
+            is_about_types = isinstance(error.__cause__, TypeError)
+            if isinstance(error, ops.UnsupportedCallError) and not is_about_types:
+                raise Unsupported(str(error)) from None
+            raise NeedsConstants(str(error), error) from None
+
+    operands = Operands(trace, "an array operation", _is_array, asks_oracle=True)
+    inference = operands.infer(attempt)
+    for symbol, operand in operands.variables.items():
+        if operand.source is None and is_large(symbol):
             symbol.named = _is_held(trace, operand)
-    outputs = [trace.graph.new_symbol(trace.numbers.simplified(m)) for m in inference.metas]
-    trace.graph.emit(inference.statement(outputs, trace.graph.location()))
+    metas = map(trace.numbers.simplified, inference.metas)
+    outputs = operands.emit(inference.statement(()), metas)
 
     results: list[Variable] = [GraphValue(trace.numbers.oracle, symbol=each) for each in outputs]
     if inference.returns is not None:
-        return operands[inference.returns]
+        return operands.variables[inference.returns]
     if inference.container is not None:
         return Sequence(Constant(inference.container), results)
     return results[0] if results else NONE
 
 
-def _infer(
-    trace: Trace, operator: ops.Operator, args: tuple[Variable, ...], kwargs: dict[str, Variable]
-) -> tuple[ops.Inference, dict[Symbol, Variable]]:
-    """Apply the operator's rule, making constants of the numbers that it cannot take as symbols."""
-    suspects: list[Number] = []
-    for retries_left in range(MAX_RETRIES, -1, -1):
-        operands: dict[Symbol, Variable] = {}
-        lowered = [_lower(trace, arg, operands, suspects) for arg in args]
-        keywords = {name: _lower(trace, arg, operands, suspects) for name, arg in kwargs.items()}
-        try:
-            inference = ops.infer(operator, lowered, keywords, trace.numbers.oracle)
-        except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
-            numbers = {s.name: each for s, each in operands.items() if isinstance(each, Number)}
-            name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
-            is_final = isinstance(error, ops.UnsupportedCallError) and not isinstance(
-                error.__cause__, TypeError
-            )
-            if is_final or not numbers or not retries_left or name not in (None, *numbers):
-                raise Unsupported(str(error)) from None
-            if name is None or retries_left == 1:
-                suspects += numbers.values()
-            else:
-                trace.examine(numbers[name])
-        else:
-            break
-    # Guarded last: if their values did not help, one refusal serves for all values.
-    for number in suspects:
-        trace.examine(number)
-    return inference, operands
-
-
-def _lower(
-    trace: Trace, variable: Variable, operands: dict[Symbol, Variable], as_values: list[Number]
-) -> Any:
-    def lower_all(parts: list[Variable]) -> list[Any]:
-        return [_lower(trace, part, operands, as_values) for part in parts]
-
-    match trace.symbolic(variable):
-        case GraphValue(symbol=Symbol() as symbol) as array:
-            operands[symbol] = array
-            return symbol
-        case Number() as number if type(number.value) is bool:
-            return trace.known(number)
-        case Number() as number if number not in as_values:
-            symbol = trace.numbers.declare(number)
-            operands[symbol] = number
-            return symbol
-        case Constant(value=value) | Number(value=value):
-            return value
-        case Sequence(cls=Constant(value=kind)) as sequence:
-            items = trace.items_of(sequence)
-            with trace.nesting.walk(sequence):
-                return kind(lower_all(items))
-        case Slice(bounds=bounds):
-            return slice(*lower_all(bounds))
-    raise Unsupported(f"{trace.describe(variable)} is passed to an array operation")
+def _is_array(operand: Variable) -> bool:
+    return type(operand) is GraphValue
 
 
 def _is_held(trace: Trace, array: Variable) -> bool:

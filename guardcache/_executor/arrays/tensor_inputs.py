@@ -1,14 +1,13 @@
 """Guard the tensors, operators and modes of a framework as they are read from the frame."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.numbers import MIN_SYMBOLIC_SIZE
+from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import Constant, Record, Tensor, TensorFunction, Variable
 from guardcache._inspect.lookup import is_one_of, name_of
 from guardcache.core import (
@@ -25,21 +24,6 @@ from guardcache.frameworks import describe_tensor
 from guardcache.frameworks.capture import Capture, Strides, capture_of, framework_of
 from guardcache.frameworks.versions import too_old
 from guardcache.sir import MetaInfo, Op, Size
-
-if TYPE_CHECKING:
-    from guardcache._executor.state.trace import Trace
-
-
-@dataclasses.dataclass
-class TensorState:
-    """What one translation knows of the frameworks."""
-
-    modes: dict[Capture, Hashable] = dataclasses.field(default_factory=dict)
-    # A gradient flag that changes in place may change for any view or alias of that tensor too.
-    # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
-    flag_changes: list[Variable] = dataclasses.field(default_factory=list)
-    strides: dict[Variable, Strides] = dataclasses.field(default_factory=dict)  # that guards fix
-    inferences: dict[int, object] = dataclasses.field(default_factory=dict)  # paid for, by id
 
 
 def assume_modes(trace: Trace, capture: Capture) -> Hashable:
@@ -87,8 +71,7 @@ def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
         return TensorFunction(value, capture, Op.of_function(value, name), source=source)
     if is_one_of(type(value), capture.shape_types):
         trace.assume.of_type(source, type(value))
-        cls, symbol = Constant(type(value)), trace.graph.input(source)
-        return Record(cls, None, value, source=source, define=lambda _: symbol)
+        return Record(Constant(type(value)), None, value, source=source)
     if capture.is_constant(value):
         assume_equal(trace, source, value)
         return Constant(value, source=source)

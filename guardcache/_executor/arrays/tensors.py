@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from guardcache import _ops as ops
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache._executor.arrays.ndarrays import MAX_RETRIES
+from guardcache._executor.arrays.emit import NeedsConstants, Operands, current_meta
 from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes, assume_strides
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state import costs
@@ -16,15 +17,12 @@ from guardcache._executor.state.variables import (
     Constant,
     GraphValue,
     Layer,
-    Number,
     Record,
     Sequence,
-    Slice,
     Tensor,
     TensorMethod,
     Variable,
     literal,
-    new_tuple,
 )
 from guardcache._inspect.lookup import ABSENT, peek
 from guardcache._support.quiet import quietly
@@ -39,8 +37,8 @@ from guardcache.frameworks.capture import (
     Shape,
     Strides,
 )
-from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
-from guardcache.sir.internal import BUILD, map_symbols
+from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, SymbolicSize
+from guardcache.sir.internal import BUILD
 
 _INFERENCE_STEPS = 80
 _PIECE_STEPS = 8
@@ -56,8 +54,7 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
     if kind == "method":
         if tensor.source is not None and trace.fetch(StoredAttributeExprNode(tensor.source, name)):
             raise Unsupported(f"{trace.describe(tensor)} has its own `{name}`")
-        parts = tensor, Constant(name)
-        return TensorMethod(lambda _: trace.graph.run_later(getattr, *parts), tensor, name)
+        return TensorMethod(tensor, name)
     whose = "the instance" if peek(tensor.meta.python_type, name) is ABSENT else "the tensor"
     raise Unsupported(f"there is no rule for `{name}`, an attribute of {whose}")
 
@@ -88,47 +85,39 @@ def rows(trace: Trace, iterable: Variable) -> Variable:
     return iterable
 
 
-def record(trace: Trace, cls: type, items: list[Variable]) -> Sequence:
+def record(cls: type, items: list[Variable]) -> Sequence:
     """A tuple or a list, or a framework's subclass of one."""
-    if cls is tuple or cls is list:
-        return Sequence(Constant(cls), items)
-    make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
-    return Record(
-        Constant(cls), items, define=lambda _: trace.graph.run_later(make, new_tuple(items))
-    )
+    return (Sequence if cls is tuple or cls is list else Record)(Constant(cls), items)
 
 
 def emit(
     trace: Trace, capture: Capture, op: Op, args: tuple[Variable, ...], kwargs: dict[str, Variable]
 ) -> Variable:
     """Infer a call, add its statement unless it is a query, and return its result."""
-    inference, call = _infer(trace, capture, op, args, kwargs, {})
-    if strides := _strides_for(trace, inference, call):
+    assume_modes(trace, capture)
+    operands = Operands(trace, f"a {capture.name} call", partial(_takes, capture))
+    inference, statement = operands.infer(partial(_infer, capture, op, args, kwargs, {}))
+    if strides := _strides_for(trace, inference, operands.by_name()):
         general = inference  # which holds for any strides
-        inference, call = _infer(trace, capture, op, args, kwargs, strides)
+        inference, statement = operands.infer(partial(_infer, capture, op, args, kwargs, strides))
         inference = dataclasses.replace(
             inference, aliases=general.aliases, has_certain_flags=general.has_certain_flags
         )
-    oracle, operands = trace.numbers.oracle, call.operands
+    oracle, named = trace.numbers.oracle, operands.by_name()
     for left, relation, right in inference.conditions:
         (oracle.equal if relation in ("==", "!=") else oracle.at_least)(left, right)
     if inference.is_query:
-        tensors = [each for each in operands.values() if isinstance(each, Tensor)]
+        tensors = [each for each in named.values() if isinstance(each, Tensor)]
         return _answer(trace, inference.result, tensors)
     changes = trace.tensors.flag_changes
     if not inference.has_certain_flags or (changes and inference.mutates):
         changes.append(NONE)
     for name, meta in inference.changed.items():
-        _change_meta(trace, operands[name], meta)
-
-    def real(operand: Symbol) -> Any:
-        return trace.graph.argument(operands[operand.name])
-
-    real_args, real_kwargs = map_symbols((call.args, call.kwargs), real)
-    statement = Statement(op, real_args, real_kwargs, kind=StatementKind.TENSOR)
-    statement.mutates = tuple(real(Symbol(name)) for name in inference.mutates)
-    statement.aliases = tuple(real(Symbol(name)) for name in inference.aliases)
-    result = _define(trace, capture, statement, inference.result, operands)
+        _change_meta(trace, named[name], meta)
+    symbols = {symbol.name: symbol for symbol in operands.variables}
+    statement.mutates = tuple(symbols[name] for name in inference.mutates)
+    statement.aliases = tuple(symbols[name] for name in inference.aliases)
+    result = _define(operands, capture, statement, inference.result)
     parts = trace.items_of(result) if isinstance(result, Sequence) else [result]
     for part, known in zip(parts, inference.view_strides, strict=False):
         if known is not None:
@@ -136,11 +125,13 @@ def emit(
     return result
 
 
-def _strides_for(trace: Trace, inference: Inference, call: "_Call") -> dict[str, Strides]:
+def _strides_for(
+    trace: Trace, inference: Inference, named: dict[str, Variable]
+) -> dict[str, Strides]:
     """All the strides that the inference needs, or none."""
     found = {}
     for name in inference.needs_strides:
-        tensor = call.operands[name]
+        tensor = named[name]
         assert isinstance(tensor, Tensor)
         if (strides := assume_strides(trace, tensor)) is not None:
             found[name] = strides
@@ -160,18 +151,12 @@ def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
     trace.tensors.flag_changes.append(tensor)
 
 
-def _define(
-    trace: Trace, capture: Capture, statement: Statement, result: Any, operands: dict[str, Variable]
-) -> Variable:
+def _define(operands: Operands, capture: Capture, statement: Statement, result: Any) -> Variable:
     """Emit the statement, with outputs for the tensors in `result`."""
-    graph = trace.graph
-    statement.location, statement.unpacks = graph.location(), isinstance(result, tuple | list)
+    statement.unpacks = isinstance(result, tuple | list)
     parts = result if statement.unpacks else [result]
-    if statement.unpacks or isinstance(result, MetaInfo):
-        statement.outputs = tuple(
-            graph.new_symbol(part if isinstance(part, MetaInfo) else None) for part in parts
-        )
-    graph.emit(statement)
+    metas = [part if isinstance(part, MetaInfo) else None for part in parts]
+    operands.emit(statement, metas if statement.unpacks or isinstance(result, MetaInfo) else ())
     items: list[Variable] = []
     for index, part in enumerate(parts):
         if isinstance(part, MetaInfo):
@@ -179,17 +164,17 @@ def _define(
         elif isinstance(part, tuple | list):
             nested = statement.outputs[index : index + 1]
             unpacking = Statement(BUILD, nested, kind=StatementKind.TENSOR, aliases=nested)
-            items.append(_define(trace, capture, unpacking, part, operands))
+            items.append(_define(operands, capture, unpacking, part))
         else:
-            items.append(operands[part.name] if isinstance(part, Same) else NONE)
-    return record(trace, type(result), items) if statement.unpacks else items[0]
+            items.append(operands.by_name()[part.name] if isinstance(part, Same) else NONE)
+    return record(type(result), items) if statement.unpacks else items[0]
 
 
 def _answer(trace: Trace, result: Any, tensors: list[Tensor]) -> Variable:
     if isinstance(result, Shape):
-        return record(trace, result.cls, [_size(trace, size, tensors) for size in result.sizes])
+        return record(result.cls, [_size(trace, size, tensors) for size in result.sizes])
     if isinstance(result, tuple | list):
-        return record(trace, type(result), [_answer(trace, part, tensors) for part in result])
+        return record(type(result), [_answer(trace, part, tensors) for part in result])
     return _size(trace, result, tensors) if isinstance(result, SymbolicSize) else literal(result)
 
 
@@ -206,114 +191,37 @@ def _size(trace: Trace, size: Size, tensors: list[Tensor]) -> Variable:
     raise Unsupported("a size that the framework cannot infer is needed")
 
 
-def current_meta(trace: Trace, meta: MetaInfo) -> MetaInfo:
-    """Replace the sizes that guards have settled by their values."""
-    if all(type(size) is int for size in meta.shape):
-        return meta
-    shape = list(meta.shape)
-    for axis, size in enumerate(shape):
-        if isinstance(size, SymbolicSize) and not size.is_data_dependent:
-            known = trace.numbers.of_size(size)
-            shape[axis] = known.value if isinstance(known, Constant) else size
-    return dataclasses.replace(meta, shape=tuple(shape))
-
-
-def varying_sizes(trace: Trace, meta: MetaInfo) -> list[Variable]:
-    """The numbers in a shape that a guard could settle."""
-    sizes = [size for size in meta.shape if isinstance(size, SymbolicSize)]
-    return [trace.numbers.of_size(size) for size in sizes if not size.is_data_dependent]
-
-
-def make_constant(
-    trace: Trace, varying: dict[str, list[Variable]], error: Exception, retries_left: int
-) -> None:
-    """Settle the numbers of the operand that inference failed on or, in doubt, of all of them."""
-    name = error.name if isinstance(error, NotSupportedTensorArgumentError) else None
-    for each in [name] if name in varying and retries_left > 1 else varying:
-        for number in varying[each]:
-            trace.examine(number)
-
-
-class _Call:
-    """Arguments as inference sees them. Operands are named by position, so that it can cache."""
-
-    def __init__(
-        self,
-        trace: Trace,
-        capture: Capture,
-        args: tuple[Variable, ...],
-        kwargs: dict[str, Variable],
-    ) -> None:
-        self._trace, self._capture = trace, capture
-        self._symbols: dict[Variable, Symbol] = {}
-        self.operands: dict[str, Variable] = {}
-        self.varying: dict[str, list[Variable]] = {}  # the numbers in each operand
-        self.args = tuple(map(self._lower, args))
-        self.kwargs = {name: self._lower(arg) for name, arg in kwargs.items()}
-
-    def _lower(self, variable: Variable) -> Any:
-        trace = self._trace
-        match trace.symbolic(variable):
-            case Tensor() as tensor if tensor.capture is self._capture:
-                meta = current_meta(trace, tensor.meta)
-                return self._operand(tensor, meta, *varying_sizes(trace, meta))
-            case Layer() as layer:
-                return self._operand(layer, None)
-            case Number() as number if type(number.value) is not bool:
-                meta = MetaInfo.from_number_type(type(number.value), number.size)
-                return self._operand(number, meta, number)
-            case GraphValue() as size if size.meta.python_type is int and size.meta.value:
-                return self._operand(size, size.meta)
-            case Number() | Constant():
-                return trace.known(variable)
-            case Sequence(cls=Constant()) as sequence:
-                items = trace.items_of(sequence)
-                with trace.nesting.walk(sequence):
-                    return (list if sequence.is_list else tuple)(map(self._lower, items))
-            case Slice(bounds=bounds):
-                return slice(*map(self._lower, bounds))
-        raise Unsupported(f"{trace.describe(variable)} is passed to a {self._capture.name} call")
-
-    def _operand(self, variable: Variable, meta: MetaInfo | None, *numbers: Variable) -> Symbol:
-        if variable not in self._symbols:
-            name = f"a{len(self._symbols)}"
-            self._symbols[variable], self.operands[name] = Symbol(name, meta), variable
-            if numbers:
-                self.varying[name] = list(numbers)
-        return self._symbols[variable]
+def _takes(capture: Capture, operand: Variable) -> bool:
+    if isinstance(operand, GraphValue):  # a size that depends on the contents of a tensor
+        return operand.meta.python_type is int and bool(operand.meta.value)
+    return type(operand) is Layer or (type(operand) is Tensor and operand.capture is capture)
 
 
 def _infer(
-    trace: Trace,
     capture: Capture,
     op: Op,
     args: tuple[Variable, ...],
     kwargs: dict[str, Variable],
     strides: dict[str, Strides],
-) -> tuple[Inference, _Call]:
-    """Ask the framework, making constants of the numbers that it cannot take as symbols."""
-    modes = assume_modes(trace, capture)
-    for retries_left in range(MAX_RETRIES, -1, -1):
-        call = _Call(trace, capture, args, kwargs)
-        lowered = call.args
-        if args and isinstance(layer := args[0], Layer):
-            lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
-        more = [
-            assume_mode(trace, each) for each in capture.modes_of_call(op, lowered, call.kwargs)
-        ]
-        trace.budget.spend(costs.pieces_of(op, call.args, call.kwargs, capture.name) * _PIECE_STEPS)
-        try:
-            inference = quietly(capture.infer, op, lowered, call.kwargs, (modes, *more), strides)
-        except CannotCaptureError as error:
-            raise Unsupported(str(error)) from None
-        except (NotSupportedTensorArgumentError, TypeError) as error:
-            if not call.varying or not retries_left:
-                raise Unsupported(f"{capture.name} cannot infer `{op}`: {error}") from None
-            make_constant(trace, call.varying, error, retries_left)
-        else:
-            # Equal calls get one cached object. Earlier translations must not lower the charge.
-            if id(inference) not in trace.tensors.inferences:
-                trace.tensors.inferences[id(inference)] = inference
-                trace.budget.spend(_INFERENCE_STEPS)
-            return inference, call
-    raise AssertionError("the last attempt returns or raises")
+    operands: Operands,
+) -> tuple[Inference, Statement]:
+    """Ask the framework. The statement has provisional symbols, and no outputs yet."""
+    trace = operands.trace
+    lowered, keywords = operands.lower_call(args, kwargs)
+    statement = Statement(op, lowered, keywords, kind=StatementKind.TENSOR)
+    trace.budget.spend(costs.pieces_of(op, lowered, keywords, capture.name) * _PIECE_STEPS)
+    if args and isinstance(layer := args[0], Layer):
+        lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
+    more = [assume_mode(trace, each) for each in capture.modes_of_call(op, lowered, keywords)]
+    modes = trace.tensors.modes[capture], *more
+    try:
+        inference = quietly(capture.infer, op, lowered, keywords, modes, strides)
+    except CannotCaptureError as error:
+        raise Unsupported(str(error)) from None
+    except (NotSupportedTensorArgumentError, TypeError) as error:
+        raise NeedsConstants(f"{capture.name} cannot infer `{op}`: {error}", error) from None
+    # Equal calls get one cached object. Earlier translations must not lower the charge.
+    if id(inference) not in trace.tensors.inferences:
+        trace.tensors.inferences[id(inference)] = inference
+        trace.budget.spend(_INFERENCE_STEPS)
+    return inference, statement

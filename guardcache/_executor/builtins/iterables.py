@@ -1,4 +1,4 @@
-"""Rules for the builtins that walk over iterables, and for `itertools`.
+"""The builtins that walk over iterables, such as `zip`, `sum` and `sorted`.
 
 An exhausted `zip` takes another item from its first iterable whenever it is asked again. A
 generator would stay exhausted, so iterators are wrapped in `map` and the like instead.
@@ -12,13 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache._executor.arrays import ndarrays
-from guardcache._executor.builtins.dicts import members_of
+from guardcache._executor.builtins.sets import members_of
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import containers, operators
-from guardcache._executor.python.builtin_rules import FALSE, RULES, ZERO, Rule, rule_for
+from guardcache._executor.python.builtin_calls import FALSE, RULES, ZERO, Rule, rule_for
 from guardcache._executor.python.containers import iterate, unpack
 from guardcache._executor.python.folding import fold, try_out
-from guardcache._executor.python.made import Made
 from guardcache._executor.python.operators import is_identical, truth
 from guardcache._executor.state.class_facts import require_tuple_methods
 from guardcache._executor.state.trace import Trace
@@ -27,6 +26,7 @@ from guardcache._executor.state.variables import (
     Constant,
     GraphValue,
     Iterator,
+    NewBuiltin,
     Sequence,
     Variable,
     new_list,
@@ -50,7 +50,7 @@ def _tuple(trace: Trace, iterable: Variable | None = None, /) -> Variable:
 
 @rule_for(next)
 def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) -> Variable:
-    item = next(iterator.remaining, default) if isinstance(iterator, Iterator) else None
+    item = (iterator.take() or default) if isinstance(iterator, Iterator) else None
     if item is None:
         raise Unsupported("next() gets an outside iterator or an exhausted one")
     return item
@@ -139,7 +139,7 @@ RULES.update({choose: _extreme_rule(choose) for choose in (min, max)})
 def _sorted(
     trace: Trace, iterable: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
 ) -> Variable:
-    if isinstance(iterable, Made) and iterable.cls.value is set and key is NONE:
+    if isinstance(iterable, NewBuiltin) and iterable.cls.value is set and key is NONE:
         iterable = new_tuple(members_of(trace, iterable).values())  # their order does not matter
     pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
     try_out(pairs.sort, key=operator.itemgetter(1), reverse=trace.known(reverse))
@@ -155,7 +155,7 @@ def _sort(
     statements = len(trace.graph.statements)
     if key is not NONE and target.exists_at_run_time:
         raise Unsupported("a list that others can see is sorted in place by a key")
-    containers.change_list(trace, target, list.clear, list.clear)  # as a key function sees it
+    containers.change_list(trace, target, list.clear)  # as a key function sees it
     ordered = _sorted(trace, items, key=key, reverse=reverse)
     if trace.items_of(target) or (key is not NONE and len(trace.graph.statements) > statements):
         raise Unsupported("the key of a sort has side effects")
@@ -194,65 +194,3 @@ def _collecting_rule(function: Callable[..., Any]) -> Rule:
 
 
 RULES.update({each: _collecting_rule(each) for each in (str.join, math.prod, math.fsum)})
-
-
-# itertools. Its real functions do the work, on iterators of variables.
-
-
-def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
-    def wrap(item: Any) -> Variable:
-        if type(item) is tuple:
-            trace.budget.copy(len(item))
-        return new_tuple(item) if type(item) is tuple else item
-
-    # Some tools start by drawing from an iterator, where the translation may give up.
-    try:
-        return Iterator(map(wrap, tool(*args, **kwargs)))
-    except (TypeError, ValueError, OverflowError) as error:
-        raise WouldRaise(str(error)) from None
-
-
-def _tool_rule(tool: Callable[..., Any]) -> Rule:
-    """Make the rule for a tool that takes one iterable, and then constants."""
-
-    def rule(trace: Trace, iterable: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
-        items = iterate(trace, iterable)
-        keywords = {name: trace.known(arg) for name, arg in kwargs.items()}
-        return _start(trace, tool, items, *map(trace.known, args), **keywords)
-
-    return rule
-
-
-_TOOLS = (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations)
-RULES.update({tool: _tool_rule(tool) for tool in (*_TOOLS, itertools.cycle)})
-RULES[itertools.chain] = lambda trace, /, *iterables: _chain(trace, new_tuple(iterables))
-RULES[itertools.repeat] = lambda trace, item, /, *times: _start(
-    trace, itertools.repeat, item, *map(trace.known, times)
-)
-RULES[itertools.zip_longest] = lambda trace, /, *iterables, fillvalue=NONE: _start(
-    trace, itertools.zip_longest, *[iterate(trace, each) for each in iterables], fillvalue=fillvalue
-)
-
-
-@rule_for(itertools.chain.from_iterable)
-def _chain(trace: Trace, iterables: Variable, /) -> Variable:
-    parts = iterate(trace, iterables)
-    return Iterator(item for part in parts for item in iterate(trace, part))
-
-
-@rule_for(itertools.product)
-def _product(trace: Trace, /, *iterables: Variable, repeat: Variable | None = None) -> Variable:
-    times = trace.known(fold(trace, operator.index, repeat or Constant(1)))
-    trace.budget.spend(abs(times) * max(len(iterables), 1))
-    pools = [unpack(trace, each) for each in iterables] if times > 0 else []
-    return _start(trace, itertools.product, *pools, repeat=times)
-
-
-@rule_for(itertools.accumulate)
-def _accumulate(
-    trace: Trace, iterable: Variable, func: Variable = NONE, *, initial: Variable = NONE
-) -> Variable:
-    combine = Constant(operator.add) if is_identical(trace, func, NONE) else func
-    first = None if is_identical(trace, initial, NONE) else initial
-    step = functools.partial(trace.call, combine)
-    return _start(trace, itertools.accumulate, iterate(trace, iterable), step, initial=first)

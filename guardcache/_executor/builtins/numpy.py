@@ -10,7 +10,7 @@ from guardcache._executor.arrays import ndarrays
 from guardcache._executor.arrays.array_parts import FLAT_RULES
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import attributes
-from guardcache._executor.python.builtin_rules import RULES, Rule
+from guardcache._executor.python.builtin_calls import RULES, Rule
 from guardcache._executor.python.folding import fold
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (

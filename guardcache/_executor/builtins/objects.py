@@ -6,17 +6,16 @@ import operator
 import types
 
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.python import attributes, containers, operators, scopes
+from guardcache._executor.python import attributes, calls, operators, scopes
 from guardcache._executor.python.attribute_stores import store_attribute, store_plainly
-from guardcache._executor.python.builtin_rules import FALSE, RULES, Rule, rule_for
+from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_for
 from guardcache._executor.python.containers import unpack
-from guardcache._executor.python.made import Made, make
 from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,
     is_abstract,
-    is_honest,
     is_subclass,
+    reports_own_class,
     require_tuple_methods,
 )
 from guardcache._executor.state.heap import DELETED
@@ -26,8 +25,8 @@ from guardcache._executor.state.variables import (
     Cell,
     Class,
     Constant,
-    External,
     Instance,
+    NewBuiltin,
     NewInstance,
     OuterCell,
     Sequence,
@@ -37,8 +36,6 @@ from guardcache._executor.state.variables import (
     new_tuple,
 )
 from guardcache._inspect.lookup import is_immutable_class, mro_of
-
-_PLACEHOLDER = getattr(functools, "Placeholder", None)  # from Python 3.14
 
 RULES[type] = lambda trace, instance, /: trace.class_of(instance)
 RULES[object.__init__] = lambda trace, instance, /: NONE
@@ -50,7 +47,7 @@ def _isinstance(trace: Trace, instance: Variable, classes: Variable, /) -> Varia
     for base in _alternatives(trace, classes, "__instancecheck__"):
         if is_subclass(trace, actual, base):
             return Constant(True)
-        if not is_honest(trace, actual):  # Python asks `__class__` next
+        if not reports_own_class(trace, actual):  # Python asks `__class__` next
             raise Unsupported(f"{trace.describe(instance)} may have its own __class__")
     return FALSE
 
@@ -142,20 +139,22 @@ def _vars(trace: Trace, owner: Variable, /) -> Variable:
 
 @rule_for(types.SimpleNamespace)
 def _new_namespace(trace: Trace, /, **fields: Variable) -> Variable:
-    made = make(trace, types.SimpleNamespace, **fields)
+    made = trace.graph.new_builtin(types.SimpleNamespace, **fields)
     made.fields = fields
     return made
 
 
 def _making_rule(cls: type) -> Rule:
-    return lambda trace, first, /, *args, **kwargs: make(trace, cls, first, *args, **kwargs)
+    return lambda trace, first, /, *args, **kwargs: trace.graph.new_builtin(
+        cls, first, *args, **kwargs
+    )
 
 
 RULES.update({cls: _making_rule(cls) for cls in (functools.partial, operator.itemgetter)})
 
 
-def _as_made(trace: Trace, variable: Variable, cls: type) -> Made:
-    if not isinstance(variable, Made) or variable.cls.value is not cls:
+def _as_new_builtin(trace: Trace, variable: Variable, cls: type) -> NewBuiltin:
+    if not isinstance(variable, NewBuiltin) or variable.cls.value is not cls:
         raise Unsupported(f"{trace.describe(variable)} is called, and there is no rule for it")
     return variable
 
@@ -164,34 +163,13 @@ def _as_made(trace: Trace, variable: Variable, cls: type) -> Made:
 def _call_partial(
     trace: Trace, partial: Variable, /, *args: Variable, **kwargs: Variable
 ) -> Variable:
-    made = _as_made(trace, partial, functools.partial)
-    function, *leading = made.args
-    keywords = containers.entries_of(trace, made.contents) | kwargs
-    return trace.call(function, *fill_placeholders(trace, leading, args), **keywords)
-
-
-def fill_placeholders(
-    trace: Trace, stored: list[Variable], args: tuple[Variable, ...]
-) -> list[Variable]:
-    """Join the positional arguments that a partial has stored with those of its call."""
-    filled, rest = [], list(args)
-    for each in stored:
-        is_gap = _is_placeholder(trace, each)
-        if is_gap and not rest:
-            raise WouldRaise("a placeholder of a partial gets no value")
-        filled.append(rest.pop(0) if is_gap else each)
-    return filled + rest
-
-
-def _is_placeholder(trace: Trace, stored: Variable) -> bool:
-    if _PLACEHOLDER is None or not isinstance(stored, External | Instance):
-        return False
-    return trace.class_of(stored).value is type(_PLACEHOLDER)
+    made = _as_new_builtin(trace, partial, functools.partial)
+    return calls.call_partial(trace, made.args, made.contents, args, kwargs)
 
 
 @rule_for(operator.itemgetter.__call__)
 def _get_items(trace: Trace, getter: Variable, container: Variable, /) -> Variable:
-    keys = _as_made(trace, getter, operator.itemgetter).args
+    keys = _as_new_builtin(trace, getter, operator.itemgetter).args
     items = [operators.get_item(trace, container, key) for key in keys]
     return items[0] if len(items) == 1 else new_tuple(items)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from guardcache._executor.arrays import tensors
 from guardcache._executor.python import containers, operators
-from guardcache._executor.python.builtin_rules import FALSE, RULES, Rule, rule_for
+from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.operators import truth
 from guardcache._executor.state.trace import Trace

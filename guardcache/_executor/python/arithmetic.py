@@ -22,6 +22,7 @@ from guardcache._executor.state.variables import (
     Number,
     Operand,
     Sequence,
+    Slice,
     Variable,
     new_tuple,
 )
@@ -126,7 +127,7 @@ def _items(trace: Trace, args: tuple[Variable, ...]) -> tuple[Variable, ...]:
     if not isinstance(whole, Iterator):
         return ()
     items = []
-    for item in whole.remaining:
+    for item in iter(whole.take, None):
         trace.budget.spend(1)
         items.append(item)
         if not _is_real(trace.symbolic(item)):
@@ -202,7 +203,7 @@ def build_slice(trace: Trace, parts: list[Variable]) -> Variable:
     for bound in bounds:
         require_small_bound(bound)
     if any(isinstance(bound, Number | GraphValue) for bound in bounds):
-        return trace.numbers.slice_of(bounds)
+        return Slice(bounds)
     return Constant(slice(*map(trace.known, bounds)))
 
 

@@ -18,8 +18,8 @@ from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,
     is_data_descriptor,
-    is_honest,
     own_entry,
+    reports_own_class,
     resolution_order,
 )
 from guardcache._executor.state.heap import DELETED
@@ -87,7 +87,7 @@ def load_attribute(trace: Trace, owner: Variable, name: str) -> Variable:
 
 def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     """Read an attribute; None if there is none."""
-    if name == "__class__" and is_honest(trace, trace.class_of(owner)):
+    if name == "__class__" and reports_own_class(trace, trace.class_of(owner)):
         return trace.class_of(owner)
     owner = trace.examine(owner)
     if part := array_parts.attribute(trace, owner, name):

@@ -37,7 +37,7 @@ class Parts:
     is_eager: bool  # then a graph saves little, and is not worth any price
 
 
-class BornEarlier(Unsupported):
+class CannotRebuild(Unsupported):
     """The state holds an object that only the real instruction which made it can make."""
 
     def __init__(self, time: int) -> None:
@@ -103,7 +103,7 @@ def _take(step: resume.Step, interpreter: Interpreter, parts: Parts) -> object:
 
 
 def _namespace_of(frame: SymbolicFrame) -> Namespace:
-    return frame.function.home.function.__globals__
+    return frame.function.scope.function.__globals__
 
 
 def _point_of(frame: SymbolicFrame) -> Point:
@@ -121,7 +121,7 @@ def _state_of(interpreter: Interpreter, frame: SymbolicFrame) -> list[object]:
             try:
                 state.append(None if variable is NULL else interpreter.graph.argument(variable))
             except Unsupported:
-                if variable not in interpreter.births:
+                if variable not in interpreter.made_at:
                     raise
-                raise BornEarlier(interpreter.births[variable]) from None
+                raise CannotRebuild(interpreter.made_at[variable]) from None
     return state

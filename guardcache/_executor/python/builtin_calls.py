@@ -6,21 +6,14 @@ import inspect
 import math
 import operator
 import types
+from collections.abc import Callable
 
 import numpy as np
 
 from guardcache import _ops as ops
 from guardcache._executor.arrays import ndarrays
-from guardcache._executor.builtins import (
-    dicts,  # noqa: F401
-    iterables,  # noqa: F401
-    numpy,  # noqa: F401
-    objects,  # noqa: F401
-    operator_functions,  # noqa: F401
-)
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import operators
-from guardcache._executor.python.builtin_rules import RULES
 from guardcache._executor.python.folding import fold
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import (
@@ -30,12 +23,26 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 
+Rule = Callable[..., Variable]
+RULES: dict[object, Rule] = {}
+ZERO, FALSE = Constant(0), Constant(False)
+
 _PURE = frozenset(
     {abs, ascii, bin, chr, complex, divmod, float, format, hex, int, oct, ord, pow, range, repr}
     | {round, slice, str, operator.index, np.dtype, np.issubdtype, np.finfo, np.iinfo}
     | {f for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType}
 )
 _signature = functools.cache(inspect.signature)
+
+
+def rule_for(*functions: object) -> Callable[[Rule], Rule]:
+    """Register a model. It takes the trace, and then the arguments of its builtin as variables."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
 
 
 def call_builtin(

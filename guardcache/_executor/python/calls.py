@@ -5,7 +5,6 @@ import inspect
 import types
 
 from guardcache._executor.arrays import custom_ops, layers, ndarrays, tensors
-from guardcache._executor.builtins.objects import fill_placeholders
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, containers
 from guardcache._executor.python.attributes import load_attribute, special_method
@@ -19,6 +18,7 @@ from guardcache._executor.state.variables import (
     ArrayMethod,
     Class,
     Constant,
+    External,
     Function,
     Instance,
     Mapping,
@@ -36,6 +36,8 @@ from guardcache.sir import Op
 
 Arguments = tuple[Variable, ...]
 Keywords = dict[str, Variable]
+
+_PLACEHOLDER = getattr(functools, "Placeholder", None)  # from Python 3.14
 
 
 def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable:
@@ -64,7 +66,11 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
         case Instance() if callee.cls.value is CustomOp:
             return custom_ops.call(trace, callee, args, kwargs)
         case Instance() if callee.cls.value is functools.partial:
-            return _call_partial(trace, callee, args, kwargs)
+            stored = [
+                trace.field(callee, "func"),
+                *containers.unpack(trace, trace.field(callee, "args")),
+            ]
+            return call_partial(trace, stored, trace.field(callee, "keywords"), args, kwargs)
         case Instance() if capture := layers.capture_of_layer(trace, callee):
             result = layers.call_as_statement(trace, capture, callee, args, kwargs)
             return result or call(trace, load_attribute(trace, callee, "forward"), args, kwargs)
@@ -83,13 +89,24 @@ def _function_under(trace: Trace, wrapper: Instance) -> Variable:
     return trace.field(wrapper, "_function")
 
 
-def _call_partial(trace: Trace, partial: Instance, args: Arguments, kwargs: Keywords) -> Variable:
-    leading = containers.unpack(trace, trace.field(partial, "args"))
-    keywords = containers.as_dict(trace, trace.field(partial, "keywords"))
-    merged = containers.entries_of(trace, keywords) | kwargs
-    return call(
-        trace, trace.field(partial, "func"), tuple(fill_placeholders(trace, leading, args)), merged
-    )
+def call_partial(
+    trace: Trace, stored: list[Variable], keywords: Variable, args: Arguments, kwargs: Keywords
+) -> Variable:
+    """Call a `functools.partial`. `stored` is its function, and then its positional arguments."""
+    filled, rest = [], list(args)
+    for each in stored[1:]:
+        is_gap = _is_placeholder(trace, each)
+        if is_gap and not rest:
+            raise WouldRaise("a placeholder of a partial gets no value")
+        filled.append(rest.pop(0) if is_gap else each)
+    merged = containers.entries_of(trace, containers.as_dict(trace, keywords)) | kwargs
+    return trace.call(stored[0], *filled, *rest, **merged)
+
+
+def _is_placeholder(trace: Trace, stored: Variable) -> bool:
+    if _PLACEHOLDER is None or not isinstance(stored, External | Instance):
+        return False
+    return trace.class_of(stored).value is type(_PLACEHOLDER)
 
 
 def _construct(trace: Trace, cls: Class, args: Arguments, kwargs: Keywords) -> Variable:

@@ -11,10 +11,9 @@ from guardcache._executor.arrays import ndarrays
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.folding import try_out
-from guardcache._executor.python.made import Made
 from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.class_facts import inherits, require_tuple_methods
-from guardcache._executor.state.heap import DELETED, MAX_ITEMS, Layout, ListChange
+from guardcache._executor.state.heap import DELETED, MAX_ITEMS, Layout
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import (
     Class,
@@ -24,6 +23,7 @@ from guardcache._executor.state.variables import (
     Iterator,
     Mapping,
     MappingView,
+    NewBuiltin,
     NewInstance,
     Sequence,
     Variable,
@@ -49,8 +49,8 @@ def as_list(trace: Trace, variable: Variable) -> Sequence:
 def as_dict(trace: Trace, variable: Variable) -> Mapping:
     """Return a dict, or the entries of an `OrderedDict` or a `defaultdict`."""
     variable = trace.examine(variable)
-    if isinstance(variable, Instance | Made) and is_one_of(variable.cls.value, DICT_CLASSES):
-        if isinstance(variable, Made):
+    if isinstance(variable, Instance | NewBuiltin) and is_one_of(variable.cls.value, DICT_CLASSES):
+        if isinstance(variable, NewBuiltin):
             return variable.contents
         return Mapping(None, variable.value, source=variable.source)
     if not isinstance(variable, Mapping):
@@ -84,30 +84,25 @@ def sequence_item(trace: Trace, sequence: Sequence, index: Variable) -> Variable
     return found
 
 
-def change_list(
-    trace: Trace, target: Sequence, change: ListChange, real: Callable[..., object], *args: Variable
-) -> None:
-    """Apply `change` to the items. `real(target, *args)` does the same at run time."""
+def change_list(trace: Trace, target: Sequence, change: Callable[..., object], *args: Any) -> None:
+    """Call `change(items, *args)`, now and at run time. An argument is an item, items or an int."""
     if target.exists_at_run_time:
-        trace.graph.effect(real, target, *args)
+        wrap: dict[type, Any] = {int: Constant, list: new_tuple}
+        real = [wrap[type(arg)](arg) if type(arg) in wrap else arg for arg in args]
+        trace.graph.effect(change, target, *real)
     if target.source is None:
-        change(trace.items_of(target))
+        change(trace.items_of(target), *args)
     else:
-        trace.heap.list_changes.add(_holder(target), change)
+        trace.heap.list_changes.add(_holder(target), (change, *args))
 
 
 def extend_list(trace: Trace, target: Sequence, iterable: Variable) -> None:
     if isinstance(trace.examine(iterable), Iterator | Instance | NewInstance | Class):
         # A generator, such as that of an `__iter__`, may look at the list while it grows.
         for item in iterate(trace, iterable):
-            append_to_list(trace, target, item)
+            change_list(trace, target, list.append, item)
     else:
-        added = unpack(trace, iterable)
-        change_list(trace, target, lambda items: items.extend(added), list.extend, new_tuple(added))
-
-
-def append_to_list(trace: Trace, target: Sequence, item: Variable) -> None:
-    change_list(trace, target, lambda items: items.append(item), list.append, item)
+        change_list(trace, target, list.extend, unpack(trace, iterable))
 
 
 def position_in(trace: Trace, target: Sequence, index: Variable) -> int:
@@ -119,22 +114,10 @@ def position_in(trace: Trace, target: Sequence, index: Variable) -> int:
     return position
 
 
-def set_list_item(trace: Trace, target: Sequence, index: Variable, item: Variable) -> None:
-    at = position_in(trace, target, index)
-    change_list(
-        trace,
-        target,
-        lambda items: operator.setitem(items, at, item),
-        operator.setitem,
-        index,
-        item,
-    )
-
-
 def pop_list_item(trace: Trace, target: Sequence, index: Variable) -> Variable:
     at = position_in(trace, target, index)
     item = trace.items_of(target)[at]
-    change_list(trace, target, lambda items: items.pop(at), operator.delitem, index)
+    change_list(trace, target, operator.delitem, at)
     return item
 
 

@@ -4,9 +4,9 @@ import collections.abc
 import inspect
 import operator
 
+from guardcache._executor.arrays import tensor_inputs
 from guardcache._executor.errors import TooLong, Unsupported
 from guardcache._executor.python import calls
-from guardcache._executor.python.loops import Loop, will_end
 from guardcache._executor.python.opcodes import HANDLERS
 from guardcache._executor.python.real_frames import refuse_breakpoints
 from guardcache._executor.python.resume import Point
@@ -14,6 +14,7 @@ from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.graph_builder import MAX_STATEMENTS
+from guardcache._executor.state.loops import Loop, will_end
 from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -27,7 +28,13 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 from guardcache._inspect.lookup import ABSENT, is_one_of, peek
-from guardcache.core import Frame, FunctionExprNode, LocalVarExprNode, StoredAttributeExprNode
+from guardcache.core import (
+    ExprNodeBase,
+    Frame,
+    FunctionExprNode,
+    LocalVarExprNode,
+    StoredAttributeExprNode,
+)
 
 MAX_CALL_DEPTH = 48
 LOOP_STATEMENTS = 1_000  # what a loop over a range may emit, unless it has to be captured
@@ -61,7 +68,7 @@ class Interpreter(Trace):
     """Interprets one call, from its start or from a point after a graph break.
 
     Time counts the real instructions of the outermost frame. Giving up leaves the state half
-    changed, so a graph break interprets the call again and stops at a time that this run noted.
+    changed, so a graph break goes back to the start and stops at a time that this run noted.
     """
 
     def __init__(
@@ -73,7 +80,7 @@ class Interpreter(Trace):
         self.time = 0
         self.instructions_run = 0
         self.time_outside_loops = 0  # the latest
-        self.births: dict[Variable, int] = {}
+        self.made_at: dict[Variable, int] = {}
         self.stops_at_inline = False
         self._stop_time: int | None = None
         self._is_part = start is not None
@@ -97,7 +104,7 @@ class Interpreter(Trace):
             arguments[name] = OuterCell(self.frame.locals[name], content, source=source)
         stack = [arguments.pop(name) for name in start.parameters[: len(start.stack)]]
         closure = [arguments[name] for name in start.code.co_freevars]
-        frame = SymbolicFrame(Function(start.code, function.home, closure), arguments)
+        frame = SymbolicFrame(Function(start.code, function.scope, closure), arguments)
         frame.stack = [NULL if null else v for v, null in zip(stack, start.stack, strict=True)]
         frame.position = start.position
         return frame
@@ -121,6 +128,9 @@ class Interpreter(Trace):
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
         self.budget.spend(1)
         return calls.call(self, callee, args, kwargs)
+
+    def examine_for_framework(self, source: ExprNodeBase, value: object) -> Variable | None:
+        return tensor_inputs.classify(self, source, value)
 
     def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
         if function.code.co_flags & _ASYNCHRONOUS:
@@ -181,7 +191,7 @@ class Interpreter(Trace):
 
     def _tick(self, is_in_loop: bool) -> None:
         for variable in self.root.stack[-2:]:
-            self.births.setdefault(variable, self.time)
+            self.made_at.setdefault(variable, self.time)
         self.time += 1
         if not is_in_loop:
             self.time_outside_loops = self.time

@@ -94,12 +94,12 @@ def delete_fast(trace: Trace, frame: SymbolicFrame, name: str) -> None:
 
 @opcode
 def load_global(trace: Trace, frame: SymbolicFrame, name: str) -> None:
-    frame.push(scopes.load_global(trace, frame.function.home, name))
+    frame.push(scopes.load_global(trace, frame.function.scope, name))
 
 
 @opcode
 def store_global(trace: Trace, frame: SymbolicFrame, name: str) -> None:
-    scopes.store_global(trace, frame.function.home, name, frame.pop())
+    scopes.store_global(trace, frame.function.scope, name, frame.pop())
 
 
 @opcode
@@ -201,7 +201,7 @@ def for_iter(trace: Trace, frame: SymbolicFrame, target: int) -> int | None:
     iterator = frame.iterator
     if not isinstance(iterator, Iterator):
         raise Unsupported("a loop goes on after a graph break")
-    item = next(iterator.remaining, None)
+    item = iterator.take()
     if item is None:
         frame.pop_many(ITERATOR_SLOTS)
         return target
@@ -245,8 +245,8 @@ def make_function(trace: Trace, frame: SymbolicFrame, part_names: list[str]) -> 
     code = trace.known(frame.pop())
     parts = {name: frame.pop() for name in part_names}
     closure = containers.unpack(trace, parts["closure"]) if "closure" in parts else []
-    home = frame.function.home
-    function = Function(code, home, closure, parts.get("defaults"), parts.get("kwdefaults"))
+    scope = frame.function.scope
+    function = Function(code, scope, closure, parts.get("defaults"), parts.get("kwdefaults"))
     if "annotations" in parts:
         trace.graph.unbuildable.add(function)
     frame.push(function)
@@ -273,7 +273,7 @@ def list_to_tuple(trace: Trace, frame: SymbolicFrame, _: None) -> None:
 @opcode
 def list_append(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
     item = frame.pop()
-    containers.append_to_list(trace, containers.as_list(trace, frame.stack[-depth]), item)
+    containers.change_list(trace, containers.as_list(trace, frame.stack[-depth]), list.append, item)
 
 
 @opcode

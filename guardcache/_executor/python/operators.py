@@ -110,7 +110,7 @@ def _record_operator(trace: Trace, function: Operator, left: Variable, right: Va
         raise Unsupported(f"the operator `{function.__name__}` is applied to a shape")
     items = trace.items_of(left) + trace.items_of(right)
     joined = try_out(function, _sample(trace, left), _sample(trace, right))
-    return tensors.record(trace, type(joined), items)
+    return tensors.record(type(joined), items)
 
 
 def _sample(trace: Trace, sizes: Sequence) -> Any:
@@ -196,7 +196,7 @@ def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
         case Record() if trace.class_of(key).value is slice:
             part = trace.known(key)
             kind = type(try_out(operator.getitem, _sample(trace, container), part))
-            return tensors.record(trace, kind, trace.items_of(container)[part])
+            return tensors.record(kind, trace.items_of(container)[part])
         case Sequence():
             return containers.sequence_item(trace, container, key)
         case Mapping():
@@ -226,7 +226,9 @@ def set_item(trace: Trace, container: Variable, key: Variable, content: Variable
         case Instance() | NewInstance():
             _call_special(trace, container, "__setitem__", key, content)
         case _:
-            containers.set_list_item(trace, containers.as_list(trace, container), key, content)
+            target = containers.as_list(trace, container)
+            at = containers.position_in(trace, target, key)
+            containers.change_list(trace, target, operator.setitem, at, content)
 
 
 def delete_item(trace: Trace, container: Variable, key: Variable) -> None:

@@ -19,8 +19,8 @@ def refuse_debugger_call(callee: Variable) -> None:
             raise NeedsFrame("breakpoint() starts a debugger")
         case Constant(value=function) if function is sys.settrace or function is sys.setprofile:
             raise NeedsFrame(f"{function.__name__}() watches the frames that follow")
-        case Function(code=code, home=home) if code.co_name == "set_trace":
-            module = dict.get(home.function.__globals__, "__name__")
+        case Function(code=code, scope=scope) if code.co_name == "set_trace":
+            module = dict.get(scope.function.__globals__, "__name__")
             if type(module) is str and module.partition(".")[0] in _PACKAGES:
                 raise NeedsFrame("set_trace() starts a debugger")
 

@@ -6,28 +6,28 @@ from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.heap import CELL_CONTENT, DELETED
 from guardcache._executor.state.trace import Trace, global_scopes
-from guardcache._executor.state.variables import Cell, Constant, Home, OuterCell, Variable
+from guardcache._executor.state.variables import Cell, Constant, GlobalScope, OuterCell, Variable
 from guardcache._inspect.lookup import LAZY_IMPORT
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
 
 
-def _namespace(home: Home, name: str = "__globals__") -> Holder:
-    return Holder(getattr(home.function, name), AttributeExprNode(home.source, name))
+def _namespace(scope: GlobalScope, name: str = "__globals__") -> Holder:
+    return Holder(getattr(scope.function, name), AttributeExprNode(scope.source, name))
 
 
-def load_global(trace: Trace, home: Home, name: str) -> Variable:
+def load_global(trace: Trace, scope: GlobalScope, name: str) -> Variable:
     if trace.heap.was_stored(name):
-        stored = trace.heap.load(_namespace(home), name)
-        if stored is DELETED or trace.heap.load(_namespace(home, "__builtins__"), name):
+        stored = trace.heap.load(_namespace(scope), name)
+        if stored is DELETED or trace.heap.load(_namespace(scope, "__builtins__"), name):
             raise Unsupported(f"the function changes where the global `{name}` is found")
         if stored is not None:
             return stored
-    if any(type(scope) is not dict for scope in global_scopes(home.function)):
+    if any(type(scope) is not dict for scope in global_scopes(scope.function)):
         raise Unsupported("the globals are not a plain dict")
-    if home is trace.frames[0].function.home:
+    if scope is trace.frames[0].function.scope:
         found = trace.fetch(GlobalVarExprNode(name))
     else:
-        found = trace.fetch(FunctionGlobalExprNode(home.source, name))
+        found = trace.fetch(FunctionGlobalExprNode(scope.source, name))
     if found is None:
         raise WouldRaise(f"the name `{name}` is not defined")
     if type(found.value) is LAZY_IMPORT:
@@ -36,8 +36,8 @@ def load_global(trace: Trace, home: Home, name: str) -> Variable:
     return found
 
 
-def store_global(trace: Trace, home: Home, name: str, content: Variable) -> None:
-    holder = _namespace(home)
+def store_global(trace: Trace, scope: GlobalScope, name: str, content: Variable) -> None:
+    holder = _namespace(scope)
     if type(holder.value) is not dict:
         raise Unsupported("the globals are not a plain dict")
     namespace = trace.external(holder.source, holder.value)

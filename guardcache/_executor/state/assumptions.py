@@ -48,13 +48,9 @@ class Assumptions:
         self._exact_guards: dict[ExprNodeBase, GuardBase] = {}
         self._bounds: dict[tuple[ExprNodeBase, str], int] = {}
         self._pairs: set[ExprNodeBase] = set()
-        self._enrolled: set[ExprNodeBase] = set()
+        self._tracked: set[ExprNodeBase] = set()
         self._distinct: dict[int, Holder] = {}  # by the id of its value
         self._models: list[tuple[int, Holder]] = []  # each after so many guards
-
-    def continue_from(self, earlier: "Assumptions") -> None:
-        """Take over, and add to, what an earlier interpretation of the same call assumed."""
-        vars(self).update(vars(earlier), _origin=self._origin)
 
     def present(self, expr: ExprNodeBase) -> None:
         self._strengthen(expr, PresenceGuard(), _PRESENCE)
@@ -104,14 +100,14 @@ class Assumptions:
             test = BinaryExprNode(first.source, second.source, "is")
             self._pairs.add(test)
             return self.truth(test, first.value is second.value)
-        self.enrol(first)
-        self.enrol(second)
+        self.track_identity(first)
+        self.track_identity(second)
         return first.value is second.value
 
-    def enrol(self, holder: Holder) -> None:
-        """Assume that its identity with every other enrolled holder stays as it is."""
-        if holder.source not in self._enrolled:
-            self._enrolled.add(holder.source)
+    def track_identity(self, holder: Holder) -> None:
+        """Assume that its identity with every other tracked holder stays as it is."""
+        if holder.source not in self._tracked:
+            self._tracked.add(holder.source)
             earlier = self._distinct.setdefault(id(holder.value), holder)
             if earlier is not holder:
                 self.truth(BinaryExprNode(earlier.source, holder.source, "is"), True)

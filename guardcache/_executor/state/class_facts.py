@@ -89,7 +89,7 @@ def is_abstract(trace: Trace, cls: Class) -> bool:
     return trace.assume.truth(test, bool(test.eval(trace.frame)))
 
 
-def is_honest(trace: Trace, cls: Class | Constant) -> bool:
+def reports_own_class(trace: Trace, cls: Class | Constant) -> bool:
     """Whether `__class__` gives the real class of an instance, which it may not for a proxy."""
     reader = peek(cls.value, "__getattribute__")
     if type(reader) is not types.WrapperDescriptorType or reader not in _NON_PROXY_READERS:

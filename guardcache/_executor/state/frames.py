@@ -42,7 +42,7 @@ class SymbolicFrame:
         return next(each for each in self.stack[-operands - 2 :] if each is not NULL)
 
     def location(self) -> Location:
-        code, namespace = self.function.code, self.function.home.function.__globals__
+        code, namespace = self.function.code, self.function.scope.function.__globals__
         return Location(
             code.co_filename, self.instruction.line, code.co_name, namespace, self.caller
         )

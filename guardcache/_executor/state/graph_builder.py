@@ -21,10 +21,17 @@ from guardcache._executor.state.variables import (
     Function,
     Mapping,
     Method,
+    NewBuiltin,
     NewInstance,
+    Number,
+    Record,
     Sequence,
+    Slice,
+    TensorMethod,
     Variable,
+    new_tuple,
 )
+from guardcache._ops import SIZE_OF
 from guardcache.core import AttributeExprNode, ExprNodeBase
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
 from guardcache.sir.internal import BUILD
@@ -36,6 +43,16 @@ def _is_changeable(constant: Any) -> bool:
     """Whether each call must get its own, since attributes or the names of fields can be set."""
     cls = type(constant)
     return cls is np.iinfo or (cls is np.dtypes.VoidDType and constant.base.names is not None)
+
+
+def _call_of(number: Number) -> tuple[Op, tuple[Any, ...]]:
+    if number.axis is not None:
+        return SIZE_OF.op, number.axis
+    function = number.function
+    assert function is not None
+    name = f"math.{function.__name__}" if function.__module__ == "math" else None
+    args = [each.symbol if isinstance(each, Number) else each.value for each in number.operands]
+    return Op.of_function(function, name), tuple(args)
 
 
 class GraphBuilder:
@@ -103,6 +120,11 @@ class GraphBuilder:
         self._emit_python(op, args, kwargs, (symbol,))
         return symbol
 
+    def new_builtin(self, cls: type, /, *args: Variable, **kwargs: Variable) -> NewBuiltin:
+        symbol = self.run_later(cls, *args, **kwargs)
+        contents = Mapping(kwargs, symbol=symbol)
+        return NewBuiltin(Constant(cls), args=list(args), contents=contents, symbol=symbol)
+
     def argument(self, variable: Variable) -> Any:
         """Return the symbol or constant that is this very object at run time.
 
@@ -111,6 +133,8 @@ class GraphBuilder:
         require_stack()
         if variable.symbol is not None:
             return variable.symbol
+        if isinstance(variable, Number):
+            return self._compute(variable)
         if variable.source is not None:
             return self.input(variable.source)
         if isinstance(variable, Constant) and not _is_changeable(variable.value):
@@ -125,10 +149,26 @@ class GraphBuilder:
         self._budget.spend(len(variables) / 2)
         return [self.argument(each) for each in variables]  # `map` would recurse on the C stack
 
+    def _compute(self, number: Number) -> Symbol | None:
+        for step in number.steps(lambda each: each.symbol is not None):
+            symbol = self.input(step.source) if step.source else self.new_symbol(None)
+            symbol.meta = step.meta
+            if step.source is None:
+                op, args = _call_of(step)
+                kind = StatementKind.SYMBOLIC
+                self.emit(Statement(op, args, {}, (symbol,), kind=kind, location=self.location()))
+            step.symbol = symbol
+        return number.symbol
+
     def _build(self, variable: Variable) -> None:
         match variable:
             case Constant(value=value):
                 self._define(variable, Op.of_function(copy.deepcopy), value)
+            case Slice(bounds=bounds):
+                self._define(variable, BUILD, slice(*self._arguments(bounds)))
+            case Record(cls=Constant(value=cls), items=list(items)):
+                make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
+                variable.symbol = self.run_later(make, new_tuple(items))
             case Sequence(value=tuple() as constant):
                 self._define(variable, BUILD, constant)
             case Sequence(cls=Constant(value=kind), items=list(items)):
@@ -162,7 +202,10 @@ class GraphBuilder:
             case Method(function=function, receiver=receiver):
                 parts = self.argument(function), self.argument(receiver)
                 self._define(variable, Op("bind", types.MethodType), *parts)
-            case ArrayMethod(receiver=receiver, name=name):
+            case (
+                ArrayMethod(receiver=receiver, name=name)
+                | TensorMethod(receiver=receiver, name=name)
+            ):
                 self._define(variable, Op.of_function(getattr), self.argument(receiver), name)
             case _:
                 kind = type(variable).__name__.lower()
@@ -173,7 +216,7 @@ class GraphBuilder:
         fresh = [c for c in function.closure if isinstance(c, Cell) and not c.exists_at_run_time]
         for cell in fresh:
             self._define(cell, Op("cell", types.CellType))
-        namespace = self.input(AttributeExprNode(function.home.source, "__globals__"))
+        namespace = self.input(AttributeExprNode(function.scope.source, "__globals__"))
         defaults, closure = self.argument(function.defaults or NONE), function.closure
         arguments = function.code, namespace, None, defaults, tuple(self._arguments(closure))
         self._define(function, Op("function", types.FunctionType), *arguments)

@@ -29,8 +29,7 @@ MAX_ITEMS = 10_000  # of a container that is read whole
 
 _FEW_STORES = 16
 
-ListChange = Callable[[list[Variable]], object]
-
+ListChange = tuple[Any, ...]  # a function of a list, and then its other arguments
 
 Change = TypeVar("Change")
 
@@ -42,7 +41,7 @@ class Log(Generic[Change]):
         self._assume = assume
         self._entries: list[tuple[Holder, Change]] = []
         self._positions: dict[int, list[int]] = defaultdict(list)  # by the id of the object
-        self._enrolled = 0
+        self._tracked = 0
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -70,10 +69,10 @@ class Log(Generic[Change]):
 
     def _positions_of(self, holder: Holder) -> list[int]:
         # Comparing every read with every change would take quadratic time.
-        for other, _ in self._entries[self._enrolled :]:
-            self._assume.enrol(other)
-        self._enrolled = len(self)
-        self._assume.enrol(holder)
+        for other, _ in self._entries[self._tracked :]:
+            self._assume.track_identity(other)
+        self._tracked = len(self)
+        self._assume.track_identity(holder)
         return self._positions[id(holder.value)]
 
 
@@ -155,7 +154,7 @@ class Heap:
             ]
         if sequence.is_list:
             holder = Holder(sequence.value, source)
-            for change in self.list_changes.since(sequence.changes_seen, holder):
-                change(sequence.items)
+            for change, *args in self.list_changes.since(sequence.changes_seen, holder):
+                change(sequence.items, *args)
             sequence.changes_seen = len(self.list_changes)
         return sequence.items

@@ -76,9 +76,12 @@ class Nesting:
         require_stack()
         self._iterators += 1
         try:
-            return next(iterator.remaining)
+            item = iterator.take()
         finally:
             self._iterators -= 1
+        if item is None:
+            raise StopIteration
+        return item
 
 
 def _items_in(item: Any) -> collections.abc.Collection[Any]:

@@ -4,21 +4,21 @@ A number is a recipe. It becomes statements only if the graph needs it, and an e
 guard does. A guard must never raise, so a step that can is first assumed to succeed.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import operator
 import struct
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from guardcache import _ops as ops
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.state.variables import Constant, Number, Operand, Slice, Variable
+from guardcache._executor.state.assumptions import Assumptions
+from guardcache._executor.state.dynamism import Dynamism
+from guardcache._executor.state.graph_builder import GraphBuilder
+from guardcache._executor.state.variables import Constant, Number, Operand
 from guardcache.core import (
     ArrayMatchGuard,
     BinaryExprNode,
@@ -29,9 +29,8 @@ from guardcache.core import (
     UnaryExprNode,
     ValueMatchGuard,
 )
-from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, Symbol, SymbolicSize
+from guardcache.sir import MetaInfo, Size, SymbolicSize
 from guardcache.sir.internal import (
-    BUILD,
     Atom,
     Condition,
     Quotient,
@@ -39,9 +38,6 @@ from guardcache.sir.internal import (
     success_test,
     terms_of,
 )
-
-if TYPE_CHECKING:
-    from guardcache._executor.state.trace import Trace
 
 MIN_SYMBOLIC_SIZE = 2  # 0 and 1 broadcast and reduce differently
 _MAX_GUARD_WEIGHT = 100  # past it, a guard on the inputs is cheaper than one on the result
@@ -73,10 +69,10 @@ _UNARY_SIGNS: dict[object, str] = {operator.neg: "-", operator.invert: "~"}
 
 
 class Numbers:
-    def __init__(self, trace: Trace) -> None:
-        # Weakly, or the cycles in here would keep the caller's arrays alive.
-        self._trace: Trace = weakref.proxy(trace)
-        self.oracle = SizeOracle(self._assume_condition)
+    def __init__(self, assume: Assumptions, graph: GraphBuilder, dynamism: Dynamism) -> None:
+        self._assume, self._graph, self._dynamism = assume, graph, dynamism
+        # Weakly, or the cycle would keep the caller's arrays alive.
+        self.oracle = SizeOracle(functools.partial(Numbers._assume_condition, weakref.proxy(self)))
         self.steps = 0
         self._by_source: dict[ExprNodeBase, Number | None] = {}
         self._by_size: dict[Size, Number] = {}
@@ -89,25 +85,25 @@ class Numbers:
         if source not in self._by_source:
             seen = struct.pack("d", value) if type(value) is float else value
             self._by_source[source] = None
-            if self._trace.dynamism.varies((str(source), type(value).__name__), seen):
-                self._trace.assume.of_type(source, type(value))
-                number = Number(self._define, value, expr=source, source=source)
+            if self._dynamism.varies((str(source), type(value).__name__), seen):
+                self._assume.of_type(source, type(value))
+                number = Number(value, expr=source, source=source)
                 self._by_source[source] = self._sized(number)
         return self._by_source[source]
 
     def read_array(self, source: ExprNodeBase, array: np.ndarray[Any, Any]) -> MetaInfo:
         """Guard an array of the frame, and describe it with a variable for each varying size."""
-        trace, place = self._trace, (str(source), array.ndim)
+        place = str(source), array.ndim
         symbolic: dict[int, Size] = {}
         for axis, size in enumerate(array.shape):
-            if trace.dynamism.varies((place, axis), size) and size >= MIN_SYMBOLIC_SIZE:
+            if self._dynamism.varies((place, axis), size) and size >= MIN_SYMBOLIC_SIZE:
                 symbolic[axis] = variable = self.oracle.new_variable(size, MIN_SYMBOLIC_SIZE)
-                number = Number(self._define, size, size=variable, expr=SizeExprNode(source, axis))
-                number.axis = trace.graph.input(source), axis
+                number = Number(size, size=variable, expr=SizeExprNode(source, axis))
+                number.axis = self._graph.input(source), axis
                 self._by_size[variable] = number
         shape = [None if axis in symbolic else size for axis, size in enumerate(array.shape)]
         minimum = MIN_SYMBOLIC_SIZE if symbolic else 0
-        trace.assume.exactly(source, ArrayMatchGuard(array.dtype, shape, minimum))
+        self._assume.exactly(source, ArrayMatchGuard(array.dtype, shape, minimum))
         return MetaInfo.from_numpy(array, symbolic)
 
     def simplified(self, meta: MetaInfo) -> MetaInfo:
@@ -152,7 +148,7 @@ class Numbers:
         weight = 1 + sum(each.weight if isinstance(each, Number) else 1 for each in operands)
         if weight > _MAX_GUARD_WEIGHT or len(operands) > 2:  # no expression takes more
             weight = _MAX_GUARD_WEIGHT + 1
-        return Number(self._define, value, function, operands, weight=weight)
+        return Number(value, function, operands, weight=weight)
 
     def compute(
         self,
@@ -178,7 +174,7 @@ class Numbers:
         if may_raise:
             number.may_raise = True
             try:
-                self._define(number)  # now, so that it raises in its turn
+                self._graph.argument(number)  # now, so that it raises in its turn
             except Unsupported:  # the graph cannot raise here, as in a try block
                 self._assume_outcome(function, operands, succeeds=True)
         return number
@@ -189,9 +185,6 @@ class Numbers:
             number.size = self.oracle.new_variable(number.value, minimum=None)
             self._by_size[number.size] = number
         return number
-
-    def slice_of(self, bounds: list[Variable]) -> Slice:
-        return Slice(self._define_slice, bounds)
 
     # Guards
 
@@ -208,7 +201,7 @@ class Numbers:
         if type(number.value) is bool:
             self.decide(number)
         elif number.weight <= _MAX_GUARD_WEIGHT:
-            self._trace.assume.exactly(self._expression(number), ValueMatchGuard(number.value))
+            self._assume.exactly(self._expression(number), ValueMatchGuard(number.value))
         else:
             self._specialize_inputs(number)
         if isinstance(number.size, SymbolicSize) and str(number.size) in self.oracle.values:
@@ -228,14 +221,14 @@ class Numbers:
         if number.weight > _MAX_GUARD_WEIGHT:
             self._specialize_inputs(number)
             return bool(number.value)
-        return self._trace.assume.truth(self._expression(number), bool(number.value))
+        return self._assume.truth(self._expression(number), bool(number.value))
 
     def _is_fixed(self, size: Size) -> bool:
         return isinstance(size, int) or size.variables <= self._fixed_variables
 
     def _assume_condition(self, condition: Condition) -> None:
         left, relation, right = condition
-        difference, assume = left - right, self._trace.assume
+        difference, assume = left - right, self._assume
         if self._is_fixed(difference):
             return
         if relation in ("==", "!="):
@@ -260,9 +253,9 @@ class Numbers:
     ) -> None:
         exprs = [self._expression(operand) for operand in operands]
         if function is operator.truediv and all(type(each.value) is float for each in operands):
-            self._trace.assume.truth(exprs[1], succeeds)
+            self._assume.truth(exprs[1], succeeds)
         else:
-            self._trace.assume.truth(CallExprNode(success_test(function), *exprs), succeeds)
+            self._assume.truth(CallExprNode(success_test(function), *exprs), succeeds)
 
     def _expression(self, operand: Operand) -> ExprNodeBase:
         if isinstance(operand, Number) and operand.weight > _MAX_GUARD_WEIGHT:
@@ -284,40 +277,12 @@ class Numbers:
         return operand.expr
 
     def _specialize_inputs(self, number: Number) -> None:
-        steps = list(_in_order(number, lambda each: each.constant is not None))
+        steps = list(number.steps(lambda each: each.constant is not None))
         for each in steps:
             if not each.operands:
                 self.specialize(each)
         for each in steps:
             each.constant = Constant(each.value, source=each.source)
-
-    # Statements
-
-    def declare(self, number: Number) -> Symbol:
-        """Return the symbol for the number, which no statement may define yet."""
-        if number.declared is None:
-            graph = self._trace.graph
-            meta = MetaInfo.from_number_type(type(number.value), number.size)
-            number.declared = (
-                graph.input(number.source) if number.source else graph.new_symbol(None)
-            )
-            number.declared.meta = meta
-        return number.declared
-
-    def _define(self, number: Number) -> Symbol:
-        graph = self._trace.graph
-        for each in _in_order(number, lambda each: each.defined is not None):
-            symbol = self.declare(each)
-            if each.source is None:
-                op, args = _call_of(each)
-                kind, location = StatementKind.SYMBOLIC, graph.location()
-                graph.emit(Statement(op, args, {}, (symbol,), kind=kind, location=location))
-            each.defined = symbol
-        return self.declare(number)
-
-    def _define_slice(self, part: Slice) -> Symbol:
-        graph = self._trace.graph
-        return graph.python_value(BUILD, slice(*map(graph.argument, part.bounds)))
 
 
 _SIZE_TESTS: dict[object, Callable[..., bool]] = {
@@ -338,26 +303,3 @@ def size_of(operand: Operand) -> Size | None:
     if isinstance(operand, Number):
         return operand.size
     return operand.value if type(operand.value) is int else None
-
-
-def _call_of(number: Number) -> tuple[Op, tuple[Any, ...]]:
-    if number.axis is not None:
-        return ops.SIZE_OF.op, number.axis
-    function = number.function
-    assert function is not None
-    name = f"math.{function.__name__}" if function.__module__ == "math" else None
-    args = [each.defined if isinstance(each, Number) else each.value for each in number.operands]
-    return Op.of_function(function, name), tuple(args)
-
-
-def _in_order(number: Number, is_done: Callable[[Number], bool]) -> Iterator[Number]:
-    """Yield the steps of a recipe, operands first. A loop can make it too deep for recursion."""
-    pending, entered = [(number, False)], set()
-    while pending:
-        each, is_ready = pending.pop()
-        if is_ready:
-            yield each
-        elif each not in entered and not is_done(each):
-            entered.add(each)
-            pending.append((each, True))
-            pending += [(part, False) for part in each.operands[::-1] if isinstance(part, Number)]

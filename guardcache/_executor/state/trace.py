@@ -1,4 +1,4 @@
-"""The state of one translation, and the rules for reading values from the frame."""
+"""Reading values from the frame, and what examining one assumes."""
 
 import abc
 import operator
@@ -8,23 +8,18 @@ from typing import Any
 import numpy as np
 
 from guardcache import _ops as ops
-from guardcache._executor.arrays import tensor_inputs
 from guardcache._executor.errors import Unsupported
-from guardcache._executor.state.assumptions import Assumptions
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
-from guardcache._executor.state.frames import SymbolicFrame
-from guardcache._executor.state.graph_builder import GraphBuilder
-from guardcache._executor.state.heap import Heap
-from guardcache._executor.state.nesting import Nesting, require_small_bound
-from guardcache._executor.state.numbers import Numbers
+from guardcache._executor.state.nesting import require_small_bound
+from guardcache._executor.state.path import PathState
 from guardcache._executor.state.variables import (
     Class,
     Constant,
     External,
     Function,
+    GlobalScope,
     GraphValue,
-    Home,
     Instance,
     Mapping,
     Method,
@@ -77,26 +72,15 @@ def _is_fixed_object(value: Any) -> bool:
     return is_immutable_class(value) or ops.find_function(value) is not None
 
 
-class Trace(abc.ABC):
-    """The guards, the graph and the changes that the interpreted code has produced so far."""
+class Trace(PathState, abc.ABC):
+    """What every rule is given: the state of its path, and the ways to learn more of a value."""
 
     def __init__(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> None:
         assert frame.code is not None, "only the frame of a call can be translated"
+        super().__init__(frame.code, dynamism, budget)
         self.frame = frame
-        self.dynamism = dynamism
-        self.budget = budget
         self.code = frame.code
         self.function: Any = frame.function
-        self.frames: list[SymbolicFrame] = []  # the decorated function first
-        self.assume = Assumptions(lambda: "{}:{}".format(*self.location()))
-        self.heap = Heap(self.assume, budget)
-        self.graph = GraphBuilder(self.frames, budget)
-        self.numbers = Numbers(self)
-        self.nesting = Nesting(budget)
-        self.tensors = tensor_inputs.TensorState()
-        self._externals: dict[ExprNodeBase, External] = {}
-        self._classes: dict[int, Class] = {}
-        self._homes: dict[tuple[int, ...], Home] = {}
 
     @abc.abstractmethod
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
@@ -106,22 +90,21 @@ class Trace(abc.ABC):
     def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
         """Translate the body of a function, and return its result."""
 
-    def location(self) -> tuple[str, int]:
-        if not self.frames:
-            return self.code.co_filename, self.code.co_firstlineno
-        return self.frames[-1].function.code.co_filename, self.frames[-1].instruction.line
+    @abc.abstractmethod
+    def examine_for_framework(self, source: ExprNodeBase, value: object) -> Variable | None:
+        """Examine a tensor, an operator or a constant of a framework. None for anything else."""
 
     def external(self, source: ExprNodeBase, value: object) -> External:
         """Return the one variable for an expression that earlier guards prove to exist."""
-        if source not in self._externals:
+        if source not in self.externals:
             self.budget.spend(1)
-            self._externals[source] = External(value, source=source)
-        return self._externals[source]
+            self.externals[source] = External(value, source=source)
+        return self.externals[source]
 
     def fetch(self, source: ExprNodeBase) -> External | None:
         """Read an expression that may name nothing, and assume that this stays as it is."""
-        if source in self._externals:
-            return self._externals[source]
+        if source in self.externals:
+            return self.externals[source]
         try:
             value = source.eval(self.frame)
         except (KeyError, IndexError, AttributeError, NameError):
@@ -240,8 +223,8 @@ class Trace(abc.ABC):
             closure.append(OuterCell((function.__closure__ or ())[index], content, source=cell))
         # Guards pin the globals of each function, so those of one module can share their reads.
         scopes = tuple(map(id, global_scopes(function)))
-        home = self._homes.setdefault(scopes, Home(function, source))
-        return Function(code, home, closure, source=source)
+        scope = self.scopes.setdefault(scopes, GlobalScope(function, source))
+        return Function(code, scope, closure, source=source)
 
     def is_named_tuple(self, cls: Class | Constant) -> bool:
         if cls.source is None or not _adds_only_names_to_tuple(cls.value):
@@ -254,7 +237,7 @@ class Trace(abc.ABC):
         if is_immutable_class(cls):
             return Constant(cls)
         # Guards pin every expression for a class to the same object, so the first serves for all.
-        return self._classes.setdefault(id(cls), Class(cls, source=source))
+        return self.classes.setdefault(id(cls), Class(cls, source=source))
 
     def _graph_input(self, source: ExprNodeBase, value: Any) -> GraphValue:
         symbol = self.graph.input(source)
@@ -278,7 +261,7 @@ class Trace(abc.ABC):
             return Constant(value, source=source)
         if cls is np.ndarray or (issubclass(cls, np.generic) and is_immutable_class(cls)):
             return self._graph_input(source, value)
-        if of_framework := tensor_inputs.classify(self, source, value):
+        if of_framework := self.examine_for_framework(source, value):
             return of_framework
         if _is_fixed_object(value):
             self.assume.identical(source, value)

@@ -60,27 +60,7 @@ class GraphValue(Variable):
 
 
 @dataclass(eq=False, repr=False)
-class Deferred(Variable):
-    """A value that the graph computes only if its `symbol` is asked for."""
-
-    define: Callable[[Any], Symbol]
-    defined: Symbol | None = field(default=None, kw_only=True)
-
-    @property  # type: ignore[misc]
-    def symbol(self) -> Symbol | None:
-        self.defined = self.defined or self.define(self)
-        return self.defined
-
-    @symbol.setter
-    def symbol(self, symbol: Symbol | None) -> None:
-        self.defined = symbol
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.defined}>"
-
-
-@dataclass(eq=False, repr=False)
-class Number(Deferred):
+class Number(Variable):
     """An int, a float or a bool that may differ on the next call, and that a guard can compute.
 
     It is read from `source`, or is the size of an `axis` of an input, or `function(*operands)`.
@@ -95,14 +75,29 @@ class Number(Deferred):
     expr: ExprNodeBase | None = None
     size: Size | None = None  # an int, in terms of the oracle's variables
     constant: Constant | None = None  # once guards have settled the value
-    declared: Symbol | None = None
+
+    @property
+    def meta(self) -> MetaInfo:
+        return MetaInfo.from_number_type(type(self.value), self.size)
+
+    def steps(self, is_done: Callable[[Number], bool]) -> collections.abc.Iterator[Number]:
+        """Yield the steps that compute it, operands first. They can be too many for recursion."""
+        pending, entered = [(self, False)], set()
+        while pending:
+            each, is_ready = pending.pop()
+            if is_ready:
+                yield each
+            elif each not in entered and not is_done(each):
+                entered.add(each)
+                pending.append((each, True))
+                pending += [(part, False) for part in each.operands[::-1] if type(part) is Number]
 
 
 Operand: TypeAlias = Number | Constant
 
 
 @dataclass(eq=False, repr=False)
-class Slice(Deferred):
+class Slice(Variable):
     """A slice with a bound that is not a constant."""
 
     bounds: list[Variable]
@@ -130,6 +125,14 @@ class NewInstance(Variable):
     cls: Class | Constant
     fields: dict[str, Variable] = field(default_factory=dict)
     has_plain_setattr: bool = field(default=False, kw_only=True)  # as guards have established
+
+
+@dataclass(eq=False, kw_only=True)
+class NewBuiltin(NewInstance):
+    """A new set, `defaultdict` or the like. The graph makes it at once, and repeats each change."""
+
+    args: list[Variable]  # of its constructor
+    contents: Mapping  # the entries of a dict, the members of a set, the keywords of a partial
 
 
 @dataclass(eq=False)
@@ -166,6 +169,11 @@ class Iterator(Variable):
     """An iterator or a generator that the function made. Advancing it may translate code."""
 
     remaining: collections.abc.Iterator[Variable]
+    taken: int = 0
+
+    def take(self) -> Variable | None:
+        self.taken += 1
+        return next(self.remaining, None)
 
 
 @dataclass(eq=False)
@@ -188,14 +196,14 @@ class Function(Variable):
     """A Python function. One from the frame reads its defaults through `source`."""
 
     code: CodeType
-    home: Home
+    scope: GlobalScope
     closure: list[Variable]
     defaults: Variable | None = None
     kwdefaults: Variable | None = None
 
 
 @dataclass(eq=False)
-class Home:
+class GlobalScope:
     """The real function through which a `Function` reaches its globals."""
 
     function: FunctionType
@@ -223,7 +231,7 @@ class Tensor(Variable):
 
 
 @dataclass(eq=False, repr=False)
-class TensorMethod(Deferred):
+class TensorMethod(Variable):
     receiver: Tensor
     name: str
 
@@ -245,10 +253,8 @@ class Layer(Variable):
 
 
 @dataclass(eq=False, repr=False)
-class Record(Deferred, Sequence):
+class Record(Sequence):
     """A framework's subclass of tuple or list, such as a shape."""
-
-    define: Callable[[Any], Symbol] = field(kw_only=True)
 
     @property
     def is_list(self) -> bool:

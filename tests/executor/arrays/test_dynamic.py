@@ -336,9 +336,9 @@ def test_the_graph_reads_only_the_sizes_that_it_uses():
     ((sir, examples),) = graphs_of(f, rows(6), 1, 0.5)
     assert [line.split("  #")[0] for line in str(sir).splitlines()] == [
         'def f(x: "float32[s0, s1]", n: "int(s2)", rate: "float"):',
-        "    t1 = size_of(x, 0)",
-        "    t0 = t1 // 2",
-        "    t2 = x.reshape(t0, -1)",
+        "    t0 = size_of(x, 0)",
+        "    t1 = t0 // 2",
+        "    t2 = x.reshape(t1, -1)",
         "    t3 = t2[n:]",
         "    t4 = t3 * rate",
         "    return (t4,)",
