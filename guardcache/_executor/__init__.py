@@ -10,7 +10,7 @@ Start at `translation`. Each of these packages imports only those that are liste
 
 from guardcache._executor import builtins  # noqa: F401
 from guardcache._executor.python.breaks import Parts
-from guardcache._executor.python.resume import Point, entrance
+from guardcache._executor.python.resume import Point, part_function
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.translation import Refusal, Translation, translate
@@ -24,6 +24,6 @@ __all__ = [
     "Point",
     "Refusal",
     "Translation",
-    "entrance",
+    "part_function",
     "translate",
 ]

@@ -30,8 +30,8 @@ from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
 from guardcache.sir import Graph, Location
 from guardcache.sir.internal import symbols_in
 
-_MAX_RETREATS = 6  # to the instructions that made objects which cannot be rebuilt
-_MAX_REPEATS = 2  # of a whole budget, after which no retreat begins
+_MAX_REWINDS = 6  # to the instructions that made objects which cannot be rebuilt
+_MAX_REPEATS = 2  # of a whole budget, after which no rewind begins
 _GIVING_UP = (Unsupported, RecursionError, TooLarge)
 
 
@@ -83,11 +83,8 @@ def translate(
         # Only its class and text are kept: the error itself would tie this frame into a cycle.
         failure, reason = type(error), str(error)
         if isinstance(error, RecursionError):
-            limit = sys.getrecursionlimit()
-            failure, reason = (
-                TooLong,
-                f"a value is nested too deeply for the recursion limit, {limit}",
-            )
+            failure, limit = TooLong, sys.getrecursionlimit()
+            reason = f"a value is nested too deeply for the recursion limit, {limit}"
         elif isinstance(error, TooLarge):
             failure, reason = TooLong, f"a value cannot be guarded: {error}"
         is_caught = any(each.instruction.is_protected for each in interpreter.frames)
@@ -115,7 +112,7 @@ def _until_break(
         time > interpreter.time_outside_loops or len(interpreter.frames) < 2
     ):
         time, goes_on = interpreter.time_outside_loops, False
-    for _ in range(_MAX_RETREATS):
+    for _ in range(_MAX_REWINDS):
         if not time or interpreter.budget.total > _MAX_REPEATS * interpreter.budget.limit:
             break
         beginning.restore()

@@ -51,7 +51,7 @@ class Program:
         self._parts = weakref.WeakValueDictionary[Hashable, Dispatcher]()
 
     def dispatcher_at(self, point: Point, namespace: dict[str, Any]) -> Dispatcher:
-        from guardcache._executor import entrance
+        from guardcache._executor import part_function
 
         key = (self.cache._generation, id(point.code), id(namespace), point)
         dispatcher = self._parts.get(key)
@@ -59,7 +59,7 @@ class Program:
             place = f"{point.code.co_filename}:{point.instruction.line}"
             cache = self.cache._new_part(place, (point.position, point.parameters))
             handler = MissHandler(self, cache, point)
-            made = Dispatcher(entrance(point, namespace), cache, handler)
+            made = Dispatcher(part_function(point, namespace), cache, handler)
             dispatcher = self._parts.setdefault(key, made)
         return dispatcher
 

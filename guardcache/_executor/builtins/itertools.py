@@ -12,13 +12,7 @@ from guardcache._executor.python.containers import iterate, unpack
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.operators import is_identical
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import (
-    NONE,
-    Constant,
-    Iterator,
-    Variable,
-    new_tuple,
-)
+from guardcache._executor.state.variables import NONE, Constant, Iterator, Variable, new_tuple
 
 
 def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:

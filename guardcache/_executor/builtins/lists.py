@@ -10,13 +10,7 @@ from guardcache._executor.python.containers import as_list
 from guardcache._executor.python.folding import try_out
 from guardcache._executor.python.operators import equals
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import (
-    NONE,
-    Constant,
-    Sequence,
-    Variable,
-    new_list,
-)
+from guardcache._executor.state.variables import NONE, Constant, Sequence, Variable, new_list
 
 _LAST = Constant(-1)
 

@@ -1,4 +1,4 @@
-"""Rules for the builtins that make objects, and that ask about their classes and attributes."""
+"""The builtins that make objects, and that ask about their classes and attributes."""
 
 import collections.abc
 import functools

@@ -11,13 +11,7 @@ from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_f
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.operators import truth
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import (
-    NONE,
-    Constant,
-    Instance,
-    Tensor,
-    Variable,
-)
+from guardcache._executor.state.variables import NONE, Constant, Instance, Tensor, Variable
 from guardcache.sir.internal import BINARY, COMPARISON, IN_PLACE
 
 

@@ -6,13 +6,7 @@ from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import containers
 from guardcache._executor.python.builtin_calls import RULES, rule_for
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import (
-    NONE,
-    Constant,
-    Mapping,
-    NewBuiltin,
-    Variable,
-)
+from guardcache._executor.state.variables import NONE, Constant, Mapping, NewBuiltin, Variable
 
 
 def members_of(trace: Trace, made: Variable) -> dict[Any, Variable]:

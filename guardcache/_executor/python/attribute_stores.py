@@ -12,10 +12,7 @@ from guardcache._executor.python.attributes import (
     own_attribute,
     special_method,
 )
-from guardcache._executor.state.class_facts import (
-    class_entry,
-    inherits,
-)
+from guardcache._executor.state.class_facts import class_entry, inherits
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -27,10 +24,7 @@ from guardcache._executor.state.variables import (
     Tensor,
     Variable,
 )
-from guardcache._inspect.lookup import (
-    ABSENT,
-    peek,
-)
+from guardcache._inspect.lookup import ABSENT, peek
 
 
 def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:

@@ -52,11 +52,7 @@ from guardcache._inspect.lookup import (
     namespace_of,
     peek,
 )
-from guardcache.core import (
-    AttributeExprNode,
-    Dispatcher,
-    StoredAttributeExprNode,
-)
+from guardcache.core import AttributeExprNode, Dispatcher, StoredAttributeExprNode
 
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _PROPERTIES = (property, enum.property)

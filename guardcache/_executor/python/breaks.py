@@ -26,7 +26,7 @@ from guardcache._inspect.bytecode import NULL_IS_UNDER_CALLABLE
 from guardcache.core import Dispatcher, Exits
 
 # On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
-_EAGER_LAPS = 16
+_MAX_LOOP_BREAKS = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class CannotRebuild(Unsupported):
 def finish_plain(interpreter: Interpreter) -> object:
     """The result that runs the rest of the function as plain Python."""
     root = interpreter.root
-    function = resume.finisher(_point_of(root), _namespace_of(root))
+    function = resume.plain_continuation(_point_of(root), _namespace_of(root))
     return resume.hand_over(function, _state_of(interpreter, root))
 
 
@@ -98,7 +98,9 @@ def _take(step: resume.Step, interpreter: Interpreter, parts: Parts) -> object:
     root = interpreter.root
     state = _state_of(interpreter, root)
     targets = tuple(parts.dispatcher_at(point, _namespace_of(root)) for point in step.points)
-    exits = Exits(targets, _EAGER_LAPS if parts.is_eager and root.instruction.is_in_loop else None)
+    exits = Exits(
+        targets, _MAX_LOOP_BREAKS if parts.is_eager and root.instruction.is_in_loop else None
+    )
     return resume.hand_over(step.function, [exits, *state])
 
 

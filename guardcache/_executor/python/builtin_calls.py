@@ -16,12 +16,7 @@ from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import operators
 from guardcache._executor.python.folding import fold
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
-from guardcache._executor.state.variables import (
-    Constant,
-    GraphValue,
-    Tensor,
-    Variable,
-)
+from guardcache._executor.state.variables import Constant, GraphValue, Tensor, Variable
 
 Rule = Callable[..., Variable]
 RULES: dict[object, Rule] = {}

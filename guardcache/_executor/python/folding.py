@@ -12,11 +12,7 @@ import numpy as np
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.state import costs
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
-from guardcache._executor.state.variables import (
-    Constant,
-    Variable,
-    literal,
-)
+from guardcache._executor.state.variables import Constant, Variable, literal
 
 _FOLDED_TYPES = (range, slice, np.dtype, np.finfo, np.iinfo, types.UnionType)
 

@@ -57,7 +57,7 @@ def hand_over(function: Callable[..., Any], state: Sequence[Any]) -> tuple[Any, 
     return Exits((function,)), list(reversed(state)), 0
 
 
-def finisher(point: Point, namespace: Namespace) -> FunctionType:
+def plain_continuation(point: Point, namespace: Namespace) -> FunctionType:
     """A function that runs from `point` to the end."""
     code, real = point.code, point.instruction.real
     assert real is not None
@@ -71,11 +71,11 @@ def finisher(point: Point, namespace: Namespace) -> FunctionType:
     )
 
 
-def entrance(point: Point, namespace: Namespace) -> FunctionType:
+def part_function(point: Point, namespace: Namespace) -> FunctionType:
     """A function with the state as its parameters, which runs plain from `point` to the end."""
     names = [f"_{index}" for index in range(len(point.parameters))]
     source = f"lambda _: lambda {', '.join(names)}: (_, [{', '.join(reversed(names))}], 0)"
-    template = eval(source)(Exits((finisher(point, namespace),)))
+    template = eval(source)(Exits((plain_continuation(point, namespace),)))
     code = template.__code__.replace(
         co_varnames=point.parameters,
         co_freevars=("<exits>",),

@@ -30,14 +30,7 @@ from guardcache.core import (
     ValueMatchGuard,
 )
 from guardcache.sir import MetaInfo, Size, SymbolicSize
-from guardcache.sir.internal import (
-    Atom,
-    Condition,
-    Quotient,
-    SizeOracle,
-    success_test,
-    terms_of,
-)
+from guardcache.sir.internal import Atom, Condition, Quotient, SizeOracle, success_test, terms_of
 
 MIN_SYMBOLIC_SIZE = 2  # 0 and 1 broadcast and reduce differently
 _MAX_GUARD_WEIGHT = 100  # past it, a guard on the inputs is cheaper than one on the result
