@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize.forms import Form, class_name, form_of
-from guardcache._specialize.kinds import (
+from guardcache._inspect.kinds import (
     package_of,
 )
+from guardcache._specialize.canonical import Form, class_name, form_of
 from guardcache._specialize.request import ArrayClass
 from guardcache._specialize.specs import Array
 from guardcache.core import (

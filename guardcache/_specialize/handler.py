@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from guardcache._errors import GlobalChangeError
 from guardcache._pickling.recipes import Recipe
-from guardcache._specialize import flights, sources
-from guardcache._specialize.classes import Classifier
+from guardcache._specialize import flights
+from guardcache._specialize.canonical import Form
+from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment import Environment
-from guardcache._specialize.forms import Form
+from guardcache._specialize.environment.packages import unwrap
 from guardcache._specialize.ledger import Part
-from guardcache._specialize.packages import unwrap
 from guardcache._specialize.request import Request
+from guardcache._specialize.source import files
 from guardcache._specialize.specs import Array, Spec
 from guardcache._support.text import printable
 from guardcache.core import (
@@ -52,7 +53,7 @@ class _Survey:
         return self._tree is None or self._tree.lookup(frame) is not None
 
     def has_current_source(self) -> bool:
-        return all(sources.stamp_of(name) == stamp for name, stamp in self._files.items())
+        return all(files.stamp_of(name) == stamp for name, stamp in self._files.items())
 
     def describe_change(self, frame: Frame) -> str:
         probe = CodeCache(1)._belong_to("private", "survey")
@@ -104,7 +105,7 @@ class MissHandler:
         self._specs, self._context, self._on_change = specs, context, on_global_change
         self._memory = _Memory(function.__code__, cache)
         layers = [each for each in unwrap(function) if isinstance(each, types.FunctionType)]
-        self._captured = {layer: sources.capture(layer) for layer in layers}
+        self._captured = {layer: files.capture(layer) for layer in layers}
         names = [parameter.name for parameter in self._memory.parameters]
         for name in specs:
             if name not in names:

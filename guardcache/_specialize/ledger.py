@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from guardcache._specialize.forms import Form, class_name, digest, form_of, join
+from guardcache._specialize.canonical import Form, class_name, digest, form_of, join
 from guardcache.core import (
     AbsenceGuard,
     CallExprNode,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, final
 
-from guardcache._specialize.forms import Form, digest, join
+from guardcache._specialize.canonical import Form, digest, join
 from guardcache.core import GuardNodeBase, GuardTree
 
 

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from guardcache.core import CodeCache, Frame, GuardTree
-from guardcache.profiling.classes import Description
+from guardcache.profiling.call_class import Description
 
 _MAX_TRANSLATIONS = 1024
 _MAX_SECONDS = 5.0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from guardcache.core.records import Fact, Path
-from guardcache.profiling.classes import Description, TrackedClass
+from guardcache.profiling.call_class import Description, TrackedClass
 from guardcache.profiling.model import MAX_ADVICE
 from guardcache.profiling.variation import candidates
 

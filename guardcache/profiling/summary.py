@@ -9,7 +9,7 @@ from typing import cast
 
 from guardcache.core.history.journal import Owner
 from guardcache.profiling import advice, model
-from guardcache.profiling.classes import TrackedClass
+from guardcache.profiling.call_class import TrackedClass
 from guardcache.profiling.model import Advice, CacheProfile, EntryProfile, GuardProfile, Timeline
 from guardcache.profiling.tracking import Tracker
 

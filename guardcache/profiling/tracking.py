@@ -16,7 +16,7 @@ from guardcache.core.atomic import while_holding
 from guardcache.core.history.recorder import Lane, Recorder
 from guardcache.core.records import Break, CheckFacts, Fact, Miss
 from guardcache.profiling import model
-from guardcache.profiling.classes import TrackedClass
+from guardcache.profiling.call_class import TrackedClass
 from guardcache.profiling.rehearsal import Rehearsals
 from guardcache.profiling.replay import MissedCall, Replay
 

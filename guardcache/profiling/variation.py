@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from guardcache.core.records import Fact, Path
-from guardcache.profiling.classes import TrackedClass
+from guardcache.profiling.call_class import TrackedClass
 
 SIZE = re.compile(r"(.*)\.shape\[(\d+)\]", re.DOTALL)
 

@@ -6,14 +6,14 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from guardcache._specialize.forms import form_of
-from guardcache._specialize.hints import follow_hint, guard_parts
-from guardcache._specialize.kinds import namespace_of
+from guardcache._inspect.kinds import namespace_of
+from guardcache._inspect.usage import Import, Path, Step, reads_of
+from guardcache._specialize.canonical import form_of
+from guardcache._specialize.environment.annotations import follow_hint, guard_parts
+from guardcache._specialize.environment.walk import Walk
 from guardcache._specialize.ledger import ABSENT, Part
-from guardcache._specialize.reads import Import, Path, Step, reads_of
-from guardcache._specialize.sources import sources_of, stamp_of
-from guardcache._specialize.syntax import Source, read_hint
-from guardcache._specialize.walk import Walk
+from guardcache._specialize.source.files import sources_of, stamp_of
+from guardcache._specialize.source.syntax import Source, read_hint
 from guardcache._support.quiet import quietly
 from guardcache.core import (
     AttributeExprNode,

@@ -4,11 +4,11 @@ import collections
 import types
 from typing import Any
 
-from guardcache._specialize import kinds
+from guardcache._inspect import kinds
+from guardcache._inspect.usage import Step
+from guardcache._specialize.environment.packages import packages_behind
+from guardcache._specialize.environment.paths import take_step
 from guardcache._specialize.ledger import Ledger, Part
-from guardcache._specialize.packages import packages_behind
-from guardcache._specialize.paths import take_step
-from guardcache._specialize.reads import Step
 from guardcache.core import ExprNodeBase
 
 # By function: the variables around it that only its annotations name, as its decorator saw them.

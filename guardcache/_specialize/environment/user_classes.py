@@ -4,11 +4,12 @@ import enum
 import types
 from typing import Any
 
-from guardcache._specialize import kinds, libraries
-from guardcache._specialize.forms import class_name, form_of
+from guardcache._inspect import kinds
+from guardcache._specialize.canonical import class_name, form_of
+from guardcache._specialize.environment.walk import Walk
+from guardcache._specialize.environment.wrappers import holds_own_code
 from guardcache._specialize.ledger import ABSENT, class_entry, class_member
-from guardcache._specialize.walk import Walk
-from guardcache._specialize.wrappers import holds_own_code
+from guardcache._specialize.objects import libraries
 from guardcache.core import (
     AttributeExprNode,
     ConstantExprNode,

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize.kinds import (
+from guardcache._inspect.kinds import (
     is_framework_constant,
     is_installed,
     namespace_of,

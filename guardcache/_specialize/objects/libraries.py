@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize.forms import Form, form_of
-from guardcache._specialize.kinds import is_bound, namespace_of, package_of
+from guardcache._inspect.kinds import is_bound, namespace_of, package_of
+from guardcache._specialize.canonical import Form, form_of
 from guardcache.core import Dispatcher
 from guardcache.frameworks import TensorInfo, describe_tensor
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize import kinds
+from guardcache._inspect import kinds
+from guardcache._inspect.usage import Step
 from guardcache._specialize.ledger import ABSENT, OPAQUE, Ledger, Part, class_entry, stored
-from guardcache._specialize.reads import Step
 from guardcache.core import (
     AttributeExprNode,
     ConstantExprNode,

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from guardcache._specialize import kinds
+from guardcache._inspect import kinds
 from guardcache._specialize.ledger import class_entry
 
 View = Callable[[Any], object]

@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize import extensions
-from guardcache._specialize.arrays import class_array, reject_unusable_array
-from guardcache._specialize.forms import Form, class_name, form_of
-from guardcache._specialize.kinds import (
+from guardcache._inspect.kinds import (
     is_bound,
     is_code,
     is_installed,
@@ -23,8 +20,11 @@ from guardcache._specialize.kinds import (
     namespace_of,
     slots_of,
 )
+from guardcache._specialize.arrays import class_array, reject_unusable_array
+from guardcache._specialize.canonical import Form, class_name, form_of
 from guardcache._specialize.ledger import ABSENT, class_entry
-from guardcache._specialize.libraries import is_behind_a_function, items_of_array
+from guardcache._specialize.objects import native_state
+from guardcache._specialize.objects.libraries import is_behind_a_function, items_of_array
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache._support.extent import TooLarge, count_parts
@@ -196,9 +196,9 @@ class Classifier:
     def _shown(self, expr: ExprNodeBase, value: object, is_compared: bool = False) -> None:
         """Class an extension's object by what it shows."""
         if is_compared:
-            shown = extensions.examine(expr, value, is_compared=True)
+            shown = native_state.examine(expr, value, is_compared=True)
         else:
-            shown = extensions.examine_argument(expr, value)
+            shown = native_state.examine_argument(expr, value)
         if shown.refusal and not is_compared:
             raise TypeError(
                 f"{shown.refusal}. Use a Key(fn) that gives what matters about "

@@ -7,14 +7,15 @@ by `functions`, `namespaces` or `instances`, each of which may find more to guar
 import types
 from typing import Any
 
-from guardcache._specialize import kinds, libraries
-from guardcache._specialize.forms import form_of
-from guardcache._specialize.functions import guard_fields, guard_function, guard_reads
-from guardcache._specialize.instances import guard_instance
+from guardcache._inspect import kinds
+from guardcache._inspect.usage import names_in_template
+from guardcache._specialize.canonical import form_of
+from guardcache._specialize.environment.functions import guard_fields, guard_function, guard_reads
+from guardcache._specialize.environment.instances import guard_instance
+from guardcache._specialize.environment.namespaces import guard_loose_names, guard_namespace
+from guardcache._specialize.environment.walk import Captured, Walk
 from guardcache._specialize.ledger import ABSENT, Ledger, Part
-from guardcache._specialize.namespaces import guard_loose_names, guard_namespace
-from guardcache._specialize.reads import names_in_template
-from guardcache._specialize.walk import Captured, Walk
+from guardcache._specialize.objects import libraries
 from guardcache._support.extent import TooLarge
 from guardcache.core import (
     AttributeExprNode,

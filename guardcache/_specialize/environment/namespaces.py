@@ -8,14 +8,14 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from guardcache._specialize import kinds
-from guardcache._specialize.forms import class_name, form_of
+from guardcache._inspect import kinds
+from guardcache._inspect.usage import Step
+from guardcache._specialize.canonical import class_name, form_of
+from guardcache._specialize.environment.paths import take_step
+from guardcache._specialize.environment.user_classes import guard_member, guard_own_class
+from guardcache._specialize.environment.walk import Walk
+from guardcache._specialize.environment.wrappers import holds_own_code
 from guardcache._specialize.ledger import ABSENT, OPAQUE, class_entry, class_member, stored
-from guardcache._specialize.own_classes import guard_member, guard_own_class
-from guardcache._specialize.paths import take_step
-from guardcache._specialize.reads import Step
-from guardcache._specialize.walk import Walk
-from guardcache._specialize.wrappers import holds_own_code
 from guardcache.core import (
     AttributeExprNode,
     Dispatcher,

@@ -9,9 +9,10 @@ import operator
 import types
 from typing import Any, NamedTuple
 
-from guardcache._specialize import kinds, libraries
+from guardcache._inspect import kinds
 from guardcache._specialize.ledger import Part, class_entry
-from guardcache._specialize.natives import MAX_PIECES, SUMMARIES, View, showing_of
+from guardcache._specialize.objects import libraries
+from guardcache._specialize.objects.native_types import MAX_PIECES, SUMMARIES, View, showing_of
 from guardcache._support.quiet import quietly
 from guardcache.core import (
     CallExprNode,

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guardcache._specialize.forms import Form, digest, form_of
-from guardcache._specialize.reads import Path, Step, names_in_template
+from guardcache._inspect.usage import Path, Step, names_in_template
+from guardcache._specialize.canonical import Form, digest, form_of
 from guardcache._support.forks import lock_that_forks_wait_for
 from guardcache._support.quiet import quietly
 

@@ -11,12 +11,12 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from guardcache._specialize import kinds
-from guardcache._specialize.forms import class_name, form_of
+from guardcache._inspect import kinds
+from guardcache._inspect.usage import Step
+from guardcache._specialize.canonical import class_name, form_of
+from guardcache._specialize.environment.paths import take_step
+from guardcache._specialize.environment.walk import Walk
 from guardcache._specialize.ledger import ABSENT
-from guardcache._specialize.paths import take_step
-from guardcache._specialize.reads import Step
-from guardcache._specialize.walk import Walk
 from guardcache._support.quiet import quietly
 from guardcache.core import ConstantExprNode, ExprNodeBase
 

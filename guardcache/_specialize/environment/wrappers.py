@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize import kinds, libraries
-from guardcache._specialize.functions import find_cell
+from guardcache._inspect import kinds
+from guardcache._specialize.environment.functions import find_cell
+from guardcache._specialize.environment.walk import Walk
 from guardcache._specialize.ledger import Part
-from guardcache._specialize.walk import Walk
+from guardcache._specialize.objects import libraries
 from guardcache.core import (
     AttributeExprNode,
     CallExprNode,

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._specialize import extensions, kinds, libraries
-from guardcache._specialize.forms import form_of
+from guardcache._inspect import kinds
+from guardcache._specialize.canonical import form_of
+from guardcache._specialize.environment.paths import COLLECTIONS
+from guardcache._specialize.environment.walk import Walk
+from guardcache._specialize.environment.wrappers import own_code_in
 from guardcache._specialize.ledger import ABSENT, class_entry, stored
-from guardcache._specialize.natives import showing_of
-from guardcache._specialize.paths import COLLECTIONS
-from guardcache._specialize.walk import Walk
-from guardcache._specialize.wrappers import own_code_in
+from guardcache._specialize.objects import libraries, native_state
+from guardcache._specialize.objects.native_types import showing_of
 from guardcache.core import (
     AttributeExprNode,
     CallExprNode,
@@ -81,7 +82,7 @@ def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
 
 
 def _guard_shown(walk: Walk, expr: ExprNodeBase, value: object) -> None:
-    shown = extensions.examine(expr, value)
+    shown = native_state.examine(expr, value)
     if shown.refusal and not isinstance(value, (*COLLECTIONS, BaseException)):
         raise ValueError(
             f"{shown.refusal}. Pass it as an argument under Key(fn), or under "

@@ -10,9 +10,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from guardcache._specialize import kinds, libraries
+from guardcache._inspect import kinds
+from guardcache._inspect.usage import reads_of
 from guardcache._specialize.ledger import class_entry
-from guardcache._specialize.reads import reads_of
+from guardcache._specialize.objects import libraries
 
 # A kernel that holds a function of one of these is using it, not forwarding to it.
 _TOOLS = {"numpy", "scipy", "torch", "paddle", "jax", "jaxlib", "numba", "guardcache"}

@@ -8,7 +8,7 @@ import sys
 import types
 
 from guardcache._inspect.per_code import once_per_code
-from guardcache._specialize.syntax import Function, Source, parse, read_function
+from guardcache._specialize.source.syntax import Function, Source, parse, read_function
 
 _Definition = tuple[Function, tuple[Function, ...]]  # with the functions around it
 
