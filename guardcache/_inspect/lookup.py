@@ -4,14 +4,15 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-ABSENT = object()
+ABSENT = object()  # there is no such attribute, item or variable
+OPAQUE = object()  # only running code would tell
 LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 _IMMUTABLE_TYPE_FLAG = 1 << 8
 
 flags_of: Callable[[Any], int] = vars(type)["__flags__"].__get__
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 name_of: Callable[[type], str] = vars(type)["__name__"].__get__
-namespace_of: Callable[[type], dict[str, Any]] = vars(type)["__dict__"].__get__
+class_dict: Callable[[type], dict[str, Any]] = vars(type)["__dict__"].__get__
 
 
 def is_one_of(value: object, candidates: Iterable[object]) -> bool:
@@ -23,10 +24,9 @@ def is_immutable_class(value: object) -> bool:
     return issubclass(type(value), type) and bool(flags_of(value) & _IMMUTABLE_TYPE_FLAG)
 
 
-def peek(cls: type, name: str) -> Any:
-    """Find a raw entry along the MRO without assuming that it stays."""
+def find_in_mro(cls: type, name: str) -> Any:
+    """The first entry of that name along the MRO, unbound, or ABSENT."""
     for base in mro_of(cls):
-        namespace = namespace_of(base)
-        if name in namespace:
-            return namespace[name]
+        if name in (entries := class_dict(base)):
+            return entries[name]
     return ABSENT

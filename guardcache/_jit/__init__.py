@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
+from guardcache._inspect.lookup import find_in_mro
 from guardcache._jit.handler import MissHandler, Program
 from guardcache._jit.switch import PlainHandler, is_switched_off
 from guardcache._pickling import methods
@@ -97,7 +98,7 @@ def _is_layer(target: object) -> bool:
 def _bound_call(target: Any) -> Any:
     """What calling an object runs, if its class wrote that in Python."""
     cls = type(target)
-    call = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
+    call = find_in_mro(cls, "__call__")
     is_python = isinstance(call, types.FunctionType | staticmethod | classmethod | Dispatcher)
     if not is_python or isinstance(target, type):
         raise TypeError(
@@ -106,7 +107,7 @@ def _bound_call(target: Any) -> Any:
         )
     if _is_layer(target):
         return types.MethodType(_layer_caller(cls.__qualname__), target)
-    return call.__get__(target, cls)  # type: ignore[union-attr]
+    return call.__get__(target, cls)
 
 
 def _layer_caller(name: str) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from guardcache._errors import GuardCacheError
+from guardcache._inspect.lookup import mro_of
 from guardcache._support.interrupts import uninterrupted
 from guardcache.core import ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo, _package
@@ -245,7 +246,7 @@ def framework_of(value: object) -> str | None:
         packages = [_package(value.__objclass__)]  # type: ignore[attr-defined]
     else:
         # The order is None for some builtin classes until their first use.
-        packages = [_package(base) for base in vars(type)["__mro__"].__get__(cls) or ()]
+        packages = [_package(base) for base in mro_of(cls) or ()]
     return next((name for name in _FRAMEWORKS if name in packages and sys.modules.get(name)), None)
 
 

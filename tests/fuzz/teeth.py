@@ -11,7 +11,7 @@ from unittest import mock
 
 from guardcache import _executor as executor
 from guardcache import core
-from guardcache._executor.state import assumptions
+from guardcache._inspect import assumptions
 from tests.fuzz.differential import MismatchError, check_numpy, check_torch
 
 TORCH_KINDS = {"TensorClassGuard", "ModelGuard", "StridesMatchGuard", "assume_equal"}
@@ -29,7 +29,7 @@ def _functions(node, prefix=""):
 def kinds_in_source():
     """Every kind that the executor's source can emit, whether or not a program reaches it."""
     kinds = set()
-    for path in Path(executor.__file__).parent.rglob("*.py"):
+    for path in [*Path(executor.__file__).parent.rglob("*.py"), Path(assumptions.__file__)]:
         for name, function in _functions(ast.parse(path.read_text())):
             for callee in (ast.unparse(e.func) for e in ast.walk(function) if type(e) is ast.Call):
                 if callee.endswith("Guard"):

@@ -8,11 +8,11 @@ from typing import Any
 from guardcache._executor.arrays import tensors
 from guardcache._executor.arrays.tensor_inputs import assume_equal, assume_modes, read_meta
 from guardcache._executor.errors import Unsupported
-from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.class_facts import class_entry
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import Instance, Layer, Variable
-from guardcache._inspect.lookup import is_one_of, mro_of, namespace_of, peek
+from guardcache._inspect.lookup import class_dict, find_in_mro, is_one_of, mro_of
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import (
     AbsenceGuard,
     CallExprNode,
@@ -37,7 +37,7 @@ def _capture_if_inherited(trace: Trace, owner: Instance, method: str) -> Capture
     entry = class_entry(trace, owner.cls, method)
     if entry is None or entry.source is None or capture_of(entry.value) is not capture:
         return None
-    if entry.value is not peek(capture.layers.base, method):
+    if entry.value is not find_in_mro(capture.layers.base, method):
         return None
     trace.assume.identical(entry.source, entry.value)
     return capture
@@ -71,14 +71,14 @@ def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
             if not _assume_empty(trace, hooks, vars(module)[name]):
                 raise Unsupported(f"{capture.name} has hooks for all layers")
         assert callee.source is not None
-        trace.assume.group_under(Holder(callee.value, callee.source))
+        trace.assume.group_under(Sourced(callee.value, callee.source))
         if not _assume_no_hooks(trace, capture, callee.source, callee.value):
             raise Unsupported(f"{trace.describe(callee)} has hooks")
         for name in capture.layers.call_steps:
             is_inherited = _capture_if_inherited(trace, callee, name) is not None
             if not is_inherited or not _assume_absent(trace, callee.source, callee.value, name):
                 raise Unsupported(f"{trace.describe(callee)} has its own `{name}`")
-        forward = peek(callee.cls.value, "forward")
+        forward = find_in_mro(callee.cls.value, "forward")
         if not is_one_of(type(forward), (types.FunctionType, Dispatcher)):
             raise Unsupported(f"{trace.describe(callee)} has an unusual `forward`")
     return capture
@@ -147,9 +147,11 @@ def _methods_used(cls: type) -> tuple[str, ...]:
     found = ["forward"]
     for name in found:
         for base in mro_of(cls):
-            if type(method := namespace_of(base).get(name)) is types.FunctionType:
+            if type(method := class_dict(base).get(name)) is types.FunctionType:
                 names = [each for each in method.__code__.co_names if each not in found]
-                found += [each for each in names if type(peek(cls, each)) is types.FunctionType]
+                found += [
+                    each for each in names if type(find_in_mro(cls, each)) is types.FunctionType
+                ]
     return tuple(found)
 
 
@@ -179,7 +181,7 @@ def _key_of_layer(
             parts.append((name, expr, value))
         elif value or is_container:
             _assume_store(trace, expr, value, is_container)
-            if is_container and trace.heap.has_changed_dict(Holder(value, expr)):
+            if is_container and trace.heap.has_changed_dict(Sourced(value, expr)):
                 return None
             parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
     key: list[Hashable] = [cls.value, forward.value]
@@ -228,7 +230,7 @@ def _was_changed(trace: Trace, source: ExprNodeBase, value: Any) -> bool:
     changes = trace.heap.list_changes
     if not changes or not is_one_of(type(value), (tuple, list)):
         return False
-    if type(value) is list and changes.since(0, Holder(value, source)):
+    if type(value) is list and changes.since(0, Sourced(value, source)):
         return True
     items = ((ItemExprNode(source, ConstantExprNode(at)), item) for at, item in enumerate(value))
     return any(_was_changed(trace, *each) for each in items)

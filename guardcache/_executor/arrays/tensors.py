@@ -24,7 +24,7 @@ from guardcache._executor.state.variables import (
     Variable,
     literal,
 )
-from guardcache._inspect.lookup import ABSENT, peek
+from guardcache._inspect.lookup import ABSENT, find_in_mro
 from guardcache._support.quiet import quietly
 from guardcache.core import StoredAttributeExprNode
 from guardcache.frameworks.capture import (
@@ -55,7 +55,7 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
         if tensor.source is not None and trace.fetch(StoredAttributeExprNode(tensor.source, name)):
             raise Unsupported(f"{trace.describe(tensor)} has its own `{name}`")
         return TensorMethod(tensor, name)
-    whose = "the instance" if peek(tensor.meta.python_type, name) is ABSENT else "the tensor"
+    whose = "the instance" if find_in_mro(tensor.meta.python_type, name) is ABSENT else "the tensor"
     raise Unsupported(f"there is no rule for `{name}`, an attribute of {whose}")
 
 

@@ -17,7 +17,7 @@ from guardcache._executor.state.variables import (
     NewBuiltin,
     Variable,
 )
-from guardcache._inspect.lookup import peek
+from guardcache._inspect.lookup import find_in_mro
 
 
 def _get(trace: Trace, mapping: Variable, key: Variable, default: Variable = NONE, /) -> Variable:
@@ -126,7 +126,7 @@ def _dict_rule(method: Any, rule: Rule) -> Rule:
         trace: Trace, mapping: Variable, /, *args: Variable, **kwargs: Variable
     ) -> Variable:
         as_dict(trace, mapping)
-        if peek(trace.class_of(mapping).value, method.__name__) is not method:
+        if find_in_mro(trace.class_of(mapping).value, method.__name__) is not method:
             raise Unsupported(f"{trace.describe(mapping)} has its own {method.__name__}")
         return rule(trace, mapping, *args, **kwargs)
 
@@ -147,7 +147,7 @@ _RULES: dict[object, Rule] = {
     ),
     dict.copy: _dict_rule(dict.copy, _copy),
     **{
-        peek(cls, name): _dict_rule(peek(cls, name), rule)
+        find_in_mro(cls, name): _dict_rule(find_in_mro(cls, name), rule)
         for cls in containers.DICT_CLASSES
         for name, rule in _DICT_METHODS.items()
     },

@@ -24,7 +24,7 @@ from guardcache._executor.state.variables import (
     Tensor,
     Variable,
 )
-from guardcache._inspect.lookup import ABSENT, peek
+from guardcache._inspect.lookup import ABSENT, find_in_mro
 
 
 def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
@@ -80,7 +80,7 @@ def store_plainly(
     if entry is not None and intercepts_stores(trace, entry) and not is_slot:
         _store_through(trace, entry, owner, content)
         return
-    if not is_slot and peek(owner.cls.value, "__dict__") is ABSENT:
+    if not is_slot and find_in_mro(owner.cls.value, "__dict__") is ABSENT:
         raise WouldRaise(f"{trace.describe(owner)} cannot have the attribute `{name}`")
     if content is DELETED and own_attribute(trace, owner, name) is None:
         raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`")

@@ -13,7 +13,6 @@ import numpy as np
 from guardcache import _ops as ops
 from guardcache._executor.arrays import array_parts, layers, ndarrays, tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,
@@ -45,13 +44,14 @@ from guardcache._executor.state.variables import (
 from guardcache._inspect.lookup import (
     ABSENT,
     LAZY_IMPORT,
+    class_dict,
+    find_in_mro,
     is_immutable_class,
     is_one_of,
     mro_of,
     name_of,
-    namespace_of,
-    peek,
 )
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import AttributeExprNode, Dispatcher, StoredAttributeExprNode
 
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
@@ -111,7 +111,7 @@ def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
 def _builtin_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     if isinstance(owner, Constant) and isinstance(owner.value, np.finfo | np.iinfo):
         return _numeric_limit(trace, owner.value, name)
-    entry = peek(trace.class_of(owner).value, name)
+    entry = find_in_mro(trace.class_of(owner).value, name)
     if isinstance(owner, Constant) and type(entry) is types.MethodDescriptorType:
         bound = entry.__get__(owner.value, type(owner.value))
         if ops.find_function(bound):  # such as np.add.reduce
@@ -139,11 +139,13 @@ def _instance_attribute(
     trace: Trace, owner: Instance | NewInstance | Sequence, name: str
 ) -> Variable | None:
     cls = owner.cls
-    if not any(peek(cls.value, "__getattribute__") is o.__getattribute__ for o in PLAIN_OWNERS):
+    if not any(
+        find_in_mro(cls.value, "__getattribute__") is o.__getattribute__ for o in PLAIN_OWNERS
+    ):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
     if name == "__dict__" and not isinstance(owner, Sequence):
         return _namespace(trace, owner)
-    entry = peek(cls.value, name)
+    entry = find_in_mro(cls.value, name)
     is_slot = is_slot_named(entry, name) and isinstance(cls, Class)
     is_intercepted = is_data_descriptor(entry) and not is_slot
     is_module = issubclass(cls.value, types.ModuleType)
@@ -199,7 +201,7 @@ def _fill_cache(
 def _namespace(trace: Trace, owner: Instance | NewInstance) -> Variable:
     """Read `__dict__`."""
     cls = owner.cls
-    if not is_one_of(type(peek(cls.value, "__dict__")), _ACCESSORS):
+    if not is_one_of(type(find_in_mro(cls.value, "__dict__")), _ACCESSORS):
         raise Unsupported(f"{trace.describe(owner)} has no plain __dict__")
     inherits(trace, cls, "__getattribute__", *PLAIN_OWNERS)
     if isinstance(owner, Instance):
@@ -214,7 +216,7 @@ def _namespace(trace: Trace, owner: Instance | NewInstance) -> Variable:
 
 def _has_slots(cls: type) -> bool:
     bases = [base for base in mro_of(cls) if not is_immutable_class(base)]
-    entries = (entry for base in bases for entry in namespace_of(base).values())
+    entries = (entry for base in bases for entry in class_dict(base).values())
     return any(type(entry) is types.MemberDescriptorType for entry in entries)
 
 
@@ -253,19 +255,19 @@ def intercepts_stores(trace: Trace, entry: External | Constant) -> bool:
     return any(class_entry(trace, kind, name) for name in ("__set__", "__delete__"))
 
 
-def holder_of(trace: Trace, owner: Instance, name: str) -> Holder | None:
+def holder_of(trace: Trace, owner: Instance, name: str) -> Sourced | None:
     """Say where an attribute is kept. Objects can share a `__dict__`, so it is that dict."""
     assert owner.source is not None
-    if is_slot_named(peek(owner.cls.value, name), name):
-        return Holder(owner.value, owner.source)
-    accessor = peek(owner.cls.value, "__dict__")
+    if is_slot_named(find_in_mro(owner.cls.value, name), name):
+        return Sourced(owner.value, owner.source)
+    accessor = find_in_mro(owner.cls.value, "__dict__")
     if accessor is ABSENT:
         return None
     if not is_one_of(type(accessor), _ACCESSORS):
         raise Unsupported(f"`{owner.source}` has its own __dict__ property")
     if not inherits(trace, owner.cls, "__getattribute__", *PLAIN_OWNERS):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")
-    return Holder(accessor.__get__(owner.value), AttributeExprNode(owner.source, "__dict__"))
+    return Sourced(accessor.__get__(owner.value), AttributeExprNode(owner.source, "__dict__"))
 
 
 def _bind(
@@ -307,7 +309,7 @@ def _class_attribute(trace: Trace, cls: Class | Constant, name: str) -> Variable
         raise Unsupported(f"the metaclass of {trace.describe(cls)} has its own __getattribute__")
     if name == "__name__" and inherits(trace, metaclass, name, type):
         return trace.field(cls, name) if cls.source else Constant(cls.value.__name__)
-    if metaclass.value is enum.EnumType and name in peek(cls.value, "_member_map_"):
+    if metaclass.value is enum.EnumType and name in find_in_mro(cls.value, "_member_map_"):
         assert cls.source is not None
         return trace.item(StoredAttributeExprNode(cls.source, "_member_map_"), name)
     overriding = class_entry(trace, metaclass, name)

@@ -11,7 +11,6 @@ from guardcache._executor.arrays import ndarrays
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.folding import try_out
-from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.class_facts import inherits, require_tuple_methods
 from guardcache._executor.state.heap import DELETED, MAX_ITEMS, Layout
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
@@ -32,6 +31,7 @@ from guardcache._executor.state.variables import (
     new_tuple,
 )
 from guardcache._inspect.lookup import is_immutable_class, is_one_of
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import CallExprNode, ConstantExprNode, DictKeysMatchGuard, IdMatchGuard
 from guardcache.core.reflection import meets_own_eq
 
@@ -58,9 +58,9 @@ def as_dict(trace: Trace, variable: Variable) -> Mapping:
     return variable
 
 
-def _holder(container: Sequence | Mapping) -> Holder:
+def _holder(container: Sequence | Mapping) -> Sourced:
     assert container.source is not None
-    return Holder(container.value, container.source)
+    return Sourced(container.value, container.source)
 
 
 # Sequences
@@ -171,7 +171,7 @@ def _entry(trace: Trace, mapping: Mapping, key: Any) -> Variable | None:
     return trace.item(holder.source, key)
 
 
-def has_key(trace: Trace, table: Holder, key: Any) -> bool:
+def has_key(trace: Trace, table: Sourced, key: Any) -> bool:
     """Whether an outside set, or an outside dict of any class, has the key when the call starts."""
     operands = table.source, ConstantExprNode(key)
     if trace.assume.truth(CallExprNode(meets_own_eq, *operands), meets_own_eq(table.value, key)):

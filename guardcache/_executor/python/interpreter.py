@@ -27,7 +27,7 @@ from guardcache._executor.state.variables import (
     OuterCell,
     Variable,
 )
-from guardcache._inspect.lookup import ABSENT, is_one_of, peek
+from guardcache._inspect.lookup import ABSENT, find_in_mro, is_one_of
 from guardcache.core import (
     ExprNodeBase,
     Frame,
@@ -225,7 +225,7 @@ class Interpreter(Trace):
         if not (isinstance(variable, External) and isinstance(variable.source, LocalVarExprNode)):
             return
         cls = type(variable.value)
-        if peek(cls, "__del__") is not ABSENT or peek(cls, "__next__") is not ABSENT:
+        if find_in_mro(cls, "__del__") is not ABSENT or find_in_mro(cls, "__next__") is not ABSENT:
             self.class_of(variable)
             if not is_one_of(cls, _INERT_ITERATORS):
                 raise Unsupported("an object that may have a finalizer is dropped")

@@ -11,7 +11,6 @@ from guardcache._executor.errors import NeedsRealObjects, Unsupported, WouldRais
 from guardcache._executor.python import arithmetic, containers
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.folding import fold, try_out
-from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,
@@ -38,6 +37,7 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 from guardcache._inspect.lookup import is_one_of
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import BinaryExprNode, LengthMatchGuard
 
 Operator = Callable[..., Any]
@@ -251,7 +251,7 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
         case Instance(value=members) if is_one_of(container.cls.value, _SETS):
             assert container.source is not None
             key = containers.key_of(trace, item)
-            return containers.has_key(trace, Holder(members, container.source), key)
+            return containers.has_key(trace, Sourced(members, container.source), key)
         case Instance() | NewInstance():
             return truth(trace, _call_special(trace, container, "__contains__", item))
         case Sequence():

@@ -3,16 +3,16 @@
 import operator
 
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.state.assumptions import Holder
 from guardcache._executor.state.heap import CELL_CONTENT, DELETED
 from guardcache._executor.state.trace import Trace, global_scopes
 from guardcache._executor.state.variables import Cell, Constant, GlobalScope, OuterCell, Variable
 from guardcache._inspect.lookup import LAZY_IMPORT
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
 
 
-def _namespace(scope: GlobalScope, name: str = "__globals__") -> Holder:
-    return Holder(getattr(scope.function, name), AttributeExprNode(scope.source, name))
+def _namespace(scope: GlobalScope, name: str = "__globals__") -> Sourced:
+    return Sourced(getattr(scope.function, name), AttributeExprNode(scope.source, name))
 
 
 def load_global(trace: Trace, scope: GlobalScope, name: str) -> Variable:
@@ -67,6 +67,6 @@ def store_cell(trace: Trace, cell: Variable, content: Variable) -> None:
         trace.heap.store(_cell_holder(cell), CELL_CONTENT, content)
 
 
-def _cell_holder(cell: OuterCell) -> Holder:
+def _cell_holder(cell: OuterCell) -> Sourced:
     assert cell.source is not None
-    return Holder(cell.value, cell.source)
+    return Sourced(cell.value, cell.source)

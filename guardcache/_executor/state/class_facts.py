@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import Class, Constant, External, Sequence, Variable
-from guardcache._inspect.lookup import ABSENT, flags_of, is_immutable_class, peek
+from guardcache._inspect.lookup import ABSENT, find_in_mro, flags_of, is_immutable_class
 from guardcache.core import (
     AttributeExprNode,
     BinaryExprNode,
@@ -26,22 +26,22 @@ _NON_PROXIES = (
     *(cls for m in (builtins, types, collections) for cls in vars(m).values()),
 )
 _NON_PROXY_READERS = frozenset(
-    peek(cls, "__getattribute__") for cls in _NON_PROXIES if is_immutable_class(cls)
+    find_in_mro(cls, "__getattribute__") for cls in _NON_PROXIES if is_immutable_class(cls)
 )
 
 
 def is_data_descriptor(entry: object) -> bool:
-    return any(peek(type(entry), name) is not ABSENT for name in ("__set__", "__delete__"))
+    return any(find_in_mro(type(entry), name) is not ABSENT for name in ("__set__", "__delete__"))
 
 
 def class_entry(trace: Trace, cls: Class | Constant, name: str) -> External | Constant | None:
     """Find a raw entry along the MRO."""
     if isinstance(cls, Constant):
-        entry = peek(cls.value, name)
+        entry = find_in_mro(cls.value, name)
         return None if entry is ABSENT else Constant(entry)
     metaclass = type(cls.value)
-    is_plain = peek(metaclass, "__getattribute__") is peek(type, "__getattribute__")
-    if not is_plain or is_data_descriptor(peek(metaclass, name)):
+    is_plain = find_in_mro(metaclass, "__getattribute__") is find_in_mro(type, "__getattribute__")
+    if not is_plain or is_data_descriptor(find_in_mro(metaclass, name)):
         raise Unsupported(f"the metaclass of {trace.describe(cls)} intercepts `{name}`")
     return trace.fetch(StoredAttributeExprNode(_expr_for(cls), name))
 
@@ -57,7 +57,7 @@ def own_entry(trace: Trace, cls: Class | Constant, name: str) -> External | Cons
 def inherits(trace: Trace, cls: Class | Constant, name: str, *owners: type) -> bool:
     """Whether `cls` has the method `name` of one of these builtin classes."""
     entry = class_entry(trace, cls, name)
-    if entry is None or not any(entry.value is peek(owner, name) for owner in owners):
+    if entry is None or not any(entry.value is find_in_mro(owner, name) for owner in owners):
         return False
     if entry.source is not None:
         trace.assume.identical(entry.source, entry.value)
@@ -91,10 +91,10 @@ def is_abstract(trace: Trace, cls: Class) -> bool:
 
 def reports_own_class(trace: Trace, cls: Class | Constant) -> bool:
     """Whether `__class__` gives the real class of an instance, which it may not for a proxy."""
-    reader = peek(cls.value, "__getattribute__")
+    reader = find_in_mro(cls.value, "__getattribute__")
     if type(reader) is not types.WrapperDescriptorType or reader not in _NON_PROXY_READERS:
         return False
-    if peek(cls.value, "__class__") is not peek(object, "__class__"):
+    if find_in_mro(cls.value, "__class__") is not find_in_mro(object, "__class__"):
         return False
     if isinstance(cls, Class):
         inherits(trace, cls, "__getattribute__", reader.__objclass__)
@@ -121,7 +121,8 @@ def _require_plain_metaclass(trace: Trace, cls: Class) -> None:
         return
     metaclass = trace.class_of(cls)
     if not inherits(trace, metaclass, "__getattribute__", type) or any(
-        peek(metaclass.value, name) is not peek(type, name) for name in ("__mro__", "__dict__")
+        find_in_mro(metaclass.value, name) is not find_in_mro(type, name)
+        for name in ("__mro__", "__dict__")
     ):
         raise Unsupported(f"the metaclass of {trace.describe(cls)} intercepts its attributes")
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from guardcache._executor.errors import Unsupported
-from guardcache._executor.state.assumptions import Assumptions, Holder
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.variables import Mapping, Sequence, Variable
+from guardcache._inspect.assumptions import Assumptions
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import (
     CallExprNode,
     ConstantExprNode,
@@ -39,35 +40,35 @@ class Log(Generic[Change]):
 
     def __init__(self, assume: Assumptions) -> None:
         self._assume = assume
-        self._entries: list[tuple[Holder, Change]] = []
+        self._entries: list[tuple[Sourced, Change]] = []
         self._positions: dict[int, list[int]] = defaultdict(list)  # by the id of the object
         self._tracked = 0
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, holder: Holder, change: Change) -> None:
+    def add(self, holder: Sourced, change: Change) -> None:
         self._positions[id(holder.value)].append(len(self._entries))
         self._entries.append((holder, change))
 
-    def holders(self) -> list[Holder]:
+    def holders(self) -> list[Sourced]:
         return [holder for holder, _ in self._entries]
 
-    def since(self, start: int, holder: Holder) -> list[Change]:
+    def since(self, start: int, holder: Sourced) -> list[Change]:
         """List the changes to one object, from a position in the log on."""
         if len(self) - start <= _FEW_STORES:
             return [c for other, c in self._entries[start:] if self._assume.same(other, holder)]
         positions = self._positions_of(holder)
         return [self._entries[at][1] for at in positions[bisect.bisect_left(positions, start) :]]
 
-    def latest(self, holder: Holder) -> Change | None:
+    def latest(self, holder: Sourced) -> Change | None:
         for other, change in reversed(self._entries[-_FEW_STORES:]):
             if self._assume.same(other, holder):
                 return change
         positions = self._positions_of(holder) if len(self) > _FEW_STORES else []
         return self._entries[positions[-1]][1] if positions else None
 
-    def _positions_of(self, holder: Holder) -> list[int]:
+    def _positions_of(self, holder: Sourced) -> list[int]:
         # Comparing every read with every change would take quadratic time.
         for other, _ in self._entries[self._tracked :]:
             self._assume.track_identity(other)
@@ -97,12 +98,12 @@ class Heap:
         self.class_attributes: dict[str, dict[int, Variable]] = {}
         self.namespaces: dict[Variable, Mapping] = {}  # the `__dict__` of a new instance
 
-    def store(self, holder: Holder, key: Hashable, content: Variable) -> None:
+    def store(self, holder: Sourced, key: Hashable, content: Variable) -> None:
         self._contents.setdefault(key, Log(self._assume)).add(holder, content)
         if issubclass(type(holder.value), dict):
             self._dict_stores.add(holder, (key, content))
 
-    def has_changed_dict(self, holder: Holder) -> bool:
+    def has_changed_dict(self, holder: Sourced) -> bool:
         return bool(self._dict_stores.since(0, holder))
 
     def has_changed_a_dict_subclass(self) -> bool:
@@ -111,11 +112,11 @@ class Heap:
     def was_stored(self, key: Hashable) -> bool:
         return key in self._contents
 
-    def load(self, holder: Holder, key: Hashable) -> Variable | None:
+    def load(self, holder: Sourced, key: Hashable) -> Variable | None:
         """Return what was last stored under `key`, which may be DELETED, or None if nothing was."""
         return self._contents[key].latest(holder) if key in self._contents else None
 
-    def layout_of(self, holder: Holder, read_keys: Callable[[], list[Any]]) -> Layout:
+    def layout_of(self, holder: Sourced, read_keys: Callable[[], list[Any]]) -> Layout:
         """Bring the keys of an outside dict up to date, and return them."""
         if holder.source not in self._layouts:
             self.require_few_items(holder)
@@ -132,7 +133,7 @@ class Heap:
         layout.stores_seen = len(self._dict_stores)
         return layout
 
-    def require_few_items(self, holder: Holder) -> None:
+    def require_few_items(self, holder: Sourced) -> None:
         """Refuse a container that is too long to be read whole, and only while it is that long."""
         if len(holder.value) > MAX_ITEMS:  # type: ignore[arg-type]
             self._assume.bounded(CallExprNode(len, holder.source), ">=", MAX_ITEMS + 1)
@@ -145,7 +146,7 @@ class Heap:
         source = sequence.source
         assert source is not None
         if sequence.items is None:
-            self.require_few_items(Holder(sequence.value, source))
+            self.require_few_items(Sourced(sequence.value, source))
             items = tuple(sequence.value)  # read once, as another thread may change the list
             self._assume.also(source, LengthMatchGuard(len(items)))
             sequence.items = [
@@ -153,7 +154,7 @@ class Heap:
                 for index, item in enumerate(items)
             ]
         if sequence.is_list:
-            holder = Holder(sequence.value, source)
+            holder = Sourced(sequence.value, source)
             for change, *args in self.list_changes.since(sequence.changes_seen, holder):
                 change(sequence.items, *args)
             sequence.changes_seen = len(self.list_changes)

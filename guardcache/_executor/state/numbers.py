@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.state.assumptions import Assumptions
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.graph_builder import GraphBuilder
 from guardcache._executor.state.variables import Constant, Number, Operand
+from guardcache._inspect.assumptions import Assumptions
 from guardcache.core import (
     ArrayMatchGuard,
     BinaryExprNode,

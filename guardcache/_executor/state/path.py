@@ -8,7 +8,6 @@ from collections.abc import Hashable
 from typing import Any
 
 from guardcache._executor.errors import Unsupported
-from guardcache._executor.state.assumptions import Assumptions
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.frames import SymbolicFrame
@@ -18,6 +17,7 @@ from guardcache._executor.state.loops import Loop
 from guardcache._executor.state.nesting import Nesting
 from guardcache._executor.state.numbers import Numbers
 from guardcache._executor.state.variables import Class, External, GlobalScope, Iterator, Variable
+from guardcache._inspect.assumptions import Assumptions
 from guardcache._inspect.lookup import is_one_of
 from guardcache.core import ExprNodeBase
 from guardcache.frameworks.capture import Capture, Strides

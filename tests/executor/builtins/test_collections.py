@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from guardcache import jit, stats
-from guardcache._executor.state.assumptions import Assumptions
+from guardcache._inspect.assumptions import Assumptions
 
 X = np.arange(4.0)
 NAMES = ["pear", "fig", "plum", "fig"]

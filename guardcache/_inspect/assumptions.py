@@ -1,9 +1,10 @@
-"""The guards that a translation collects, in the order in which they must be checked."""
+"""The guards that `jit` or `specialize` collects, in the order in which they must be checked."""
 
 import types
 from collections.abc import Callable, Hashable
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from guardcache._inspect.sourced import Sourced
 from guardcache.core import (
     BinaryExprNode,
     CallExprNode,
@@ -31,17 +32,10 @@ _MAX_PAIRS = 16
 _MAX_MODELS = 32  # each costs a pass over the chain
 
 
-class Holder(NamedTuple):
-    """A dict, a namespace, a cell, a list or an object with slots."""
-
-    value: object
-    source: ExprNodeBase
-
-
 class Assumptions:
     """A chain of guards without repeats, in which a guard replaces those that it implies."""
 
-    def __init__(self, origin: Callable[[], str]) -> None:
+    def __init__(self, origin: Callable[[], str | None]) -> None:
         self._origin = origin
         self._nodes: dict[Hashable, GuardNodeBase] = {}
         self._strengths: dict[ExprNodeBase, int] = {}
@@ -49,8 +43,8 @@ class Assumptions:
         self._bounds: dict[tuple[ExprNodeBase, str], int] = {}
         self._pairs: set[ExprNodeBase] = set()
         self._tracked: set[ExprNodeBase] = set()
-        self._distinct: dict[int, Holder] = {}  # by the id of its value
-        self._models: list[tuple[int, Holder]] = []  # each after so many guards
+        self._distinct: dict[int, Sourced] = {}  # by the id of its value
+        self._models: list[tuple[int, Sourced]] = []  # each after so many guards
 
     def present(self, expr: ExprNodeBase) -> None:
         self._strengthen(expr, PresenceGuard(), _PRESENCE)
@@ -92,7 +86,7 @@ class Assumptions:
             test = BinaryExprNode(expr, ConstantExprNode(bound), relation)
             self._nodes[key] = ExprGuardNode(test, origin=self._origin())
 
-    def same(self, first: Holder, second: Holder) -> bool:
+    def same(self, first: Sourced, second: Sourced) -> bool:
         """Assume that two expressions keep reaching one object, or two, and return which."""
         if first.source == second.source:
             return True
@@ -104,7 +98,7 @@ class Assumptions:
         self.track_identity(second)
         return first.value is second.value
 
-    def track_identity(self, holder: Holder) -> None:
+    def track_identity(self, holder: Sourced) -> None:
         """Assume that its identity with every other tracked holder stays as it is."""
         if holder.source not in self._tracked:
             self._tracked.add(holder.source)
@@ -112,7 +106,7 @@ class Assumptions:
             if earlier is not holder:
                 self.truth(BinaryExprNode(earlier.source, holder.source, "is"), True)
 
-    def group_under(self, layer: Holder) -> None:
+    def group_under(self, layer: Sourced) -> None:
         """Have the guards that follow on the parts of a layer checked in one go."""
         spelling = str(layer.source)
         is_part = any(spelling.startswith(f"{model.source}.") for _, model in self._models)
