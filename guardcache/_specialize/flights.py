@@ -3,13 +3,13 @@
 An interrupt can come at the start of any Python function, so none is relied on to clean up.
 """
 
-import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+from guardcache._support.forks import on_fork_in_child
 from guardcache.core.atomic import while_holding
 
 T = TypeVar("T")
@@ -85,5 +85,4 @@ def _is_importing() -> bool:
 _airspace = _Airspace()
 in_turn = _airspace.in_turn
 
-if hasattr(os, "register_at_fork"):  # the child has none of the threads that were building
-    os.register_at_fork(after_in_child=_airspace.reset)
+on_fork_in_child(_airspace.reset)  # the child has none of the threads that were building

@@ -1,1 +1,1 @@
-"""Plumbing that has nothing to do with guards: files, text, forks and interrupts."""
+"""Plumbing that has nothing to do with guards: files, text, forks, signals and settings."""

@@ -1,24 +1,27 @@
-"""What a forked child must not inherit from the threads that it no longer has."""
+"""Fork handlers, which keep a child from waiting for the threads that it no longer has."""
 
 import importlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 # The frameworks that may count on threads which were left behind in a parent process.
 started_before_fork: set[str] = set()
+_register = getattr(os, "register_at_fork", lambda **handlers: None)  # Windows has no fork
 
 
-def lock_that_forks_wait_for() -> "threading.RLock":
+def on_fork_in_child(handler: Callable[[], object]) -> None:
+    _register(after_in_child=handler)
+
+
+def fork_blocking_lock() -> "threading.RLock":
     """For blocks that change settings of the whole process, which a child could not put back."""
     lock = threading.RLock()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
+    _register(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
 
@@ -65,8 +68,7 @@ def _after_fork() -> None:
 
 
 def watch_forks() -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+    on_fork_in_child(_after_fork)
     # In a worker that imports us late, there is no telling on which side of the fork they started.
     if (started := _started_frameworks()) and _is_forked():
         started_before_fork.update(started)

@@ -1,9 +1,10 @@
-"""Silences warnings during one call, without a trace on those of the program."""
+"""All that we do to the warning filters: silencing one call, and keeping them as they are."""
 
+import contextlib
 import contextvars
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,8 +24,7 @@ class _Pattern(threading.local):
 def quietly(function: Callable[..., T], *args: Any) -> T:
     """Call `function`. This is no context manager, as an interrupt can cut those short."""
     # `catch_warnings` would reset every once-per-location registry, and is not thread-safe.
-    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    pattern = _Pattern()
+    filters, pattern = _filters(), _Pattern()
     ignore = ("ignore", pattern, Warning, None, 0)
     pattern.match = id  # which is true of every message
     try:
@@ -36,6 +36,19 @@ def quietly(function: Callable[..., T], *args: Any) -> T:
             filters.remove(ignore)
         except ValueError:  # or have reset the filters
             pass
+
+
+@contextlib.contextmanager
+def preserving_filters() -> Iterator[None]:
+    filters = _filters()
+    before = [each for each in list(filters) if type(each[1]) is not _Pattern]
+    yield
+    # Those of `quietly` come and go by themselves.
+    filters[:] = [each for each in filters if type(each[1]) is _Pattern] + before
+
+
+def _filters() -> Any:
+    return getattr(warnings, "_get_filters", lambda: warnings.filters)()  # per context since 3.14
 
 
 def _ignoring_errors(function: Callable[..., T], args: tuple[Any, ...]) -> T:

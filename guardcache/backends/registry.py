@@ -52,14 +52,14 @@ def require(name: str) -> None:
 @functools.cache
 def load(name: str) -> Target:
     # Only now, to keep `import guardcache` quick.
-    from guardcache._support.host import keeping_seeds
-    from guardcache._support.interrupts import uninterrupted
+    from guardcache._support.settings import preserving_seeds
+    from guardcache._support.signals import uninterrupted
     from guardcache.backends._offload.target import Target, as_guest
     from guardcache.frameworks.versions import too_old
 
     framework = _BACKENDS[name].framework
     module = f"guardcache.backends._{framework}"
-    with keeping_seeds():
+    with preserving_seeds():
         as_guest(uninterrupted, importlib.import_module, framework)
         if reason := too_old(framework):  # our module for it may not even import
             return Target(name, {}, {}, lambda x: x, lambda x: x, obstacle=lambda calls: reason)

@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from guardcache._errors import GuardCacheError
 from guardcache._inspect.lookup import mro_of
-from guardcache._support.interrupts import uninterrupted
+from guardcache._support.signals import uninterrupted
 from guardcache.core import ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo, _package
 from guardcache.frameworks.versions import too_old

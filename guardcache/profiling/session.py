@@ -1,8 +1,8 @@
 """One running profile: the caches that it follows, and their figures so far."""
 
-import os
 import time
 
+from guardcache._support.forks import on_fork_in_child
 from guardcache.core import CodeCache
 from guardcache.core.history.audience import set_listeners
 from guardcache.profiling.merging import identity_of, limit_caches, merge_caches
@@ -97,5 +97,4 @@ def _leave_to_the_parent() -> None:
     set_listeners(())
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_the_parent)
+on_fork_in_child(_leave_to_the_parent)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 import time
 import weakref
@@ -11,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
+from guardcache._support.forks import on_fork_in_child
 from guardcache.core import CodeCache, Frame
 from guardcache.core.atomic import while_holding
 from guardcache.core.history.recorder import Lane, Recorder
@@ -27,8 +27,7 @@ _MAX_THREADS = 256
 # One for all trackers, since a finalizer that runs under one could otherwise wait for another.
 _lock = threading.RLock()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+on_fork_in_child(_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

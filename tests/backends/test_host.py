@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from guardcache._support.host import leaving_settings
+from guardcache._support.settings import preserving_settings
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 
@@ -78,7 +78,7 @@ def test_overlapping_calls_put_back_what_the_first_found():
     root, entered, first_is_done = logging.getLogger(), threading.Event(), threading.Event()
     level = root.level
     second = threading.Thread(
-        target=leaving_settings, args=(lambda: entered.set() or first_is_done.wait(30),)
+        target=preserving_settings, args=(lambda: entered.set() or first_is_done.wait(30),)
     )
 
     def first():
@@ -86,7 +86,7 @@ def test_overlapping_calls_put_back_what_the_first_found():
         second.start()
         entered.wait(30)
 
-    leaving_settings(first)
+    preserving_settings(first)
     first_is_done.set()
     second.join()
     assert root.level == level
@@ -98,7 +98,7 @@ def test_the_programs_own_changes_stay(monkeypatch):
         return signal.signal(signal.SIGTERM, lambda *_: received.append(True))
 
     received = []
-    previous = leaving_settings(change)
+    previous = preserving_settings(change)
     try:
         signal.raise_signal(signal.SIGTERM)
     finally:

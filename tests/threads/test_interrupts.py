@@ -15,7 +15,7 @@ from guardcache._ops import inference
 from tests.threads.subjects import SUBJECTS
 from tests.threads.support import Background, at_step, steps_to_try
 
-HOLDERS_OF_STATE = ["flights.py", "_quiet.py", "_per_code.py", "_interrupts.py"]
+HOLDERS_OF_STATE = ["flights.py", "quiet.py", "per_code.py", "signals.py"]
 
 
 @pytest.fixture(autouse=True)
@@ -117,7 +117,7 @@ def test_the_modes_of_a_framework_are_put_back(load):
     f, x = fresh()
     f(x)
     before, errors = (settings(), modes()), []
-    for step in steps_to_try(functools.partial(*fresh()), 20, ["_interrupts.py"]):
+    for step in steps_to_try(functools.partial(*fresh()), 20, ["signals.py"]):
         f, x = fresh()
         errors.append(interrupt(step, f, x))
         assert (settings(), modes()) == before

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from guardcache._inspect.usage import Path, Step, names_in_template
 from guardcache._specialize.canonical import Form, digest, form_of
-from guardcache._support.forks import lock_that_forks_wait_for
+from guardcache._support.forks import fork_blocking_lock
 from guardcache._support.quiet import quietly
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
-_parsing = lock_that_forks_wait_for()  # early releases of 3.11 and 3.12 fail if two parses overlap
+_parsing = fork_blocking_lock()  # early releases of 3.11 and 3.12 fail if two parses overlap
 
 
 @dataclass(slots=True)

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from guardcache._support.host import leaving_settings
 from guardcache._support.quiet import quietly
+from guardcache._support.settings import preserving_settings
 
 T = TypeVar("T")
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -54,7 +54,7 @@ class Target:
 
 def as_guest(work: Callable[..., T], *args: Any) -> T:
     """Have a framework start or compile. The program gets none of its warnings or settings."""
-    return leaving_settings(lambda: quietly(work, *args))
+    return preserving_settings(lambda: quietly(work, *args))
 
 
 def _can_share(array: Array) -> bool:

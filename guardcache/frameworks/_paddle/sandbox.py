@@ -5,14 +5,14 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from guardcache._support.forks import lock_that_forks_wait_for
+from guardcache._support.forks import fork_blocking_lock
 
 paddle: Any = importlib.import_module("paddle")  # untyped, so that mypy agrees with or without it
 _core = paddle.base.core
 _pir = paddle.base.libpaddle.pir
 
 # The insertion point of static mode and the generators belong to the whole process.
-_lock = lock_that_forks_wait_for()
+_lock = fork_blocking_lock()
 _spare_streams: dict[str, int] = {}  # per device, the index of a generator state of our own
 
 

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Literal
 
-from guardcache._support.host import leaving_settings
+from guardcache._support.settings import preserving_settings
 from guardcache.frameworks._torch import thread_state
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
@@ -78,7 +78,7 @@ class TorchCapture(Capture):
 @functools.cache
 def _load_inference() -> Callable[..., Inference]:
     """Fake tensors import torch's compiler, which takes seconds and changes settings."""
-    module = leaving_settings(importlib.import_module, "guardcache.frameworks._torch.inference")
+    module = preserving_settings(importlib.import_module, "guardcache.frameworks._torch.inference")
     infer: Callable[..., Inference] = module.infer
     return infer
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache._support.forks import lock_that_forks_wait_for
+from guardcache._support.forks import fork_blocking_lock
 from guardcache.frameworks._torch.autocast import refusing_unsure_dtypes
 from guardcache.frameworks._torch.gaps import filling_gaps
 from guardcache.frameworks._torch.sizes import Sizes
@@ -37,7 +37,7 @@ _QUERIES = frozenset(
     | {"is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype"}
 )
 _DATA_DEPENDENT = (_fake.DataDependentOutputException, _fake.DynamicOutputShapeException)
-_lock = lock_that_forks_wait_for()  # `_unobserved` changes settings of the whole process
+_lock = fork_blocking_lock()  # `_unobserved` changes settings of the whole process
 
 
 def infer(

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from guardcache._support.forks import on_fork_in_child
 from guardcache.profiling.workers.folder import SAVE, Folder
 from guardcache.profiling.workers.member import Member
 
@@ -130,5 +131,4 @@ def _after_fork() -> None:
 _WRAPPED = {name: _wrap(name, _before_exit) for name in ("_exit", "execv", "execve")}
 _WRAPPED["kill"] = _wrap("kill", _before_kill)
 atexit.register(_before_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+on_fork_in_child(_after_fork)
