@@ -12,17 +12,17 @@ if TYPE_CHECKING:
     from guardcache.backends._offload import Target
 
 
-class _Listing(NamedTuple):
+class _Requirements(NamedTuple):
     framework: str  # its module, our module for it, and the extra that installs it
     distribution: str
     needs_compiler: bool = False
 
 
 _BACKENDS = {
-    "torch": _Listing("torch", "torch"),
-    "inductor": _Listing("torch", "torch", needs_compiler=True),
-    "paddle": _Listing("paddle", "paddlepaddle"),
-    "jax": _Listing("jax", "jax"),
+    "torch": _Requirements("torch", "torch"),
+    "inductor": _Requirements("torch", "torch", needs_compiler=True),
+    "paddle": _Requirements("paddle", "paddlepaddle"),
+    "jax": _Requirements("jax", "jax"),
 }
 _DEFAULT_COMPILERS = {"win32": "cl", "darwin": "clang++"}
 
@@ -55,13 +55,15 @@ def load(name: str) -> Target:
     from guardcache._support.settings import preserving_seeds
     from guardcache._support.signals import uninterrupted
     from guardcache.backends._offload.target import Target, as_guest
-    from guardcache.frameworks.versions import too_old
+    from guardcache.frameworks.loading import load_if_supported
 
     framework = _BACKENDS[name].framework
     module = f"guardcache.backends._{framework}"
+    import_module = functools.partial(as_guest, uninterrupted, importlib.import_module)
     with preserving_seeds():
-        as_guest(uninterrupted, importlib.import_module, framework)
-        if reason := too_old(framework):  # our module for it may not even import
-            return Target(name, {}, {}, lambda x: x, lambda x: x, obstacle=lambda calls: reason)
-        target: Target = as_guest(uninterrupted, importlib.import_module, module).TARGETS[name]
+        import_module(framework)
+        loaded = load_if_supported(framework, lambda: import_module(module).TARGETS[name])
+    if isinstance(loaded, str):
+        return Target(name, {}, {}, lambda x: x, lambda x: x, obstacle=lambda calls: loaded)
+    target: Target = loaded
     return target

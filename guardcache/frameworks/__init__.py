@@ -3,13 +3,12 @@
 A built-in adapter is loaded once its framework is imported and one of its values is seen.
 """
 
-import importlib
 from functools import partial
 
 from guardcache.core.tensors import adapters as _adapters
 from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo, register_adapter
 from guardcache.core.tensors.views import describe_tensor
-from guardcache.frameworks.versions import too_old
+from guardcache.frameworks.loading import import_part, too_old
 
 __all__ = ["DistInfo", "TensorAdapter", "TensorInfo", "describe_tensor", "register_adapter"]
 
@@ -19,7 +18,7 @@ _BUILT_IN = {"torch": ["torch"], "paddle": ["paddle"], "jax": ["jax", "jaxlib"]}
 
 def _load(name: str) -> TensorAdapter:
     too_old(name)  # for its warning: guards ask little of a framework, so they carry on
-    adapter: TensorAdapter = importlib.import_module(f"{__name__}._{name}.adapter").Adapter()
+    adapter: TensorAdapter = import_part(name, "adapter").Adapter()
     return adapter
 
 

@@ -1,12 +1,11 @@
 """What the executor needs of a framework in order to turn its calls into statements.
 
-Each framework that is captured has a module `_<name>_capture` beside this one, with a `CAPTURE`.
+Each framework that is captured has a `CAPTURE` in the module `capture` of its package.
 That module is imported when a translation first meets one of the framework's values.
 """
 
 import abc
 import functools
-import importlib
 import operator
 import sys
 import types
@@ -19,7 +18,7 @@ from guardcache._inspect.lookup import mro_of
 from guardcache._support.signals import uninterrupted
 from guardcache.core import ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo, _package
-from guardcache.frameworks.versions import too_old
+from guardcache.frameworks.loading import import_part, load_if_supported
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir.internal import Condition
 
@@ -91,6 +90,8 @@ class LayerScheme:
     """
 
     base: type  # its `__call__` runs the hooks and `forward`; its `__getattr__` finds the members
+    package: str  # the prefix of the modules that define the framework's own layers
+    generic_modules: tuple[str, ...]  # those of them that define only bases and containers
     stores: tuple[str, ...]  # dicts of parameters, buffers and sublayers, in the order of lookup
     hooks: tuple[str, ...]  # containers that must be empty, or attributes that must be None
     ignored: frozenset[str] = frozenset()  # bookkeeping that no call depends on
@@ -104,6 +105,7 @@ class Capture(abc.ABC):
 
     name: str
     tensor_types: tuple[type, ...]  # exact: the plain class first, then those of parameters
+    constant_types: tuple[type, ...]  # immutable, hashable and defined by `==`, as dtypes are
     grad_attribute: str  # the tensor's attribute that tells `MetaInfo.requires_grad`
     layers: LayerScheme
     shape_types: tuple[type, ...] = ()  # subclasses of tuple, which are read item by item
@@ -126,13 +128,12 @@ class Capture(abc.ABC):
         """Like `modes`, for the state that only some calls depend on."""
         return ()
 
-    def obstacle(self) -> str | None:
+    def why_unavailable(self) -> str | None:
         """Why nothing can be captured in the present modes, if so. `modes` must reveal it."""
         return None
 
-    @abc.abstractmethod
     def is_constant(self, value: object) -> bool:
-        """Whether `value` is immutable, hashable and defined by `==`, as a dtype or a device is."""
+        return any(type(value) is cls for cls in self.constant_types)
 
     @abc.abstractmethod
     def function_name(self, value: object) -> str | None:
@@ -145,9 +146,11 @@ class Capture(abc.ABC):
     def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
         """How `tensor.<name>` is captured. None is a graph break."""
 
-    @abc.abstractmethod
     def is_own_layer(self, cls: type) -> bool:
         """Whether a call of such a layer is one statement. Otherwise its `forward` is inlined."""
+        name, layers = cls.__module__, self.layers
+        is_own = name.startswith(layers.package) and name not in layers.generic_modules
+        return is_own and getattr(sys.modules.get(name), cls.__name__, None) is cls
 
     @abc.abstractmethod
     def run_inference(
@@ -188,13 +191,13 @@ class Capture(abc.ABC):
                 return self.copy_layer(member, convert)
             return convert(member) if type(member) in self.tensor_types else member
 
-        twin: Any = object.__new__(type(layer))
+        clone: Any = object.__new__(type(layer))
         for name, value in vars(layer).items():
             if name in self.layers.stores:
-                vars(twin)[name] = type(value)({key: copy(each) for key, each in value.items()})
+                vars(clone)[name] = type(value)({key: copy(each) for key, each in value.items()})
             else:
-                vars(twin)[name] = copy(value)
-        return twin
+                vars(clone)[name] = copy(value)
+        return clone
 
     def infer(
         self,
@@ -231,9 +234,10 @@ def _key_of(value: Any) -> Hashable:
 
 
 def capture_of(value: object) -> Capture | None:
-    """The capture of the value's framework, unless that is too old."""
+    """The capture of the value's framework, if that is supported."""
     name = framework_of(value)
-    return None if name is None or too_old(name) else _load(name)
+    capture = name and load_capture(name)
+    return capture if isinstance(capture, Capture) else None
 
 
 def framework_of(value: object) -> str | None:
@@ -251,8 +255,6 @@ def framework_of(value: object) -> str | None:
 
 
 @functools.cache
-def _load(name: str) -> Capture:
-    capture: Capture = uninterrupted(
-        importlib.import_module, f"{__package__}._{name}.capture"
-    ).CAPTURE
-    return capture
+def load_capture(name: str) -> Capture | str:
+    """The capture of this framework, or else why there is none."""
+    return load_if_supported(name, lambda: uninterrupted(import_part, name, "capture").CAPTURE)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from guardcache.frameworks.versions import OLDEST
+from guardcache.frameworks.loading import OLDEST
 
 
 def run(program, framework):
@@ -84,3 +84,27 @@ def test_the_oldest_versions_are_those_that_are_declared_and_tested():
         (requirement,) = project["project"]["optional-dependencies"][name]
         assert requirement.endswith(f">={major}.{minor}")
         assert f"{requirement.replace('>=', '==')}.0" in project["dependency-groups"]["oldest"]
+
+
+@pytest.mark.parametrize(
+    ("framework", "private", "backend"),
+    [
+        ("torch", "utils._device.DeviceContext", "eager"),
+        ("paddle", "base.core._get_amp_attrs", "eager"),
+        ("jax", "_src.config.config_states", "jax"),
+    ],
+)
+def test_a_framework_without_a_private_name_is_named_once_and_runs_plain(
+    framework, private, backend
+):
+    program = f"""
+        import numpy as np, {framework}.{private.rpartition(".")[0]}
+
+        del framework.{private}
+        x = getattr(framework, "ones", np.ones)([2])
+        for plain in (lambda x: x + 1, lambda x: x * 2):
+            jitted = guardcache.jit(plain, backend={backend!r})
+            assert jitted(x).tolist() == jitted(x).tolist() == [2, 2]
+            assert "version of {framework} is not supported" in str(guardcache.explain(jitted))
+    """
+    assert run(program, framework).stderr.count("RuntimeWarning: this version of") == 1

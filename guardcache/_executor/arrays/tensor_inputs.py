@@ -21,8 +21,7 @@ from guardcache.core import (
 from guardcache.core.tensors.classes import TensorClassGuard
 from guardcache.core.tensors.guards import StridesMatchGuard
 from guardcache.frameworks import describe_tensor
-from guardcache.frameworks.capture import Capture, Strides, capture_of, framework_of
-from guardcache.frameworks.versions import too_old
+from guardcache.frameworks.capture import Capture, Strides, capture_of, framework_of, load_capture
 from guardcache.sir import MetaInfo, Op, Size
 
 
@@ -30,7 +29,7 @@ def assume_modes(trace: Trace, capture: Capture) -> Hashable:
     """Assume that the framework's modes stay as they are, and return their values."""
     if capture not in trace.tensors.modes:
         values = tuple(assume_mode(trace, mode) for mode in capture.modes())
-        if reason := capture.obstacle():
+        if reason := capture.why_unavailable():
             raise Unsupported(reason)
         trace.tensors.modes[capture] = values
     return trace.tensors.modes[capture]
@@ -62,7 +61,7 @@ def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
     if capture is None:
         if framework := framework_of(value):
             trace.assume.of_type(source, type(value))
-            raise Unsupported(too_old(framework))
+            raise Unsupported(str(load_capture(framework)))
         return None
     if issubclass(type(value), capture.tensor_types):
         return _tensor_input(trace, capture, source, value)

@@ -1,18 +1,16 @@
 """The adapter for JAX. Tracers and arrays of random keys are not tensors to it."""
 
-import importlib
 from typing import Any
 
-from guardcache.core.tensors.adapters import TensorAdapter, TensorInfo
+import jax
+from jax._src.array import ArrayImpl
 
-_Device: type = importlib.import_module("jax").Device
-# Naming the class, rather than making an array, leaves the backends uninitialised.
-_ArrayImpl: type = importlib.import_module("jax._src.array").ArrayImpl
+from guardcache.core.tensors.adapters import TensorAdapter, TensorInfo
 
 
 class Adapter(TensorAdapter):
     name = "jax"
-    tensor_types = (_ArrayImpl,)
+    tensor_types = (ArrayImpl,)  # making an array to find its class would start the backends
 
     def describe(self, tensor: Any) -> TensorInfo | None:
         if tensor.is_deleted():
@@ -43,7 +41,7 @@ class Adapter(TensorAdapter):
         return int(tensor.unsafe_buffer_pointer()) if is_whole else None
 
     def device_name(self, device: object) -> str | None:
-        return _device_name(device) if isinstance(device, _Device) else None
+        return _device_name(device) if isinstance(device, jax.Device) else None
 
 
 def _device_name(device: Any) -> str:

@@ -1,12 +1,11 @@
 """The adapter for Paddle."""
 
-import importlib
 from typing import Any
+
+import paddle
 
 from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
 from guardcache.core.tensors.readers import DLPackReader, has_exchange_api
-
-paddle: Any = importlib.import_module("paddle")  # untyped, so that mypy agrees with or without it
 
 
 class Adapter(TensorAdapter):

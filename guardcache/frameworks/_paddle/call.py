@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import paddle
+
 from guardcache.frameworks._paddle.adapter import Adapter
-from guardcache.frameworks._paddle.sandbox import paddle, static_mode
+from guardcache.frameworks._paddle.isolation import static_mode
 from guardcache.frameworks._paddle.sizes import Shapes
 from guardcache.frameworks.capture import Capture, LayerOperand
 from guardcache.sir import MetaInfo, Op, Size, Symbol, ValueKind

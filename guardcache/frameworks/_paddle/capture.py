@@ -2,10 +2,11 @@
 
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal
+
+import paddle
 
 from guardcache.core import (
     AttributeExprNode,
@@ -16,8 +17,8 @@ from guardcache.core import (
     ItemExprNode,
     StoredAttributeExprNode,
 )
+from guardcache.frameworks._paddle.call import Call
 from guardcache.frameworks._paddle.inference import META_ATTRIBUTES, MODE_QUERIES, infer_call
-from guardcache.frameworks._paddle.sandbox import paddle
 from guardcache.frameworks.capture import Capture, Inference, LayerScheme, Strides
 from guardcache.sir import Op
 
@@ -35,7 +36,6 @@ _OPERATOR_MODULES = (
 _PRINTING_MODULE = "paddle.tensor.to_string"
 _NO_OPERATORS = ("_", "create_", "monkey_patch_")  # prefixes of names: these register something
 _NAMESPACES = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal")
-_GENERIC_LAYER_MODULES = ("paddle.nn.layer.layers", "paddle.nn.layer.container")
 _VIEWS = ("T", "mT")
 # Static mode has these too, but they do more than compute.
 _STATEFUL_METHODS = ("register_hook", "clear_gradient", "reconstruct_from_", "share_memory_")
@@ -92,9 +92,12 @@ def _public_names() -> dict[Callable[..., Any], str]:
 class PaddleCapture(Capture):
     name = "paddle"
     tensor_types = (paddle.Tensor, _framework.EagerParamBase)
+    constant_types = (_core.DataType, _core.Place)
     grad_attribute = "stop_gradient"
     layers = LayerScheme(
         base=paddle.nn.Layer,
+        package="paddle.nn.layer.",
+        generic_modules=("paddle.nn.layer.layers", "paddle.nn.layer.container"),
         stores=("_parameters", "_sub_layers", "_buffers"),
         hooks=("_forward_pre_hooks", "_forward_post_hooks"),
         ignored=_BOOKKEEPING | _CONSTRUCTOR_ARGUMENTS,
@@ -108,12 +111,9 @@ class PaddleCapture(Capture):
         if _AUTOCAST._amp_dtype != "float32":
             yield CallExprNode(autocast_settings)
 
-    def obstacle(self) -> str | None:
+    def why_unavailable(self) -> str | None:
         reason = "Paddle is in static mode, uses its old IR, or is being profiled"
         return None if is_plain_dygraph() else reason
-
-    def is_constant(self, value: object) -> bool:
-        return type(value) is _core.DataType or type(value) is _core.Place
 
     def function_name(self, value: object) -> str | None:
         if type(value) is not types.FunctionType or value.__module__ == _PRINTING_MODULE:
@@ -130,15 +130,10 @@ class PaddleCapture(Capture):
         is_operator = hasattr(paddle.pir.Value, name) or name.endswith("_")
         return "method" if is_operator and _is_paddles(member) else None
 
-    def is_own_layer(self, cls: type) -> bool:
-        home = cls.__module__
-        is_own = home.startswith("paddle.nn.layer.") and home not in _GENERIC_LAYER_MODULES
-        return is_own and getattr(sys.modules.get(home), cls.__name__, None) is cls
-
     def run_inference(
         self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
     ) -> Inference:
-        return infer_call(self, op, args, kwargs)
+        return infer_call(Call(self, op, args, kwargs))
 
 
 def _is_paddles(method: object) -> bool:

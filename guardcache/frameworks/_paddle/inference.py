@@ -1,7 +1,7 @@
 """Find out what a Paddle call does, without touching anything real.
 
 Static mode alone will not do: for dozens of operators it gives another dtype or `stop_gradient`
-than dygraph does. So a rehearsal on stand-ins gives the metas, and static mode, which has no
+than dygraph does. So a trial run on stand-ins gives the metas, and static mode, which has no
 contents to look at, confirms that the shapes do not depend on them.
 """
 
@@ -11,6 +11,8 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import paddle
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.frameworks._paddle.call import (
@@ -22,13 +24,11 @@ from guardcache.frameworks._paddle.call import (
     leaves,
     map_sequence,
 )
-from guardcache.frameworks._paddle.rehearsal import Rehearsal, place_of, rehearse
-from guardcache.frameworks._paddle.sandbox import paddle
 from guardcache.frameworks._paddle.sizes import MIN_SIZE, Shapes, generalize
+from guardcache.frameworks._paddle.trial import Trial, place_of, run_trial
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     CannotCaptureError,
-    Capture,
     Inference,
     Same,
     Shape,
@@ -62,10 +62,8 @@ _INDEXING = (operator.getitem, operator.setitem)
 _TAKES_INTS = re.compile(r"\bint\b|ShapeLike")
 
 
-def infer_call(
-    capture: Capture, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Inference:
-    call = Call(capture, op, args, kwargs)
+def infer_call(call: Call) -> Inference:
+    op, args, kwargs = call.op, call.args, call.kwargs
     if op is SET_ATTRIBUTE:
         return _infer_store(*args)
     if op.function in MODE_QUERIES and not args and not kwargs:
@@ -75,12 +73,12 @@ def infer_call(
         return Inference(query(call.tensors[args[0].name]), is_query=True)
     values = _present_values(call)
     _refuse_tensors_as_sizes(call)
-    rehearsal = rehearse(call, values)
-    if _only_writes(call, rehearsal):
-        return _describe(call, rehearsal, iter(rehearsal.shapes), [])
-    run = _confirm_shapes(call, values, rehearsal.shapes)
-    shapes, conditions = _symbolic_shapes(call, values, rehearsal.shapes, run.operator_count)
-    return _describe(call, rehearsal, iter(shapes), conditions)
+    trial = run_trial(call, values)
+    if _only_writes(call, trial):
+        return _describe(call, trial, iter(trial.shapes), [])
+    run = _confirm_shapes(call, values, trial.shapes)
+    shapes, conditions = _symbolic_shapes(call, values, trial.shapes, run.operator_count)
+    return _describe(call, trial, iter(shapes), conditions)
 
 
 def _infer_store(tensor: Symbol, name: str, flag: object) -> Inference:
@@ -134,14 +132,14 @@ def _refuse_tensors_as_sizes(call: Call) -> None:
                 raise CannotCaptureError(f"`{call.op}` gets a tensor for `{name}`")
 
 
-def _only_writes(call: Call, rehearsal: Rehearsal) -> bool:
+def _only_writes(call: Call, trial: Trial) -> bool:
     """Whether it is a write that static mode lacks, such as `x[i] = v` or `x.zero_()`."""
     if call.op.function is operator.setitem:
         return True
     method = call.op.method
     if method is None or hasattr(paddle.pir.Value, method):
         return False
-    return rehearsal.result is None or isinstance(rehearsal.result, Same)
+    return trial.result is None or isinstance(trial.result, Same)
 
 
 def _confirm_shapes(call: Call, values: Values, shapes: Shapes) -> StaticRun:
@@ -187,7 +185,7 @@ def _symbolic_shapes(
 
 def _describe(
     call: Call,
-    rehearsal: Rehearsal,
+    trial: Trial,
     shapes: Iterator[tuple[Size, ...]],
     conditions: list[Condition],
 ) -> Inference:
@@ -197,16 +195,16 @@ def _describe(
         shape = () if result is None else next(shapes)
         return dataclasses.replace(result, shape=shape) if isinstance(result, MetaInfo) else result
 
-    if not rehearsal.mutates and all(each is None for each in leaves(rehearsal.result)):
+    if not trial.mutates and all(each is None for each in leaves(trial.result)):
         raise CannotCaptureError(f"`{call.op}` gives no tensor")
     changed = {
         name: dataclasses.replace(call.tensors[name], requires_grad=flag)
-        for name, flag in rehearsal.flags.items()
+        for name, flag in trial.flags.items()
     }
     return Inference(
-        with_shapes(rehearsal.result),
-        mutates=rehearsal.mutates,
-        aliases=rehearsal.aliases,
+        with_shapes(trial.result),
+        mutates=trial.mutates,
+        aliases=trial.aliases,
         changed=changed,
         conditions=tuple(conditions),
     )

@@ -69,10 +69,10 @@ def generalize(
     probes = _Probes(shapes_at, present, shapes)
     groups = _free_groups(probes, present)
     while True:
-        formulas, culprit = _fit(probes, groups, present)
-        if culprit is None:
+        formulas, unfit = _fit(probes, groups, present)
+        if unfit is None:
             break
-        groups.remove(culprit)
+        groups.remove(unfit)
     free = {name for group in groups for name in group.names}
     conditions = [
         Condition(SymbolicSize.variable(name, value), "==", value)

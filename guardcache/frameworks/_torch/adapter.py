@@ -1,14 +1,13 @@
 """The adapter for torch."""
 
-import importlib
 import sys
 from typing import Any
+
+import torch
 
 from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
 from guardcache.core.tensors.readers import DLPackReader, TorchReader, has_exchange_api
 from guardcache.frameworks._torch.fields import locate_fields
-
-torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
 
 
 class Adapter(TensorAdapter):
@@ -78,7 +77,7 @@ def _describe(tensor: Any) -> TensorInfo:
     shape = None if tensor.is_nested else _concrete(tensor.shape)
     is_dense = layout == "strided" and shape is not None
     is_allocated = is_dense and _holds_memory(tensor)
-    is_hollow = is_dense and not is_allocated and not tensor.is_meta
+    lacks_memory = is_dense and not is_allocated and not tensor.is_meta
     return TensorInfo(
         "torch",
         type(tensor),
@@ -92,7 +91,7 @@ def _describe(tensor: Any) -> TensorInfo:
         is_neg=tensor.is_neg(),
         itemsize=tensor.dtype.itemsize,
         is_allocated=is_allocated,
-        traits=("no memory",) if is_hollow else (),
+        traits=("no memory",) if lacks_memory else (),
     )
 
 

@@ -1,11 +1,11 @@
 """Which of torch's functions, methods and layers become statements, and under which modes."""
 
 import functools
-import importlib
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, Literal
+
+import torch
 
 from guardcache._support.settings import preserving_settings
 from guardcache.frameworks._torch import thread_state
@@ -17,12 +17,9 @@ from guardcache.frameworks.capture import (
     LayerScheme,
     Strides,
 )
+from guardcache.frameworks.loading import import_part
 from guardcache.sir import Op
 
-torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
-_modules: Any = importlib.import_module("torch.nn.modules.module")
-
-_CONSTANT_TYPES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 _STORES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -33,24 +30,24 @@ _NEVER_CAPTURED = ("backward", "new")
 class TorchCapture(Capture):
     name = "torch"
     tensor_types = (torch.Tensor, torch.nn.Parameter)
+    constant_types = (torch.dtype, torch.device, torch.layout, torch.memory_format)
     shape_types = (torch.Size,)
     grad_attribute = "requires_grad"
     rows_method = "unbind"
     layers = LayerScheme(
         base=torch.nn.Module,
+        package="torch.nn.modules.",
+        generic_modules=("torch.nn.modules.container",),
         stores=_STORES,
         hooks=(*_HOOKS, "_compiled_call_impl"),
         ignored=frozenset(vars(torch.nn.Module())) - {"training", *_HOOKS, *_STORES},
-        global_hooks=tuple((_modules, f"_global{name}") for name in _HOOKS),
+        global_hooks=tuple((torch.nn.modules.module, f"_global{name}") for name in _HOOKS),
         call_steps=("_call_impl",),
         containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
     )
     modes = staticmethod(thread_state.modes)
     modes_of_call = staticmethod(thread_state.modes_of_call)
-    obstacle = staticmethod(thread_state.obstacle)
-
-    def is_constant(self, value: object) -> bool:
-        return any(type(value) is cls for cls in _CONSTANT_TYPES)
+    why_unavailable = staticmethod(thread_state.why_unavailable)
 
     def function_name(self, value: object) -> str | None:
         is_function = any(type(value) is cls for cls in _FUNCTION_TYPES)
@@ -61,11 +58,6 @@ class TorchCapture(Capture):
         if type(member) is types.GetSetDescriptorType:
             return "attribute"
         return "method" if self.function_name(member) else None
-
-    def is_own_layer(self, cls: type) -> bool:
-        home = cls.__module__
-        is_own = home.startswith("torch.nn.modules.") and home != "torch.nn.modules.container"
-        return is_own and getattr(sys.modules.get(home), cls.__name__, None) is cls
 
     def run_inference(
         self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
@@ -78,7 +70,7 @@ class TorchCapture(Capture):
 @functools.cache
 def _load_inference() -> Callable[..., Inference]:
     """Fake tensors import torch's compiler, which takes seconds and changes settings."""
-    module = preserving_settings(importlib.import_module, "guardcache.frameworks._torch.inference")
+    module = preserving_settings(import_part, "torch", "inference")
     infer: Callable[..., Inference] = module.infer
     return infer
 
@@ -91,10 +83,10 @@ def _operators() -> dict[object, str]:
     }
     # `torch.overrides` leaves out those that take no tensor, such as `zeros` and `new_zeros`.
     native = [(torch, torch._C._VariableFunctions), (torch.Tensor, torch._C.TensorBase)]
-    for namespace, home in native:
-        for name in dir(home):
-            function = getattr(home, name)
-            is_factory = home is torch._C._VariableFunctions or name.startswith("new_")
+    for namespace, owner in native:
+        for name in dir(owner):
+            function = getattr(owner, name)
+            is_factory = owner is torch._C._VariableFunctions or name.startswith("new_")
             if is_factory and not name.startswith("_") and type(function) in _FUNCTION_TYPES:
                 found[function] = _spelling(namespace, name)
     for namespace, functions in torch.overrides.get_overridable_functions().items():

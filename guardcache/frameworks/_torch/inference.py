@@ -1,15 +1,16 @@
 """Run a call on torch's fake tensors, and read off what it returns, writes and aliases."""
 
 import contextlib
-import importlib
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
+from torch._subclasses import fake_tensor as fakes
+
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache._support.forks import fork_blocking_lock
-from guardcache.frameworks._torch.autocast import refusing_unsure_dtypes
-from guardcache.frameworks._torch.gaps import filling_gaps
+from guardcache.frameworks._torch.dispatch_modes import corrections
 from guardcache.frameworks._torch.sizes import Sizes
 from guardcache.frameworks._torch.thread_state import records_gradients
 from guardcache.frameworks.capture import (
@@ -25,9 +26,6 @@ from guardcache.frameworks.capture import (
 from guardcache.sir import MetaInfo, Op, Symbol, ValueKind
 from guardcache.sir.internal import map_symbols, symbols_in
 
-torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
-_fake: Any = importlib.import_module("torch._subclasses.fake_tensor")
-
 # What the metas and the modes decide. Other answers, such as strides, differ on fake tensors.
 _QUERIES = frozenset(
     {"shape", "size", "ndim", "dim", "ndimension", "numel", "nelement", "is_same_size"}
@@ -36,8 +34,11 @@ _QUERIES = frozenset(
     | {"requires_grad", "result_type", "promote_types", "can_cast"}
     | {"is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype"}
 )
-_DATA_DEPENDENT = (_fake.DataDependentOutputException, _fake.DynamicOutputShapeException)
-_lock = fork_blocking_lock()  # `_unobserved` changes settings of the whole process
+_DATA_DEPENDENT = (
+    fakes.DataDependentOutputException,
+    fakes.DynamicOutputShapeException,
+)
+_lock = fork_blocking_lock()  # `_isolated` changes settings of the whole process
 
 
 def infer(
@@ -49,7 +50,7 @@ def infer(
 ) -> Inference:
     symbols = {symbol.name: symbol for symbol in symbols_in((args, kwargs))}
     what = type(args[0].layer).__name__ if op is CALL_LAYER else op.name
-    with _lock, _unobserved():
+    with _lock, _isolated():
         # Metas do not say which tensors are leaves, and each kind refuses some changes.
         for as_leaves in (True, False):
             try:
@@ -67,9 +68,9 @@ def infer(
 
 
 @contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
+def _isolated() -> Iterator[None]:
     """Keep the trial from the user's hooks, caches and logs, and from using up a warning."""
-    log = logging.getLogger(_fake.__name__)
+    log = logging.getLogger(fakes.__name__)
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, log, "disabled", log.disabled)
         log.disabled = True
@@ -109,7 +110,7 @@ class _Trial:
         self._capture, self._strides, self._as_leaves = capture, strides, as_leaves
         self._metas = {name: symbol.meta for name, symbol in symbols.items() if symbol.meta}
         self._sizes = Sizes(self._metas.values())
-        self._mode = _fake.FakeTensorMode(allow_fallback_kernels=False, shape_env=self._sizes.env)
+        self._mode = fakes.FakeTensorMode(allow_fallback_kernels=False, shape_env=self._sizes.env)
         self._fakes: dict[str, Any] = {}
         self._members: list[Any] = []  # the tensors of a layer
         self._mutates: list[str] = []
@@ -128,7 +129,7 @@ class _Trial:
                 args = (self._capture.copy_layer(layer.layer, self._member), *args[1:])
         versions = {id(each): each._version for each in (*self._fakes.values(), *self._members)}
         autograd = contextlib.nullcontext() if name in _QUERIES else _plain_autograd()
-        with autograd, self._mode, filling_gaps(), refusing_unsure_dtypes():
+        with autograd, self._mode, corrections():
             result = op(*args, **kwargs)
         if name in _QUERIES:
             answer = self._answer(result)
@@ -217,7 +218,7 @@ class _Trial:
             return type(result)([self._describe(op, part) for part in result])
         if result is None:
             return None
-        if not isinstance(result, _fake.FakeTensor):
+        if not isinstance(result, fakes.FakeTensor):
             raise CannotCaptureError(f"`{op}` gives a value that the metas do not decide")
         operand = None
         for name, fake in self._fakes.items():

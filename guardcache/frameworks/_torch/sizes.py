@@ -1,16 +1,15 @@
 """Translate between SIR's symbolic sizes and torch's, which are SymPy expressions."""
 
-import importlib
 from collections.abc import Iterable
 from typing import Any
+
+from sympy.core.relational import Relational
+from torch._dynamo.source import ConstantSource
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.sir import MetaInfo, Size, SymbolicSize, ValueKind
 from guardcache.sir.internal import Condition, Variable, evaluate, leaves_of, product
-
-_shapes: Any = importlib.import_module("torch.fx.experimental.symbolic_shapes")
-_ConstantSource: Any = importlib.import_module("torch._dynamo.source").ConstantSource
-_Relational: type = importlib.import_module("sympy.core.relational").Relational
 
 _MIN_SIZE = 2  # torch takes it for granted of a size that is symbolic
 
@@ -26,7 +25,7 @@ class Sizes:
         ]
         self.env: Any = None
         if leaves or any(meta.kind is ValueKind.NUMBER for meta in metas):
-            self.env = _shapes.ShapeEnv(
+            self.env = ShapeEnv(
                 allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False
             )
         self._examples: dict[str, int] = {}
@@ -38,13 +37,10 @@ class Sizes:
             self._declare(leaf)
 
     def _declare(self, leaf: Variable) -> None:
-        variable, source = (
-            SymbolicSize.variable(leaf.name, leaf.example),
-            _ConstantSource(leaf.name),
-        )
+        variable = SymbolicSize.variable(leaf.name, leaf.example)
         is_size = leaf.example >= _MIN_SIZE
         create = self.env.create_symbol if is_size else self.env.create_unspecified_symbol
-        symbol = create(leaf.example, source, _shapes.DimDynamic.DYNAMIC)
+        symbol = create(leaf.example, ConstantSource(leaf.name), DimDynamic.DYNAMIC)
         if is_size:
             self._conditions.append(Condition(variable, ">=", _MIN_SIZE))
         self._examples[leaf.name], self._variables[symbol] = leaf.example, variable
@@ -71,7 +67,7 @@ class Sizes:
         if self.env is None:
             return ()
         for guard in self.env.guards:
-            for test in guard.expr.atoms(_Relational):
+            for test in guard.expr.atoms(Relational):
                 left, right = self._convert(test.lhs), self._convert(test.rhs)
                 if test.rel_op in ("==", "!="):
                     self._note_equal(left, right)

@@ -6,17 +6,16 @@ meta: hooks on saved tensors, profilers, view replay, and the switches in `torch
 """
 
 import ctypes
-import importlib
 from collections.abc import Iterator
 from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
 
 from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase, StoredAttributeExprNode
 from guardcache.core.tensors.nodes import DispatchKeysExprNode
 from guardcache.sir import Op
-
-torch: Any = importlib.import_module("torch")  # untyped, so that mypy agrees with or without it
-_DeviceContext: Any = importlib.import_module("torch.utils._device").DeviceContext
-_forward_ad: Any = importlib.import_module("torch.autograd.forward_ad")
 
 MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
 
@@ -27,7 +26,7 @@ _AUTOCAST_DEVICES_OF_2_8 = "cpu cuda mtia maia xpu ipu hpu xla privateuseone mps
 
 def modes() -> Iterator[ExprNodeBase]:
     yield _DISPATCH_KEYS
-    yield StoredAttributeExprNode(ConstantExprNode(_forward_ad), "_current_level")
+    yield StoredAttributeExprNode(ConstantExprNode(forward_ad), "_current_level")
     yield from map(CallExprNode, MODE_QUERIES)
     yield CallExprNode(torch._C._is_torch_function_mode_enabled)
     if _function_modes():
@@ -48,10 +47,10 @@ def modes_of_call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iter
         yield CallExprNode(current_device)
 
 
-def obstacle() -> str | None:
+def why_unavailable() -> str | None:
     if torch._C._are_functorch_transforms_active():
         return "a torch.func transform is active"
-    if _forward_ad._current_level >= 0:  # metas do not show tangents, which a compiler would drop
+    if forward_ad._current_level >= 0:  # metas do not show tangents, which a compiler would drop
         return "forward-mode AD is active"
     if torch._C._len_torch_dispatch_stack():
         return "a torch dispatch mode is active"
@@ -92,7 +91,7 @@ def _function_modes() -> tuple[str | None, ...]:
     if not torch._C._is_torch_function_mode_enabled():
         return ()
     stack = torch.overrides._get_current_function_mode_stack()
-    return tuple(str(mode.device) if type(mode) is _DeviceContext else None for mode in stack)
+    return tuple(str(mode.device) if type(mode) is DeviceContext else None for mode in stack)
 
 
 def _key_sets() -> tuple[Any, Any]:

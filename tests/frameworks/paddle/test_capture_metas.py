@@ -148,7 +148,7 @@ def test_inference_leaves_no_trace():
 
 
 def test_other_threads_stay_in_dygraph_mode():
-    from guardcache.frameworks._paddle.sandbox import static_mode
+    from guardcache.frameworks._paddle.isolation import static_mode
 
     def compute():
         seen.append((paddle.in_dynamic_mode(), paddle.static.default_main_program()))

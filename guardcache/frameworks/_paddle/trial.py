@@ -4,6 +4,8 @@ import dataclasses
 import operator
 from typing import Any, NamedTuple
 
+import paddle
+
 from guardcache.frameworks._paddle.call import (
     Call,
     Values,
@@ -12,7 +14,7 @@ from guardcache.frameworks._paddle.call import (
     leaves,
     map_sequence,
 )
-from guardcache.frameworks._paddle.sandbox import paddle, spare_random_stream, without_autocast
+from guardcache.frameworks._paddle.isolation import separate_random_stream, without_autocast
 from guardcache.frameworks._paddle.sizes import Shapes
 from guardcache.frameworks.capture import CannotCaptureError, Same
 from guardcache.sir import MetaInfo, Op
@@ -20,7 +22,7 @@ from guardcache.sir import MetaInfo, Op
 _Parameter: Any = paddle.base.framework.EagerParamBase
 
 
-class Rehearsal(NamedTuple):
+class Trial(NamedTuple):
     result: Any  # as in `Inference`, at the present sizes
     shapes: Shapes  # of the tensors in the result
     mutates: tuple[str, ...]
@@ -29,9 +31,9 @@ class Rehearsal(NamedTuple):
 
 
 class _StandIn:
-    def __init__(self, name: str, meta: MetaInfo, filling: int) -> None:
+    def __init__(self, name: str, meta: MetaInfo, fill: int) -> None:
         self.name, self.meta = name, meta
-        tensor = _filled(meta, filling)
+        tensor = _filled(meta, fill)
         if meta.python_type is not paddle.Tensor:
             # Its own constructor would use up a name that the program's next parameter is due.
             contents, tensor = tensor, _Parameter.__new__(_Parameter)
@@ -58,12 +60,12 @@ def place_of(device: str) -> Any:
     return place
 
 
-def _filled(meta: MetaInfo, filling: int) -> Any:
-    """Contents that most operators accept. The second filling suits divisors and factorizations."""
+def _filled(meta: MetaInfo, fill: int) -> Any:
+    """Contents that most operators accept. Fill 1 suits divisors and factorizations."""
     shape = list(meta.shape)
     if not meta.dtype.name.startswith(("FLOAT", "BFLOAT", "COMPLEX")):
-        tensor = paddle.full(shape, filling, "int64")
-    elif filling and meta.ndim >= 2 and all(shape):
+        tensor = paddle.full(shape, fill, "int64")
+    elif fill and meta.ndim >= 2 and all(shape):
         tensor = paddle.eye(*shape[-2:], dtype="float32").expand(shape).contiguous()
     else:
         tensor = paddle.full(shape, 0.5, "float32")
@@ -72,12 +74,12 @@ def _filled(meta: MetaInfo, filling: int) -> Any:
     return tensor if tensor.place == place else tensor._copy_to(place, True)
 
 
-def rehearse(call: Call, values: Values) -> Rehearsal:
+def run_trial(call: Call, values: Values) -> Trial:
     devices = {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
-    with spare_random_stream(devices):
-        for filling in (0, 1):
+    with separate_random_stream(devices):
+        for fill in (0, 1):
             try:
-                return _rehearse(call, values, filling)
+                return _run(call, values, fill)
             except CannotCaptureError:
                 raise
             except Exception as error:
@@ -85,12 +87,12 @@ def rehearse(call: Call, values: Values) -> Rehearsal:
     raise CannotCaptureError(f"`{call.op}` fails on stand-ins with {reason}")
 
 
-def _rehearse(call: Call, values: Values, filling: int) -> Rehearsal:
+def _run(call: Call, values: Values, fill: int) -> Trial:
     stand_ins: list[_StandIn] = []
 
     def make_tensor(name: str, meta: MetaInfo) -> Any:
         with without_autocast():
-            stand_ins.append(_StandIn(name, meta, filling))
+            stand_ins.append(_StandIn(name, meta, fill))
         return stand_ins[-1].tensor
 
     args, kwargs = call.bind(values, make_tensor)
@@ -124,7 +126,7 @@ def _rehearse(call: Call, values: Values, filling: int) -> Rehearsal:
         for each in stand_ins
         if any(t is each.tensor or t._is_shared_buffer_with(each.tensor) for t in tensors)
     ]
-    return Rehearsal(
+    return Trial(
         described,
         [tuple(tensor.shape) for tensor in tensors],
         tuple(dict.fromkeys([*written, *flags])),

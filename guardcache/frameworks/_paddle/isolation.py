@@ -1,19 +1,19 @@
-"""Run Paddle code for its metadata only, and leave no trace of it in the process."""
+"""All the state of Paddle that inference changes for a moment, and puts back."""
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 from typing import Any
 
+import paddle
+
 from guardcache._support.forks import fork_blocking_lock
 
-paddle: Any = importlib.import_module("paddle")  # untyped, so that mypy agrees with or without it
 _core = paddle.base.core
 _pir = paddle.base.libpaddle.pir
 
 # The insertion point of static mode and the generators belong to the whole process.
 _lock = fork_blocking_lock()
-_spare_streams: dict[str, int] = {}  # per device, the index of a generator state of our own
+_own_streams: dict[str, int] = {}  # per device, the index of a generator state of our own
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def without_autocast() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def spare_random_stream(devices: set[str]) -> Iterator[None]:
+def separate_random_stream(devices: set[str]) -> Iterator[None]:
     """Make random operators draw from a stream that nobody else uses.
 
     Rewinding the real stream instead would repeat what another thread drew meanwhile.
@@ -61,10 +61,10 @@ def spare_random_stream(devices: set[str]) -> Iterator[None]:
         for device in devices | {"cpu"}:
             generator = _generator(device)
             stack.callback(generator.set_state_index, generator.get_state_index())
-            if device not in _spare_streams:
-                _spare_streams[device] = generator.register_state_index(generator.get_state())
+            if device not in _own_streams:
+                _own_streams[device] = generator.register_state_index(generator.get_state())
                 generator.seed()
-            generator.set_state_index(_spare_streams[device])
+            generator.set_state_index(_own_streams[device])
         yield
 
 
