@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from guardcache._support.forks import fork_blocking_lock, on_fork_in_child
-from guardcache._support.quiet import preserving_filters
+from guardcache._support.quiet import preserving_filters, quietly
 from guardcache._support.signals import preserving_c_handlers
 
 T = TypeVar("T")
@@ -28,6 +28,11 @@ _FRAMEWORKS_VARIABLE = re.compile(
 _lock = fork_blocking_lock()
 _calls: list[int] = []  # the thread of each call of `preserving_settings` that is under way
 _undo = contextlib.ExitStack()
+
+
+def run_isolated(work: Callable[..., T], *args: Any) -> T:
+    """Have a framework start or compile. The program gets none of its warnings or settings."""
+    return preserving_settings(quietly, work, *args)
 
 
 def preserving_settings(work: Callable[..., T], *args: Any) -> T:

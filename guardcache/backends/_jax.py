@@ -2,20 +2,19 @@
 
 import contextlib
 import functools
-import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from guardcache._support.forks import started_before_fork
 from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.target import Array, Function, Target
+from guardcache.frameworks.loading import import_part
 from guardcache.sir import Symbol
 from guardcache.sir.internal import map_symbols
-
-jax: Any = importlib.import_module("jax")
-jnp: Any = importlib.import_module("jax.numpy")
 
 _DTYPES = (
     "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -33,25 +32,6 @@ _NAMED_AS_IN_NUMPY = (
 _MAX_SIZES = 16
 # These rewrite by the algebra of real numbers: `sqrt(x * x)` as `abs(x)`, `x + 1e9 - 1e9` as `x`.
 _OPTIONS = {"xla_disable_hlo_passes": "algsimp", "xla_allow_excess_precision": False}
-_WANTED = {
-    "enable_x64": True,
-    "default_device": "cpu",
-    "default_matmul_precision": None,
-    "numpy_rank_promotion": "allow",
-    "numpy_dtype_promotion": "standard",
-    "allow_f16_reductions": True,
-    **dict.fromkeys(("debug_nans", "debug_infs", "disable_jit", "eager_constant_folding"), False),
-    **dict.fromkeys(("no_tracing", "no_execution"), False),
-    **{f"error_checking_behavior_{fault}": "ignore" for fault in ("nan", "divide", "oob")},
-    **{f"transfer_guard_{way}": "allow" for way in ("host_to_device", "device_to_host")},
-}
-# By the names of their flags, since the public functions differ from one version to the next.
-_SETTINGS = [
-    (setting, value)
-    for name, value in _WANTED.items()
-    if (setting := jax._src.config.config_states.get(f"jax_{name}")) is not None
-]
-_MESHES = jax._src.config.abstract_mesh_context_manager, jax._src.config.device_context
 
 # JAX starts its devices by environment variables that it set on import, and that we will remove.
 if "jax" not in started_before_fork:
@@ -133,20 +113,7 @@ def _multiply(a: Any, b: Any) -> Any:
     return jnp.where(jnp.isnan(product), np.nan, product) if product.dtype.kind == "f" else product
 
 
-@contextlib.contextmanager
-def _scope() -> Iterator[None]:
-    """NumPy's rules on the CPU, for this thread only, whatever the caller has set or is tracing."""
-    with contextlib.ExitStack() as undo:
-        for setting, value in _SETTINGS:
-            if setting.value != value:
-                undo.enter_context(setting(value))
-        for mesh in _MESHES:  # which only a thread can set
-            undo.callback(mesh.set_local, mesh.swap_local(mesh.get_global()))
-        undo.enter_context(jax.core.eval_context())
-        yield
-
-
-def _obstacle(calls: object) -> str:
+def _why_unavailable(calls: object) -> str:
     return "JAX's threads do not survive a fork" if "jax" in started_before_fork else ""
 
 
@@ -220,10 +187,10 @@ _JAX = Target(
     },
     from_array=np.asarray,  # `jax.jit` takes arrays, faster than `jax.device_put` does
     to_array=_to_array,
-    scope=_scope,
+    scope=import_part("jax", "runtime").numpy_settings,
     compile=_compile,
     infer=_infer,
-    obstacle=_obstacle,
+    why_unavailable=_why_unavailable,
 )
 
 TARGETS = {"jax": _JAX}

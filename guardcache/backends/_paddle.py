@@ -1,16 +1,14 @@
 """The `"paddle"` backend."""
 
 import contextlib
-import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import paddle
 
 from guardcache.backends._offload.target import Array, Function, Target
-
-paddle: Any = importlib.import_module("paddle")
 
 _DTYPES = "bool uint8 int8 int16 int32 int64 float32 float64 complex64 complex128"
 _NAMED_AS_IN_NUMPY = (

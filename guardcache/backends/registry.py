@@ -52,18 +52,18 @@ def require(name: str) -> None:
 @functools.cache
 def load(name: str) -> Target:
     # Only now, to keep `import guardcache` quick.
-    from guardcache._support.settings import preserving_seeds
+    from guardcache._support.settings import preserving_seeds, run_isolated
     from guardcache._support.signals import uninterrupted
-    from guardcache.backends._offload.target import Target, as_guest
+    from guardcache.backends._offload.target import Target
     from guardcache.frameworks.loading import load_if_supported
 
     framework = _BACKENDS[name].framework
     module = f"guardcache.backends._{framework}"
-    import_module = functools.partial(as_guest, uninterrupted, importlib.import_module)
+    import_module = functools.partial(run_isolated, uninterrupted, importlib.import_module)
     with preserving_seeds():
         import_module(framework)
         loaded = load_if_supported(framework, lambda: import_module(module).TARGETS[name])
     if isinstance(loaded, str):
-        return Target(name, {}, {}, lambda x: x, lambda x: x, obstacle=lambda calls: loaded)
+        return Target(name, {}, {}, lambda x: x, lambda x: x, why_unavailable=lambda calls: loaded)
     target: Target = loaded
     return target

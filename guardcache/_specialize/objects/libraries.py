@@ -15,6 +15,7 @@ from guardcache._inspect.kinds import is_bound, namespace_of, package_of
 from guardcache._specialize.canonical import Form, form_of
 from guardcache.core import Dispatcher
 from guardcache.frameworks import TensorInfo, describe_tensor
+from guardcache.frameworks.loading import import_part
 
 # Objects that are no more than these attributes.
 HOLDERS: dict[type, tuple[str, ...]] = {
@@ -132,21 +133,8 @@ def _contents(tensor: Any, info: TensorInfo) -> bytes | None:
         return None
     if info.framework == "paddle":
         return bytes(tensor.numpy().tobytes())
-    if info.framework != "torch" or info.shape is None or info.strides is None:
-        return None
-    if 0 in info.shape:
-        return b""
-    # As bytes, because NumPy lacks many of torch's dtypes.
-    torch, size = sys.modules["torch"], info.itemsize
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        memory = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
-        start = tensor.storage_offset() * size
-        strides = [*[stride * size for stride in info.strides], 1]
-        try:  # unlike `numpy()`, DLPack leaves the storage resizable
-            view = np.ndarray((*info.shape, size), np.uint8, np.from_dlpack(memory), start, strides)
-        except (TypeError, ValueError):  # the storage has shrunk under it
-            return None
-        return view.tobytes()
+    is_torch = info.framework == "torch"
+    return import_part("torch", "adapter").contents(tensor, info) if is_torch else None
 
 
 def _count_of_writes(tensor: object) -> object:

@@ -34,7 +34,7 @@ class Conversion:
         self._by = f"{target.name} converter"
         self._conversions = self._calls_of_body = 0
         converter = converter_of(statement, target.name)
-        self._reason = self._obstacle() if converter else f"it has no {self._by}"
+        self._reason = self._why_unavailable() if converter else f"it has no {self._by}"
         self._function: Function | None = None
         if converter and not self._reason:
             self._function = target.compile(self._flattened(converter), self._varies())
@@ -51,8 +51,8 @@ class Conversion:
         args, kwargs = self._arguments(known)
         if self._function is not None:
             try:
-                if obstacle := self._target.obstacle(()):
-                    raise NotLoweredError(obstacle)
+                if reason := self._target.why_unavailable(()):
+                    raise NotLoweredError(reason)
                 if self._original.kind is StatementKind.TENSOR:
                     outputs = self._function(*values)
                 else:
@@ -71,7 +71,7 @@ class Conversion:
             line += f"; its body ran {self._calls_of_body} times, as {self._reason}"
         return line
 
-    def _obstacle(self) -> str:
+    def _why_unavailable(self) -> str:
         """Why no call of this statement can be converted, if so."""
         statement, target = self._original, self._target
         metas = [meta_of(symbol) for symbol in (*self._tensors, *statement.outputs)]

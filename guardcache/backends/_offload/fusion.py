@@ -34,8 +34,8 @@ _MAX_SMALL_STORES = 16
 
 def place(graph: Graph, target: Target) -> PlacedGraph:
     """Decide what runs where. A target that can scatter also takes the stores."""
-    if obstacle := target.obstacle(()):  # even trying a primitive out could hang
-        return place_nothing(graph, target, obstacle)
+    if reason := target.why_unavailable(()):  # even trying a primitive out could hang
+        return place_nothing(graph, target, reason)
     if "scatter" not in target.primitives:
         return place_stepwise(graph, target)
     # The statements that are not NumPy's must see each store that was made before them.
@@ -93,7 +93,7 @@ class Fusion:
         self._reason = ""  # for the latest of those
 
     def __call__(self, *values: Any) -> Any:
-        reason = self._target.obstacle(()) or self._functional.violation(values)
+        reason = self._target.why_unavailable(()) or self._functional.violation(values)
         if reason is None:
             try:
                 results = self._compute(*values)

@@ -53,8 +53,8 @@ class Kernel:
         if not all(values[position].size for position in self._arrays_that_vary):
             return self._in_numpy(values, "an array is empty")
         target = self._target
-        if obstacle := target.obstacle(self._primitives):
-            return self._in_numpy(values, obstacle)
+        if reason := target.why_unavailable(self._primitives):
+            return self._in_numpy(values, reason)
         try:
             with target.scope():
                 tensors = [

@@ -3,14 +3,10 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from guardcache._support.quiet import quietly
-from guardcache._support.settings import preserving_settings
-
-T = TypeVar("T")
 Array: TypeAlias = np.ndarray[Any, Any]
 Function: TypeAlias = Callable[..., Any]
 
@@ -26,8 +22,8 @@ class Target:
     `infer(primitive, args, examples)` gives the shape and dtype of a call without running it, from
     an example of each symbol in `args`. With it, `compile` must put every result in new memory.
 
-    `obstacle(calls)` says why the framework must not run just now, or is empty. It gets the name
-    and the dtype of each primitive that would be called, where those are known.
+    `why_unavailable(calls)` says why the framework must not run just now, or is empty. It gets
+    the name and the dtype of each primitive that would be called, where those are known.
 
     `compile` also gets the statements on tensors of `compiled_tensor_type`, except on those of
     `uncompiled_dtypes`. `memory(operand)` gives the addresses that such a tensor or a layer holds.
@@ -41,7 +37,7 @@ class Target:
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compile: Callable[[Function, bool], Function] = lambda function, is_dynamic: function
     infer: Function | None = None
-    obstacle: Callable[[Collection[tuple[str, np.dtype[Any]]]], str] = lambda calls: ""
+    why_unavailable: Callable[[Collection[tuple[str, np.dtype[Any]]]], str] = lambda calls: ""
     compiled_tensor_type: type | None = None
     uncompiled_dtypes: Collection[str] = ()
     memory: Callable[[Any], Iterable[range]] = lambda operand: ()
@@ -50,11 +46,6 @@ class Target:
         """A tensor of an array or a number. It shares the array's memory if the layout allows."""
         array = np.asarray(value, dtype)
         return self.from_array(array if _can_share(array) else array.copy(order="K"))
-
-
-def as_guest(work: Callable[..., T], *args: Any) -> T:
-    """Have a framework start or compile. The program gets none of its warnings or settings."""
-    return preserving_settings(lambda: quietly(work, *args))
 
 
 def _can_share(array: Array) -> bool:

@@ -75,7 +75,7 @@ class _CompiledRun:
         self._reason = ""  # for the latest of those
 
     def __call__(self, *values: Any) -> Any:
-        reason = self._target.obstacle(())
+        reason = self._target.why_unavailable(())
         if not reason and self._may_overlap and self._overlaps(values):
             reason = "an updated tensor shares memory with another input"
         if not reason:

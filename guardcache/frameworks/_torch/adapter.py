@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 
 from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
@@ -70,6 +71,25 @@ class Adapter(TensorAdapter):
             flags=(base.is_conj, base.is_neg),
             dtype=base.dtype,  # uint4 exports as uint8
         )
+
+
+def contents(tensor: Any, info: TensorInfo) -> bytes | None:
+    """The items of an allocated tensor on the CPU."""
+    if info.shape is None or info.strides is None:
+        return None
+    if 0 in info.shape:
+        return b""
+    # As bytes, because NumPy lacks many of torch's dtypes.
+    size = info.itemsize
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        memory = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+        start = tensor.storage_offset() * size
+        strides = [*[stride * size for stride in info.strides], 1]
+        try:  # unlike `numpy()`, DLPack leaves the storage resizable
+            view = np.ndarray((*info.shape, size), np.uint8, np.from_dlpack(memory), start, strides)
+        except (TypeError, ValueError):  # the storage has shrunk under it
+            return None
+        return view.tobytes()
 
 
 def _describe(tensor: Any) -> TensorInfo:
