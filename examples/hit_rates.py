@@ -1,6 +1,7 @@
-"""A small ranking service whose three caches miss more than they should, and its profile.
+"""Profile a small ranking service whose three caches miss more often than they should.
 
-Run `python examples/hit_rates.py report.html`, or leave out the file to see only the table.
+Run `python examples/hit_rates.py report.html` to write an HTML report. Without the file name, it
+only prints the report as text.
 """
 
 import functools
