@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import guardcache
+from guardcache.core import Resolver
 
 
 def add(x, y):
@@ -29,7 +30,7 @@ def test_hit_that_stores_to_many_objects(race, report):
     jitted = guardcache.jit(update)
     ours, theirs = ([Parameter() for _ in range(1000)] for _ in range(2))
     names = {"jitted": jitted, "update": update, "ours": ours, "theirs": theirs}
-    names["look_up"] = jitted._resolver()
+    names["look_up"] = Resolver(jitted)
     # The lookup is timed after a change to every object, as it is in a hit.
     times = race(
         names,

@@ -11,10 +11,10 @@ from guardcache._jit.handler import MissHandler, Program
 from guardcache._jit.switch import PlainHandler, is_switched_off
 from guardcache._pickling import methods
 from guardcache.backends import registry
-from guardcache.core import CodeCache, Dispatcher
+from guardcache.core import CodeCache, Dispatcher, function_of, handler_of
 
 if TYPE_CHECKING:
-    from guardcache._pickling.recipes import Recipe
+    from guardcache._pickling.handler import Recipe
     from guardcache.backends.delegation import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -69,21 +69,25 @@ def jit(
     if dynamic is not None and not isinstance(dynamic, bool):
         raise TypeError(f"dynamic must be True, False or None, not {dynamic!r}")
     CodeCache(max_entries)  # rejects a bad limit now, not when the decorator is applied
+    options = {
+        "backend": backend,
+        "fullgraph": fullgraph,
+        "dynamic": dynamic,
+        "max_entries": max_entries,
+    }
 
     def decorate(target: Any) -> Any:
         if isinstance(target, staticmethod | classmethod):
             return type(target)(decorate(target.__func__))
         if isinstance(target, types.MethodType):
             return methods.bind(decorate(target.__func__), target.__self__)
-        if isinstance(target, Dispatcher) and isinstance(target._handler, MissHandler):
-            return decorate(target._function)
+        if isinstance(target, Dispatcher) and isinstance(handler_of(target), MissHandler):
+            return decorate(function_of(target))
         if not isinstance(target, types.FunctionType):
             return decorate(_bound_call(target))
         cache = CodeCache(max_entries)
-        compiler = None if backend == "eager" else backend
         handler_class = PlainHandler if is_switched_off() else MissHandler
-        handler = handler_class(Program(cache, compiler, fullgraph, dynamic), cache, None)
-        return Dispatcher(target, cache, handler)
+        return Dispatcher(target, cache, handler_class(Program(cache, options), None))
 
     return decorate if fn is None else decorate(fn)
 

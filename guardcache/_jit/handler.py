@@ -10,22 +10,27 @@ import time
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from guardcache._errors import GraphBreakError
-from guardcache._jit.churn import CallAllowance, Churn
-from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame, GuardNodeBase
+from guardcache._jit.limits import CallBudget, ThrashDetector
+from guardcache._pickling.handler import PicklableHandler, Recipe
+from guardcache.core import (
+    CacheControl,
+    CodeCache,
+    Dispatcher,
+    DummyGuardNode,
+    Frame,
+    GuardNodeBase,
+)
+from guardcache.core.handler import Answer, Prediction
 from guardcache.core.tree import read_if_holds
 
 if TYPE_CHECKING:
     from guardcache._executor import Budget, Dynamism, Point, Refusal, Translation
-    from guardcache._pickling.recipes import Recipe
-    from guardcache.backends.delegation import Backend
 
     _Checked = tuple[Translation | Refusal, tuple[Any, ...]]  # with the values of its inputs
-
-_Plan = tuple[Callable[..., Any], tuple[Any, ...]]
 
 # The test suite sets it, for itself and the interpreters that it starts.
 _RAISE_INTERNAL_ERRORS = "_GUARDCACHE_RAISE_INTERNAL_ERRORS" in os.environ
@@ -39,112 +44,94 @@ _ATTEMPTS = 3
 class Program:
     """A decorated function with its parts: one for each point where it resumes after a break."""
 
-    def __init__(
-        self, cache: CodeCache, backend: Backend | str | None, fullgraph: bool, dynamic: bool | None
-    ) -> None:
-        self.cache = cache
-        self.backend = backend
-        self.fullgraph = fullgraph
-        self.dynamic = dynamic
-        self.allowance = CallAllowance(cache)
+    def __init__(self, cache: CodeCache, options: dict[str, Any]) -> None:
+        self.cache = CacheControl(cache)
+        self.options = options  # as given to `jit`
+        self.fullgraph: bool = options["fullgraph"]
+        self.backend = None if options["backend"] == "eager" else options["backend"]
+        self.call_budget = CallBudget()
+        self.forget_parts()
+
+    def forget_parts(self) -> None:
         # A part lives as long as an entry leads to it.
         self._parts = weakref.WeakValueDictionary[Hashable, Dispatcher]()
 
     def dispatcher_at(self, point: Point, namespace: dict[str, Any]) -> Dispatcher:
         from guardcache._executor import part_function
 
-        key = (self.cache._generation, id(point.code), id(namespace), point)
-        dispatcher = self._parts.get(key)
+        parts, key = self._parts, (id(point.code), id(namespace), point)
+        dispatcher = parts.get(key)
         if dispatcher is None:
             place = f"{point.code.co_filename}:{point.instruction.line}"
-            cache = self.cache._new_part(place, (point.position, point.parameters))
-            handler = MissHandler(self, cache, point)
-            made = Dispatcher(part_function(point, namespace), cache, handler)
-            dispatcher = self._parts.setdefault(key, made)
+            cache = self.cache.new_part(place, (point.position, point.parameters))
+            made = Dispatcher(part_function(point, namespace), cache, MissHandler(self, point))
+            dispatcher = parts.setdefault(key, made)
         return dispatcher
 
 
-class MissHandler:
+class MissHandler(PicklableHandler):
     """Translates a call that missed, adds its entry, and says how to run it."""
 
     kind = "jit"
     preserves_behaviour = True  # so the executor may inline the function in place of the wrapper
 
-    def __init__(self, program: Program, cache: CodeCache, start: Point | None) -> None:
-        self._program = program
-        self._cache = cache
-        self._start = start
-        self._churn = Churn(cache)
-        self._has_passed_over = False
+    def __init__(self, program: Program, start: Point | None) -> None:
+        self._program, self._start = program, start
+        self.dynamic = program.options["dynamic"]
+        self._thrashing = ThrashDetector()
         self._dynamism: Dynamism | None = None
-        self._generation = cache._generation
+        self._has_noted_depth = False
 
-    def __call__(self, frame: Frame) -> _Plan | None:
-        if not self._program.fullgraph and _is_near_recursion_limit():
-            self._pass_over(frame)
+    def reset(self) -> None:
+        self._program.forget_parts()
+        self._thrashing, self._dynamism = ThrashDetector(), None
+
+    def on_miss(self, frame: Frame, cache: CacheControl) -> Answer | None:
+        code, fullgraph = code_of(frame), self._program.fullgraph
+        if not fullgraph and _is_near_recursion_limit():
+            self._note_too_deep(code, cache)
             return None
         from guardcache import _executor as executor  # only now, to keep `import guardcache` quick
 
-        ticket = self._cache._ticket(frame)
         if not executor.IS_SUPPORTED:
             _warn_of_unknown_python()
             reason = f"jit cannot translate Python {platform.python_version()}"
-            self._refuse(_refusal_of_all(frame, reason), ticket)
+            self._refuse(_refusal_of_all(frame, reason), cache)
             return None
         # A function that asks for a graph must never run plain, however much that costs.
-        if not self._program.fullgraph and self._churn.is_hopeless(_code_of(frame)):
+        if not fullgraph and self._thrashing.should_give_up(code, cache.stats()):
             return None
 
-        self._cache._note_compiling()
         started = time.perf_counter()
         try:
             try:
                 outcome, values = self._translate(frame)
             except RecursionError:
-                if self._program.fullgraph:
+                if fullgraph:
                     raise
-                self._pass_over(frame)
+                self._note_too_deep(code, cache)
                 return None
             if isinstance(outcome, executor.Refusal):
-                self._refuse(outcome, ticket)
+                self._refuse(outcome, cache)
                 return None
-            return self._install(outcome, values, frame, ticket)
+            return self._install(outcome, values, frame, cache)
         finally:
-            self._program.cache._record_compile(time.perf_counter() - started)
+            cache.record_compile(time.perf_counter() - started)
 
-    def _pass_over(self, frame: Frame) -> None:
-        """Run this call plain and make no entry, since the next may come from higher up."""
-        if not self._has_passed_over:
-            self._has_passed_over, code = True, _code_of(frame)
+    def _note_too_deep(self, code: types.CodeType, cache: CacheControl) -> None:
+        """Such a call runs plain and gets no entry, since the next may come from higher up."""
+        if not self._has_noted_depth:
+            self._has_noted_depth = True
             limit = sys.getrecursionlimit()
             reason = f"a call came too near the recursion limit, {limit}, to be translated"
-            self._program.cache._record_break(code.co_filename, code.co_firstlineno, reason)
-
-    def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
-        from guardcache._pickling.functions import reduce
-
-        return reduce(dispatcher)
+            cache.record_break(code.co_filename, code.co_firstlineno, reason)
 
     def recipe(self, function: types.FunctionType) -> Recipe:
         from guardcache._jit import recipe
 
-        options = {
-            "backend": "eager" if self._program.backend is None else self._program.backend,
-            "fullgraph": self._program.fullgraph,
-            "dynamic": self._program.dynamic,
-            "max_entries": self._cache.max_entries,
-        }
-        return recipe(function, options)
+        return recipe(function, dict(self._program.options))
 
-    @property
-    def dynamic(self) -> bool | None:
-        return self._program.dynamic
-
-    def rehearse(self, frame: Frame, dynamic: bool) -> tuple[list[GuardNodeBase], bool] | None:
-        """For profiles: the guards that this call would get, and whether it would run plain.
-
-        With `dynamic`, they are those of `jit(dynamic=True)`. Nothing is compiled or added.
-        """
+    def predict_guards(self, frame: Frame, dynamic: bool) -> Prediction | None:
         from guardcache import _executor as executor
 
         dynamism = executor.Dynamism(True) if dynamic else self._dynamism
@@ -160,22 +147,20 @@ class MissHandler:
     def _translate(self, frame: Frame) -> _Checked:
         from guardcache import _executor as executor
 
-        if self._dynamism is None or self._generation != self._cache._generation:
-            self._dynamism = executor.Dynamism(self._program.dynamic)
-            self._generation = self._cache._generation
-        allowance = self._program.allowance
+        dynamism = self._dynamism = self._dynamism or executor.Dynamism(self.dynamic)
+        call_budget, whole = self._program.call_budget, self._program.cache
         for _ in range(_ATTEMPTS):
-            share = allowance.next_share(_code_of(frame), self._start is None)
+            share = call_budget.next_share(code_of(frame), whole.stats(), self._start is None)
             budget = executor.Budget(1 if self._program.fullgraph else share)
             try:
-                return self._translate_with(frame, self._dynamism, budget)
+                return self._translate_with(frame, dynamism, budget)
             except RecursionError:
                 raise
             except Exception as error:
                 refusal = _internal_error(frame, error)
             finally:
-                allowance.count(share * budget.total / budget.limit, budget.has_run_out)
-        self._churn.count_failure()
+                call_budget.count(share * budget.total / budget.limit, budget.has_run_out)
+        self._thrashing.count_failure()
         return refusal, ()
 
     def _translate_with(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> _Checked:
@@ -196,8 +181,8 @@ class MissHandler:
         return outcome, values
 
     def _install(
-        self, translation: Translation, values: tuple[Any, ...], frame: Frame, ticket: object
-    ) -> _Plan | None:
+        self, translation: Translation, values: tuple[Any, ...], frame: Frame, cache: CacheControl
+    ) -> Answer | None:
         from guardcache.backends.delegation import compile_entry
 
         backend = self._program.backend
@@ -208,31 +193,31 @@ class MissHandler:
         except Exception as error:
             if callable(backend) or isinstance(error, ImportError):
                 raise  # the user's own compiler or installation failed, and they need to see how
-            self._churn.count_failure()
-            self._refuse(_internal_error(frame, error), ticket)
+            self._thrashing.count_failure()
+            self._refuse(_internal_error(frame, error), cache)
             return None
         # Counted first, or a thread that hits at once would take the function for one with none.
-        self._program.cache._record_compile(0.0, graphs)
-        self._cache._add(
-            translation.guards,
-            payload,
-            inputs=translation.inputs,
-            detail=translation,
-            ticket=ticket,
-        )
+        cache.record_compile(0.0, graphs)
+        cache.add(translation.guards, payload, inputs=translation.inputs, detail=translation)
         if stop := translation.stop:
-            self._program.cache._record_break(stop.file, stop.line, stop.reason)
+            cache.record_break(stop.file, stop.line, stop.reason)
         return payload, values
 
-    def _refuse(self, refusal: Refusal, ticket: object) -> None:
-        self._program.cache._record_break(refusal.file, refusal.line, refusal.reason)
-        if self._program.fullgraph and not refusal.is_own_error:
+    def _refuse(self, refusal: Refusal, cache: CacheControl) -> None:
+        must_raise = self._program.fullgraph and not refusal.is_own_error
+        guards = [] if must_raise else refusal.guards
+        run_plain(cache, guards, refusal.file, refusal.line, refusal.reason)
+        if must_raise:
             raise GraphBreakError(str(refusal))
-        if refusal.guards:
-            detail = f"runs as plain Python: {refusal}"
-            self._cache._add(
-                refusal.guards, None, inputs=[], fallback=True, detail=detail, ticket=ticket
-            )
+
+
+def run_plain(
+    cache: CacheControl, guards: list[GuardNodeBase], file: str, line: int, reason: str
+) -> None:
+    """Record why a call runs as plain Python. Later ones do so at once if they pass `guards`."""
+    cache.record_break(file, line, reason)
+    if guards:
+        cache.add(guards, None, inputs=[], detail=f"runs as plain Python: {file}:{line}: {reason}")
 
 
 def _raise_under_test(error: Exception) -> None:
@@ -259,11 +244,11 @@ def _is_near_recursion_limit() -> bool:
 def _refusal_of_all(frame: Frame, reason: str) -> Refusal:
     from guardcache._executor import Refusal
 
-    code = _code_of(frame)
+    code = code_of(frame)
     return Refusal([DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
 
 
-def _code_of(frame: Frame) -> types.CodeType:
+def code_of(frame: Frame) -> types.CodeType:
     assert frame.code is not None, "a dispatcher's frames have code"
     return frame.code
 

@@ -2,8 +2,8 @@
 
 import os
 
-from guardcache._jit.handler import MissHandler
-from guardcache.core import DummyGuardNode, Frame
+from guardcache._jit.handler import MissHandler, code_of, run_plain
+from guardcache.core import CacheControl, DummyGuardNode, Frame
 
 _VARIABLE = "GUARDCACHE_DISABLE"
 
@@ -15,13 +15,9 @@ def is_switched_off() -> bool:
 class PlainHandler(MissHandler):
     """Adds one entry that runs every call as plain Python, even with `fullgraph=True`."""
 
-    def __call__(self, frame: Frame) -> None:
-        assert frame.code is not None, "a dispatcher's frames have code"
-        file, line = frame.code.co_filename, frame.code.co_firstlineno
-        reason = f"jit is switched off by {_VARIABLE}"
-        self._cache._record_break(file, line, reason)
-        detail = f"runs as plain Python: {file}:{line}: {reason}"
-        self._cache._add([DummyGuardNode()], None, inputs=[], fallback=True, detail=detail)
+    def on_miss(self, frame: Frame, cache: CacheControl) -> None:
+        code, reason = code_of(frame), f"jit is switched off by {_VARIABLE}"
+        run_plain(cache, [DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
 
-    def rehearse(self, frame: Frame, dynamic: bool) -> None:
+    def predict_guards(self, frame: Frame, dynamic: bool) -> None:
         """No option would change anything."""

@@ -14,7 +14,7 @@ import weakref
 from typing import Any
 
 from guardcache._support.text import printable
-from guardcache.core import Dispatcher
+from guardcache.core import Dispatcher, function_of
 
 _IMMUTABLE_TYPE = 1 << 8
 _arriving = threading.local()  # by attribute name, a weak reference to the function to bind
@@ -28,7 +28,7 @@ def bind(dispatcher: Dispatcher, instance: object) -> types.MethodType:
 
 
 def mark(dispatcher: Dispatcher, owner: type) -> None:
-    name = vars(dispatcher)["__name__"] = _Name(dispatcher._function.__name__)
+    name = vars(dispatcher)["__name__"] = _Name(function_of(dispatcher).__name__)
     name.dispatcher, name.owner = weakref.ref(dispatcher), owner
 
 

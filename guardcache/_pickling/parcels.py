@@ -24,7 +24,7 @@ from guardcache._pickling import recipes
 from guardcache._pickling.picklers import Cloudpickler, is_sent_by_value
 from guardcache._pickling.shelf import shelf
 from guardcache._pickling.writes import changed_by, effects_of
-from guardcache.core import Dispatcher
+from guardcache.core import Dispatcher, function_of
 
 # Nobody can tell a copy of these from the original, unless by what they hold.
 _INERT = (
@@ -128,7 +128,7 @@ def _surveyor_for(base: Any) -> type[Any]:
             self.decorated.append(obj)
             if self.decorated_as == "whole":
                 return recipes.reduce(obj, self.cloud)
-            return dict, (), None if self.decorated_as == "skip" else obj._function
+            return dict, (), None if self.decorated_as == "skip" else function_of(obj)
 
     return Surveyor
 

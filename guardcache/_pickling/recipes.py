@@ -13,25 +13,25 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache._pickling import methods
+from guardcache._pickling.handler import PicklableHandler, Recipe
 from guardcache._pickling.picklers import Cloudpickler, is_sent_by_value
-from guardcache.core import Dispatcher
-
-# `make(**options)(source)` gives the decorated function.
-Recipe = tuple[Callable[..., Any], Any, dict[str, Any]]
+from guardcache.core import Dispatcher, function_of, handler_of
 
 
 def recipe_of(dispatcher: Dispatcher) -> Recipe | Any:
     """None for a dispatcher that neither `jit` nor `specialize` made."""
-    recipe = getattr(dispatcher._handler, "recipe", None)
-    return recipe and recipe(dispatcher._function)
+    handler = handler_of(dispatcher)
+    return (
+        handler.recipe(function_of(dispatcher)) if isinstance(handler, PicklableHandler) else None
+    )
 
 
 def reduce(dispatcher: Dispatcher, cloud: Cloudpickler) -> tuple[Any, ...]:
     """By value. The attributes come last, as a recursive function is decorated half made."""
     make, source, options = recipe_of(dispatcher)
-    if not is_sent_by_value(dispatcher._function.__module__, cloud):
+    if not is_sent_by_value(function_of(dispatcher).__module__, cloud):
         source = reference_to(source)
-    file = dispatcher._function.__code__.co_filename
+    file = function_of(dispatcher).__code__.co_filename
     arguments = make, source, options, file if os.path.isfile(file) else None
     return decorate, arguments, attributes_of(dispatcher), None, None, restore
 
@@ -53,7 +53,7 @@ def _from_file(code: types.CodeType, file: str) -> types.CodeType:
 
 def attributes_of(dispatcher: Dispatcher) -> tuple[dict[str, Any], type | None]:
     """What was set on it since it was made, and the class whose method it is, if it is bound."""
-    function, changed = dispatcher._function, {}
+    function, changed = function_of(dispatcher), {}
     for name, value in vars(dispatcher).items():
         is_copied = hasattr(function, name) and (
             getattr(function, name) is value or name in ("__name__", "__annotations__")
@@ -66,7 +66,7 @@ def attributes_of(dispatcher: Dispatcher) -> tuple[dict[str, Any], type | None]:
 def restore(dispatcher: Dispatcher, attributes: tuple[dict[str, Any], type | None]) -> None:
     changed, owner = attributes
     own = {name: value for name, value in vars(dispatcher).items() if name == "resolve"}
-    functools.update_wrapper(dispatcher, dispatcher._function)
+    functools.update_wrapper(dispatcher, function_of(dispatcher))
     vars(dispatcher).update(changed | own)
     if owner is not None:
         methods.mark(dispatcher, owner)

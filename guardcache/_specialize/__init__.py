@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from guardcache._pickling import methods
-from guardcache.core import CodeCache, Dispatcher
+from guardcache.core import CodeCache, Dispatcher, Resolver
 
 if TYPE_CHECKING:
     from guardcache._specialize.request import Request
@@ -52,10 +52,9 @@ def specialize(
             raise TypeError(
                 f"specialize takes a Python function or method, not {type(target).__name__}"
             )
-        cache = CodeCache(max_entries)
-        handler = MissHandler(target, cache, build, specs, probes, on_global_change)
-        wrapper = Dispatcher(target, cache, handler)
-        vars(wrapper)["resolve"] = wrapper._resolver()
+        handler = MissHandler(target, max_entries, build, specs, probes, on_global_change)
+        wrapper = Dispatcher(target, CodeCache(max_entries), handler)
+        vars(wrapper)["resolve"] = Resolver(wrapper)
         return wrapper
 
     return decorate

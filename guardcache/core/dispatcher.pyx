@@ -20,11 +20,12 @@ from guardcache.core.capi cimport (
 from guardcache.core.dynamo cimport HiddenFromDynamo
 from guardcache.core.exits cimport Exits, is_handover
 from guardcache.core.finalizing cimport gc_is_finalizing
-from guardcache.core.history.audience cimport Audience, era
+from guardcache.core.history.observers cimport ObserverGroup, profiles_version
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
+from guardcache.core.internal cimport CacheControl
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport note_use
-from guardcache.core.lookup.walk cimport glance
+from guardcache.core.lookup.walk cimport quick_search
 from guardcache.core.values cimport Values, as_tuple, init_values, release
 
 # In a C variable, which unlike a global outlasts the emptying of modules at exit.
@@ -34,6 +35,12 @@ from functools import update_wrapper
 from types import MethodType
 
 from guardcache._support.text import printable
+from guardcache.core.handler import Handler
+from guardcache.core.history.journal import Owner
+from guardcache.core.records import Break
+
+# The attributes by which a guard's expression reaches what `function_of` and `handler_of` give.
+FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE = "_function", "_handler"
 
 
 cdef extern from "c_stack.h":
@@ -43,7 +50,7 @@ cdef extern from "c_stack.h":
 cdef enum Service:
     RESOLVE  # find or make the callable
     ONE_PART  # and call it
-    WHOLE_CALL  # and go on wherever it hands over to
+    WHOLE_CALL  # and run the parts that it hands over to
 
 cdef enum:
     GRAPHLESS_HITS = 8  # before an entry that only ever leads to breaks becomes a fallback
@@ -52,35 +59,30 @@ cdef enum:
 @cython.final
 @cython.trashcan(True)
 cdef class Dispatcher:
-    """Serves calls of `function` from `cache`, which becomes its own.
-
-    On a miss it calls `handler(frame)`, which may add entries. The handler returns the callable
-    and the arguments that make this call's result, or None to run `function` itself. It may have
-    a `kind` for profiles, and a method `reduce(dispatcher)` for pickling. If it
-    `preserves_behaviour`, it is not asked once the interpreter is exiting.
-    """
+    """Serves calls of `function` from `cache`, which becomes its own, and misses by `handler`."""
 
     cdef vectorcallfunc vectorcall
     cdef Signature signature
     cdef readonly object _function
-    cdef readonly CodeCache _cache
     cdef readonly object _handler
+    cdef CodeCache cache
+    cdef Py_ssize_t generation  # of the cache, when the handler was last reset
     cdef dict __dict__
     cdef object __weakref__
 
     def __cinit__(self, function, CodeCache cache not None, handler):
         if not PyFunction_Check(function):
             raise wrong_type("function", "a Python function", function)
-        if not callable(handler):
-            raise wrong_type("handler", "callable", handler)
+        if not isinstance(handler, Handler):
+            raise wrong_type("handler", "a Handler", handler)
         if cache.pool.template is not None:
             raise ValueError("cache already belongs to another dispatcher")
-        self._function, self._cache, self._handler = function, cache, handler
+        self._function, self.cache, self._handler = function, cache, handler
         self.signature = signature_of(function)
         cache.reset(self.signature.frame)
-        if cache._whole is None and cache._journal.owner.kind != "private":
-            kind = getattr(handler, "kind", "cache")
-            cache._belong_to(kind, str(function.__qualname__), function.__code__)
+        if cache.whole is None:
+            name = str(function.__qualname__)
+            cache.journal.owner = Owner.of_code(handler.kind, name, function.__code__)
         self.vectorcall = <vectorcallfunc>dispatch
         gc_enable_vectorcall(self, &self.vectorcall, True)
         update_wrapper(self, function)
@@ -124,12 +126,8 @@ cdef class Dispatcher:
     def __kwdefaults__(self, value):
         self._function.__kwdefaults__ = value
 
-    def _resolver(self):
-        return Resolver(self)
-
     def __reduce__(self):
-        reduce = getattr(self._handler, "reduce", None)
-        return self.__qualname__ if reduce is None else reduce(self)
+        return self._handler.reduce(self)
 
     def __copy__(self):
         return self
@@ -150,57 +148,75 @@ cdef class Dispatcher:
 
     cdef Signature follow_new_code(self):
         cdef Signature signature = signature_of(self._function)
-        self._cache.restart(signature.frame)
+        self.cache.restart(signature.frame)
         with cython.critical_section(self):
-            if self._cache.template() is signature.frame:  # or a racing thread's has won
+            if self.cache.template() is signature.frame:  # or a racing thread's has won
                 self.signature = signature
         return signature
 
     cdef tuple ask_handler(self, Signature signature, PyObject** arguments):
-        if gc_is_finalizing() and getattr(self._handler, "preserves_behaviour", False):
-            count_call(self._cache, FALLBACK, 1)
+        if gc_is_finalizing() and self._handler.preserves_behaviour:
+            count_call(self.cache, FALLBACK, 1)
             return None
-        self._cache.refuse_if_frozen(self._function.__qualname__)
+        self.cache.refuse_if_frozen(self._function.__qualname__)
         frame = signature.frame.with_arguments(
             as_tuple(arguments, len(signature.frame.parameters))
         )
         cdef Outcome outcome = MISS
+        control, generation = CacheControl(self.cache, frame), self.cache.generation
         try:
             with HiddenFromDynamo():
-                answer = self._handler(frame)
+                if self.generation != generation:
+                    self._handler.reset()
+                    self.generation = generation
+                answer = self._handler.on_miss(frame, control)
             outcome = FALLBACK if answer is None else MISS
         finally:
-            if has_marked(self._cache.overtaken_threads):
+            if take_mark(self.cache.late_hit_threads):
                 outcome = HIT
-            count_call(self._cache, outcome, 1)
-        for lane in self._cache.lanes():
+            count_call(self.cache, outcome, 1)
+        for observer in self.cache.observers():
             with HiddenFromDynamo():
-                lane.handled(frame, self._handler, self._cache)
+                observer.handled(frame, self._handler, self.cache)
         if gc_function_code(self._function) != signature.code:
             self.follow_new_code()  # what the handler just added is for the old code
         return answer
 
 
+# These are no members, as the attributes of a dispatcher are those of the user's function.
+
+def function_of(Dispatcher dispatcher not None):
+    return dispatcher._function
+
+
+def handler_of(Dispatcher dispatcher not None):
+    return dispatcher._handler
+
+
+def cache_of(Dispatcher dispatcher not None):
+    return dispatcher.cache
+
+
 cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
     """Serve the simplest hits at once: nothing to bind, fetch or release."""
-    cdef PyObject* cache = <PyObject*>self._cache
+    cdef PyObject* cache = <PyObject*>self.cache
     cdef PyObject* entry
     if (
         not GC_FREE_THREADED  # which needs the locks that `serve` takes
-        and not era
+        and not profiles_version
         and names == NULL
         and PyVectorcall_NARGS(nargsf) == self.signature.plain_count
         and gc_function_code(self._function) == self.signature.code
         and (<CodeCache>cache).pool.register_count == 0
         and (<CodeCache>cache).pool.template is self.signature.frame
     ):
-        entry = glance(<PyObject*>(<CodeCache>cache).root, args)
+        entry = quick_search(<PyObject*>(<CodeCache>cache).root, args)
         if entry != NULL and (<Entry>entry).inputs is None and not (<Entry>entry).is_fallback:
             note_use(<CodeCache>cache, <Entry>entry)
             (<CodeCache>cache).calls[<int>HIT] += 1
             kept = <Entry>entry
             result = gc_call(kept.payload, args, nargsf, NULL)
-            return go_on(self._cache, result, kept) if is_handover(result) else result
+            return run_parts(self.cache, result, kept) if is_handover(result) else result
     return serve(self, args, nargsf, names, WHOLE_CALL)
 
 
@@ -218,14 +234,14 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
         if names != NULL or count != signature.plain_count or args == NULL:
             signature.bind(args, count, names, &bound)
             arguments, count = bound.items, bound.count
-        entry = look_up(self._cache, signature.frame, arguments, &inputs)
+        entry = look_up(self.cache, signature.frame, arguments, &inputs)
         if entry is None:
             answer = self.ask_handler(signature, arguments)
         else:
-            count_call(self._cache, FALLBACK if entry.is_fallback else HIT, 1)
+            count_call(self.cache, FALLBACK if entry.is_fallback else HIT, 1)
         is_plain = answer is None if entry is None else entry.is_fallback
-        if is_profiling() and what == WHOLE_CALL and (is_plain or may_be_graphless(self._cache)):
-            _timer = PlainTimer(self._cache, is_plain)  # until this function returns
+        if is_profiling() and what == WHOLE_CALL and (is_plain or may_be_graphless(self.cache)):
+            _timer = PlainTimer(self.cache, is_plain)  # until this function returns
         if is_plain:
             release(&inputs)
             release(&bound)
@@ -246,7 +262,7 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
         release(&inputs)
         release(&bound)
     if what == WHOLE_CALL and is_handover(result):
-        return go_on(self._cache, result, entry)
+        return run_parts(self.cache, result, entry)
     return result
 
 
@@ -261,35 +277,35 @@ cdef class PlainTimer:
     """Adds its lifetime to the time in fallback, if the call turns out to have been one."""
 
     cdef CodeCache cache
-    cdef Audience audience
+    cdef ObserverGroup group
     cdef bint is_plain
 
     def __cinit__(self, CodeCache cache not None, bint is_plain):
-        self.cache, self.is_plain, self.audience = cache, is_plain, cache.audience()
-        self.audience.enter_plain()
+        self.cache, self.is_plain, self.group = cache, is_plain, cache.observer_group()
+        self.group.enter_plain()
 
     def __dealloc__(self):
-        if self.audience is not None:
-            self.audience.leave_plain(self.is_plain or self.cache.graphs == 0)
+        if self.group is not None:
+            self.group.leave_plain(self.is_plain or self.cache.graphs == 0)
 
 
-cdef object go_on(CodeCache cache, tuple handover, Entry hit):
+cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
     """Run part after part until one gives the result. `hit` is the first one's entry, or None."""
-    cdef Py_ssize_t laps = 0
+    cdef Py_ssize_t iterations = 0
     cdef Exits exits
     cdef PyObject** arguments
-    if hit is None and cache._whole is None:
+    if hit is None and cache.whole is None:
         cache.missed_threads.add(this_thread())
     # Our caller holds the first handover to the end, but its list of values is emptied at once.
     try:
         while True:
             exits, arguments = handover[0], PySequence_Fast_ITEMS(handover) + 1
             target = exits.targets[handover[-1]]
-            if type(target) is Dispatcher and exits.max_laps >= 0:
-                laps += 1
-                if laps > exits.max_laps:
-                    note_last_lap(cache, (<Dispatcher>target)._function.__code__, exits.max_laps)
+            if type(target) is Dispatcher and exits.max_iterations >= 0:
+                iterations += 1
+                if iterations > exits.max_iterations:
                     target = (<Dispatcher>target)._function
+                    note_iteration_limit(cache, target.__code__, exits.max_iterations)
             if type(target) is Dispatcher:
                 result = serve(<Dispatcher>target, arguments, len(handover) - 2, NULL, ONE_PART)
             else:
@@ -298,16 +314,16 @@ cdef object go_on(CodeCache cache, tuple handover, Entry hit):
                 return result
             handover = result
     finally:
-        if cache._whole is None:
+        if cache.whole is None:
             recount(cache, hit)
 
 
-cdef int note_last_lap(CodeCache cache, object code, Py_ssize_t laps) except -1:
-    cache = cache if cache._whole is None else cache._whole
-    if not cache.has_run_out_of_laps:
-        cache.has_run_out_of_laps = True
-        reason = f"loops broke {laps} times in one call, so the rest runs as plain Python"
-        cache._record_break(code.co_filename, code.co_firstlineno, reason)
+cdef int note_iteration_limit(CodeCache cache, object code, Py_ssize_t iterations) except -1:
+    cache = cache.whole_or_self()
+    if not cache.has_hit_iteration_limit:
+        cache.has_hit_iteration_limit = True
+        reason = f"loops broke {iterations} times in one call, so the rest runs as plain Python"
+        cache.record_break(Break(code.co_filename, code.co_firstlineno, reason))
     return 0
 
 
@@ -315,14 +331,14 @@ cdef int recount(CodeCache cache, Entry hit) except -1:
     """A call was counted by its first part. Correct that by what the others did."""
     cdef Outcome counted = MISS if hit is None else HIT
     cdef Outcome actual = counted
-    if has_marked(cache.missed_threads):
+    if take_mark(cache.missed_threads):
         actual = MISS
     if cache.graphs == 0:
         actual = FALLBACK
         if hit is not None and hit.hits >= GRAPHLESS_HITS:
             hit.is_fallback = True
-        for lane in cache.lanes():
-            lane.recorder.is_graphless = True
+        for observer in cache.observers():
+            observer.recorder.is_graphless = True
     if actual == counted:
         return 0
     with cython.critical_section(cache):
@@ -331,13 +347,13 @@ cdef int recount(CodeCache cache, Entry hit) except -1:
         gc_count(&cache.calls[<int>counted], -1)
         gc_count(&cache.calls[<int>actual], 1)
     if is_profiling():
-        audience = cache.audience()
-        audience.count(counted, -1)
-        audience.count(actual, 1)
+        group = cache.observer_group()
+        group.count(counted, -1)
+        group.count(actual, 1)
     return 0
 
 
-cdef inline bint has_marked(set threads) except -1:
+cdef inline bint take_mark(set threads) except -1:
     """Whether this thread is among them. Afterwards it is not."""
     if not threads or this_thread() not in threads:
         return False

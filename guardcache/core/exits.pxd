@@ -6,7 +6,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 @cython.final
 cdef class Exits:
     cdef tuple targets
-    cdef Py_ssize_t max_laps  # -1 if taking an exit is no lap
+    cdef Py_ssize_t max_iterations  # -1 unless the exits are in a loop
 
 
 cdef inline bint is_handover(object result) noexcept:

@@ -4,5 +4,5 @@ from typing import Self, final
 @final
 class Exits:
     def __new__(
-        cls, targets: tuple[Callable[..., object], ...], max_laps: int | None = None
+        cls, targets: tuple[Callable[..., object], ...], max_iterations: int | None = None
     ) -> Self: ...

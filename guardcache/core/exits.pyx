@@ -9,10 +9,12 @@ from guardcache.core.arguments cimport require_count
 cdef class Exits:
     """A result `(exits, *arguments, choice)` has the dispatcher call `targets[choice](*arguments)`.
 
-    With `max_laps`, the exits are in a loop and lead to dispatchers. Once a call has taken that
-    many such exits, it goes to the dispatcher's plain function instead.
+    With `max_iterations`, the exits are in a loop and lead to dispatchers. Once a call has taken
+    that many such exits, it goes to the dispatcher's plain function instead.
     """
 
-    def __cinit__(self, tuple targets not None, max_laps=None):
+    def __cinit__(self, tuple targets not None, max_iterations=None):
         self.targets = targets
-        self.max_laps = -1 if max_laps is None else require_count("max_laps", max_laps)
+        self.max_iterations = -1
+        if max_iterations is not None:
+            self.max_iterations = require_count("max_iterations", max_iterations)

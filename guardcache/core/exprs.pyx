@@ -55,15 +55,6 @@ cdef class ExprNodeBase:
     cdef str spell_as_operand(self):
         return self.spell()
 
-    @property
-    def _operands(self):
-        return tuple([operand for operand in (self.left, self.right) if operand is not None])
-
-    @property
-    def _key(self):
-        """What tells it from others of its class with the same operands, such as an axis."""
-        return self.key
-
     def eval(self, frame):
         """The value in `frame`. What is missing raises as it would in Python."""
         return evaluate_strictly(self, as_frame(frame))
@@ -243,13 +234,6 @@ cdef class ItemExprNode(ExprNodeBase):
         self.index = key if type(key) is int and 0 <= key < 2**31 else -1
         self.key_hash = -1
 
-    @staticmethod
-    def _stored(var_expr, key):
-        """The item at a constant key. In a dict it is opaque where a user's `__eq__` would run."""
-        cdef ItemExprNode node = ItemExprNode(var_expr, ConstantExprNode(key))
-        node.key_hash = hash(key)
-        return node
-
     cdef object apply(self, Frame frame, object left, object right):
         if type(left) is list and self.index >= 0:
             return gc_list_get(left, self.index, MISSING)
@@ -271,3 +255,19 @@ cdef class ItemExprNode(ExprNodeBase):
 
     cdef str spell(self):
         return f"{self.left.spell_as_operand()}[{self.right.spell()}]"
+
+
+def stored_item(var_expr, key):
+    """The item at a constant key. In a dict it is opaque where a user's `__eq__` would run."""
+    cdef ItemExprNode node = ItemExprNode(var_expr, ConstantExprNode(key))
+    node.key_hash = hash(key)
+    return node
+
+
+def operands_of(ExprNodeBase expr not None):
+    return tuple([operand for operand in (expr.left, expr.right) if operand is not None])
+
+
+def key_of(ExprNodeBase expr not None):
+    """What tells it from others of its class with the same operands, such as an axis."""
+    return expr.key

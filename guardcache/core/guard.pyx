@@ -76,3 +76,8 @@ cdef object explain_failure(GuardBase guard, object value, str name):
     if all([is_alive(ref) for ref in guard.refs]):
         return mismatch
     return mismatch._replace(cause="dead object")
+
+
+def expected_by(GuardBase guard not None):
+    """What it compares values with. A guard tells this, in a form of its own, as `_expected`."""
+    return guard._expected

@@ -34,8 +34,6 @@ class GuardNode(CheckGuardNode):
         *,
         origin: str | None = None,
     ) -> Self: ...
-    @property
-    def _guard(self) -> GuardBase: ...
 
 @final
 class ExprGuardNode(CheckGuardNode):
@@ -59,3 +57,5 @@ class DummyGuardNode(GuardNodeBase):
         *,
         origin: str | None = None,
     ) -> Self: ...
+
+def guard_of(node: GuardNode) -> GuardBase: ...

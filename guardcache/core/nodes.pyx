@@ -147,10 +147,6 @@ cdef class GuardNode(CheckGuardNode):
         self.guard = require_guard("guard", guard)
         self.link(next_guard_nodes, return_cache_index, origin)
 
-    @property
-    def _guard(self):
-        return self.guard
-
     cdef tuple arguments(self):
         return self.guard, [self.expr]
 
@@ -200,3 +196,7 @@ cdef tuple require_chain(str name, object chain):
                 "it has next_guard_nodes or a return_cache_index"
             )
     return nodes
+
+
+def guard_of(GuardNode node not None):
+    return node.guard

@@ -57,10 +57,6 @@ cdef class BinaryExprNode(ExprNodeBase):
         key = (constant_address(lhs), constant_address(rhs)) if self.op == "is" else self.op
         self.define(key, require_expr("lhs", lhs), require_expr("rhs", rhs))
 
-    @property
-    def _op(self):
-        return self.op
-
     cdef object apply(self, Frame frame, object left, object right):
         if self.comparison >= 0:
             return PyObject_RichCompare(left, right, self.comparison)
@@ -84,10 +80,6 @@ cdef class UnaryExprNode(ExprNodeBase):
         self.op = require_op(op, [*UNARY]).replace("!", "not")
         self.function = UNARY[self.op]
         self.define(self.op, require_expr("expr", expr))
-
-    @property
-    def _op(self):
-        return self.op
 
     cdef object apply(self, Frame frame, object left, object right):
         return self.function(left)
@@ -117,10 +109,6 @@ cdef class CallExprNode(ExprNodeBase):
         self.function = function
         self.define(id(function), padded[0], padded[1])
 
-    @property
-    def _function(self):
-        return self.function
-
     cdef object apply(self, Frame frame, object left, object right):
         cdef PyObject* operands[2]
         operands[0], operands[1] = <PyObject*>left, <PyObject*>right
@@ -130,3 +118,12 @@ cdef class CallExprNode(ExprNodeBase):
     cdef str spell(self):
         operands = [str(operand) for operand in (self.left, self.right) if operand is not None]
         return f"{brief(self.function)}({', '.join(operands)})"
+
+
+def operator_of(expr):
+    """The sign of a binary or unary expression, or the function of a call; otherwise None."""
+    if type(expr) is BinaryExprNode:
+        return (<BinaryExprNode>expr).op
+    if type(expr) is UnaryExprNode:
+        return (<UnaryExprNode>expr).op
+    return (<CallExprNode>expr).function if type(expr) is CallExprNode else None

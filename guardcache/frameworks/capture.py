@@ -17,7 +17,7 @@ from guardcache._errors import GuardCacheError
 from guardcache._inspect.lookup import mro_of
 from guardcache._support.signals import uninterrupted
 from guardcache.core import ExprNodeBase
-from guardcache.core.tensors.adapters import TensorInfo, _package
+from guardcache.core.tensors.adapters import TensorInfo, package_of
 from guardcache.frameworks.loading import import_part, load_if_supported
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir.internal import Condition
@@ -247,10 +247,10 @@ def framework_of(value: object) -> str | None:
         module = value.__module__
         packages = [module.partition(".")[0] if type(module) is str else None]
     elif cls is types.MethodDescriptorType:
-        packages = [_package(value.__objclass__)]  # type: ignore[attr-defined]
+        packages = [package_of(value.__objclass__)]  # type: ignore[attr-defined]
     else:
         # The order is None for some builtin classes until their first use.
-        packages = [_package(base) for base in mro_of(cls) or ()]
+        packages = [package_of(base) for base in mro_of(cls) or ()]
     return next((name for name in _FRAMEWORKS if name in packages and sys.modules.get(name)), None)
 
 

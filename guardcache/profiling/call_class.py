@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from guardcache.core.history.recorder import CallClass, Lane
+from guardcache.core.history.recorder import CallClass, Observer
 from guardcache.core.records import CheckFacts, Fact
 from guardcache.profiling.model import MAX_ENTRIES
 
@@ -24,7 +24,7 @@ class TrackedClass(CallClass):
         "checks", "compilations", "differences", "fingerprint", "first", "seconds", "sir", "widened"
     )  # fmt: skip
 
-    def __init__(self, lane: Lane, fingerprint: int) -> None:
+    def __init__(self, observer: Observer, fingerprint: int) -> None:
         self.fingerprint = fingerprint
         self.checks: tuple[CheckFacts, ...] = ()  # none until it is described
         self.first: TrackedClass | None = None
@@ -50,7 +50,7 @@ class TrackedClass(CallClass):
         self.keep_sir(detail)
 
     def keep_sir(self, detail: object) -> None:
-        tracker = self.lane.recorder
+        tracker = self.observer.recorder
         has_room = tracker.sirs_kept < MAX_ENTRIES or self.hits >= _HOT
         if detail is not None and self.sir is None and has_room:
             tracker.sirs_kept += 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from guardcache._support.text import printable
-from guardcache.core import CodeCache, Dispatcher
+from guardcache.core import CacheView, CodeCache, Dispatcher, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
 
 
@@ -53,40 +53,41 @@ class Explanation:
 
 def stats(f: object) -> Stats:
     """The counters of a decorated function or a `CodeCache`."""
-    return cache_of(f)._counters()
+    return view_of(f).stats()
 
 
 def explain(f: object) -> Explanation:
     """What a decorated function or a `CodeCache` holds, and why its recent calls missed."""
-    cache = cache_of(f)
-    breaks, misses = cache._history()
-    name = getattr(f, "__qualname__", cache._journal.owner.name)
-    causes = {cause: n for cause, n in Counter(cache._journal.causes.copy()).most_common() if n > 0}
-    return Explanation(name, cache._counters(), cache._entries(), breaks, misses, causes)
+    cache = view_of(f)
+    journal = cache.journal
+    name = getattr(f, "__qualname__", journal.owner.name)
+    breaks, misses = journal.recent_breaks(), journal.recent_misses()
+    causes = {cause: n for cause, n in Counter(journal.causes.copy()).most_common() if n > 0}
+    return Explanation(name, cache.stats(), cache.reports(), breaks, misses, causes)
 
 
 def clear(f: object) -> None:
     """Drop the entries and the counters of a decorated function or a `CodeCache`."""
-    cache_of(f)._clear()
+    view_of(f).clear()
 
 
 @contextlib.contextmanager
 def frozen(f: object) -> Iterator[None]:
     """Within the block, a miss in any thread raises `CacheMissError` and compiles nothing."""
-    cache = cache_of(f)
-    cache._freeze(1)
+    cache = view_of(f)
+    cache.freeze(1)
     try:
         yield
     finally:
-        cache._freeze(-1)
+        cache.freeze(-1)
 
 
-def cache_of(f: object) -> CodeCache:
+def view_of(f: object) -> CacheView:
     owner = f.__func__ if isinstance(f, types.MethodType) else f
     if isinstance(owner, Dispatcher):
-        return owner._cache
+        return CacheView(cache_of(owner))
     if isinstance(owner, CodeCache):
-        return owner
+        return CacheView(owner)
     raise TypeError(
         f"f must be a function decorated by guardcache or a CodeCache, not {type(f).__name__}"
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, final
 
 if TYPE_CHECKING:
     from guardcache.profiling.model import CacheProfile, Snapshot
-    from guardcache.profiling.workers.team import Team
+    from guardcache.profiling.workers.parent import ParentSession
 
 # The modules that do the work are imported on first use, to keep `import guardcache` quick.
 
@@ -87,11 +87,11 @@ def profile(*, workers: bool = False) -> Iterator[Profile]:
 
     if not isinstance(workers, bool):
         raise TypeError(f"workers must be True or False, not {workers!r}")
-    recorder: Session | Team = Session()
+    recorder: Session | ParentSession = Session()
     if workers:
-        from guardcache.profiling.workers import team
+        from guardcache.profiling.workers import parent
 
-        recorder = team.Team()
+        recorder = parent.ParentSession()
     recorder.start()
     try:
         yield Profile(recorder.snapshot)

@@ -55,7 +55,7 @@ class Scenario:
             if not isinstance(event, MissedCall):
                 if event not in keys:
                     keys[event] = self._key(event)
-                self._use(event.lane, keys[event], event)
+                self._use(event.observer, keys[event], event)
                 continue
             hits = self._would_hit(event)
             if event.starts_call:
@@ -69,8 +69,8 @@ class Scenario:
         served = call.served
         if served is None:  # all that is known is the first check that it failed
             return call.blamed is not None and self._ignores(call.blamed)
-        is_there = self._use(served.lane, self._key(served), served)
-        return is_there and not (served.is_fallback and served.lane.is_whole)
+        is_there = self._use(served.observer, self._key(served), served)
+        return is_there and not (served.is_fallback and served.observer.is_whole)
 
     def _key(self, served: TrackedClass) -> Hashable:
         return frozenset([fact.number for fact in served.differences if not self._ignores(fact)])
@@ -78,9 +78,9 @@ class Scenario:
     def _ignores(self, fact: Fact) -> bool:
         return any(path.is_within(ignored) for path in fact.paths for ignored in self.ignored)
 
-    def _use(self, lane: object, key: Hashable, keeper: object) -> bool:
+    def _use(self, observer: object, key: Hashable, keeper: object) -> bool:
         """Whether the entry was there."""
-        entries = self._entries[lane]
+        entries = self._entries[observer]
         if key in entries:
             entries.move_to_end(key)
             return True
@@ -96,8 +96,8 @@ class DynamicScenario(Scenario):
     def _would_hit(self, call: MissedCall) -> bool:
         if call.widened is None:
             return super()._would_hit(call)
-        lane = call.served.lane if call.served else None
-        is_there = self._use(lane, call.widened.fingerprint, call.widened)
+        observer = call.served.observer if call.served else None
+        is_there = self._use(observer, call.widened.fingerprint, call.widened)
         return is_there and not call.widened.is_fallback
 
     def _key(self, served: TrackedClass) -> Hashable:

@@ -19,7 +19,9 @@ _MAX_SOURCE_LINES = 1000
 def summarize(tracker: Tracker) -> CacheProfile:
     timeline = _timeline(tracker)
     hits, misses, fallbacks = (sum(period[k] for period in timeline.counts) for k in range(3))
-    remembered = [each for lane in tracker.lanes.values() for each in lane.classes.values()]
+    remembered = [
+        each for observer in tracker.observers.values() for each in observer.classes.values()
+    ]
     classes = [each for each in (*tracker.retired, *remembered) if each.hits or each.compilations]
     causes = sorted((c for c in tracker.causes.values() if c.count > 0), key=lambda c: -c.count)
     owner = tracker.owner
@@ -78,7 +80,7 @@ def _entries(classes: list[TrackedClass]) -> tuple[EntryProfile, ...]:
             each.compilations,
             each.is_fallback,
             each.sir,
-            each.lane.place,  # type: ignore[attr-defined]
+            each.observer.place,  # type: ignore[attr-defined]
         )
         for each in sorted(classes, key=lambda each: -each.hits)[: model.MAX_ENTRIES]
     )
@@ -105,7 +107,7 @@ def _guards(
 
 def _capacities(tracker: Tracker, hits: int, calls: int) -> tuple[tuple[int, int], ...]:
     """Counted from the limit that it really had, where the hits are known."""
-    needs = {1: 0} | tracker.calls_by_need()
+    needs = {1: 0} | tracker.calls_by_distance()
     limit = tracker.max_entries or max(needs)
     offset = hits - sum(count for need, count in needs.items() if need <= limit)
     totals = (min(max(offset + total, 0), calls) for total in accumulate(needs.values()))

@@ -11,17 +11,17 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from guardcache._support.forks import on_fork_in_child
-from guardcache.core import CodeCache, Frame
+from guardcache.core import CacheView, CodeCache, Frame, Handler
 from guardcache.core.atomic import while_holding
-from guardcache.core.history.recorder import Lane, Recorder
+from guardcache.core.history.recorder import Observer, Recorder
 from guardcache.core.records import Break, CheckFacts, Fact, Miss
 from guardcache.profiling import model
 from guardcache.profiling.call_class import TrackedClass
-from guardcache.profiling.rehearsal import Rehearsals
+from guardcache.profiling.prediction import Predictor
 from guardcache.profiling.replay import MissedCall, Replay
 
-REMEMBERED_CLASSES = 4096  # in a lane, besides those that have an entry
-_MAX_LANES = 256
+REMEMBERED_CLASSES = 4096  # by one observer, besides those that have an entry
+_MAX_OBSERVERS = 256
 _MAX_THREADS = 256
 
 # One for all trackers, since a finalizer that runs under one could otherwise wait for another.
@@ -48,23 +48,24 @@ class Tracker(Recorder):
     def __init__(self, started: int, cache: CodeCache) -> None:
         super().__init__(started, cache.max_entries)
         self.cache = weakref.ref(cache)
-        self.owner, self.max_entries = cache._journal.owner, cache.max_entries
-        self.lanes: dict[Hashable, TrackedLane] = {}
+        journal = CacheView(cache).journal
+        self.owner, self.max_entries = journal.owner, cache.max_entries
+        self.observers: dict[Hashable, TrackingObserver] = {}
         self.replay = Replay(min(self.max_entries or REMEMBERED_CLASSES, 2**20))
         self.causes: dict[tuple[str, str | None], model.Cause] = {}
         self.failures: Counter[tuple[str, str | None]] = Counter()  # by text and origin
-        self.breaks = dict.fromkeys(cache._history()[0][-model.MAX_BREAKS :])
+        self.breaks = dict.fromkeys(journal.recent_breaks()[-model.MAX_BREAKS :])
         self.retired: list[TrackedClass] = []
         self.specs: dict[str, Any] = {}
         self.sirs_kept = 0
 
-    def lane_for(self, cache: CodeCache) -> TrackedLane | None:
+    def observer_for(self, cache: CacheView) -> TrackingObserver | None:
         """`cache` is the whole, or a part of it."""
-        key = cache._part_key
-        if key not in self.lanes and (key is None or len(self.lanes) < _MAX_LANES):
-            self.lanes[key] = TrackedLane(self, key is None, key[0] if key else None)
-            self.lanes[key].start_warm(cache)
-        return self.lanes.get(key)
+        key = cache.part_key
+        if key not in self.observers and (key is None or len(self.observers) < _MAX_OBSERVERS):
+            self.observers[key] = TrackingObserver(self, key is None, key[0] if key else None)
+            self.observers[key].take_existing_entries(cache)
+        return self.observers.get(key)
 
     @exclusive
     def compiled(self, seconds: float, graphs: int) -> None:
@@ -79,15 +80,15 @@ class Tracker(Recorder):
     def emptied(self, invalidations: int) -> None:
         self.invalidations += invalidations
         self.replay.restart()
-        for lane in list(self.lanes.values()):
-            lane.retire(list(lane.classes.values()))
+        for observer in list(self.observers.values()):
+            observer.retire(list(observer.classes.values()))
 
-    def dismantle(self) -> None:
+    def break_cycles(self) -> None:
         """Undo its cycles, which could wait long for a full collection."""
         self.emptied(0)
-        for lane in self.lanes.values():
-            lane.dismantle()
-        self.lanes, self.retired = {}, []
+        for observer in self.observers.values():
+            observer.break_cycles()
+        self.observers, self.retired = {}, []
 
     def count_cause(self, miss: Miss, amount: int) -> None:
         key = miss.cause, miss.expression
@@ -104,7 +105,7 @@ class Tracker(Recorder):
         self.failures[check.text, check.made_at] += 1
 
 
-class _OpenMiss(NamedTuple):
+class _PendingMiss(NamedTuple):
     """One that no entry has answered yet."""
 
     miss: Miss
@@ -112,26 +113,26 @@ class _OpenMiss(NamedTuple):
     since: float
 
 
-class TrackedLane(Lane):
+class TrackingObserver(Observer):
     """The cache calls its methods, which are named for what happened."""
 
     def __init__(self, tracker: Tracker, is_whole: bool, place: str | None) -> None:
         self.place = place
         self.classes: dict[int, TrackedClass] = {}
         self._first: TrackedClass | None = None
-        self._open: dict[int, _OpenMiss] = {}  # by thread
+        self._pending: dict[int, _PendingMiss] = {}  # by thread
         self._entry_count = 0
-        self._ghosts: dict[int, object] = {}
-        self._rehearsals = {False: Rehearsals(False), True: Rehearsals(True)}
+        self._evicted: dict[int, object] = {}
+        self._predictors = {False: Predictor(False), True: Predictor(True)}
 
-    def start_warm(self, cache: CodeCache) -> None:
+    def take_existing_entries(self, cache: CacheView) -> None:
         """Another limit would have kept more, or fewer, of the entries from before the profile."""
-        self._ghosts = cache._journal.ghosts()
-        for fingerprint in self._ghosts:
+        self._evicted = cache.journal.evicted_chains()
+        for fingerprint in self._evicted:
             self.classes[fingerprint] = TrackedClass(self, fingerprint)
             self.note_use(self.classes[fingerprint])
         self.take_recent()  # their checks are unknown, so they cannot be replayed
-        entries = cache._describe_entries(REMEMBERED_CLASSES)
+        entries = cache.describe_entries(REMEMBERED_CLASSES)
         self._entry_count = len(entries)
         for described in entries:
             self.note_use(self.classify(*described))
@@ -161,8 +162,8 @@ class TrackedLane(Lane):
         if len(tracker.retired) > 2 * model.MAX_ENTRIES:
             tracker.retired = sorted(tracker.retired, key=lambda c: -c.hits)[: model.MAX_ENTRIES]
 
-    def dismantle(self) -> None:
-        self._first, self._open = None, {}
+    def break_cycles(self) -> None:
+        self._first, self._pending = None, {}
 
     @exclusive
     def missed(self, miss: Miss, failed: CheckFacts | None, starts_call: bool) -> None:
@@ -175,15 +176,15 @@ class TrackedLane(Lane):
             tracker.count_failure(failed)
         call = MissedCall(starts_call, _blame(miss, failed))
         tracker.replay.add(self.take_recent(), call)
-        if len(self._open) > _MAX_THREADS:
-            self._open.clear()
-        self._open[threading.get_ident()] = _OpenMiss(miss, call, time.perf_counter())
+        if len(self._pending) > _MAX_THREADS:
+            self._pending.clear()
+        self._pending[threading.get_ident()] = _PendingMiss(miss, call, time.perf_counter())
 
     @exclusive
     def retracted(self) -> None:
-        if opened := self._open.pop(threading.get_ident(), None):
-            self.recorder.count_cause(opened.miss, -1)
-            opened.call.blamed = None
+        if pending := self._pending.pop(threading.get_ident(), None):
+            self.recorder.count_cause(pending.miss, -1)
+            pending.call.blamed = None
 
     def added(
         self, added: TrackedClass, miss: Miss | None, detail: object, evictions: int, entries: int
@@ -200,38 +201,38 @@ class TrackedLane(Lane):
         added.compilations += 1
         tracker.evictions += evictions if self.is_whole else 0
         self._entry_count = entries
-        opened = self._open.get(threading.get_ident())
-        if opened is None or miss is None:
+        pending = self._pending.get(threading.get_ident())
+        if pending is None or miss is None:
             self.note_use(added)
         else:
-            self._answer(opened.call, added)
-            if opened.call.starts_call and miss is not opened.miss:
-                tracker.count_cause(opened.miss, -1)
+            self._answer(pending.call, added)
+            if pending.call.starts_call and miss is not pending.miss:
+                tracker.count_cause(pending.miss, -1)
                 tracker.count_cause(miss, 1)
             if tracker.owner.kind == "cache":  # its user compiles between lookup and insert
-                tracker.compile_seconds += time.perf_counter() - opened.since
+                tracker.compile_seconds += time.perf_counter() - pending.since
 
-    def handled(self, frame: Frame, handler: Any, cache: CodeCache) -> None:
+    def handled(self, frame: Frame, handler: Handler, cache: CodeCache) -> None:
         """A dispatcher's handler has dealt with this thread's miss, with or without an entry."""
-        opened = self._open.pop(threading.get_ident(), None)
-        self.recorder.specs = getattr(handler, "array_specs", {})
-        if opened is None or not hasattr(handler, "rehearse"):
+        pending = self._pending.pop(threading.get_ident(), None)
+        self.recorder.specs = dict(handler.array_specs)
+        if pending is None:
             return
-        call = opened.call
+        call = pending.call
         if call.served is None:  # `jit` has stopped translating, just when advice is most wanted
-            described = self._rehearsals[False].describe(frame, handler, cache)
+            described = self._predictors[False].describe(frame, handler, cache)
             if described is not None:
                 self._answer(call, self.classify(*described))
         if handler.dynamic is False:
-            call.widened = self._rehearsals[True].describe(frame, handler, cache)
+            call.widened = self._predictors[True].describe(frame, handler, cache)
             if call.served is not None:
                 call.served.widened = call.widened
 
     @exclusive
     def died(self, classes: tuple[TrackedClass, ...]) -> None:
-        """An entry's object has. `classes` are what the entry was known as, in any lane."""
+        """An entry's object has. `classes` are what the entry was known as, in any observer."""
         self.recorder.invalidations += self.is_whole
-        self.retire([each for each in classes if each.lane is self])
+        self.retire([each for each in classes if each.observer is self])
 
     @exclusive
     def _answer(self, call: MissedCall, served: TrackedClass) -> None:

@@ -35,7 +35,7 @@ def candidates(
         pattern = tuple(labels.setdefault(demand, len(labels)) for demand in demands)
         together[path if path in failing else pattern].append(path)
         # A path that some entries do not read at all has not varied for that.
-        read = Counter(lane for lane, numbers in set(demands) if numbers)
+        read = Counter(observer for observer, numbers in set(demands) if numbers)
         if any(count > 1 for count in read.values()):
             varying.add(path)
 
@@ -61,10 +61,12 @@ def _outermost(paths: set[Path]) -> tuple[Path, ...]:
 def _demands(
     path: Path, differences: dict[TrackedClass, set[int]], classes: list[TrackedClass]
 ) -> list[tuple[object, frozenset[int]]]:
-    """What each class demands of `path`, with its lane."""
-    firsts = {each.lane: each.first or each for each in classes}
+    """What each class demands of `path`, with its observer."""
+    firsts = {each.observer: each.first or each for each in classes}
     demanded = {
-        lane: frozenset(fact.number for fact in first.facts() if path in fact.paths)
-        for lane, first in firsts.items()
+        observer: frozenset(fact.number for fact in first.facts() if path in fact.paths)
+        for observer, first in firsts.items()
     }
-    return [(each.lane, demanded[each.lane] ^ differences.get(each, set())) for each in classes]
+    return [
+        (each.observer, demanded[each.observer] ^ differences.get(each, set())) for each in classes
+    ]

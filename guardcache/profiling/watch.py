@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
-from guardcache.core import CodeCache, Frame
+from guardcache.core import CacheView, CodeCache, Frame
+from guardcache.core.history.journal import Owner
 from guardcache.core.hook.evaluator import set_eval_frame
 from guardcache.core.hook.selection import sot_set_with_graph
 from guardcache.profiling.argument_classes import chain_for
@@ -41,11 +42,11 @@ class Watcher:
         def enter_thread(frame: FrameType, event: Any, argument: object) -> None:
             sys.setprofile(profiler)
             with contextlib.suppress(RuntimeError):  # another tool has the evaluator for now
-                set_eval_frame(self._see)
+                set_eval_frame(self._on_call)
             if profiler is not None:
                 profiler(frame, event, argument)
 
-        previous = set_eval_frame(self._see)
+        previous = set_eval_frame(self._on_call)
         threading.setprofile(enter_thread)
         try:
             yield
@@ -53,16 +54,16 @@ class Watcher:
             threading.setprofile(profiler)
             set_eval_frame(previous)
 
-    def _see(self, frame: Frame) -> None:
+    def _on_call(self, frame: Frame) -> None:
         try:
-            cache, _ = self._caches.get(id(frame.code)) or self._meet(frame)
+            cache, _ = self._caches.get(id(frame.code)) or self._add_code(frame)
             if cache is not None and cache.lookup(frame) is None:
                 cache.insert(chain_for(frame.locals), True)
         except Exception:
             # Such as a RecursionError. It would be raised in the program, which must not notice us.
             return
 
-    def _meet(self, frame: Frame) -> tuple[CodeCache | None, weakref.ref[CodeType]]:
+    def _add_code(self, frame: Frame) -> tuple[CodeCache | None, weakref.ref[CodeType]]:
         code = frame.code
         assert code is not None
         # Unmarked code is muted after ten calls, along with any watched function that it calls.
@@ -75,7 +76,7 @@ class Watcher:
             self._code_by_file.setdefault(code.co_filename, set()).update(_code_within(code))
         elif modules and frame.function is not None and self._is_written_by_user(code):
             cache = CodeCache()
-            cache._belong_to("watched", code.co_qualname, code)
+            CacheView(cache).journal.owner = Owner.of_code("watched", code.co_qualname, code)
         address, caches = id(code), self._caches
         life = weakref.ref(code, lambda _: caches.pop(address, None))
         return caches.setdefault(address, (cache, life))

@@ -7,7 +7,17 @@ import numpy as np
 
 from guardcache import core
 from guardcache._errors import LoadError, SaveError
-from guardcache.core import ExprNodeBase, Frame, GuardBase, GuardNodeBase
+from guardcache.core import (
+    ExprNodeBase,
+    Frame,
+    GuardBase,
+    GuardNodeBase,
+    expected_by,
+    guard_of,
+    key_of,
+    operands_of,
+    operator_of,
+)
 from guardcache.core.reflection import meets_own_eq
 from guardcache.saved._operators import FLAGS, find_operator, name_of_operator
 from guardcache.saved._values import (
@@ -34,46 +44,46 @@ class CheckWriter:
     def reads_arguments(self, expr: ExprNodeBase) -> bool:
         if isinstance(expr, core.LocalVarExprNode):
             return expr.var_name in self._parameters
-        return any(map(self.reads_arguments, expr._operands))
+        return any(map(self.reads_arguments, operands_of(expr)))
 
     def checks_arguments(self, node: GuardNodeBase) -> bool:
         return any(map(self.reads_arguments, getattr(node, "exprs", ())))
 
     def is_saved(self, node: GuardNodeBase) -> bool:
         """Leave out what only keeps the guards that follow from calling a key's own `__eq__`."""
-        tested = [part for expr in getattr(node, "exprs", ()) for part in expr._operands]
-        is_precaution = any(getattr(each, "_function", None) is meets_own_eq for each in tested)
+        tested = [part for expr in getattr(node, "exprs", ()) for part in operands_of(expr)]
+        is_precaution = any(operator_of(each) is meets_own_eq for each in tested)
         return self.checks_arguments(node) and not is_precaution
 
     def expression(self, expr: ExprNodeBase) -> list[Any]:
         if not self.reads_arguments(expr):
             return ["constant", self._values.write(expr.eval(self._frame))]
-        operands = [self.expression(operand) for operand in expr._operands]
+        operands = [self.expression(operand) for operand in operands_of(expr)]
         match expr:
             case core.LocalVarExprNode():
                 return ["argument", expr.var_name]
             case core.ItemExprNode():
                 return ["item", *operands]
             case core.SizeExprNode():
-                return ["size", *operands, expr._key]
+                return ["size", *operands, key_of(expr)]
             case core.TypeExprNode():
                 return ["type", *operands]
             case core.AttributeExprNode() if expr.attr_name in _ATTRIBUTES:
                 return ["attribute", *operands, expr.attr_name]
-            case core.BinaryExprNode() if expr._op != "is" or self._keeps_identity(expr):
-                return ["binary", expr._op, *operands]
+            case core.BinaryExprNode() if operator_of(expr) != "is" or self._keeps_identity(expr):
+                return ["binary", operator_of(expr), *operands]
             case core.UnaryExprNode():
-                return ["unary", expr._op, *operands]
+                return ["unary", operator_of(expr), *operands]
             case core.CallExprNode():
-                tested = function_tested_by(expr._function)
-                name = name_of_operator(Op.of_function(tested or expr._function))
+                tested = function_tested_by(operator_of(expr))
+                name = name_of_operator(Op.of_function(tested or operator_of(expr)))
                 return ["succeeds" if tested else "call", name, *operands]
         raise SaveError(f"the format has no expression for `{expr}`")
 
     def _keeps_identity(self, test: ExprNodeBase) -> bool:
         """Whether `is` means the same after loading. A captured array lives on as its copy."""
         fixed = [
-            each.eval(self._frame) for each in test._operands if not self.reads_arguments(each)
+            each.eval(self._frame) for each in operands_of(test) if not self.reads_arguments(each)
         ]
         return all(type(value) is np.ndarray or is_unique(value) for value in fixed)
 
@@ -82,7 +92,7 @@ class CheckWriter:
             if isinstance(node, core.ExprGuardNode):
                 return ["true", self.expression(node.exprs[0])]
             if isinstance(node, core.GuardNode):
-                kind, *expected = self._expectation(node._guard)
+                kind, *expected = self._expectation(guard_of(node))
                 return [kind, self.expression(node.exprs[0]), *expected]
             raise SaveError("the format has no such guard")
         except SaveError as error:
@@ -91,20 +101,21 @@ class CheckWriter:
     def _expectation(self, guard: GuardBase) -> list[Any]:
         write = self._values.write
         match guard:
-            case core.ArrayMatchGuard(_expected=(dtype, ranges, None)):
+            case core.ArrayMatchGuard() if expected_by(guard)[2] is None:  # any strides
+                dtype, ranges, _ = expected_by(guard)
                 minimum = max((low for low, high in ranges if low != high), default=0)
                 shape = [low if low == high else None for low, high in ranges]
                 return ["array", write_dtype(dtype), shape, minimum]
             case core.TypeMatchGuard():
-                return ["type", write(guard._target)]
-            case core.IdMatchGuard() if is_unique(guard._target):
-                return ["is", write(guard._target)]
-            case core.ValueMatchGuard(_atom=(value,)):
-                return ["value", write(value)]
-            case core.DictKeysMatchGuard() if guard._plain_keys is not None:
-                return ["keys", write(guard._plain_keys)]
+                return ["type", write(expected_by(guard))]
+            case core.IdMatchGuard() if is_unique(expected_by(guard)):
+                return ["is", write(expected_by(guard))]
+            case core.ValueMatchGuard() if expected_by(guard):
+                return ["value", write(*expected_by(guard))]
+            case core.DictKeysMatchGuard() if expected_by(guard) is not None:
+                return ["keys", write(expected_by(guard))]
             case core.LengthMatchGuard():
-                return ["length", guard._length]
+                return ["length", expected_by(guard)]
             case core.PresenceGuard():
                 return ["present"]
             case core.AbsenceGuard():

@@ -11,7 +11,15 @@ from guardcache._ops import SIZE_OF
 from guardcache._ops.custom import CustomCall, find_custom
 from guardcache._support.text import printable
 from guardcache.backends.eager import compile_function
-from guardcache.core import CodeCache, Dispatcher, DummyGuardNode, Frame
+from guardcache.core import (
+    CacheControl,
+    CacheView,
+    CodeCache,
+    Dispatcher,
+    DummyGuardNode,
+    Frame,
+    Handler,
+)
 from guardcache.saved._checks import CheckReader
 from guardcache.saved._layer import FunctionInfo, Layer
 from guardcache.saved._operators import find_operator
@@ -79,6 +87,15 @@ def read_program(document: dict[str, Any], arrays: Sequence[Array]) -> Layer:
     return Layer(functions.values())
 
 
+class _Refuser(Handler):
+    def __init__(self, label: str, cache: CodeCache) -> None:
+        self._label, self._journal = label, CacheView(cache).journal
+
+    def on_miss(self, frame: Frame, cache: CacheControl) -> NoReturn:
+        reasons = "".join(f": {miss}" for miss in self._journal.recent_misses()[-1:])
+        raise CacheMissError(f"no saved entry of {self._label} fits these arguments{reasons}")
+
+
 def _read_function(
     name: str, record: object, values: ValueReader
 ) -> tuple[FunctionInfo, Callable[..., Any]]:
@@ -89,12 +106,9 @@ def _read_function(
     ]
     label = printable(name)
     cache = CodeCache(None)
-
-    def refuse(frame: Frame) -> NoReturn:
-        reasons = "".join(f": {miss}" for miss in cache._history()[1][-1:])
-        raise CacheMissError(f"no saved entry of {label} fits these arguments{reasons}")
-
-    function = Dispatcher(_empty_function(label, inspect.Signature(parameters)), cache, refuse)
+    function = Dispatcher(
+        _empty_function(label, inspect.Signature(parameters)), cache, _Refuser(label, cache)
+    )
     checks = CheckReader(values, frozenset(names))
     entries = field(record, "entries", list)
     if not entries:
@@ -105,7 +119,7 @@ def _read_function(
         graph, result = _read_graph(entry, values.arrays)
         location = Location("<saved program>", 1, label)
         payload = compile_function(graph.inputs, graph.statements, result, location)
-        cache._add(guards or [DummyGuardNode()], payload, inputs=inputs, detail=graph)
+        CacheControl(cache).add(guards or [DummyGuardNode()], payload, inputs=inputs, detail=graph)
     return FunctionInfo(name, names, outputs), function
 
 

@@ -12,7 +12,21 @@ from numpy.lib.array_utils import byte_bounds
 from guardcache._errors import LoadError, SaveError
 from guardcache._ops.custom import custom_call
 from guardcache._support.extent import TooLarge, count_parts
-from guardcache.core import CodeCache, Dispatcher, ExprNodeBase, Frame, GuardNodeBase, GuardTree
+from guardcache.core import (
+    Answer,
+    CacheControl,
+    CacheView,
+    CodeCache,
+    Dispatcher,
+    ExprNodeBase,
+    Frame,
+    GuardNodeBase,
+    GuardTree,
+    Handler,
+    cache_of,
+    function_of,
+    handler_of,
+)
 from guardcache.saved._checks import CheckWriter
 from guardcache.saved._layouts import refuse_lost_layouts
 from guardcache.saved._operators import ARRAY_PARTS, name_of_operator
@@ -22,7 +36,6 @@ from guardcache.sir import Graph, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import BUILD
 
 _KIND_NAMES = {kind: name for name, kind in PARAMETER_KINDS.items()}
-_MARK_OF_JIT = "preserves_behaviour"
 _NO_TENSORS = "it works on the tensors of a framework, and only NumPy programs can be saved"
 MAX_DEPTH = 200
 MAX_PARTS = 1_000_000
@@ -83,21 +96,21 @@ class _FunctionWriter:
         receiver: tuple[object, ...] = ()
         if isinstance(function, types.MethodType):
             receiver, function = (function.__self__,), function.__func__
-        if not (isinstance(function, Dispatcher) and hasattr(function._handler, _MARK_OF_JIT)):
+        if not (isinstance(function, Dispatcher) and handler_of(function).kind == "jit"):
             raise TypeError(
                 f"only functions decorated by guardcache.jit can be saved, not a "
                 f"{type(function).__name__}"
             )
-        original: Any = function._function
+        original: Any = function_of(function)
         if len(receiver) > original.__code__.co_argcount:
             raise SaveError("it is a method without a parameter for `self`")
-        self._cache, self._values, self._written = function._cache, values, written
+        self._cache, self._values, self._written = CacheView(cache_of(function)), values, written
         self._parameters = _parameters_of(original)[len(receiver) :]
         self._frame = _frame_of(original, receiver)
         self._checks = CheckWriter(values, {each.name for each in self._parameters}, self._frame)
 
     def write(self) -> dict[str, Any]:
-        entries = self._cache._details()
+        entries = self._cache.entries()
         if not entries:
             raise SaveError("it has no entries: call it first with the inputs that it is to serve")
         live = [(nodes, detail) for nodes, detail in entries if not self._is_stale(nodes)]
@@ -219,13 +232,19 @@ def _parameters_of(function: types.FunctionType) -> list[inspect.Parameter]:
     return list(inspect.signature(bare).parameters.values())
 
 
+class _FrameReturner(Handler):
+    kind = "private"
+
+    def on_miss(self, frame: Frame, cache: CacheControl) -> Answer:
+        return lambda: frame, ()
+
+
 def _frame_of(function: types.FunctionType, receiver: tuple[object, ...]) -> Frame:
     """The frame of a call with None for each argument, in which to read all that is captured."""
     code = function.__code__
     positional = (*receiver, *[None] * (code.co_argcount - len(receiver)))
     keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-    cache = CodeCache()._belong_to("private", "probe")
-    probe = Dispatcher(function, cache, lambda frame: (lambda: frame, ()))
+    probe = Dispatcher(function, CodeCache(), _FrameReturner())
     frame: Frame = probe(*positional, **dict.fromkeys(keywords))
     return frame
 

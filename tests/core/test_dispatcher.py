@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from guardcache import CodeCache, stats
-from guardcache.core import Dispatcher
+from guardcache.core import CacheControl, Dispatcher, Handler, cache_of, handler_of
 from guardcache.exprs import AttributeExprNode, LocalVarExprNode
 from guardcache.guards import DummyGuardNode, GuardNode, ValueMatchGuard
 
@@ -23,18 +23,25 @@ SIGNATURES = [
 ]
 
 
-def echo(function):
-    """A dispatcher whose every call returns the bound arguments."""
-    cache = CodeCache()
+class Echo(Handler):
+    def on_miss(self, frame, cache):
+        cache.add([DummyGuardNode()], self.arguments)
+        return self.arguments, frame.arguments
 
-    def arguments(*values):
+    def arguments(self, *values):
         return values
 
-    def handler(frame):
-        cache._add([DummyGuardNode()], arguments)
-        return arguments, frame.arguments
 
-    return Dispatcher(function, cache, handler)
+class Plain(Handler):
+    misses = 0
+
+    def on_miss(self, frame, cache):
+        self.misses += 1
+
+
+def echo(function):
+    """A dispatcher whose every call returns the bound arguments."""
+    return Dispatcher(function, CodeCache(), Echo())
 
 
 def outcome(function, args, kwargs):
@@ -79,9 +86,11 @@ def test_defaults_and_code_are_followed():
 
 def test_inputs_are_fetched_and_one_that_is_missing_is_a_miss():
     shift = 1j
-    dispatcher = Dispatcher(lambda x: (x, shift), CodeCache(), lambda frame: None)
+    dispatcher = Dispatcher(lambda x: (x, shift), CodeCache(), Plain())
     inputs = [AttributeExprNode(LocalVarExprNode("x"), "real"), LocalVarExprNode("shift")]
-    dispatcher._cache._add([DummyGuardNode()], lambda *values: list(values), inputs=inputs * 20)
+    CacheControl(cache_of(dispatcher)).add(
+        [DummyGuardNode()], lambda *values: list(values), inputs=inputs * 20
+    )
     shift = 2j
     assert dispatcher(3) == [3, 2j] * 20
     assert dispatcher("a") == ("a", 2j)
@@ -89,10 +98,11 @@ def test_inputs_are_fetched_and_one_that_is_missing_is_a_miss():
 
 
 def test_a_fallback_entry_runs_the_function_without_asking_the_handler():
-    dispatcher = Dispatcher(lambda x: -x, CodeCache(), pytest.fail)
+    dispatcher = Dispatcher(lambda x: -x, CodeCache(), Plain())
     chain = [GuardNode(ValueMatchGuard(1), [LocalVarExprNode("x")])]
-    dispatcher._cache._add(chain, None, fallback=True)
+    CacheControl(cache_of(dispatcher)).add(chain, None)
     assert (dispatcher(x=1), stats(dispatcher).fallbacks) == (-1, 1)
+    assert handler_of(dispatcher).misses == 0
 
 
 def test_calls_leak_no_reference():
@@ -105,8 +115,8 @@ def test_calls_leak_no_reference():
 
 
 def test_a_payload_that_is_the_dispatcher_ends_in_a_recursion_error():
-    dispatcher = Dispatcher(lambda: 0, CodeCache(), pytest.fail)
-    dispatcher._cache._add([DummyGuardNode()], dispatcher)
+    dispatcher = Dispatcher(lambda: 0, CodeCache(), Plain())
+    CacheControl(cache_of(dispatcher)).add([DummyGuardNode()], dispatcher)
     with pytest.raises(RecursionError):
         dispatcher()
 

@@ -62,7 +62,7 @@ def switched_off(kind):
     def translate_without(*args):
         outcome = translate(*args)
         checks = [node for node in outcome.guards if type(node) is not core.DummyGuardNode]
-        kinds = [node.origin or type(node._guard).__name__ for node in checks]
+        kinds = [node.origin or type(core.guard_of(node)).__name__ for node in checks]
         emitted.update(kinds)
         kept = [node for node, its_kind in zip(checks, kinds, strict=True) if its_kind != kind]
         outcome.guards = kept or [core.DummyGuardNode()]

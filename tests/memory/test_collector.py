@@ -9,7 +9,7 @@ import pytest
 from guardcache import CodeCache, Frame
 from guardcache import exprs as e
 from guardcache import guards as g
-from guardcache.core.history.recorder import Lane, Recorder
+from guardcache.core.history.recorder import Observer, Recorder
 
 IMPORTS = """
     import gc, itertools, sys, threading, weakref
@@ -168,7 +168,7 @@ def test_a_cache_that_is_a_constant_of_another_is_still_collected():
 
 def test_a_recorder_is_usable_before_init_and_refuses_a_bad_limit():
     recorder = Recorder.__new__(Recorder)
-    Lane(recorder, False).note_miss(None)
-    assert recorder.calls_by_need() == {}
+    Observer(recorder, False).note_miss(None)
+    assert recorder.calls_by_distance() == {}
     with pytest.raises(ValueError, match="max_entries must not be negative"):
         recorder.__init__(0, -5)

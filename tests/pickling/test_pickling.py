@@ -17,6 +17,7 @@ import pytest
 import guardcache
 from guardcache import stats
 from guardcache._pickling import shelf
+from guardcache.core import cache_of
 
 X = np.arange(4.0)
 
@@ -183,7 +184,7 @@ def test_options_and_attributes_go_along_and_counters_do_not(define, cloudpickle
     m.fast(X)
     m.fast.unit = "metre"
     fast, kernel, power = pickle.loads(cloudpickle.dumps((m.fast, m.kernel, m.power)))
-    assert (stats(fast).calls, fast.unit, fast._cache.max_entries) == (0, "metre", 7)
+    assert (stats(fast).calls, fast.unit, cache_of(fast).max_entries) == (0, "metre", 7)
     assert (power.__name__, power.__doc__, power.__module__) == ("power", "Recursive.", "__main__")
     assert power.__wrapped__.__globals__["power"] is power
     for f in (fast, kernel):

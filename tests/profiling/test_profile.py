@@ -10,6 +10,7 @@ import pytest
 import guardcache
 from guardcache import CodeCache, Const, Frame, jit, profile, specialize
 from guardcache import guards as g
+from guardcache.core import cache_of
 from guardcache.exprs import LocalVarExprNode
 from guardcache.profiling import model, replay, tracking
 
@@ -157,7 +158,7 @@ def test_a_profile_keeps_neither_caches_nor_arguments_and_leaves_nothing_behind(
         function(x)
         function(x)
         survivor(1)
-        references = [weakref.ref(function), weakref.ref(function._cache), weakref.ref(x)]
+        references = [weakref.ref(function), weakref.ref(cache_of(function)), weakref.ref(x)]
         del function, x
         gc.collect()
         assert [each() for each in references] == [None] * 3
@@ -172,7 +173,7 @@ def test_memory_is_bounded(workload, monkeypatch):
     monkeypatch.setattr(replay, "_BATCH", 64)
     monkeypatch.setattr(model, "MAX_GUARDS", 32)
     monkeypatch.setattr(model, "MAX_ENTRIES", 32)
-    monkeypatch.setattr("guardcache.core.history.journal._MAX_GHOSTS", 64)
+    monkeypatch.setattr("guardcache.core.history.journal._MAX_EVICTED", 64)
     cache = CodeCache(8)
     step, count = {
         "hits": (lambda n: serve(cache, n % 8), 20_000),

@@ -11,7 +11,7 @@ import pytest
 
 import guardcache
 from guardcache.profiling.model import MAX_PERIODS, Timeline
-from guardcache.profiling.workers.member import _shifted
+from guardcache.profiling.workers.worker import _shifted
 
 METHODS = ["fork", "spawn", "forkserver"]
 

@@ -15,7 +15,7 @@ from guardcache._ops import inference
 from tests.threads.subjects import SUBJECTS
 from tests.threads.support import Background, at_step, steps_to_try
 
-HOLDERS_OF_STATE = ["flights.py", "quiet.py", "per_code.py", "signals.py"]
+HOLDERS_OF_STATE = ["single_flight.py", "quiet.py", "per_code.py", "signals.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ from guardcache._executor.state.variables import (
     new_tuple,
 )
 from guardcache._ops.custom import CustomOp
-from guardcache.core import Dispatcher
+from guardcache.core import FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE, Dispatcher
 from guardcache.sir import Op
 
 Arguments = tuple[Variable, ...]
@@ -83,10 +83,10 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
 
 def _function_under(trace: Trace, wrapper: Instance) -> Variable:
     # Only jit promises that a wrapper behaves as its function.
-    handler_class = trace.class_of(trace.field(wrapper, "_handler"))
+    handler_class = trace.class_of(trace.field(wrapper, HANDLER_ATTRIBUTE))
     if not vars(handler_class.value).get("preserves_behaviour"):
         raise Unsupported(f"{trace.describe(wrapper)} has a compiler of its own")
-    return trace.field(wrapper, "_function")
+    return trace.field(wrapper, FUNCTION_ATTRIBUTE)
 
 
 def call_partial(

@@ -47,6 +47,8 @@ from guardcache.core import (
     StoredAttributeExprNode,
     TypeExprNode,
     ValueMatchGuard,
+    expected_by,
+    stored_item,
 )
 from guardcache.sir import MetaInfo
 
@@ -122,7 +124,7 @@ class Trace(PathState, abc.ABC):
         return self.external(source, source.eval(self.frame))
 
     def item(self, source: ExprNodeBase, key: object) -> External | None:
-        return self.fetch(ItemExprNode._stored(source, key))
+        return self.fetch(stored_item(source, key))
 
     def class_of(self, variable: Variable) -> Class | Constant:
         """Return the class of a variable, assuming nothing else about it."""
@@ -268,7 +270,7 @@ class Trace(PathState, abc.ABC):
             return Constant(value, source=source)
         if cls is types.FunctionType:
             self.assume.exactly(source, guard := FunctionMatchGuard(value))
-            return self.function_at(source, value, guard._code)
+            return self.function_at(source, value, expected_by(guard))
         if issubclass(cls, type):
             self.assume.also(source, IdMatchGuard(value))
             if not mro_of(value):

@@ -22,6 +22,8 @@ from guardcache.core import (
     Dispatcher,
     ExprNodeBase,
     FunctionExprNode,
+    function_of,
+    operands_of,
 )
 
 _MAX_ADOPTED_FUNCTIONS = 250  # past that it is a whole library, and each hit would be slow
@@ -99,8 +101,8 @@ def _settle(walk: Walk) -> None:
 
 
 def _root_of(expr: ExprNodeBase) -> ExprNodeBase:
-    while expr._operands:
-        expr = expr._operands[0]
+    while operands_of(expr):
+        expr = operands_of(expr)[0]
     return expr
 
 
@@ -121,7 +123,7 @@ def _guard_whole(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
         guard_function(walk, expr, value)
     elif cls in libraries.HOLDERS:
         if cls is Dispatcher:
-            walk.adopt(value._function)
+            walk.adopt(function_of(value))
         for name in libraries.HOLDERS[cls]:
             walk.later(AttributeExprNode(expr, name), getattr(value, name))
         if kinds.namespace_of(value):

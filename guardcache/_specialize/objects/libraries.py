@@ -13,7 +13,7 @@ import numpy as np
 
 from guardcache._inspect.kinds import is_bound, namespace_of, package_of
 from guardcache._specialize.canonical import Form, form_of
-from guardcache.core import Dispatcher
+from guardcache.core import FUNCTION_ATTRIBUTE, Dispatcher
 from guardcache.frameworks import TensorInfo, describe_tensor
 from guardcache.frameworks.loading import import_part
 
@@ -28,7 +28,7 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     functools.singledispatchmethod: ("dispatcher",),
     types.MethodType: ("__func__", "__self__"),
     super: ("__thisclass__", "__self__"),
-    Dispatcher: ("_function",),
+    Dispatcher: (FUNCTION_ATTRIBUTE,),
 }
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 WEAK_REFERENCES = (weakref.ref, *weakref.ProxyTypes)

@@ -24,7 +24,7 @@ cdef class AnnotationsMatchGuard(GuardBase):
     cdef list expected  # pairs of a name and an annotation
     cdef Stamp stamp
     cdef object stamped  # the dict, or None if it has no stamp
-    cdef object keepsake
+    cdef object stamp_ref
 
     def __cinit__(self, function):
         if not PyFunction_Check(function):
@@ -32,9 +32,9 @@ cdef class AnnotationsMatchGuard(GuardBase):
         annotations = function.__annotations__
         # Stamped first, so that a change between the two steps leaves the stamp out of date.
         if type(annotations) is dict and skipping_is_on():
-            self.keepsake = take_stamp(&self.stamp, annotations)
+            self.stamp_ref = take_stamp(&self.stamp, annotations)
         self.expected = PyDict_Items(annotations)
-        if self.keepsake is not None:
+        if self.stamp_ref is not None:
             self.stamped = annotations
         self.key = tuple([(id(name), id(annotation)) for name, annotation in self.expected])
         self.is_native = not GC_FREE_THREADED

@@ -27,8 +27,6 @@ class ArrayMatchGuard(GuardBase):
         *,
         strides: Iterable[int | None] | None = None,
     ) -> Self: ...
-    @property
-    def _expected(self) -> tuple[np.dtype[Any], _Ranges, _Ranges | None]: ...
 
 @final
 class NumPyArrayValueMatchGuard(SnapshotGuard):

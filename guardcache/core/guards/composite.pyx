@@ -72,7 +72,7 @@ cdef class GuardGroup(GuardBase):
         )
 
     @property
-    def _members(self):
+    def _expected(self):
         return self.members
 
     cdef bint test(self, object value) except -1:

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from types import CodeType
 from typing import Any, Self, final
 
 from typing_extensions import disjoint_base
@@ -7,9 +6,7 @@ from typing_extensions import disjoint_base
 from guardcache.core.guard import GuardBase
 
 @disjoint_base
-class IdentityGuard(GuardBase):
-    @property
-    def _target(self) -> object: ...
+class IdentityGuard(GuardBase): ...
 
 @final
 class TypeMatchGuard(IdentityGuard):
@@ -30,8 +27,6 @@ class LayerMatchGuard(IdentityGuard):
 @final
 class FunctionMatchGuard(GuardBase):
     def __new__(cls, function: Callable[..., object]) -> Self: ...
-    @property
-    def _code(self) -> CodeType: ...
 
 @final
 class InstanceCheckGuard(GuardBase):

@@ -36,7 +36,7 @@ cdef class IdentityGuard(GuardBase):
 
     cdef Ref target
 
-    cdef int aim_at(self, object target) except -1:
+    cdef int set_target(self, object target) except -1:
         self.target = Ref(target)
         self.refs = (self.target,) if self.target.is_weak else ()
         self.key = self.target.key()
@@ -46,7 +46,7 @@ cdef class IdentityGuard(GuardBase):
         return 0
 
     @property
-    def _target(self):
+    def _expected(self):
         target = MISSING if self.target is None else self.target.get()
         if target is MISSING:
             raise ReferenceError("the object of this guard is gone")
@@ -78,7 +78,7 @@ cdef class TypeMatchGuard(IdentityGuard):
     def __cinit__(self, py_type):
         if not isinstance(py_type, type):
             raise wrong_type("py_type", "a class", py_type)
-        self.aim_at(py_type)
+        self.set_target(py_type)
         if py_type is not object:  # the type of MISSING
             self.offer_shortcut(GC_TYPE, GC_WEAK_TYPE)
         # Other objects can be given a new `__class__`.
@@ -102,7 +102,7 @@ cdef class IdMatchGuard(IdentityGuard):
     """Passes `py_obj` itself, which is held weakly where Python allows."""
 
     def __cinit__(self, py_obj):
-        self.aim_at(py_obj)
+        self.set_target(py_obj)
         self.is_stable = True
         self.offer_shortcut(GC_OBJECT, GC_WEAK_OBJECT)
 
@@ -122,7 +122,7 @@ cdef class WeakRefMatchGuard(IdentityGuard):
         target = func if self.method == NULL else gc_method_self(func)
         if not gc_supports_weakrefs(target):
             raise wrong_type("func", "an object that can be weakly referenced", target)
-        self.aim_at(target)
+        self.set_target(target)
         self.is_stable = True
         if isinstance(func, types.MethodType):
             self.function = Ref(func.__func__)
@@ -160,7 +160,7 @@ cdef class LayerMatchGuard(IdentityGuard):
     def __cinit__(self, layer_obj):
         if not hasattr(layer_obj, "training"):
             raise wrong_type("layer_obj", "a layer with a `training` attribute", layer_obj)
-        self.aim_at(layer_obj)
+        self.set_target(layer_obj)
         self.training = layer_obj.training
         self.key = (self.key, self.training)
         self.is_native = False
@@ -184,25 +184,25 @@ cdef class FunctionMatchGuard(GuardBase):
     Defaults and cells are not compared: guard them through expressions.
     """
 
-    cdef readonly object _code
+    cdef readonly object _expected  # the code
     cdef object module_names
     cdef object builtin_names
 
     def __cinit__(self, function):
         if not PyFunction_Check(function):
             raise wrong_type("function", "a Python function", function)
-        self._code = function.__code__
+        self._expected = function.__code__
         self.module_names = gc_function_globals(function)
         self.builtin_names = gc_function_builtins(function)
-        self.key = (id(self._code), id(self.module_names), id(self.builtin_names))
+        self.key = (id(self._expected), id(self.module_names), id(self.builtin_names))
         self.is_native = True
         self.family = ()
-        self.digest = digest_address(self._code)
+        self.digest = digest_address(self._expected)
 
     cdef bint test(self, object value) except -1:
         return (
             PyFunction_Check(value)
-            and gc_function_code(value) == <PyObject*>self._code
+            and gc_function_code(value) == <PyObject*>self._expected
             and gc_function_globals(value) is self.module_names
             and gc_function_builtins(value) is self.builtin_names
         )
@@ -211,7 +211,7 @@ cdef class FunctionMatchGuard(GuardBase):
         return mix(0, <size_t>gc_function_code(value) >> 4) if PyFunction_Check(value) else 0
 
     cdef str expectation(self):
-        return describe_code(self._code)
+        return describe_code(self._expected)
 
     cdef object mismatch(self, object value, str name):
         actual = describe_code(value.__code__) if PyFunction_Check(value) else brief(value)

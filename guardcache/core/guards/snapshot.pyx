@@ -152,7 +152,7 @@ def split_complex(value):
 
 @cython.final
 @cython.internal
-cdef class Camera:
+cdef class SnapshotBuilder:
     """The state of taking one snapshot."""
 
     cdef str name
@@ -287,6 +287,6 @@ cdef class Camera:
 
 cdef Snapshot take_snapshot(str name, object value, list refs):
     """Snapshot the argument `name`, and add the objects it holds weakly to `refs`."""
-    cdef Camera camera = Camera()
-    camera.name, camera.refs, camera.size, camera.taken = name, refs, 1, {}
-    return camera.take(value, 0)
+    cdef SnapshotBuilder builder = SnapshotBuilder()
+    builder.name, builder.refs, builder.size, builder.taken = name, refs, 1, {}
+    return builder.take(value, 0)

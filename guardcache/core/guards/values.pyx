@@ -57,7 +57,7 @@ cdef class ValueMatchGuard(SnapshotGuard):
         self.digest = digest_value(py_value)
 
     @property
-    def _atom(self):
+    def _expected(self):
         """The value in a tuple, which is empty unless it is None, a number, a string or bytes."""
         return (self.atom,) if self.has_atom else ()
 
@@ -103,13 +103,13 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
     """Passes exact dicts with these keys in this order, whatever their values."""
 
     cdef tuple names  # the keys if all are strings, which are usually the same objects
-    cdef readonly tuple _plain_keys  # the keys if all are strings or ints, or else None
+    cdef readonly tuple _expected  # the keys if all are strings or ints, or else None
 
     def __cinit__(self, keys):
         items = tuple(keys) if isinstance(keys, dict) else require_items("keys", keys, object)
         self.remember("keys", items)
         if all([type(key) is str or type(key) is int for key in items]):
-            self._plain_keys = items
+            self._expected = items
         if not GC_FREE_THREADED and all([type(key) is str for key in items]):
             self.names = items
         self.family = ()
@@ -164,7 +164,7 @@ cdef class LengthMatchGuard(GuardBase):
         self.digest = mix(0, self.length)
 
     @property
-    def _length(self):
+    def _expected(self):
         return self.length
 
     cdef bint test(self, object value) except -1:

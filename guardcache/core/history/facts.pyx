@@ -17,6 +17,7 @@ from guardcache.core.ref cimport Ref, is_alive
 import itertools
 import marshal
 
+from guardcache.core.exprs import operands_of
 from guardcache.core.guards.composite import GuardGroup
 from guardcache.core.history.journal import nearness
 from guardcache.core.records import CheckFacts, Fact, Miss, Path
@@ -69,7 +70,7 @@ cdef object describe(Check check, Frame template):
 
 
 cdef tuple members(GuardBase guard):
-    return guard._members if type(guard) is GuardGroup else (guard,)
+    return guard._expected if type(guard) is GuardGroup else (guard,)
 
 
 cdef object digest(GuardBase guard, object key, list refs):
@@ -129,7 +130,7 @@ cdef tuple paths_in(ExprNodeBase expr, Frame template):
         if isinstance(root, VariableExprNode):
             paths[Path(str(expr), str(root), not is_argument(root, template))] = None
         elif root.left is not None:
-            pending += reversed(root._operands)
+            pending += reversed(operands_of(root))
         elif type(root) is not ConstantExprNode:  # such as the call of a context function
             paths[Path(str(expr), str(root), False)] = None
     return tuple(paths)

@@ -16,7 +16,7 @@ from guardcache.core.wording import Mismatch, calling_frame, calling_place
 
 RECENT_MISSES = 32
 RECENT_BREAKS = 256
-_MAX_GHOSTS = 4096
+_MAX_EVICTED = 4096
 _MAX_DEATHS = 64
 _MAX_THREADS = 256
 _DEBUG, _INFO = 10, 20
@@ -65,7 +65,7 @@ class Journal:
         self.causes: dict[str, int] = whole.causes if whole else {}
         self._why_empty = Miss("first call")
         self._unanswered: dict[int, tuple[Miss, bool]] = {}  # by thread
-        self._ghosts: dict[int, object] = {}  # the fingerprints of evicted chains
+        self._evicted: dict[int, object] = {}  # the fingerprints of evicted chains
         self._deaths: dict[str, int] = {}  # entries lost and not replaced, by expression
 
     def clear(self) -> None:
@@ -73,8 +73,14 @@ class Journal:
             remembered.clear()
         self.note_emptied("first call")
 
+    def recent_misses(self) -> tuple[Miss, ...]:
+        return tuple(self.misses.copy())  # copying is atomic, and iterating is not
+
+    def recent_breaks(self) -> tuple[Break, ...]:
+        return tuple(self.breaks.copy())
+
     def note_emptied(self, cause: str) -> None:
-        self._unanswered, self._ghosts, self._deaths = {}, {}, {}
+        self._unanswered, self._evicted, self._deaths = {}, {}, {}
         self._why_empty = Miss(cause)
 
     def note_miss(self, found: Miss | None, guarded: str | None, is_counted: bool) -> Miss:
@@ -92,7 +98,7 @@ class Journal:
         self._unanswered[get_ident()] = miss, is_counted
         self.misses.append(miss)
         add_to(self.causes, miss.cause, is_counted)
-        self._log(_DEBUG, "missed (%s): %s", printable(miss.cause), _Told(miss))
+        self._log(_DEBUG, "missed (%s): %s", printable(miss.cause), _LazyMessage(miss))
         return miss
 
     def retract_miss(self) -> None:
@@ -103,17 +109,17 @@ class Journal:
             with contextlib.suppress(ValueError, IndexError, RuntimeError):
                 self.misses.remove(miss)
 
-    def ghosts(self) -> dict[int, object]:
+    def evicted_chains(self) -> dict[int, object]:
         """The fingerprints of evicted chains, oldest first, each with what keeps it meaningful."""
-        return dict(list(self._ghosts.copy().items())[-_MAX_GHOSTS:])
+        return dict(list(self._evicted.copy().items())[-_MAX_EVICTED:])
 
     def expects_chain(self) -> bool:
         """Whether `note_entry` has a use for the fingerprint."""
-        return bool(self._ghosts)
+        return bool(self._evicted)
 
     def note_entry(self, fingerprint: int | None) -> Miss | None:
         """An entry was added. Give the miss that it answers, with its cause as now known."""
-        was_evicted = fingerprint is not None and self._ghosts.pop(fingerprint, None) is not None
+        was_evicted = fingerprint is not None and self._evicted.pop(fingerprint, None) is not None
         miss, is_counted = self._unanswered.pop(get_ident(), (None, False))
         if miss is None:
             return None
@@ -132,9 +138,9 @@ class Journal:
         return revised
 
     def note_eviction(self, fingerprint: int, refs: object, hits: int, limit: int) -> None:
-        if len(self._ghosts) >= 2 * _MAX_GHOSTS:
-            self._ghosts = dict(list(self._ghosts.copy().items())[_MAX_GHOSTS:])
-        self._ghosts[fingerprint] = refs
+        if len(self._evicted) >= 2 * _MAX_EVICTED:
+            self._evicted = dict(list(self._evicted.copy().items())[_MAX_EVICTED:])
+        self._evicted[fingerprint] = refs
         self._log(_DEBUG, "evicted an entry with %d hits, as max_entries is %d", hits, limit)
 
     def note_death(self, guarded: str, origin: str | None, made_at: str | None) -> None:
@@ -173,7 +179,7 @@ def _logger(get_logger: Any) -> Any:
     return get_logger("guardcache")
 
 
-class _Told(NamedTuple):
+class _LazyMessage(NamedTuple):
     """Put into words only if a handler wants them."""
 
     miss: Miss

@@ -16,27 +16,27 @@ cdef class Recorder:
     cdef public Py_ssize_t evictions, invalidations
     cdef public bint is_graphless
     cdef Py_ssize_t limit
-    cdef Py_ssize_t* needs  # how many calls hit with so many entries and no fewer
-    cdef Py_ssize_t needs_length
-    cdef Py_ssize_t latest_need
+    cdef Py_ssize_t* histogram  # how many calls hit with so many entries and no fewer
+    cdef Py_ssize_t histogram_length
+    cdef Py_ssize_t latest_distance
     cdef Py_ssize_t plain_calls  # that are running
     cdef double plain_since
 
     cdef void tick(self, long long now) noexcept
 
 
-cdef class Lane
+cdef class Observer
 
 
 cdef class CallClass:
-    cdef readonly Lane lane
+    cdef readonly Observer observer
     cdef readonly Py_ssize_t hits
     cdef public bint is_fallback
-    cdef Py_ssize_t position  # in its lane, or -1
+    cdef Py_ssize_t position  # in its observer's `slots`, or -1
     cdef Py_ssize_t next_sample
 
 
-cdef class Lane:
+cdef class Observer:
     cdef readonly Recorder recorder
     cdef readonly bint is_whole
     cdef list slots  # the classes by last use, with gaps
@@ -45,4 +45,4 @@ cdef class Lane:
     cdef Py_ssize_t taken  # the slots below it were given by `take_recent`
 
 
-cdef int note_hit(Lane lane, CallClass served) except -1
+cdef int note_hit(Observer observer, CallClass served) except -1

@@ -16,7 +16,7 @@ cdef class Plan:
     cdef Py_ssize_t* positions  # of each step in the run
     cdef Py_ssize_t length
     cdef list owned
-    cdef Py_ssize_t affordable  # how many witnesses may keep renewing; -1 once more of them did
+    cdef Py_ssize_t max_renewing  # how many witnesses may keep renewing; -1 once more of them did
 
 
 cdef Plan make_plan(tuple checks, Scope* scope)

@@ -1,7 +1,7 @@
 """Plans: a quicker way through a run, in which witnesses stand for the checks that rarely change.
 
-A witness comes where its owner is first read, and speaks for later checks too. If it cannot vouch
-for them, the run is checked in order instead, so a plan never changes an answer. The same goes
+A witness comes where its owner is first read, and covers later checks too. If it cannot confirm
+them, the run is checked in order instead, so a plan never changes an answer. The same goes
 for a plan whose owners change on every call, until the run makes a new one.
 """
 
@@ -19,7 +19,7 @@ from guardcache.core.lookup.witness cimport (
     Witness,
     access_of,
     read_plainly,
-    vouches,
+    confirms,
 )
 
 cdef enum:
@@ -94,7 +94,7 @@ cdef Plan make_plan(tuple checks, Scope* scope):
     if not planner.witnesses:
         return None
     cdef Plan plan = Plan.__new__(Plan)
-    plan.owned, plan.affordable = planner.items, len(checks) // CHECKS_PER_RENEWAL
+    plan.owned, plan.max_renewing = planner.items, len(checks) // CHECKS_PER_RENEWAL
     plan.steps = <Step*>PyMem_Calloc(len(plan.owned), sizeof(Step))
     plan.positions = <Py_ssize_t*>PyMem_Calloc(len(plan.owned), sizeof(Py_ssize_t))
     if plan.steps == NULL or plan.positions == NULL:
@@ -111,16 +111,16 @@ cdef Plan make_plan(tuple checks, Scope* scope):
 
 cdef Py_ssize_t follow(Plan plan, Walk* walk) except -1:
     cdef Py_ssize_t i, changing = 0
-    if plan.affordable < 0:
+    if plan.max_renewing < 0:
         return UNDECIDED
     for i in range(plan.length):
         if plan.steps[i].term == NULL:
-            if not vouches(<Witness>plan.steps[i].guard, &walk.scope) or is_stale(walk):
+            if not confirms(<Witness>plan.steps[i].guard, &walk.scope) or is_stale(walk):
                 return UNDECIDED
             if (<Witness>plan.steps[i].guard).renewals > EAGER_RENEWALS:
                 changing += 1
-                if changing > plan.affordable:
-                    plan.affordable = -1
+                if changing > plan.max_renewing:
+                    plan.max_renewing = -1
         elif not check_step(&plan.steps[i], walk):
             return plan.positions[i]
     return ALL_PASSED

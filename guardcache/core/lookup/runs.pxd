@@ -21,8 +21,8 @@ cdef class Entry:
     cdef tuple nodes, checks
     cdef dict watchers  # weak references with a callback, by the address of their object
     cdef object detail
-    cdef tuple classes  # what the profiles of `era` know it as
-    cdef Py_ssize_t era
+    cdef tuple classes  # its class in each profile that ran at `profiles_version`
+    cdef Py_ssize_t profiles_version
 
 
 @cython.final
@@ -38,7 +38,7 @@ cdef class Run:
     cdef Py_ssize_t oldest  # no entry from here on has a lower serial
     cdef PyObject* fork  # the one that leads here; NULL in the root
     cdef Plan plan  # or None
-    cdef int passes_before_plan, patience
+    cdef int passes_before_plan, plan_interval
     cdef dict forks  # by key, oldest first; None if there are none
     cdef tuple checks
     cdef Py_ssize_t depth  # how many checks come before this run

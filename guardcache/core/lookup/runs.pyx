@@ -13,8 +13,8 @@ from guardcache.core.lookup.steps cimport is_stale, step_for
 
 cdef enum:
     BUCKETS_PER_RUN = 2  # at least. More would mean fewer collisions, but more cache misses
-    FIRST_PATIENCE = 2  # passes before a run gets its first plan
-    MAX_PATIENCE = 1 << 20
+    FIRST_PLAN_INTERVAL = 2  # passes before a run gets its first plan
+    MAX_PLAN_INTERVAL = 1 << 20
 
 
 @cython.final
@@ -48,9 +48,9 @@ cdef class Run:
             steps[i] = step_for(check)
         self.steps, self.length, self.checks, self.plan = steps, len(checks), checks, None
         gc_untrack_if_acyclic(checks)
-        self.patience = FIRST_PATIENCE
+        self.plan_interval = FIRST_PLAN_INTERVAL
         reads_deeper = any([(<Check>check).term.slot < 0 for check in checks])
-        self.passes_before_plan = FIRST_PATIENCE if reads_deeper else 0
+        self.passes_before_plan = FIRST_PLAN_INTERVAL if reads_deeper else 0
         return 0
 
     cdef int consider_plan(self, Walk* walk) except -1:
@@ -58,7 +58,8 @@ cdef class Run:
         cdef Run kept = self  # making a plan can collect garbage, which can change the tree
         self.passes_before_plan -= 1
         if self.passes_before_plan == 0:
-            self.passes_before_plan = self.patience = min(4 * self.patience, MAX_PATIENCE)
+            self.plan_interval = min(4 * self.plan_interval, MAX_PLAN_INTERVAL)
+            self.passes_before_plan = self.plan_interval
             plan = make_plan(self.checks, &walk.scope)
             if not is_stale(walk):
                 kept.plan = plan

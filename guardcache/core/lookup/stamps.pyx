@@ -51,9 +51,9 @@ cdef object take_stamp(Stamp* stamp, object mapping):
 def changes_stamp(dict mapping not None, action):
     """Whether a stamp on `mapping` notices `action()`. Without a stamp, nothing can be missed."""
     cdef Stamp stamp = Stamp(0, NULL)
-    keepsake = take_stamp(&stamp, mapping)
+    stamp_ref = take_stamp(&stamp, mapping)
     action()
-    return keepsake is None or not is_unchanged(&stamp, <PyObject*>mapping)
+    return stamp_ref is None or not is_unchanged(&stamp, <PyObject*>mapping)
 
 
 def set_skipping(bint enabled):

@@ -38,7 +38,7 @@ from itertools import islice
 from time import sleep
 
 cdef enum:
-    MAX_RIVALS = 8  # for being the entry that a miss is compared with
+    MAX_CANDIDATES = 8  # for being the entry that a miss is compared with
 
 # A call through this type leaves an exception pending, which spares the hit path a `try`.
 ctypedef Verdict (*UncheckedSearch)(PyObject*, Walk*) noexcept
@@ -87,7 +87,7 @@ cdef class Trie:
                     if verdict == FAILED:
                         return reject(self, &walk) if explains else None
                     if verdict == RAISED:
-                        forgive_exception(self)
+                        clear_if_older_may_pass(self)
                 finally:
                     if registers.filled_count:
                         registers.clear()
@@ -108,7 +108,7 @@ cdef class Trie:
         cdef Epoch ended
         cdef bint collects
         with cython.critical_section(self):
-            wait_until_whole(self)
+            wait_for_other_change(self)
             entry.serial = self.next_serial
             self.next_serial += 1
             if any([referent is MISSING for referent in referents]):
@@ -130,7 +130,7 @@ cdef class Trie:
         cdef Run run
         cdef bint collects
         with cython.critical_section(self):
-            wait_until_whole(self)
+            wait_for_other_change(self)
             entry = self.entries.pop(serial, None)
             if entry is None:
                 return None
@@ -153,7 +153,7 @@ cdef class Trie:
         cdef list garbage = [None, None, None]
         cdef Epoch ended
         with cython.critical_section(self):
-            wait_until_whole(self)
+            wait_for_other_change(self)
             ended = advance(self)
             garbage[0], garbage[1], garbage[2] = self.root, self.pool, self.entries
             ended.garbage = garbage
@@ -193,7 +193,7 @@ def invalidate(trie_ref, Py_ssize_t serial, dead_ref):
         trie.record_death(entry, {at for at, watcher in watchers.items() if watcher() is None})
 
 
-cdef int wait_until_whole(Trie trie) except -1:
+cdef int wait_for_other_change(Trie trie) except -1:
     while GC_FREE_THREADED and trie.is_changing:
         if gc_is_finalizing():
             raise RuntimeError("a daemon thread was changing this cache when it was stopped")
@@ -273,7 +273,7 @@ cdef Entry reject(Trie trie, Walk* walk):
     collects = gc_pause_collector()  # a finalizer could change the fork
     try:
         if walk.failed_step < 0:
-            checks = list(islice(reversed((<Fork>walk.failed_at).runs), MAX_RIVALS))
+            checks = list(islice(reversed((<Fork>walk.failed_at).runs), MAX_CANDIDATES))
         else:
             checks = [(<Run>walk.failed_at).checks[walk.failed_step]]
     finally:
@@ -285,7 +285,7 @@ cdef Entry reject(Trie trie, Walk* walk):
     return None
 
 
-cdef int forgive_exception(Trie trie) except -1:
+cdef int clear_if_older_may_pass(Trie trie) except -1:
     """Clear the pending exception if an older entry might pass before its guard is reached."""
     if len(trie.entries) < 2 or not PyErr_ExceptionMatches(Exception):
         return -1

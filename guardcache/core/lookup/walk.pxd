@@ -115,13 +115,13 @@ cdef inline Verdict search(PyObject* run, Walk* walk) except RAISED:
         run = following
 
 
-cdef inline PyObject* glance(PyObject* run, PyObject** arguments) except? NULL:
+cdef inline PyObject* quick_search(PyObject* run, PyObject** arguments) except? NULL:
     """The answer of `search` in the commonest case, without its bookkeeping; otherwise NULL.
 
     It is for trees without registers, that is, with only native guards on arguments. The case is
     that the first path leads to the oldest entry.
     """
-    cdef Py_ssize_t i, rival = PY_SSIZE_T_MAX  # no entry on another path is older
+    cdef Py_ssize_t i, oldest_other = PY_SSIZE_T_MAX  # no entry on another path is older
     cdef Step* steps
     cdef PyObject* value
     cdef PyObject* fork
@@ -136,12 +136,12 @@ cdef inline PyObject* glance(PyObject* run, PyObject** arguments) except? NULL:
         fork = (<Run>run).first_fork
         if (<Run>run).entry is not None:
             if fork != NULL:
-                rival = min(rival, (<Fork>fork).oldest)
-            return <PyObject*>(<Run>run).entry if (<Run>run).entry.serial <= rival else NULL
+                oldest_other = min(oldest_other, (<Fork>fork).oldest)
+            return <PyObject*>(<Run>run).entry if (<Run>run).entry.serial <= oldest_other else NULL
         if fork == NULL:
             return NULL
         if (<Fork>fork).following != NULL:
-            rival = min(rival, (<Fork>(<Fork>fork).following).oldest)
+            oldest_other = min(oldest_other, (<Fork>(<Fork>fork).following).oldest)
         run = (<Fork>fork).only
         if run == NULL:
             digest = (<Fork>fork).sample.digest_of(<object>arguments[(<Fork>fork).term.slot])

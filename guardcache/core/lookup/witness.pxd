@@ -20,7 +20,7 @@ cdef enum:
 
 
 # A value that a later step needs, or that has to be confirmed. All of it is borrowed.
-cdef struct Member:
+cdef struct SavedValue:
     PyObject* value
     PyObject* name  # where to confirm it, or NULL
     Py_ssize_t register  # where to put it, or -1
@@ -33,18 +33,18 @@ cdef class Witness:
     cdef unsigned int type_version, class_version
     cdef Py_ssize_t dict_offset  # in an owner of that type; 0 if the owner is a class
     cdef Stamp first, second
-    cdef Py_ssize_t member_count
+    cdef Py_ssize_t saved_count
     cdef Term owner  # None for the frame
     cdef Py_ssize_t renewals  # since it last held
-    cdef Member* members
-    cdef dict guards  # lists of those that it vouches for, by term
+    cdef SavedValue* saved_values
+    cdef dict guards  # lists of those that it stands for, by term
     cdef set wanted  # the terms whose values later steps need
-    cdef tuple keepsakes
+    cdef tuple stamp_refs
 
 
 cdef Access access_of(Term term) noexcept
 cdef object read_plainly(Term term, object owner, Scope* scope)
-cdef bint look_closer(Witness witness, PyObject* owner, Scope* scope) except -1
+cdef bint confirm_or_renew(Witness witness, PyObject* owner, Scope* scope) except -1
 
 
 cdef inline PyObject* unchanged_dict(Witness witness, PyObject* owner) noexcept:
@@ -55,11 +55,11 @@ cdef inline PyObject* unchanged_dict(Witness witness, PyObject* owner) noexcept:
     return namespace if namespace != NULL and is_unchanged(&witness.first, namespace) else NULL
 
 
-cdef inline bint vouches(Witness witness, Scope* scope) except -1:
+cdef inline bint confirms(Witness witness, Scope* scope) except -1:
     """Whether all its checks pass. If so, it hands later steps the values they need."""
     cdef PyObject* owner = scope.frame if witness.owner is None else fetch(witness.owner, scope)
-    if witness.is_valid and witness.dict_offset and witness.member_count == 0:
+    if witness.is_valid and witness.dict_offset and witness.saved_count == 0:
         if unchanged_dict(witness, owner) != NULL:
             witness.renewals = 0
             return True
-    return look_closer(witness, owner, scope)
+    return confirm_or_renew(witness, owner, scope)

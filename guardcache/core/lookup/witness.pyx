@@ -46,7 +46,7 @@ cdef Py_ssize_t total_renewals = 0
 @cython.final
 cdef class Witness:
     def __dealloc__(self):
-        PyMem_Free(self.members)
+        PyMem_Free(self.saved_values)
 
 
 cdef Access access_of(Term term) noexcept:
@@ -93,7 +93,7 @@ cdef object read_plainly(Term term, object owner, Scope* scope):
     return OPAQUE if entry is MISSING or gc_has_getter(entry) else entry
 
 
-cdef bint look_closer(Witness witness, PyObject* owner, Scope* scope) except -1:
+cdef bint confirm_or_renew(Witness witness, PyObject* owner, Scope* scope) except -1:
     if witness.is_valid and holds(witness, owner, scope):
         witness.renewals = 0
         return True
@@ -144,15 +144,15 @@ cdef inline bint globals_hold(Witness witness, PyObject* owner) noexcept:
 
 
 cdef inline bint hand_over(Witness witness, PyObject* namespace, Scope* scope) noexcept:
-    cdef Member* member
+    cdef SavedValue* saved
     cdef Py_ssize_t i
-    for i in range(witness.member_count):
-        member = &witness.members[i]
-        if member.name != NULL:
-            if PyDict_GetItem(<object>namespace, <object>member.name) != member.value:
+    for i in range(witness.saved_count):
+        saved = &witness.saved_values[i]
+        if saved.name != NULL:
+            if PyDict_GetItem(<object>namespace, <object>saved.name) != saved.value:
                 return False
-        if member.register >= 0:
-            offer(scope, member.register, <object>member.value)
+        if saved.register >= 0:
+            offer(scope, saved.register, <object>saved.value)
     return True
 
 
@@ -165,14 +165,14 @@ cdef bint renew(Witness witness, object owner, Scope* scope) except -1:
     """Run the checks after all, and remember the state in which they passed."""
     global total_renewals
     cdef Term term
-    cdef Member member
+    cdef SavedValue saved
     cdef Py_ssize_t count = 0
     total_renewals += 1
     witness.is_valid = False
     witness.renewals += 1
-    if witness.members == NULL:
-        witness.members = <Member*>PyMem_Calloc(len(witness.guards), sizeof(Member))
-        if witness.members == NULL:
+    if witness.saved_values == NULL:
+        witness.saved_values = <SavedValue*>PyMem_Calloc(len(witness.guards), sizeof(SavedValue))
+        if witness.saved_values == NULL:
             raise MemoryError()
     for term, guards in witness.guards.items():
         value = read_plainly(term, owner, scope)
@@ -181,16 +181,16 @@ cdef bint renew(Witness witness, object owner, Scope* scope) except -1:
         for guard in guards:
             if not passes(guard, value):
                 return False
-        member = Member(<PyObject*>value, NULL, term.register if term in witness.wanted else -1)
-        if member.register >= 0:
-            offer(scope, member.register, value)
+        saved = SavedValue(<PyObject*>value, NULL, term.register if term in witness.wanted else -1)
+        if saved.register >= 0:
+            offer(scope, saved.register, value)
         if needs_confirming(witness, owner, value):
             name = term.right.constant if witness.access == ITEMS else term.expr.attr_name
-            member.name = <PyObject*>name
-        if member.register >= 0 or member.name != NULL:
-            witness.members[count] = member
+            saved.name = <PyObject*>name
+        if saved.register >= 0 or saved.name != NULL:
+            witness.saved_values[count] = saved
             count += 1
-    witness.member_count = count
+    witness.saved_count = count
     if witness.renewals <= EAGER_RENEWALS or witness.renewals % RENEWALS_PER_STAMP == 0:
         witness.is_valid = take_stamps(witness, owner)
     return True
@@ -228,7 +228,7 @@ cdef bint take_stamps(Witness witness, object owner) except -1:
         if namespace is None or witness.type_version == 0 or witness.dict_offset == 0:
             return False
         first = take_stamp(&witness.first, namespace)
-    witness.keepsakes = (first, second)
+    witness.stamp_refs = (first, second)
     return first is not None and second is not None
 
 

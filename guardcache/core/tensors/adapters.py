@@ -146,11 +146,11 @@ def adapters_after_seeing(value: object) -> list[TensorAdapter]:
 def _load_owner(bases: tuple[type, ...]) -> None:
     """Load the adapter of the framework that defines one of `bases`."""
     for name, deferred in list(_deferred.items()):
-        if sys.modules.get(name) and any(_package(base) in deferred.packages for base in bases):
+        if sys.modules.get(name) and any(package_of(base) in deferred.packages for base in bases):
             _load(name)
 
 
-def _package(cls: type) -> str | None:
+def package_of(cls: type) -> str | None:
     try:
         module = type.__dict__["__module__"].__get__(cls)
     except AttributeError:

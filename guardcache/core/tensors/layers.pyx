@@ -70,7 +70,7 @@ cdef class State:
     cdef Length* lengths
     cdef PyObject** values  # of `guards`
     cdef Py_ssize_t namespace_count, length_count
-    cdef list guards, keepsakes
+    cdef list guards, stamp_refs
 
     def __cinit__(self, Py_ssize_t places, Py_ssize_t checks):
         self.namespaces = <Namespace*>PyMem_Calloc(places, sizeof(Namespace))
@@ -78,7 +78,7 @@ cdef class State:
         self.values = <PyObject**>PyMem_Calloc(checks, sizeof(PyObject*))
         if self.namespaces == NULL or self.lengths == NULL or self.values == NULL:
             raise MemoryError()
-        self.guards, self.keepsakes = [], []
+        self.guards, self.stamp_refs = [], []
 
     def __dealloc__(self):
         PyMem_Free(self.namespaces)
@@ -94,10 +94,10 @@ cdef class State:
             if mapping is None or record.offset == 0 or record.type_version == 0:
                 return False
         record.mapping = <PyObject*>mapping
-        keepsake = take_stamp(&record.stamp, mapping)
-        self.keepsakes.append(keepsake)
+        stamp_ref = take_stamp(&record.stamp, mapping)
+        self.stamp_refs.append(stamp_ref)
         self.namespace_count += 1
-        return keepsake is not None
+        return stamp_ref is not None
 
     cdef bint holds(self, object model) noexcept:
         cdef Namespace* record

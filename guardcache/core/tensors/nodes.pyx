@@ -165,7 +165,7 @@ cdef class TensorDistMetaMatchGuard(GuardBase):
         return mix(0, hash(dist_info_of(value)))
 
     cdef str expectation(self):
-        return describe_spread(self.dist_info)
+        return describe_distribution(self.dist_info)
 
     cdef object mismatch(self, object value, str name):
         actual = dist_info_of(value)
@@ -175,10 +175,10 @@ cdef class TensorDistMetaMatchGuard(GuardBase):
             for field, expected, found in zip(DistInfo._fields, self.dist_info, actual):
                 if expected != found:
                     return Mismatch(f"{field} of {name}", "distribution", str(expected), str(found))
-        return Mismatch(name, "distribution", self.expectation(), describe_spread(actual))
+        return Mismatch(name, "distribution", self.expectation(), describe_distribution(actual))
 
 
-cdef str describe_spread(object info):
+cdef str describe_distribution(object info):
     if info is None:
         return "a tensor that is not distributed"
     return (

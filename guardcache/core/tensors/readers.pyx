@@ -50,7 +50,7 @@ cdef object require_descriptor(object value):
     return value
 
 
-cdef inline bint settle_address(View* view, size_t offset) noexcept:
+cdef inline bint apply_offset(View* view, size_t offset) noexcept:
     """Add `offset`, in items, to the address. False if the tensor's memory was freed."""
     view.item_stride, view.has_address = 1, True
     if is_empty(view):
@@ -62,7 +62,7 @@ cdef inline bint settle_address(View* view, size_t offset) noexcept:
     return True
 
 
-cdef bint agree(View* a, View* b) noexcept:
+cdef bint same_memory(View* a, View* b) noexcept:
     if a.ndim != b.ndim or not b.has_address or a.address != b.address:
         return False
     for axis in range(a.ndim):
@@ -80,7 +80,7 @@ cdef class QuickReader(TensorReader):
     cdef bint requires_grad(self, object tensor) except -1:
         raise NotImplementedError
 
-    cdef Py_ssize_t glance(self, object tensor, View* view, Signature* signature) except -2:
+    cdef Py_ssize_t read_quickly(self, object tensor, View* view, Signature* signature) except -2:
         """Fill in sizes and address. Return the offset of the first item, or -1 to give up."""
         return -1
 
@@ -90,7 +90,7 @@ cdef class QuickReader(TensorReader):
             return TensorReader.read(self, tensor, view, wanted)
         # This comes first, because a mode can run Python code here and the rest is borrowed.
         view.requires_grad = wanted & WITH_GRAD and self.requires_grad(tensor)
-        cdef Py_ssize_t offset = self.glance(tensor, view, &signature)
+        cdef Py_ssize_t offset = self.read_quickly(tensor, view, &signature)
         if offset < 0:
             return TensorReader.read(self, tensor, view, wanted)
         if GC_FREE_THREADED:
@@ -98,7 +98,7 @@ cdef class QuickReader(TensorReader):
                 view.kind = slot_for(self.slots, &signature).kind
         else:
             view.kind = slot_for(self.slots, &signature).kind
-        if view.kind != NULL and settle_address(view, offset):
+        if view.kind != NULL and apply_offset(view, offset):
             return True
         return self.ask_and_learn(tensor, view, wanted)
 
@@ -110,8 +110,8 @@ cdef class QuickReader(TensorReader):
         if not view.is_allocated or view.strides == NULL:
             return True
         own.kind = view.kind
-        offset = self.glance(tensor, &own, &signature)
-        if offset >= 0 and settle_address(&own, offset) and agree(&own, view):
+        offset = self.read_quickly(tensor, &own, &signature)
+        if offset >= 0 and apply_offset(&own, offset) and same_memory(&own, view):
             with cython.critical_section(self):
                 slot = slot_for(self.slots, &signature)
                 if slot.kind == NULL and self.count < SLOTS // 2:
@@ -138,7 +138,7 @@ cdef struct DLTensor:
     void* data
     uint32_t device_type, device_id
     int32_t ndim
-    uint32_t dtype  # code, bits and lanes
+    uint32_t dtype  # code, bits and observers
     Py_ssize_t* shape
     Py_ssize_t* strides
     uint64_t byte_offset
@@ -193,7 +193,7 @@ cdef class DLPackReader(QuickReader):
     cdef bint requires_grad(self, object tensor) except -1:
         return get(self.grad, tensor) is self.grad_value
 
-    cdef Py_ssize_t glance(self, object tensor, View* view, Signature* signature) except -2:
+    cdef Py_ssize_t read_quickly(self, object tensor, View* view, Signature* signature) except -2:
         cdef DLTensor out
         if self.precondition is not None and self.precondition(tensor) is not True:
             return -1
@@ -239,7 +239,7 @@ cdef class TorchReader(QuickReader):
         impl = pointer_at(<PyObject*>tensor, self.at.impl)
         return pointer_at(impl, self.at.autograd) != NULL and get(self.grad, tensor) is True
 
-    cdef Py_ssize_t glance(self, object tensor, View* view, Signature* signature) except -2:
+    cdef Py_ssize_t read_quickly(self, object tensor, View* view, Signature* signature) except -2:
         cdef char* impl = pointer_at(<PyObject*>tensor, self.at.impl)
         cdef char* storage = pointer_at(impl, self.at.storage)
         cdef Py_ssize_t* sizes = <Py_ssize_t*>(impl + self.at.sizes)  # the rank, then the sizes

@@ -1,1 +1,1 @@
-"""`profile(workers=True)`: a `team` in the parent and a `member` in each worker."""
+"""`profile(workers=True)`: `parent` collects what each `worker` records."""

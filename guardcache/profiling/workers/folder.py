@@ -115,11 +115,11 @@ def _ask_at_once(addresses: list[Path], request: bytes) -> list[Path]:
                 lines[address] = line
         for seconds in (SECONDS_TO_ANSWER, SECONDS_TO_SAVE):
             deadline = time.monotonic() + seconds
-            lines = {address: line for address, line in lines.items() if _hears(line, deadline)}
+            lines = {address: line for address, line in lines.items() if _receives(line, deadline)}
         return [address for address in addresses if address not in lines]
 
 
-def _hears(line: socket.socket, deadline: float) -> bool:
+def _receives(line: socket.socket, deadline: float) -> bool:
     try:
         line.settimeout(max(deadline - time.monotonic(), 0.001))
         return bool(line.recv(1))

@@ -17,11 +17,11 @@ from typing import Any
 
 from guardcache._support.forks import on_fork_in_child
 from guardcache.profiling.workers.folder import SAVE, Folder
-from guardcache.profiling.workers.member import Member
+from guardcache.profiling.workers.worker import WorkerSession
 
 VARIABLE = "GUARDCACHE_PROFILE_FOLDERS"
 
-_folders: dict[Folder, Member | None] = {}  # None for those that it owns
+_folders: dict[Folder, WorkerSession | None] = {}  # None for those that it owns
 _lock = threading.RLock()
 
 
@@ -29,16 +29,16 @@ def own(folder: Folder) -> None:
     _enter(folder, None)
 
 
-def join(paths: str) -> "_Invitation":
+def join(paths: str) -> "_JoinOnUnpickle":
     """Record for those of the profiles that still run."""
     for folder in map(Folder, filter(None, paths.split(os.pathsep))):
         with _lock, contextlib.suppress(OSError):
             is_new = all(folder.path != known.path for known in _folders)
             if is_new and folder.is_private() and folder.is_in_use():
-                member = Member(folder, forget)
-                _enter(folder, member)
-                member.start()
-    return _Invitation()
+                worker = WorkerSession(folder, forget)
+                _enter(folder, worker)
+                worker.start()
+    return _JoinOnUnpickle()
 
 
 def forget(folder: Folder) -> None:
@@ -49,14 +49,14 @@ def forget(folder: Folder) -> None:
         _set_wrappers()
 
 
-def _enter(folder: Folder, member: Member | None) -> None:
+def _enter(folder: Folder, worker: WorkerSession | None) -> None:
     with _lock:
-        _folders[folder] = member
+        _folders[folder] = worker
         _publish()
         _set_wrappers()
 
 
-class _Invitation:
+class _JoinOnUnpickle:
     """Goes along with each new `Process`: a fork server has the environment of its own start."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,7 +70,7 @@ def _paths() -> str:
 def _publish() -> None:
     inherited = vars(multiprocessing.current_process())["_config"]
     if _folders:
-        os.environ[VARIABLE], inherited[VARIABLE] = _paths(), _Invitation()
+        os.environ[VARIABLE], inherited[VARIABLE] = _paths(), _JoinOnUnpickle()
     else:
         os.environ.pop(VARIABLE, None)
         inherited.pop(VARIABLE, None)
@@ -84,10 +84,10 @@ def _set_wrappers() -> None:
 
 
 def _before_exit(*args: object) -> None:
-    for folder, member in list(_folders.items()):
-        if member is not None:
+    for folder, worker in list(_folders.items()):
+        if worker is not None:
             with contextlib.suppress(Exception):  # the exit must go ahead; the profile will warn
-                member.save()
+                worker.save()
                 folder.note_end(os.getpid())
 
 
@@ -116,10 +116,10 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     paths = _paths()
-    for folder, member in _folders.items():
+    for folder, worker in _folders.items():
         folder.release()
-        if member is not None:
-            member.close()
+        if worker is not None:
+            worker.close()
     _folders.clear()
     caller = sys._getframe().f_back
     # With a `preexec_fn`, subprocess comes by here on its way to another program.

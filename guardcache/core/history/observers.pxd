@@ -8,20 +8,20 @@ from guardcache.core.lookup.terms cimport Check
 from guardcache.core.lookup.trie cimport Trie
 from guardcache.core.values cimport Values
 
-cdef Py_ssize_t era  # 0 while no profile runs; otherwise new whenever one starts or stops
+cdef Py_ssize_t profiles_version  # 0 while no profile runs, or else new when one starts or stops
 
 
 @cython.final
-cdef class Audience:
-    cdef Py_ssize_t era
-    cdef tuple lanes
+cdef class ObserverGroup:
+    cdef Py_ssize_t profiles_version
+    cdef tuple observers
     cdef Py_ssize_t countdown, stride  # in lookups, until and between those that are timed
     cdef long long last_timed
-    cdef long long overhead  # the time that telling of misses has taken within lookups
-    cdef Py_ssize_t rest  # in lookups, before guards may be timed again
+    cdef long long overhead  # the time that reporting misses has taken within lookups
+    cdef Py_ssize_t pause  # in lookups, before guards may be timed again
 
     cdef Entry find(self, Trie trie, Frame frame, PyObject** arguments, Values* inputs)
-    cdef int tell_of_miss(self, miss, Check check, Frame template, bint starts_call) except -1
+    cdef int report_miss(self, miss, Check check, Frame template, bint starts_call) except -1
     cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept
     cdef tuple classes_of(self, Entry entry, Frame template)
     cdef int sample(self, CallClass served, Entry entry, Frame frame, PyObject** args) except -1
@@ -30,5 +30,5 @@ cdef class Audience:
     cdef void leave_plain(self, bint was_fallback) noexcept
 
 
-cdef Audience audience_for(object cache)
+cdef ObserverGroup observer_group_for(object cache)
 cdef tuple describe_chain(tuple checks, Frame template)

@@ -16,7 +16,7 @@ from guardcache.profiling.workers.folder import LEAVE, NO_SIGNAL, Folder
 _SECONDS_BETWEEN_CHECKS = 1.0  # that the profile's own process is still there
 
 
-class Member:
+class WorkerSession:
     def __init__(self, folder: Folder, on_leaving: Callable[[Folder], None]) -> None:
         self._folder, self._on_leaving = folder, on_leaving
         self._delay = folder.age()

@@ -14,8 +14,8 @@ from guardcache.profiling.workers import process
 from guardcache.profiling.workers.folder import LEAVE, SAVE, Folder
 
 
-class Team:
-    """Used as a `Session` is."""
+class ParentSession:
+    """It has the methods of a `Session`, and adds the figures of the workers to its own."""
 
     def __init__(self) -> None:
         self._session, self._pid = Session(), os.getpid()

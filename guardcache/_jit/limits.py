@@ -5,7 +5,7 @@ import types
 import warnings
 
 from guardcache._support.text import printable
-from guardcache.core import CodeCache
+from guardcache.core.records import Stats
 
 _LOSSES_PER_REVIEW = 32
 
@@ -13,15 +13,10 @@ _BUDGETS_PER_CALL = 2
 _SHARE_AFTERWARDS = 1 / 32
 
 
-class Churn:
+class ThrashDetector:
     """Notices when translations are thrown away faster than they are reused."""
 
-    def __init__(self, cache: CodeCache) -> None:
-        self._cache = cache
-        self._reset()
-
-    def _reset(self) -> None:
-        self._generation = self._cache._generation
+    def __init__(self) -> None:
         self._has_given_up = False
         self._translations = self._failures = 0
         self._reviewed_losses = self._reviewed_reuses = 0
@@ -29,15 +24,12 @@ class Churn:
     def count_failure(self) -> None:
         self._failures += 1
 
-    def is_hopeless(self, code: types.CodeType) -> bool:
+    def should_give_up(self, code: types.CodeType, counters: Stats) -> bool:
         """Whether to run this miss plain. If not, count the translation that follows."""
-        if self._generation != self._cache._generation:
-            self._reset()
         if self._has_given_up:
             return True
-        counters = self._cache._counters()
         losses = counters.evictions + counters.invalidations + self._failures
-        reuses = counters.hits + counters.misses + counters.fallbacks - self._translations
+        reuses = counters.calls - self._translations
         if losses - self._reviewed_losses >= _LOSSES_PER_REVIEW:
             self._has_given_up = 2 * (reuses - self._reviewed_reuses) < _LOSSES_PER_REVIEW
             self._reviewed_losses, self._reviewed_reuses = losses, reuses
@@ -54,19 +46,17 @@ class Churn:
         return self._has_given_up
 
 
-class CallAllowance:
+class CallBudget:
     """Bounds the work of all the translations that one call sets off, by breaks or by recursion."""
 
-    def __init__(self, cache: CodeCache) -> None:
-        self._cache = cache
+    def __init__(self) -> None:
         self._call = 0
         self._budgets_spent = 0.0
 
-    def next_share(self, code: types.CodeType, is_first_part: bool) -> float:
+    def next_share(self, code: types.CodeType, counters: Stats, is_first_part: bool) -> float:
         """The share of a budget that a translation of `code` gets now."""
-        counters = self._cache._counters()
         # A call is counted once its first part has been found or made.
-        call = counters.hits + counters.misses + counters.fallbacks + is_first_part
+        call = counters.calls + is_first_part
         if call != self._call and self._budgets_spent and not _is_running(code):
             self._budgets_spent = 0.0
         self._call = call

@@ -8,7 +8,7 @@ from guardcache.core.exprs cimport ExprNodeBase
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport passes
 from guardcache.core.history.facts cimport describe, fingerprint_of
-from guardcache.core.history.recorder cimport Lane, Recorder, note_hit
+from guardcache.core.history.recorder cimport Observer, Recorder, note_hit
 from guardcache.core.nodes cimport GuardNodeBase
 from guardcache.core.values cimport as_tuple
 
@@ -18,25 +18,25 @@ cdef enum:
     QUICK_NANOSECONDS = 5000
     # An entry's guards are timed at its first hit, and ever more rarely from then on.
     SAMPLE_SPACING = 8
-    SAMPLE_REST = 1000
+    SAMPLE_PAUSE = 1000
     WARM_RUNS = 2  # as the first run of a quick guard is mostly processor cache misses
 
-era = 0
-cdef Py_ssize_t last_era = 0
+profiles_version = 0
+cdef Py_ssize_t last_version = 0
 cdef long long clock_cost = 0
-cdef list listeners = []
+cdef list observer_factories = []
 
 
-def set_listeners(finders):
-    """From now on each `finder(cache)` gives a lane for it, or None. Callers take turns."""
-    global era, last_era, clock_cost
-    finders = list(finders)
-    if not all(map(callable, finders)):
-        raise TypeError("finders must be callable")
+def set_observer_factories(factories):
+    """From now on each `factory(cache)` gives an observer for it, or None. It needs a lock."""
+    global profiles_version, last_version, clock_cost
+    factories = list(factories)
+    if not all(map(callable, factories)):
+        raise TypeError("factories must be callable")
     clock_cost = min([time_of_nothing() for _ in range(64)])
-    listeners[:] = finders
-    last_era += 1
-    era = last_era if listeners else 0
+    observer_factories[:] = factories
+    last_version += 1
+    profiles_version = last_version if observer_factories else 0
 
 
 cdef long long time_of_nothing() noexcept:
@@ -44,22 +44,22 @@ cdef long long time_of_nothing() noexcept:
     return gc_now() - started
 
 
-cdef Audience audience_for(object cache):
-    cdef Audience audience = Audience.__new__(Audience)
-    audience.era, audience.stride = era, 1
+cdef ObserverGroup observer_group_for(object cache):
+    cdef ObserverGroup group = ObserverGroup.__new__(ObserverGroup)
+    group.profiles_version, group.stride = profiles_version, 1
     with HiddenFromDynamo():
-        lanes = [finder(cache) for finder in listeners.copy()]
-    audience.lanes = tuple([<Lane?>lane for lane in lanes if lane is not None])
-    return audience
+        observers = [factory(cache) for factory in observer_factories.copy()]
+    group.observers = tuple([<Observer?>observer for observer in observers if observer is not None])
+    return group
 
 
 @cython.final
-cdef class Audience:
-    """The lanes in which the profiles of one era follow one cache."""
+cdef class ObserverGroup:
+    """The observers of one cache, one for each running profile, as of one `profiles_version`."""
 
     cdef Entry find(self, Trie trie, Frame frame, PyObject** arguments, Values* inputs):
         self.countdown -= 1
-        self.rest -= 1
+        self.pause -= 1
         cdef long long started = gc_now() if self.countdown <= 0 else 0
         cdef long long overhead = self.overhead
         cdef Entry entry = trie.find(frame, arguments, inputs, True)
@@ -68,19 +68,19 @@ cdef class Audience:
         if entry is None:
             return None
         with cython.critical_section(entry):
-            classes = entry.classes if entry.era == self.era else None
+            classes = entry.classes if entry.profiles_version == self.profiles_version else None
         if classes is None:
             with HiddenFromDynamo():
                 classes = self.classes_of(entry, None if arguments == NULL else frame)
         for each in <tuple>classes:
-            note_hit((<CallClass>each).lane, <CallClass>each)
+            note_hit((<CallClass>each).observer, <CallClass>each)
             if (<CallClass>each).hits >= (<CallClass>each).next_sample:
                 self.sample(<CallClass>each, entry, frame, arguments)
         return entry
 
     cdef int sample(self, CallClass served, Entry entry, Frame frame, PyObject** args) except -1:
-        if served.hits == 1 or self.rest <= 0 or self.stride == 1:
-            served.next_sample, self.rest = served.hits * SAMPLE_SPACING, SAMPLE_REST
+        if served.hits == 1 or self.pause <= 0 or self.stride == 1:
+            served.next_sample, self.pause = served.hits * SAMPLE_SPACING, SAMPLE_PAUSE
             seconds = time_checks(entry.nodes, frame, args)
             are_quick = sum(seconds) * 1e9 < QUICK_NANOSECONDS * len(seconds)
             for _ in range(WARM_RUNS * are_quick):
@@ -91,51 +91,53 @@ cdef class Audience:
         return 0
 
     cdef void note_time(self, long long started, long long now) noexcept:
-        cdef Lane lane
+        cdef Observer observer
         cdef double seconds = max(now - started - clock_cost, 1) * 1e-9 if started else 0
-        for lane in self.lanes:
-            with cython.critical_section(lane.recorder):
-                lane.recorder.lookup_seconds += seconds * self.stride
-                if lane.is_whole:
-                    lane.recorder.tick(now)
+        for observer in self.observers:
+            with cython.critical_section(observer.recorder):
+                observer.recorder.lookup_seconds += seconds * self.stride
+                if observer.is_whole:
+                    observer.recorder.tick(now)
         if started:
             is_quick = now - self.last_timed < QUICK_NANOSECONDS * self.stride
             self.countdown = self.stride = min(2 * self.stride + 1, <int>STRIDE) if is_quick else 1
             self.last_timed = now
 
-    cdef int tell_of_miss(self, miss, Check check, Frame template, bint starts_call) except -1:
+    cdef int report_miss(self, miss, Check check, Frame template, bint starts_call) except -1:
         cdef long long started = gc_now()
-        for lane in self.lanes:
-            lane.missed(miss, None if check is None else describe(check, template), starts_call)
+        for observer in self.observers:
+            observer.missed(miss, None if check is None else describe(check, template), starts_call)
         self.overhead += gc_now() - started
         return 0
 
     cdef void count(self, Outcome outcome, Py_ssize_t amount) noexcept:
         cdef Recorder recorder
-        for lane in self.lanes:
-            if (<Lane>lane).is_whole:
-                recorder = (<Lane>lane).recorder
+        for observer in self.observers:
+            if (<Observer>observer).is_whole:
+                recorder = (<Observer>observer).recorder
                 with cython.critical_section(recorder):
                     recorder.counts[recorder.period][<int>outcome] += amount
 
     cdef tuple classes_of(self, Entry entry, Frame template):
-        """Its class in each lane."""
+        """Its class for each observer."""
         with cython.critical_section(entry):
-            if entry.era == self.era and entry.classes is not None:  # the era may have just ended
+            # The version is 0, as in a new entry, if the last profile has just stopped.
+            if entry.profiles_version == self.profiles_version and entry.classes is not None:
                 return entry.classes
         fingerprint, checks = describe_chain(entry.checks, template)
         classes = tuple([
-            <CallClass?>lane.classify(fingerprint, checks, entry.is_fallback) for lane in self.lanes
+            <CallClass?>observer.classify(fingerprint, checks, entry.is_fallback)
+            for observer in self.observers
         ])
         with cython.critical_section(entry):
-            entry.era, entry.classes = self.era, classes
+            entry.profiles_version, entry.classes = self.profiles_version, classes
         return classes
 
     cdef void enter_plain(self) noexcept:
         """Time during which plain calls overlap, as in recursion, counts once."""
         cdef Recorder recorder
-        for lane in self.lanes:
-            recorder = (<Lane>lane).recorder
+        for observer in self.observers:
+            recorder = (<Observer>observer).recorder
             with cython.critical_section(recorder):
                 if recorder.plain_calls == 0:
                     recorder.plain_since = time_not_compiling(recorder)
@@ -143,8 +145,8 @@ cdef class Audience:
 
     cdef void leave_plain(self, bint was_fallback) noexcept:
         cdef Recorder recorder
-        for lane in self.lanes:
-            recorder = (<Lane>lane).recorder
+        for observer in self.observers:
+            recorder = (<Observer>observer).recorder
             with cython.critical_section(recorder):
                 recorder.plain_calls -= 1
                 if was_fallback and recorder.plain_calls == 0:

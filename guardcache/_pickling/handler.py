@@ -1,0 +1,22 @@
+"""The base of the handlers whose decorated functions can go to other processes."""
+
+import types
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from guardcache.core import Dispatcher, Handler
+
+# `make(**options)(source)` gives the decorated function.
+Recipe = tuple[Callable[..., Any], Any, dict[str, Any]]
+
+
+class PicklableHandler(Handler):
+    @abstractmethod
+    def recipe(self, function: types.FunctionType) -> Recipe:
+        """How to decorate `function` again."""
+
+    def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:
+        from guardcache._pickling.functions import reduce
+
+        return reduce(dispatcher)

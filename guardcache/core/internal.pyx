@@ -1,0 +1,185 @@
+"""What handlers and profiles may ask of a CodeCache, apart from it because that class is public."""
+
+cimport cython
+
+from guardcache.core.arguments cimport require_items
+from guardcache.core.cache cimport this_thread
+from guardcache.core.capi cimport PySequence_Fast_ITEMS, gc_count
+from guardcache.core.exprs cimport ExprNodeBase
+from guardcache.core.frame cimport Frame
+from guardcache.core.guard cimport identity_of
+from guardcache.core.history.observers cimport describe_chain
+from guardcache.core.lookup.runs cimport Entry
+from guardcache.core.lookup.terms cimport Check
+from guardcache.core.nodes cimport GuardNodeBase, require_chain
+
+import weakref
+
+from guardcache.core.history.journal import Journal, Owner
+from guardcache.core.records import Break, EntryReport
+
+
+@cython.final
+cdef class CacheControl:
+    """A handler's access to the cache of a dispatcher, made for the call in `frame` if given.
+
+    It adds no entry once a `clear` or new code for the function has made it out of date.
+    """
+
+    def __cinit__(self, CodeCache cache not None, Frame frame=None):
+        self.cache = cache
+        with cython.critical_section(cache):
+            is_current = frame is None or is_call_of(frame, cache.pool.template)
+            self.pool = cache.pool if is_current else False
+
+    def add(self, chain, payload, *, inputs=None, detail=None):
+        """Store an entry whose hits call `payload(*inputs)`, by default with the bound arguments.
+
+        Without a payload it is a fallback, which calls the function. Explanations show `detail`.
+        """
+        cdef Entry entry = Entry.__new__(Entry)
+        entry.payload, entry.is_fallback, entry.detail = payload, payload is None, detail
+        exprs = None if inputs is None else require_items("inputs", inputs, ExprNodeBase)
+        self.cache.store(chain, entry, exprs, self.pool)
+
+    def look_up_again(self, Frame frame not None):
+        """The payload that another thread has added meanwhile, which makes this a hit; or None."""
+        cdef CodeCache cache = self.cache
+        cdef Frame template = cache.template()
+        cdef Entry entry
+        arguments = frame._arguments
+        if arguments and is_call_of(frame, template):
+            entry = cache.find(template, PySequence_Fast_ITEMS(arguments), NULL, False)
+        else:
+            entry = cache.find(frame, NULL, NULL, False)
+        if entry is None or entry.is_fallback:
+            return None
+        cache.journal.retract_miss()
+        for observer in cache.observers():
+            observer.retracted()
+        cache.late_hit_threads.add(this_thread())
+        return entry.payload
+
+    def record_compile(self, double seconds, Py_ssize_t graphs=0):
+        """Count it for the whole function, whose running call is then no hit."""
+        cdef CodeCache whole = self.cache.whole_or_self()
+        if whole is not self.cache:
+            whole.missed_threads.add(this_thread())
+        with cython.critical_section(whole):
+            whole.compile_seconds += seconds
+            whole.graphs += graphs
+        for observer in whole.observers():
+            observer.recorder.compiled(seconds, graphs)
+
+    def record_break(self, file, line, reason):
+        """Count and explain, for the whole function, that some of it runs as plain Python."""
+        self.cache.whole_or_self().record_break(Break(file, line, reason))
+
+    def new_part(self, str place not None, key):
+        """A cache for the code after a graph break. Profiles know the part again by `key`."""
+        cdef CodeCache whole = self.cache.whole_or_self()
+        cdef CodeCache part = CodeCache(whole.max_entries)
+        part.whole, part.part_key = whole, (place, key)
+        part.journal = Journal(whole.journal.owner, whole.journal, place)
+        added = [weakref.ref(part)]
+        with cython.critical_section(whole):
+            whole.parts = [ref for ref in whole.parts if ref() is not None] + added
+        return part
+
+    def stats(self):
+        return self.cache.stats()
+
+
+cdef bint is_call_of(Frame frame, Frame template) noexcept:
+    if template is None:
+        return False
+    return frame._function is template._function and frame._code is template._code
+
+
+def private_cache(max_entries):
+    """A cache for guardcache's own use, which profiles and the log leave out."""
+    cdef CodeCache cache = CodeCache(max_entries)
+    cache.journal.owner = Owner.of_code("private", "", None)
+    return cache
+
+
+@cython.final
+cdef class CacheView:
+    """A cache as profiles, `explain`, `clear`, `frozen` and `save` see it."""
+
+    cdef CodeCache cache
+    cdef readonly object journal
+    cdef readonly CodeCache whole  # the cache itself, unless that is a part
+    cdef readonly object part_key  # None unless it is a part
+
+    def __cinit__(self, CodeCache cache not None):
+        self.cache, self.journal = cache, cache.journal
+        self.whole, self.part_key = cache.whole_or_self(), cache.part_key
+
+    def stats(self):
+        return self.cache.stats()
+
+    def entries(self):
+        """The nodes and the detail of each entry, oldest first."""
+        cdef Entry entry
+        return [(entry.nodes, entry.detail) for entry in self.cache.entry_list()]
+
+    def reports(self):
+        """The entries as `explain` shows them, with those of the parts."""
+        cdef CodeCache cache
+        cdef Entry entry
+        reports = []
+        for cache in self.with_parts():
+            for entry in cache.entry_list():
+                guards = tuple([str(node) for node in entry.nodes])
+                sir = None if entry.detail is None else str(entry.detail)
+                place = cache.journal.place
+                reports.append(EntryReport(guards, entry.hits, entry.is_fallback, sir, place))
+        return tuple(reports)
+
+    def describe(self, chain):
+        """What a profile would be told of an entry with this chain."""
+        cdef GuardNodeBase node
+        cdef Check check
+        checks = []
+        for node in require_chain("chain", chain):
+            with cython.critical_section(self.cache):
+                known = self.cache.pool.checks
+            check = known.get((identity_of(node.guard), node.expr))
+            if check is None:
+                check = Check()
+                check.node = node
+            checks.append(check)
+        return describe_chain(tuple(checks), self.cache.template())
+
+    def describe_entries(self, Py_ssize_t limit):
+        """The same of the entries that were used last, oldest first, and if each is a fallback."""
+        cdef Entry entry
+        ages = [(entry.last_used, entry.serial, entry) for entry in self.cache.entry_list()]
+        return [
+            (*describe_chain(entry.checks, self.cache.template()), entry.is_fallback)
+            for _, _, entry in sorted(ages)[-limit:]
+        ]
+
+    def detach_observers(self):
+        """Let go of what profiles have attached. Those that still run attach it again."""
+        cdef CodeCache cache
+        cdef Entry entry
+        for cache in self.with_parts():
+            with cython.critical_section(cache):
+                cache.last_group = None
+            for entry in cache.entry_list():
+                with cython.critical_section(entry):
+                    entry.profiles_version, entry.classes = 0, None
+
+    def freeze(self, Py_ssize_t amount):
+        """Add to the number of open `frozen` blocks."""
+        gc_count(&self.cache.freezes, amount)
+
+    def clear(self):
+        self.cache.clear()
+
+    cdef list with_parts(self):
+        with cython.critical_section(self.cache):
+            refs = self.cache.parts
+        return [self.cache] + [part for ref in refs if (part := ref()) is not None]
