@@ -5,10 +5,9 @@ import pickle
 import weakref
 from typing import Any
 
-from guardcache._pickling import recipes
+from guardcache._pickling import loaded, recipes
 from guardcache._pickling.parcels import Parcel
 from guardcache._pickling.picklers import is_sent_by_value, running_cloudpickler
-from guardcache._pickling.shelf import shelf
 from guardcache.core import Dispatcher
 
 # What this process pickled as a name with options, so that a round trip gives the same object.
@@ -38,10 +37,10 @@ def load(source: object, label: bytes) -> Dispatcher:
     key = source, label
     with contextlib.suppress(KeyError):
         return _sent[key]
-    dispatcher: Dispatcher | None = shelf.get(key)
+    dispatcher: Dispatcher | None = loaded.get(key)
     if dispatcher is None:
         make, options, attributes = pickle.loads(label)
         dispatcher = recipes.decorate(make, source, options)
         recipes.restore(dispatcher, attributes)
-        shelf.put(key, dispatcher, len(label))
+        loaded.put(key, dispatcher, len(label))
     return dispatcher

@@ -2,12 +2,13 @@
 
 These are ordinary bound methods, which pickle, multiprocessing and loky all send as
 `getattr(method.__self__, method.__func__.__name__)`: that would arrive as the plain method. So the
-name brings the decorated function along, and turns into that of an attribute which binds it.
+name brings the decorated function along, and turns into that of a class attribute which binds it.
+The attribute is removed when the unpickler lets go of that name.
 """
 
 from __future__ import annotations
 
-import threading
+import contextlib
 import types
 import warnings
 import weakref
@@ -17,7 +18,9 @@ from guardcache._support.text import printable
 from guardcache.core import Dispatcher, function_of
 
 _IMMUTABLE_TYPE = 1 << 8
-_arriving = threading.local()  # by attribute name, a weak reference to the function to bind
+# From CPython 3.13 on, a class that has changed 1000 times loses its attribute cache for good. So a
+# function that keeps coming keeps its attribute, for as long as it lives.
+_MAX_REMOVALS = 20
 
 
 def bind(dispatcher: Dispatcher, instance: object) -> types.MethodType:
@@ -37,30 +40,53 @@ def owner_of(dispatcher: Dispatcher) -> type | None:
     return name.owner if isinstance(name, _Name) else None
 
 
-def announce(dispatcher: Dispatcher) -> str:
-    """The name under which `getattr` will now find `dispatcher`, bound. Pickles name this."""
-    name = vars(dispatcher)["__name__"]
-    attribute = f"_guardcache_{name}"
-    if attribute not in vars(name.owner):
-        setattr(name.owner, attribute, Arrival(attribute))
-    setattr(_arriving, attribute, weakref.ref(dispatcher))
+def temporary_name(dispatcher: Dispatcher) -> str:
+    """A name under which `getattr` finds `dispatcher`, bound. Pickles name this."""
+    name: _Name = vars(dispatcher)["__name__"]
+    attribute = name.kept or _TemporaryName.add_to(name.owner, _Binder(dispatcher))
+    name.loads += 1
+    if name.loads > _MAX_REMOVALS:
+        name.kept = attribute
     return attribute
 
 
-class Arrival:
-    def __init__(self, attribute: str) -> None:
-        self.attribute = attribute
+class _TemporaryName(str):
+    """The name of a class attribute, which lasts as long as this string."""
+
+    owner: type
+
+    @classmethod
+    def add_to(cls, owner: type, value: object) -> _TemporaryName:
+        name = cls(f"_guardcache_{id(value):x}")
+        name.owner = owner
+        setattr(owner, str(name), value)
+        return name
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # the class may have refused it
+            delattr(self.owner, str(self))
+
+
+class _Binder:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = weakref.ref(dispatcher)
 
     def __get__(self, instance: object, owner: type) -> Any:
-        dispatcher = getattr(_arriving, self.attribute, lambda: None)()
-        if dispatcher is None:
-            return self
-        return types.MethodType(dispatcher, owner if instance is None else instance)
+        dispatcher = self._dispatcher()
+        return dispatcher and types.MethodType(dispatcher, owner if instance is None else instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, ()  # in a class that goes by value
+
+
+announce, Arrival = temporary_name, types.SimpleNamespace  # as the pickles of release 0.1 say
 
 
 class _Name(str):
     dispatcher: weakref.ref[Dispatcher]
     owner: type
+    loads = 0
+    kept: _TemporaryName | None = None
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         import pickle
@@ -75,7 +101,7 @@ class _Name(str):
             message = f"{self} is pickled without its decoration: {error}"
             warnings.warn(printable(message), RuntimeWarning, 2)
             dispatcher = None
-        return (announce, (dispatcher,)) if dispatcher else (str, (str(self),))
+        return (temporary_name, (dispatcher,)) if dispatcher else (str, (str(self),))
 
     def __deepcopy__(self, memo: object) -> str:
         return self

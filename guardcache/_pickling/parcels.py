@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from guardcache._pickling import recipes
+from guardcache._pickling import loaded, recipes
 from guardcache._pickling.picklers import Cloudpickler, is_sent_by_value
-from guardcache._pickling.shelf import shelf
 from guardcache._pickling.writes import changed_by, effects_of
 from guardcache.core import Dispatcher, function_of
 
@@ -77,11 +76,11 @@ class Parcel:
 def unpack(data: bytes, base: Any) -> list[Dispatcher]:
     """The functions of a parcel. Pickles name this."""
     cloud, key = Cloudpickler(None, base, None), hashlib.sha256(data).digest()
-    members, state = shelf.get(key) or ([], None)
+    members, state = loaded.get(key) or ([], None)
     # A task may have changed what they hold, which the next one must not see.
     if state is None or state != _state_of(cloud, members):
         members = pickle.loads(data)
-        shelf.put(key, (members, _state_of(cloud, members)), len(data))
+        loaded.put(key, (members, _state_of(cloud, members)), len(data))
     return list(members)
 
 

@@ -16,7 +16,7 @@ import pytest
 
 import guardcache
 from guardcache import stats
-from guardcache._pickling import shelf
+from guardcache._pickling import loaded
 from guardcache.core import cache_of
 
 X = np.arange(4.0)
@@ -111,8 +111,8 @@ def check(run_all, cases):
 
 
 @pytest.fixture(autouse=True)
-def _empty_shelf():
-    shelf.shelf._items.clear()
+def _forget_loaded_functions():
+    loaded._items.clear()
 
 
 @pytest.fixture
@@ -314,7 +314,7 @@ def test_a_task_that_only_calls_them_finds_them_warm(define, cloudpickle):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ITEMS", 3), ("MAX_BYTES", 35_000)])
 def test_only_the_latest_functions_are_kept(define, cloudpickle, monkeypatch, limit, value):
-    monkeypatch.setattr(shelf, limit, value)
+    monkeypatch.setattr(loaded, limit, value)
     make = define().make
     sent = [cloudpickle.dumps(make(np.full(1250, float(k)))) for k in range(8)]
     arrived = [weakref.ref(pickle.loads(data)) for data in sent]
@@ -341,6 +341,52 @@ def test_an_object_may_hold_its_own_jitted_method(define):
         assert arrived.__self__ is arrived.__self__.fast.__self__ is not model
         calls = stats(arrived).calls
         assert (arrived(X)[0], stats(arrived).calls) == (-3, calls + 1)
+
+
+def test_unpickling_a_method_leaves_its_class_as_it_was(define):
+    m = define("""
+        class Slotted:
+            __slots__ = ()
+            def __call__(self, x):
+                return x
+    """)
+    for cls, method in (
+        (m.Model, m.Model()),
+        (m.Model, m.Model.of_class),
+        (m.Slotted, m.Slotted()),
+    ):
+        jitted = guardcache.jit(method)
+        twins = [jitted, types.MethodType(jitted.__func__, jitted.__self__)]
+        data, names = pickle.dumps(twins), set(vars(cls))
+        for arrived in pickle.loads(data):
+            assert arrived(X).tolist() == method(X).tolist()
+        assert (stats(arrived).hits, set(vars(cls))) == (1, names)
+
+
+@pytest.mark.parametrize("kind", ["jit", "specialize"])
+def test_a_method_that_keeps_coming_stops_changing_its_class(define, cloudpickle, kind):
+    m = define("""
+        changes = []
+        class Watched(type):
+            def __setattr__(cls, name, value):
+                changes.append(name)
+                super().__setattr__(name, value)
+        class Layer(metaclass=Watched):
+            def __call__(self, x):
+                return x * Layer.scale
+        Layer.scale = 2
+    """)
+    params = {"self": guardcache.Ignore()}
+    decorate = m.jit if kind == "jit" else m.specialize(m.build, params=params)
+    jitted = decorate(m.Layer().__call__)
+    data, names = pickle.dumps(jitted), set(vars(m.Layer))
+    for _ in range(300):
+        pickle.loads(data)(X)
+    assert (stats(jitted).hits, len(m.changes) < 30) == (299, True)
+    assert cloudpickle.dumps(m.Layer)
+    del jitted
+    gc.collect()
+    assert set(vars(m.Layer)) <= names | {"__slotnames__"}
 
 
 def test_a_method_whose_options_cannot_go_arrives_plain_with_a_warning(define):
