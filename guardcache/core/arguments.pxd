@@ -10,6 +10,12 @@ cdef inline str require_name(str name, object value):
     return intern(str.__str__(value))
 
 
+cdef inline bint require_bool(str name, object value) except -1:
+    if type(value) is not bool:
+        raise wrong_type(name, "a bool", value)
+    return value
+
+
 cdef inline Py_ssize_t require_int(str name, object value) except? -1:
     if type(value) is bool or not hasattr(type(value), "__index__"):
         raise wrong_type(name, "an int", value)

@@ -46,7 +46,6 @@ cdef class CodeCache(Trie):
     cdef Py_ssize_t least_recently_used(self) except -2
     cdef int refuse_if_frozen(self, str name) except -1
     cdef object stats(self)
-    cdef int clear(self) except -1
     cdef int record_break(self, object found) except -1
     cdef int restart(self, Frame template) except -1
     cdef int record_entry(self, Entry added, list evicted) except -1

@@ -203,19 +203,6 @@ cdef class CodeCache(Trie):
                 self.breaks, self.compile_seconds,
             )
 
-    cdef int clear(self) except -1:
-        with cython.critical_section(self):
-            self.calls = [0, 0, 0]
-            self.evictions = self.invalidations = self.graphs = self.breaks = 0
-            self.compile_seconds = 0
-            self.generation += 1
-            self.parts, self.has_hit_iteration_limit = [], False
-            self.reset(self.pool.template)
-        self.journal.clear()
-        for observer in self.observers():
-            observer.recorder.emptied(0)
-        return 0
-
     cdef int restart(self, Frame template) except -1:
         """Drop the entries, because the function has new code."""
         cdef Py_ssize_t dropped = self.reset(template)

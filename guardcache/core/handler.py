@@ -7,7 +7,7 @@ acts on the cache through a `CacheControl`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from guardcache.core.frame import Frame
 from guardcache.core.internal import CacheControl
@@ -23,7 +23,8 @@ Prediction = tuple[list[GuardNodeBase], bool]  # a chain, and whether its entry 
 class Handler(ABC):
     """Only `on_miss` is required. Any thread may call any method, and no lock is held."""
 
-    kind = "cache"  # how profiles label the function. They and the log ignore a "private" one
+    # How profiles label the function. They and the log leave out a "private" one.
+    kind: Literal["cache", "jit", "specialize", "private"] = "cache"
     # Whether the dispatcher behaves as the function. If so, the function may run in its place.
     preserves_behaviour = False
 

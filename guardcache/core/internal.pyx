@@ -177,7 +177,17 @@ cdef class CacheView:
         gc_count(&self.cache.freezes, amount)
 
     def clear(self):
-        self.cache.clear()
+        cdef CodeCache cache = self.cache
+        with cython.critical_section(cache):
+            cache.calls = [0, 0, 0]
+            cache.evictions = cache.invalidations = cache.graphs = cache.breaks = 0
+            cache.compile_seconds = 0
+            cache.generation += 1
+            cache.parts, cache.has_hit_iteration_limit = [], False
+            cache.reset(cache.pool.template)
+        cache.journal.clear()
+        for observer in cache.observers():
+            observer.recorder.emptied(0)
 
     cdef list with_parts(self):
         with cython.critical_section(self.cache):

@@ -21,3 +21,4 @@ cdef class CheckGuardNode(GuardNodeBase):
 
 
 cdef tuple require_chain(str name, object chain)
+cdef ExprNodeBase require_one_expr(object exprs)

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from guardcache.core.arguments cimport require_count, require_items, wrong_type
+from guardcache.core.arguments cimport require_bool, require_count, require_items, wrong_type
 from guardcache.core.capi cimport PyObject_GC_IsTracked, PyObject_GC_Track
 from guardcache.core.exprs cimport ConstantExprNode, evaluate, require_expr
 from guardcache.core.frame cimport Frame, as_frame
@@ -140,10 +140,7 @@ cdef class GuardNode(CheckGuardNode):
     def __cinit__(
         self, guard, exprs, next_guard_nodes=None, return_cache_index=None, *, origin=None
     ):
-        operands = require_items("exprs", exprs, ExprNodeBase)
-        if len(operands) != 1:
-            raise ValueError(f"exprs must hold one expression, not {len(operands)}")
-        self.expr = require_expr("exprs[0]", operands[0])
+        self.expr = require_one_expr(exprs)
         self.guard = require_guard("guard", guard)
         self.link(next_guard_nodes, return_cache_index, origin)
 
@@ -174,14 +171,19 @@ cdef class DummyGuardNode(GuardNodeBase):
     def __cinit__(
         self, return_true=True, next_guard_nodes=None, return_cache_index=None, *, origin=None
     ):
-        if type(return_true) is not bool:
-            raise wrong_type("return_true", "a bool", return_true)
-        self.expr = ConstantExprNode(return_true)
+        self.expr = ConstantExprNode(require_bool("return_true", return_true))
         self.guard = TRUTH
         self.link(next_guard_nodes, return_cache_index, origin)
 
     cdef tuple arguments(self):
         return ((<ConstantExprNode>self.expr).value,)
+
+
+cdef ExprNodeBase require_one_expr(object exprs):
+    operands = require_items("exprs", exprs, ExprNodeBase)
+    if len(operands) != 1:
+        raise ValueError(f"exprs must hold one expression, not {len(operands)}")
+    return require_expr("exprs[0]", operands[0])
 
 
 cdef tuple require_chain(str name, object chain):

@@ -107,7 +107,7 @@ def is_within(inner: str, outer: str) -> bool:
 
 
 class Fact(NamedTuple):
-    """One thing that a check demands. Equal demands have equal numbers."""
+    """One thing that a check requires. Equal facts have equal numbers."""
 
     number: int
     paths: tuple[Path, ...]

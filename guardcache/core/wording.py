@@ -35,6 +35,10 @@ class Mismatch(NamedTuple):
         return printable(f"{self.expression}: expected {self.expected}, got {self.actual}")
 
 
+def type_mismatch(name: str, expected: str, value: object) -> Mismatch:
+    return Mismatch(f"type({name})", "type", expected, type_name(type(value)))
+
+
 def calling_frame() -> types.FrameType | None:
     """The innermost frame that is not guardcache's own."""
     frame: types.FrameType | None = sys._getframe()
@@ -63,7 +67,7 @@ def type_name(cls: type) -> str:
     return printable(str(type.__dict__["__name__"].__get__(cls)))
 
 
-def require_moderate(dtype: np.dtype) -> None:
+def require_limited_nesting(dtype: np.dtype) -> None:
     """Raise `TooLarge` for a dtype that NumPy would take too long to print or compare."""
 
     def fields_of(each: np.dtype) -> list[np.dtype]:
@@ -74,7 +78,7 @@ def require_moderate(dtype: np.dtype) -> None:
 
 def dtype_name(dtype: np.dtype) -> str:
     try:
-        require_moderate(dtype)
+        require_limited_nesting(dtype)
     except TooLarge:
         return f"<structured dtype of {dtype.itemsize} bytes>"
     return str(dtype)

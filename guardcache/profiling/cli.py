@@ -102,7 +102,7 @@ def _profile(options: argparse.Namespace) -> int:
             failure = program.run(words[0], words[1:], is_module=options.is_module)
             # The profile warns of lost workers as it ends, and the program's filters could raise.
             warnings.filterwarnings("always", "the profile lacks", RuntimeWarning)
-            warnings.showwarning = lambda message, *_, **__: _say(str(message))
+            warnings.showwarning = lambda message, *_, **__: _print_error(str(message))
     except program.NotFoundError as error:
         _fail(str(error))
     status = 0
@@ -111,8 +111,8 @@ def _profile(options: argparse.Namespace) -> int:
             with contextlib.suppress(Exception):  # it may be closed, or anything at all
                 stream.flush()
         for module in watcher.never_ran:
-            _say(f"--watch {module}: no module of that name ran")
-        status = _deliver(watch.without_decorated(recorded._snapshot()), options)
+            _print_error(f"--watch {module}: no module of that name ran")
+        status = _write_outputs(watch.without_decorated(recorded._snapshot()), options)
     if failure is not None:
         program.exit_with(failure)
     return status
@@ -130,7 +130,7 @@ def _report(options: argparse.Namespace) -> int:
             _fail(str(error))
         except OSError as error:
             _fail(f"cannot read {path}: {error.strerror or error}")
-    return _deliver(merge_snapshots(snapshots), options)
+    return _write_outputs(merge_snapshots(snapshots), options)
 
 
 def _check_outputs(options: argparse.Namespace, inputs: Sequence[str]) -> None:
@@ -146,7 +146,7 @@ def _check_outputs(options: argparse.Namespace, inputs: Sequence[str]) -> None:
             _fail(_cannot_write(path, error))
 
 
-def _deliver(snapshot: Snapshot, options: argparse.Namespace) -> int:
+def _write_outputs(snapshot: Snapshot, options: argparse.Namespace) -> int:
     """Write the files and print the report. None of them is lost because another one fails."""
     problems = []
     for path, write in ((options.json, storage.write), (options.html, html.write)):
@@ -167,7 +167,7 @@ def _deliver(snapshot: Snapshot, options: argparse.Namespace) -> int:
         problems.append(shortfall)
         status = status or _UNDER_THRESHOLD
     for problem in problems:
-        _say(problem)
+        _print_error(problem)
     return status
 
 
@@ -186,7 +186,7 @@ def _cannot_write(what: str, error: OSError) -> str:
     return f"cannot write {what}: {error.strerror or error}"
 
 
-def _say(message: str) -> None:
+def _print_error(message: str) -> None:
     if sys.__stderr__ is not None:
         line = f"guardcache: {printable(message)}\n"
         with contextlib.suppress(OSError):
@@ -194,5 +194,5 @@ def _say(message: str) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    _say(message)
+    _print_error(message)
     sys.exit(_ERROR)

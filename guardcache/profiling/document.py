@@ -1,7 +1,8 @@
 """JSON from outside, read so that an error says where in it the fault is."""
 
 import reprlib
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from guardcache._errors import LoadError
 from guardcache._support import json_reading
@@ -39,8 +40,11 @@ class Value:
     def text(self) -> str:
         return self.data if isinstance(self.data, str) else self.refuse("a string")
 
-    def text_or_none(self) -> str | None:
-        return None if self.data is None else self.text()
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self.items())
+
+    def one_of(self, choices: tuple[str, ...]) -> object:
+        return self.data if self.data in choices else self.refuse(f"one of {', '.join(choices)}")
 
     def flag(self) -> bool:
         return self.data if isinstance(self.data, bool) else self.refuse("true or false")
@@ -49,6 +53,9 @@ class Value:
         if type(self.data) is not int or not least <= self.data <= most:
             self.refuse(f"a whole number from {least} to {most}")
         return self.data
+
+    def positive(self) -> int:
+        return self.count(least=1)
 
     def seconds(self) -> float:
         number = self.data
@@ -59,3 +66,7 @@ class Value:
     def refuse(self, wanted: str) -> NoReturn:
         found = reprlib.repr(self.data)[:80]
         raise LoadError(f"{self.place} must be {wanted}, not {found}")
+
+
+def or_none(read: Callable[[Value], object]) -> Callable[[Value], Any]:
+    return lambda value: None if value.data is None else read(value)

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from guardcache.profiling import model
 from guardcache.profiling.model import (
@@ -53,15 +53,8 @@ def merge_caches(caches: Sequence[CacheProfile]) -> CacheProfile:
     return dataclasses.replace(
         caches[0],
         source=_first(cache.source for cache in caches),
-        instances=sum(cache.instances for cache in caches),
-        hits=sum(cache.hits for cache in caches),
-        misses=sum(cache.misses for cache in caches),
-        fallbacks=sum(cache.fallbacks for cache in caches),
-        evictions=sum(cache.evictions for cache in caches),
-        invalidations=sum(cache.invalidations for cache in caches),
-        lookup_seconds=sum(cache.lookup_seconds for cache in caches),
-        compile_seconds=sum(cache.compile_seconds for cache in caches),
-        fallback_seconds=sum(cache.fallback_seconds for cache in caches),
+        **_sums(caches, "instances", "hits", "misses", "fallbacks", "evictions", "invalidations"),
+        **_sums(caches, "lookup_seconds", "compile_seconds", "fallback_seconds"),
         timeline=_merge_timelines([cache.timeline for cache in caches]),
         causes=_merge_causes(each for cache in caches for each in cache.causes),
         guards=_merge_guards(each for cache in caches for each in cache.guards),
@@ -118,8 +111,7 @@ def _merge_guards(guards: Iterable[GuardProfile]) -> tuple[GuardProfile, ...]:
         GuardProfile(
             group[0].text,
             origin=_first(guard.origin for guard in group),
-            passes=sum(guard.passes for guard in group),
-            failures=sum(guard.failures for guard in group),
+            **_sums(group, "passes", "failures"),
             # This is the time of one check, which noise can only lengthen.
             seconds=min((g.seconds for g in group if g.seconds is not None), default=None),
         )
@@ -133,8 +125,7 @@ def _merge_entries(entries: Iterable[EntryProfile]) -> tuple[EntryProfile, ...]:
     sums = [
         dataclasses.replace(
             group[0],
-            hits=sum(entry.hits for entry in group),
-            compilations=sum(entry.compilations for entry in group),
+            **_sums(group, "hits", "compilations"),
             is_fallback=all(entry.is_fallback for entry in group),
             sir=_first(entry.sir for entry in group),
         )
@@ -149,6 +140,10 @@ def _merge_advice(advice: Iterable[Advice]) -> tuple[Advice, ...]:
         for group in _grouped(advice, lambda each: (each.subjects, each.change))
     ]
     return tuple(sorted(sums, key=lambda each: -each.gained_hits)[: model.MAX_ADVICE])
+
+
+def _sums(rows: Sequence[object], *fields: str) -> dict[str, Any]:
+    return {field: sum(getattr(row, field) for row in rows) for field in fields}
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:

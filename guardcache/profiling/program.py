@@ -45,14 +45,14 @@ def run(target: str, arguments: Sequence[str], *, is_module: bool) -> BaseExcept
         failure: BaseException | None = error
     else:
         failure = None
-    failure = _announce(failure)
+    failure = _print_uncaught(failure)
     _shut_down()
     return failure
 
 
 def exit_with(failure: BaseException) -> None:
     """Leave the exit status to Python, which for an interrupt is to die of the signal."""
-    sys.excepthook = lambda *_: None  # it has been announced
+    sys.excepthook = lambda *_: None  # it has been printed
     raise failure
 
 
@@ -124,7 +124,7 @@ def _code_of(loader: object, name: str) -> CodeType:
     return code
 
 
-def _announce(error: BaseException | None) -> BaseException | None:
+def _print_uncaught(error: BaseException | None) -> BaseException | None:
     """Print what Python prints for an uncaught exception. None if it stands for success."""
     if error is None:
         return None
@@ -139,7 +139,7 @@ def _announce(error: BaseException | None) -> BaseException | None:
     try:
         sys.excepthook(type(error), error, error.__traceback__)
     except SystemExit as request:
-        return _announce(request)
+        return _print_uncaught(request)
     except BaseException as second:
         for title, each in (
             ("Error in sys.excepthook", second),

@@ -78,13 +78,13 @@ class Scenario:
     def _ignores(self, fact: Fact) -> bool:
         return any(path.is_within(ignored) for path in fact.paths for ignored in self.ignored)
 
-    def _use(self, observer: object, key: Hashable, keeper: object) -> bool:
+    def _use(self, observer: object, key: Hashable, kept: object) -> bool:
         """Whether the entry was there."""
         entries = self._entries[observer]
         if key in entries:
             entries.move_to_end(key)
             return True
-        entries[key] = keeper
+        entries[key] = kept
         if len(entries) > self._limit:
             entries.popitem(last=False)
         return False
@@ -114,16 +114,16 @@ class Replay:
 
     def add(self, used: list[TrackedClass], call: MissedCall | None = None) -> None:
         if call is not None and len(self._log) >= _BATCH:
-            self.catch_up()
+            self.run_log()
         self._log += used if call is None else [*used, call]
 
     def restart(self) -> None:
         """The cache was emptied, and so would every other have been."""
-        self.catch_up()
+        self.run_log()
         for scenario in self._all():
             scenario.empty()
 
-    def catch_up(self) -> None:
+    def run_log(self) -> None:
         log, self._log = self._log, []
         missed = [event for event in log if isinstance(event, MissedCall)]
         if missed:
@@ -141,7 +141,7 @@ class Replay:
     def _start_scenarios(
         self, log: list[TrackedClass | MissedCall], missed: list[MissedCall]
     ) -> None:
-        """What has only now begun to vary made no difference so far, so they start as we are."""
+        """What begins to vary now made no difference so far, so they start as the actual one is."""
         present = self._actual.classes()
         if self.dynamic is None and any(call.widened for call in missed):
             self.dynamic = DynamicScenario(self._limit, frozenset(), ())

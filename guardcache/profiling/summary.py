@@ -56,9 +56,9 @@ def _timeline(tracker: Tracker) -> Timeline:
     doublings, periods = tracker.timeline()
     # A call that turns out to be no hit is taken back, perhaps in a later period than it began in.
     for k in range(3):
-        owed = 0
+        excess = 0
         for period in reversed(periods):
-            period[k], owed = max(period[k] - owed, 0), max(owed - period[k], 0)
+            period[k], excess = max(period[k] - excess, 0), max(excess - period[k], 0)
     return Timeline(model.SHORTEST_PERIOD * 2**doublings, tuple((h, m, f) for h, m, f in periods))
 
 
@@ -107,19 +107,19 @@ def _guards(
 
 def _capacities(tracker: Tracker, hits: int, calls: int) -> tuple[tuple[int, int], ...]:
     """Counted from the limit that it really had, where the hits are known."""
-    needs = {1: 0} | tracker.calls_by_distance()
-    limit = tracker.max_entries or max(needs)
-    offset = hits - sum(count for need, count in needs.items() if need <= limit)
-    totals = (min(max(offset + total, 0), calls) for total in accumulate(needs.values()))
+    calls_at = {1: 0} | tracker.calls_by_distance()
+    limit = tracker.max_entries or max(calls_at)
+    offset = hits - sum(count for distance, count in calls_at.items() if distance <= limit)
+    totals = (min(max(offset + total, 0), calls) for total in accumulate(calls_at.values()))
     first_size: dict[int, int] = {}
-    for size, total in zip(needs, totals, strict=True):
+    for size, total in zip(calls_at, totals, strict=True):
         first_size.setdefault(total, size)
     return tuple((size, total) for total, size in first_size.items())
 
 
 def _what_ifs(tracker: Tracker, classes: list[TrackedClass], missed: int) -> tuple[Advice, ...]:
     replay = tracker.replay
-    replay.catch_up()
+    replay.run_log()
     varying = {path for scenario in replay.scenarios.values() for path in scenario.subjects}
     chains = [each.checks for each in classes]
     evidence = advice.Evidence(tracker.owner.kind, chains, varying, tracker.specs)

@@ -209,7 +209,7 @@ class TrackingObserver(Observer):
             if pending.call.starts_call and miss is not pending.miss:
                 tracker.count_cause(pending.miss, -1)
                 tracker.count_cause(miss, 1)
-            if tracker.owner.kind == "cache":  # its user compiles between lookup and insert
+            if tracker.owner.code is None:  # a bare cache: its user compiles before the insert
                 tracker.compile_seconds += time.perf_counter() - pending.since
 
     def handled(self, frame: Frame, handler: Handler, cache: CodeCache) -> None:

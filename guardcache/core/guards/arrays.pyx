@@ -3,9 +3,8 @@
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
-from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 
-from guardcache.core.arguments cimport require_int, require_items, wrong_type
+from guardcache.core.arguments cimport wrong_type
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.array_support cimport (
     explain_axes,
@@ -25,14 +24,14 @@ from guardcache.core.guards.sizes cimport (
     family_of,
     free_sizes,
     parse_shape,
-    set_ranges,
+    parse_strides,
     sizes_match,
 )
 from guardcache.core.guards.values cimport SnapshotGuard
 
 import numpy as np
 
-from guardcache.core.wording import Mismatch, brief, type_name
+from guardcache.core.wording import Mismatch, brief, type_mismatch
 
 cnp.import_array()
 
@@ -44,10 +43,6 @@ cdef inline cnp.ndarray as_array(object value):
     if cnp.PyArray_Check(value):
         return <cnp.ndarray>value
     return np.asarray(value) if PyObject_TypeCheck(value, <PyTypeObject*>NumPyScalar) else None
-
-
-cdef object explain_type(object value, str name):
-    return Mismatch(f"type({name})", "type", "ndarray", type_name(type(value)))
 
 
 @cython.final
@@ -77,7 +72,7 @@ cdef class NumPyDtypeMatchGuard(GuardBase):
     cdef object mismatch(self, object value, str name):
         array = as_array(value)
         if array is None:
-            return explain_type(value, name)
+            return type_mismatch(name, "ndarray", value)
         return explain_dtype(self.dtype, array.descr, name)
 
 
@@ -113,7 +108,7 @@ cdef class NumPyArrayShapeMatchGuard(GuardBase):
     cdef object mismatch(self, object value, str name):
         array = as_array(value)
         if array is None:
-            return explain_type(value, name)
+            return type_mismatch(name, "ndarray", value)
         return explain_axes(&self.shape, array.ndim, shape_of(array), name, "shape")
 
 
@@ -133,7 +128,9 @@ cdef class ArrayMatchGuard(GuardBase):
         self.dtype = require_dtype("dtype", dtype)
         shape_key = parse_shape(&self.shape, shape, min_non_specialized_number)
         self.checks_strides = strides is not None
-        strides_key = self.parse_strides(strides) if self.checks_strides else None
+        strides_key = parse_strides(&self.strides, strides) if self.checks_strides else None
+        if self.checks_strides and len(strides_key) != self.shape.ndim:
+            raise ValueError(f"strides has {len(strides_key)} axes, but shape has {len(shape_key)}")
         self.key = (dtype_key(self.dtype), shape_key, strides_key)
         self.is_native = True
         self.family = family_of(&self.shape)
@@ -149,16 +146,6 @@ cdef class ArrayMatchGuard(GuardBase):
     def _expected(self):
         """The dtype, and the range of each size and of each stride (None if they are free)."""
         return self.dtype, self.key[1], self.key[2]
-
-    cdef tuple parse_strides(self, object strides):
-        any_step = [PY_SSIZE_T_MIN, PY_SSIZE_T_MAX]
-        ranges = [
-            tuple(any_step if step is None else [require_int("strides", step)] * 2)
-            for step in require_items("strides", strides, object)
-        ]
-        if len(ranges) != self.shape.ndim:
-            raise ValueError(f"strides has {len(ranges)} axes, but shape has {self.shape.ndim}")
-        return set_ranges(&self.strides, ranges)
 
     cdef bint test(self, object value) except -1:
         if not cnp.PyArray_CheckExact(value) or not has_dtype(<cnp.ndarray>value, self.dtype):
@@ -186,7 +173,7 @@ cdef class ArrayMatchGuard(GuardBase):
 
     cdef object mismatch(self, object value, str name):
         if not cnp.PyArray_CheckExact(value):
-            return explain_type(value, name)
+            return type_mismatch(name, "ndarray", value)
         array = <cnp.ndarray>value
         if not has_dtype(array, self.dtype):
             return explain_dtype(self.dtype, array.descr, name)

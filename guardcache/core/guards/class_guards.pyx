@@ -8,7 +8,7 @@ cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyNumber_Index
 
-from guardcache.core.arguments cimport require_count, require_int, require_items, wrong_type
+from guardcache.core.arguments cimport require_count, require_int, wrong_type
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.array_support cimport (
     explain_axes,
@@ -25,14 +25,14 @@ from guardcache.core.guards.sizes cimport (
     digest_sizes,
     family_of,
     free_sizes,
-    set_ranges,
+    parse_ranges,
     sizes_match,
 )
 from guardcache.core.ref cimport Ref, refers_to
 
 import numpy as np
 
-from guardcache.core.wording import Mismatch, brief, type_name
+from guardcache.core.wording import Mismatch, brief, type_mismatch
 
 cnp.import_array()
 
@@ -62,9 +62,6 @@ cdef class ClassGuard(GuardBase):
         self.is_native = True
         return 0
 
-    cdef object explain_type(self, object value, str name):
-        return Mismatch(f"type({name})", "type", self.cls.describe(), type_name(type(value)))
-
 
 @cython.final
 cdef class ArrayClassGuard(ClassGuard):
@@ -90,10 +87,7 @@ cdef class ArrayClassGuard(ClassGuard):
         self.dtype = frozen_dtype((<cnp.ndarray>array).descr)
         self.flags, self.align_mask = class_flags(array), boundary - 1
         self.is_aligned = self.on_boundary(array)
-        shape_key = set_ranges(&self.shape, [
-            (require_count("ranges", low), require_count("ranges", high))
-            for low, high in require_items("ranges", ranges, tuple)
-        ])
+        shape_key = parse_ranges(&self.shape, ranges)
         self.key = (
             self.cls.key(), dtype_key(self.dtype), shape_key, self.flags, boundary, self.is_aligned
         )
@@ -148,7 +142,7 @@ cdef class ArrayClassGuard(ClassGuard):
 
     cdef object mismatch(self, object value, str name):
         if not refers_to(self.cls, type(value)):
-            return self.explain_type(value, name)
+            return type_mismatch(name, self.cls.describe(), value)
         array = <cnp.ndarray>value
         cdef int flags = class_flags(array)
         if not has_dtype(array, self.dtype):
@@ -212,5 +206,5 @@ cdef class IntClassGuard(ClassGuard):
 
     cdef object mismatch(self, object value, str name):
         if not refers_to(self.cls, type(value)):
-            return self.explain_type(value, name)
+            return type_mismatch(name, self.cls.describe(), value)
         return Mismatch(name, "value", self.expectation(), brief(value))

@@ -9,7 +9,7 @@ import copy
 import numpy as np
 
 from guardcache._support.extent import TooLarge
-from guardcache.core.wording import require_moderate
+from guardcache.core.wording import require_limited_nesting
 
 cnp.import_array()
 
@@ -44,7 +44,7 @@ cdef cnp.dtype frozen_dtype(cnp.dtype dtype):
     if (<object>dtype).base.names is None:
         return dtype
     try:
-        require_moderate(dtype)
+        require_limited_nesting(dtype)
     except TooLarge as error:
         raise TooLarge(f"a dtype {error}") from None
     metadata = (<object>dtype).metadata or {}

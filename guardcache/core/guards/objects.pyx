@@ -24,7 +24,7 @@ from guardcache.core.shortcut cimport GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEA
 import types
 from typing import Union, get_origin
 
-from guardcache.core.wording import Mismatch, brief, type_name
+from guardcache.core.wording import Mismatch, brief, type_mismatch, type_name
 
 
 cdef inline size_t digest_address(object value) noexcept:
@@ -94,7 +94,7 @@ cdef class TypeMatchGuard(IdentityGuard):
         return f"type {self.target.describe()}"
 
     cdef object mismatch(self, object value, str name):
-        return Mismatch(f"type({name})", "type", self.target.describe(), type_name(type(value)))
+        return type_mismatch(name, self.target.describe(), value)
 
 
 @cython.final

@@ -1,7 +1,7 @@
 """Expectations of shapes and strides, shared by the array and the tensor guards."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 
 from guardcache.core.arguments cimport require_count, require_int, require_items
 
@@ -17,6 +17,25 @@ cdef tuple parse_shape(Sizes* sizes, object shape, object minimum):
         size = -1 if item is None else require_int(f"shape[{axis}]", item)
         ranges.append((low if size < 0 else size, PY_SSIZE_T_MAX if size < 0 else size))
     return set_ranges(sizes, ranges)
+
+
+cdef tuple parse_strides(Sizes* sizes, object strides):
+    cdef tuple any_step = (PY_SSIZE_T_MIN, PY_SSIZE_T_MAX)
+    return set_ranges(sizes, [
+        any_step if step is None else (require_int(f"strides[{axis}]", step),) * 2
+        for axis, step in enumerate(require_items("strides", strides, object))
+    ])
+
+
+cdef tuple parse_ranges(Sizes* sizes, object ranges):
+    parsed = []
+    for axis, pair in enumerate(require_items("ranges", ranges, object)):
+        name = f"ranges[{axis}]"
+        bounds = tuple([require_count(name, bound) for bound in require_items(name, pair, object)])
+        if len(bounds) != 2 or bounds[0] > bounds[1]:
+            raise ValueError(f"{name} must be (low, high), not {bounds}")
+        parsed.append(bounds)
+    return set_ranges(sizes, parsed)
 
 
 cdef tuple set_ranges(Sizes* sizes, list ranges):

@@ -18,7 +18,7 @@ from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.snapshot cimport take_snapshot
 from guardcache.core.shortcut cimport GC_OBJECT
 
-from guardcache.core.wording import Mismatch, brief, type_name
+from guardcache.core.wording import Mismatch, brief, type_mismatch, type_name
 
 
 cdef class SnapshotGuard(GuardBase):
@@ -138,7 +138,7 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
 
     cdef object mismatch(self, object value, str name):
         if type(value) is not dict:
-            return Mismatch(f"type({name})", "type", "dict", type_name(type(value)))
+            return type_mismatch(name, "dict", value)
         return Mismatch(f"{name}.keys()", "value", self.text, brief(keys_of(value)))
 
 

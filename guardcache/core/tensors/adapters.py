@@ -71,9 +71,11 @@ class TensorAdapter(abc.ABC):
         """Whether operators in this thread record gradients; None if there is no such mode."""
         return None
 
-    def _fast_reader(self, tensor_type: type) -> "TensorReader | None":
+
+class BuiltInAdapter(TensorAdapter):
+    @abc.abstractmethod
+    def fast_reader(self, tensor_type: type) -> "TensorReader | None":
         """A quicker way than `describe` to read instances of exactly `tensor_type`."""
-        return None
 
 
 class _Deferred(NamedTuple):

@@ -2,15 +2,8 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 
-from guardcache.core.arguments cimport (
-    require_count,
-    require_int,
-    require_items,
-    require_name,
-    wrong_type,
-)
+from guardcache.core.arguments cimport require_bool, require_count, require_name, wrong_type
 from guardcache.core.capi cimport mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.dtypes cimport require_dtype
@@ -23,7 +16,7 @@ from guardcache.core.guards.sizes cimport (
     family_of,
     free_sizes,
     parse_shape,
-    set_ranges,
+    parse_strides,
     sizes_match,
 )
 from guardcache.core.tensors.views cimport (
@@ -45,7 +38,7 @@ from guardcache.core.tensors.views cimport (
 import numpy as np
 
 from guardcache.core.tensors.adapters import adapters_after_seeing
-from guardcache.core.wording import Mismatch, type_name
+from guardcache.core.wording import Mismatch, type_mismatch
 
 
 cdef class TensorGuard(GuardBase):
@@ -85,17 +78,11 @@ cdef class TensorGuard(GuardBase):
         if reader_for(type(value)) is not None:
             return Mismatch(name, "type", self.expectation(), "a tensor that cannot be used")
         expected = "an array or a tensor" if self.takes_arrays else "a tensor"
-        return Mismatch(f"type({name})", "type", expected, type_name(type(value)))
+        return type_mismatch(name, expected, value)
 
 
 cdef inline size_t word_for(object interned) noexcept:
     return mix(0, <size_t><PyObject*>interned)  # one to one, as the multiplier is odd
-
-
-cdef bint require_bool(str name, object value) except -1:
-    if type(value) is not bool:
-        raise wrong_type(name, "a bool", value)
-    return value
 
 
 cdef object parse_dtype(object dtype):
@@ -177,14 +164,8 @@ cdef class StridesMatchGuard(TensorGuard):
     cdef Sizes strides
 
     def __cinit__(self, strides):
-        ranges = [
-            (PY_SSIZE_T_MIN, PY_SSIZE_T_MAX)
-            if step is None
-            else (require_int(f"strides[{axis}]", step),) * 2
-            for axis, step in enumerate(require_items("strides", strides, object))
-        ]
         self.takes_arrays = True
-        self.key = set_ranges(&self.strides, ranges)
+        self.key = parse_strides(&self.strides, strides)
         self.family, self.digest = family_of(&self.strides), digest_expected(&self.strides, 0)
 
     def __dealloc__(self):

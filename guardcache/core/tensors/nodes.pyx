@@ -4,19 +4,19 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
-from guardcache.core.arguments cimport require_items, wrong_type
+from guardcache.core.arguments cimport require_bool, require_items, wrong_type
 from guardcache.core.capi cimport mix
 from guardcache.core.exprs cimport ExprNodeBase, require_expr
 from guardcache.core.frame cimport MISSING, Frame
 from guardcache.core.guard cimport GuardBase
-from guardcache.core.nodes cimport CheckGuardNode, GuardNodeBase
+from guardcache.core.nodes cimport CheckGuardNode, GuardNodeBase, require_one_expr
 from guardcache.core.tensors.views cimport WITH_ADDRESS, Kind, View, read_array_or_tensor
 
 from types import ModuleType
 
 from guardcache.core.guards.values import ValueMatchGuard
 from guardcache.core.tensors.adapters import DistInfo, adapter_for, adapter_named, imported_adapters
-from guardcache.core.wording import Mismatch, type_name
+from guardcache.core.wording import Mismatch, type_mismatch
 
 
 cdef object adapter_with_grad_mode(object framework):
@@ -71,9 +71,7 @@ cdef class IsGradEnabledGuardNode(GuardNodeBase):
         *,
         origin=None,
     ):
-        if type(is_grad_enabled) is not bool:
-            raise wrong_type("is_grad_enabled", "a bool", is_grad_enabled)
-        self.is_grad_enabled = is_grad_enabled
+        self.is_grad_enabled = require_bool("is_grad_enabled", is_grad_enabled)
         self.expr = GradModeExprNode(framework)
         self.guard = ValueMatchGuard(is_grad_enabled)
         self.link(next_guard_nodes, return_cache_index, origin)
@@ -170,7 +168,7 @@ cdef class TensorDistMetaMatchGuard(GuardBase):
     cdef object mismatch(self, object value, str name):
         actual = dist_info_of(value)
         if actual is MISSING:
-            return Mismatch(f"type({name})", "type", "a tensor", type_name(type(value)))
+            return type_mismatch(name, "a tensor", value)
         if actual is not None and self.dist_info is not None:
             for field, expected, found in zip(DistInfo._fields, self.dist_info, actual):
                 if expected != found:
@@ -197,10 +195,7 @@ cdef class TensorDistMetaMatchGuardNode(CheckGuardNode):
     def __cinit__(
         self, dist_info, exprs, next_guard_nodes=None, return_cache_index=None, *, origin=None
     ):
-        operands = require_items("exprs", exprs, ExprNodeBase)
-        if len(operands) != 1:
-            raise ValueError(f"exprs must hold one expression, not {len(operands)}")
-        self.expr = require_expr("exprs[0]", operands[0])
+        self.expr = require_one_expr(exprs)
         self.guard = TensorDistMetaMatchGuard(dist_info)
         self.link(next_guard_nodes, return_cache_index, origin)
 

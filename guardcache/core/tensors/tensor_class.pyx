@@ -3,7 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from guardcache.core.arguments cimport require_count, require_items, wrong_type
+from guardcache.core.arguments cimport require_count, wrong_type
 from guardcache.core.capi cimport mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.sizes cimport (
@@ -14,7 +14,7 @@ from guardcache.core.guards.sizes cimport (
     explain_sizes,
     family_of,
     free_sizes,
-    set_ranges,
+    parse_ranges,
     sizes_match,
 )
 from guardcache.core.ref cimport Ref, refers_to
@@ -32,20 +32,7 @@ from guardcache.core.tensors.views cimport (
     reader_for,
 )
 
-from guardcache.core.wording import Mismatch, type_name
-
-
-cdef list parse_ranges(object ranges, int ndim):
-    parsed = []
-    for axis, pair in enumerate(require_items("ranges", ranges, object)):
-        name = f"ranges[{axis}]"
-        bounds = tuple([require_count(name, bound) for bound in require_items(name, pair, object)])
-        if len(bounds) != 2 or bounds[0] > bounds[1]:
-            raise ValueError(f"{name} must be (low, high), not {bounds}")
-        parsed.append(bounds)
-    if len(parsed) != ndim:
-        raise ValueError(f"ranges has {len(parsed)} axes, but the tensor has {ndim}")
-    return parsed
+from guardcache.core.wording import Mismatch, type_mismatch
 
 
 @cython.final
@@ -81,7 +68,9 @@ cdef class TensorClassGuard(GuardBase):
         self.refs = (self.tensor_type,)
         self.kind, self.state = <Kind>view.kind, self.state_of(&view)
         self.facts = self.facts_of(&view)
-        shape_key = set_ranges(&self.shape, parse_ranges(ranges, view.ndim))
+        shape_key = parse_ranges(&self.shape, ranges)
+        if len(shape_key) != view.ndim:
+            raise ValueError(f"ranges has {len(shape_key)} axes, but the tensor has {view.ndim}")
         self.key = (self.tensor_type.key(), id(self.kind), self.align, self.state, shape_key)
         self.family = (self.tensor_type.key(), self.align, family_of(&self.shape))
         self.digest = digest_expected(&self.shape, mix(<size_t>view.kind, self.state))
@@ -156,8 +145,7 @@ cdef class TensorClassGuard(GuardBase):
     cdef object mismatch(self, object value, str name):
         cdef View view
         if not refers_to(self.tensor_type, type(value)):
-            expected = self.tensor_type.describe()
-            return Mismatch(f"type({name})", "type", expected, type_name(type(value)))
+            return type_mismatch(name, self.tensor_type.describe(), value)
         if not self.read(value, &view):
             return Mismatch(name, "type", self.expectation(), "a tensor that cannot be used")
         detach(&view)

@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 from guardcache.core.capi cimport gc_dict_get
 from guardcache.core.dynamo cimport HiddenFromDynamo
 
-from guardcache.core.tensors.adapters import TensorInfo, adapter_for
+from guardcache.core.tensors.adapters import BuiltInAdapter, TensorInfo, adapter_for
 
 cnp.import_array()
 
@@ -89,7 +89,8 @@ cdef TensorReader reader_for(object cls):
         return None
     if not any([cls is listed for listed in adapter.tensor_types]):
         return TensorReader(adapter)  # a subclass can override anything, and can die
-    return readers.setdefault(id(cls), adapter._fast_reader(cls) or TensorReader(adapter))
+    fast = adapter.fast_reader(cls) if isinstance(adapter, BuiltInAdapter) else None
+    return readers.setdefault(id(cls), fast or TensorReader(adapter))
 
 
 cdef bint read_tensor(object value, View* view, int wanted) except -1:

@@ -4,11 +4,11 @@ from typing import Any
 
 import paddle
 
-from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
+from guardcache.core.tensors.adapters import BuiltInAdapter, DistInfo, TensorInfo
 from guardcache.core.tensors.readers import DLPackReader, has_exchange_api
 
 
-class Adapter(TensorAdapter):
+class Adapter(BuiltInAdapter):
     name = "paddle"
     tensor_types = (paddle.Tensor, paddle.base.framework.EagerParamBase)
     dtype_types = (paddle.base.core.DataType, paddle.base.core.VarDesc.VarType)
@@ -51,7 +51,7 @@ class Adapter(TensorAdapter):
             tuple(tensor._local_shape),
         )
 
-    def _fast_reader(self, tensor_type: type) -> DLPackReader | None:
+    def fast_reader(self, tensor_type: type) -> DLPackReader | None:
         if not has_exchange_api(tensor_type):
             return None
         return DLPackReader(

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from guardcache.core.tensors.adapters import DistInfo, TensorAdapter, TensorInfo
+from guardcache.core.tensors.adapters import BuiltInAdapter, DistInfo, TensorInfo
 from guardcache.core.tensors.readers import DLPackReader, TorchReader, has_exchange_api
 from guardcache.frameworks._torch.fields import locate_fields
 
 
-class Adapter(TensorAdapter):
+class Adapter(BuiltInAdapter):
     name = "torch"
     tensor_types = (torch.Tensor, torch.nn.Parameter)
     dtype_types = (torch.dtype,)
@@ -57,7 +57,7 @@ class Adapter(TensorAdapter):
             tuple(tensor._local_tensor.shape),
         )
 
-    def _fast_reader(self, tensor_type: type) -> TorchReader | DLPackReader | None:
+    def fast_reader(self, tensor_type: type) -> TorchReader | DLPackReader | None:
         base = torch._C.TensorBase
         if fields := locate_fields(torch):
             return TorchReader(self, fields, base.requires_grad)

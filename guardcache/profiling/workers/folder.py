@@ -105,23 +105,27 @@ class Folder:
 def _ask_at_once(addresses: list[Path], request: bytes) -> list[Path]:
     """A worker sends the request back twice: when it has heard it, and when it has saved."""
     with contextlib.ExitStack() as stack:
-        lines = {}
+        waiting = {}
         for address in addresses:
             with contextlib.suppress(OSError):
-                line = stack.enter_context(socket.socket(socket.AF_UNIX))
-                line.settimeout(SECONDS_TO_ANSWER)
-                line.connect(str(address))
-                line.send(request, NO_SIGNAL)
-                lines[address] = line
+                client = stack.enter_context(socket.socket(socket.AF_UNIX))
+                client.settimeout(SECONDS_TO_ANSWER)
+                client.connect(str(address))
+                client.send(request, NO_SIGNAL)
+                waiting[address] = client
         for seconds in (SECONDS_TO_ANSWER, SECONDS_TO_SAVE):
             deadline = time.monotonic() + seconds
-            lines = {address: line for address, line in lines.items() if _receives(line, deadline)}
-        return [address for address in addresses if address not in lines]
+            waiting = {
+                address: client
+                for address, client in waiting.items()
+                if _receives(client, deadline)
+            }
+        return [address for address in addresses if address not in waiting]
 
 
-def _receives(line: socket.socket, deadline: float) -> bool:
+def _receives(client: socket.socket, deadline: float) -> bool:
     try:
-        line.settimeout(max(deadline - time.monotonic(), 0.001))
-        return bool(line.recv(1))
+        client.settimeout(max(deadline - time.monotonic(), 0.001))
+        return bool(client.recv(1))
     except OSError:
         return False

@@ -45,8 +45,8 @@ class WorkerSession:
     def _serve(self) -> None:
         try:
             while self._folder.is_in_use():
-                line = self._listener.accept(_SECONDS_BETWEEN_CHECKS)
-                if line is not None and self._answer(line) == LEAVE:
+                connection = self._listener.accept(_SECONDS_BETWEEN_CHECKS)
+                if connection is not None and self._answer(connection) == LEAVE:
                     break
         except OSError:
             pass  # the profile notices the silence, and warns
@@ -54,16 +54,16 @@ class WorkerSession:
             self._leave()
             self.close()
 
-    def _answer(self, line: socket.socket) -> bytes:
+    def _answer(self, connection: socket.socket) -> bytes:
         request = b""
-        with line, contextlib.suppress(OSError):
-            line.settimeout(_SECONDS_BETWEEN_CHECKS)
-            request = line.recv(1)
-            line.send(request, NO_SIGNAL)
+        with connection, contextlib.suppress(OSError):
+            connection.settimeout(_SECONDS_BETWEEN_CHECKS)
+            request = connection.recv(1)
+            connection.send(request, NO_SIGNAL)
             if request == LEAVE:
                 self._leave()
             self.save()
-            line.send(request, NO_SIGNAL)
+            connection.send(request, NO_SIGNAL)
         return request
 
     def _leave(self) -> None:
