@@ -14,7 +14,7 @@ from guardcache.backends import registry
 from guardcache.core import CodeCache, Dispatcher, function_of, handler_of
 
 if TYPE_CHECKING:
-    from guardcache._pickling.handler import Recipe
+    from guardcache._pickling.handler import Decoration
     from guardcache.backends.delegation import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -128,7 +128,7 @@ def jit_layer(**options: Any) -> Callable[[str], Any]:
     return lambda name: jit(_layer_caller(name), **options)
 
 
-def recipe(function: types.FunctionType, options: dict[str, Any]) -> Recipe:
+def decoration(function: types.FunctionType, options: dict[str, Any]) -> Decoration:
     if function.__code__ is _layer_caller("").__code__:
         return jit_layer, function.__qualname__, options
     return jit, function, options

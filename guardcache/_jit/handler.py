@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from guardcache._errors import GraphBreakError
 from guardcache._jit.limits import CallBudget, ThrashDetector
-from guardcache._pickling.handler import PicklableHandler, Recipe
+from guardcache._pickling.handler import Decoration, PicklableHandler
 from guardcache.core import (
     CacheControl,
     CodeCache,
@@ -126,10 +126,10 @@ class MissHandler(PicklableHandler):
             reason = f"a call came too near the recursion limit, {limit}, to be translated"
             cache.record_break(code.co_filename, code.co_firstlineno, reason)
 
-    def recipe(self, function: types.FunctionType) -> Recipe:
-        from guardcache._jit import recipe
+    def decoration(self, function: types.FunctionType) -> Decoration:
+        from guardcache._jit import decoration
 
-        return recipe(function, dict(self._program.options))
+        return decoration(function, dict(self._program.options))
 
     def predict_guards(self, frame: Frame, dynamic: bool) -> Prediction | None:
         from guardcache import _executor as executor

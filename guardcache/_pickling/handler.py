@@ -8,12 +8,12 @@ from typing import Any
 from guardcache.core import Dispatcher, Handler
 
 # `make(**options)(source)` gives the decorated function.
-Recipe = tuple[Callable[..., Any], Any, dict[str, Any]]
+Decoration = tuple[Callable[..., Any], Any, dict[str, Any]]
 
 
 class PicklableHandler(Handler):
     @abstractmethod
-    def recipe(self, function: types.FunctionType) -> Recipe:
+    def decoration(self, function: types.FunctionType) -> Decoration:
         """How to decorate `function` again."""
 
     def reduce(self, dispatcher: Dispatcher) -> str | tuple[Any, ...]:

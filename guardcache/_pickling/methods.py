@@ -91,7 +91,7 @@ class _Name(str):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         import pickle
 
-        from guardcache._pickling.picklers import running_cloudpickler
+        from guardcache._pickling.cloudpickling import running_cloudpickler
 
         dispatcher = self.dispatcher()
         try:

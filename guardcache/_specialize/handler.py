@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from guardcache._errors import GlobalChangeError
-from guardcache._pickling.handler import PicklableHandler, Recipe
+from guardcache._pickling.handler import Decoration, PicklableHandler
 from guardcache._specialize import single_flight
 from guardcache._specialize.canonical import Form
 from guardcache._specialize.classifier import Classifier
@@ -142,7 +142,7 @@ class MissHandler(PicklableHandler):
 
         return single_flight.run((self, *classifier.checks), find_or_build), values
 
-    def recipe(self, function: types.FunctionType) -> Recipe:
+    def decoration(self, function: types.FunctionType) -> Decoration:
         from guardcache._specialize import specialize
 
         options = {

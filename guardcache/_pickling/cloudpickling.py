@@ -1,4 +1,8 @@
-"""Which pickler is at work. `__reduce__` is not told, and they treat `__main__` differently."""
+"""Tells whether cloudpickle is at work, which unlike pickle sends `__main__` by value.
+
+`__reduce__` is told neither which pickler calls it nor what else the pickle holds, so the calling
+frame is read. Whatever is not recognised there counts as plain pickle.
+"""
 
 import sys
 from types import FrameType
@@ -28,7 +32,7 @@ def running_cloudpickler() -> Cloudpickler | None:
     return None
 
 
-def is_sent_by_value(module: str, cloud: Cloudpickler) -> bool:
+def is_sent_by_value(module: str, base: type) -> bool:
     """Whether cloudpickle sends the plain functions of `module` by value."""
-    registry = getattr(sys.modules[cloud.base.__module__], "list_registry_pickle_by_value", set)
+    registry = getattr(sys.modules[base.__module__], "list_registry_pickle_by_value", set)
     return any(f"{module}.".startswith(f"{name}.") for name in ("__main__", *registry()))
