@@ -20,7 +20,7 @@ from guardcache.core import ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo, package_of
 from guardcache.frameworks.loading import import_part, load_if_supported
 from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
-from guardcache.sir.internal import Condition
+from guardcache.sir.internal import Condition, map_symbols, symbols_in
 
 _FRAMEWORKS = ("torch", "paddle")
 _MAX_CACHED = 4096
@@ -78,7 +78,7 @@ class LayerOperand:
     """The first argument of `CALL_LAYER`. Layers with equal keys give equal metas."""
 
     name: str
-    layer: Any  # the real one, which inference must not run or change: see `Capture.copy_layer`
+    layer: Any  # the real one, which inference must not run or change: see `Call.bind`
     key: Hashable
 
 
@@ -153,16 +153,8 @@ class Capture(abc.ABC):
         return is_own and getattr(sys.modules.get(name), cls.__name__, None) is cls
 
     @abc.abstractmethod
-    def run_inference(
-        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
-    ) -> Inference:
-        """Find out what `op(*args, **kwargs)` does, without any side effect.
-
-        `op` is an operator, a function of the `operator` module, a method, an attribute,
-        `SET_ATTRIBUTE` or `CALL_LAYER`. Arguments are constants and `Symbol`s, nested in tuples,
-        lists and slices (see `map_symbols`). A symbol is a tensor, whose sizes may be symbolic or
-        unknown, or a Python int or float; `meta.value` is the size that an int stands for.
-        `strides` are those that an earlier answer asked for. Other tensors can have any.
+    def run_inference(self, call: "Call") -> Inference:
+        """Find out what the call does, without any side effect.
 
         Raise `NotSupportedTensorArgumentError(message, symbol.name)` to be asked again with that
         number, or that tensor's sizes, made constant; without a name, or with TypeError, all are.
@@ -183,22 +175,6 @@ class Capture(abc.ABC):
             tensor_type=info.type,
         )
 
-    def copy_layer(self, layer: Any, convert: Callable[[Any], Any]) -> Any:
-        """A copy of a layer and its sublayers, with `convert(tensor)` in place of each tensor."""
-
-        def copy(member: Any) -> Any:
-            if isinstance(member, self.layers.base):
-                return self.copy_layer(member, convert)
-            return convert(member) if type(member) in self.tensor_types else member
-
-        clone: Any = object.__new__(type(layer))
-        for name, value in vars(layer).items():
-            if name in self.layers.stores:
-                vars(clone)[name] = type(value)({key: copy(each) for key, each in value.items()})
-            else:
-                vars(clone)[name] = copy(value)
-        return clone
-
     def infer(
         self,
         op: Op,
@@ -214,9 +190,53 @@ class Capture(abc.ABC):
         if inference is None:
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
-            run = functools.partial(self.run_inference, op, args, kwargs, **strides)
-            inference = self._cache[key] = uninterrupted(run)
+            call = Call(self, op, args, kwargs, strides)
+            inference = self._cache[key] = uninterrupted(self.run_inference, call)
         return inference
+
+
+@dataclass
+class Call:
+    """`op(*args, **kwargs)`, as inference gets it.
+
+    `op` is an operator, a function of the `operator` module, a method, an attribute,
+    `SET_ATTRIBUTE` or `CALL_LAYER`. Arguments are constants and `Symbol`s, nested in tuples, lists
+    and slices. A symbol is a tensor, whose sizes may be symbolic or unknown, or a Python int or
+    float; `meta.value` is the size that an int stands for. `strides` are those that an earlier
+    answer asked for. Other tensors can have any.
+    """
+
+    capture: Capture
+    op: Op
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    strides: Mapping[str, Strides]
+
+    def __post_init__(self) -> None:
+        metas = {each.name: each.meta for each in symbols_in((self.args, self.kwargs)) if each.meta}
+        self.tensors = {name: m for name, m in metas.items() if m.kind is ValueKind.TENSOR}
+        self.numbers = {name: m for name, m in metas.items() if name not in self.tensors}
+        self.layer: LayerOperand | None = self.args[0] if self.op is CALL_LAYER else None
+        self.metas = metas
+
+    def bind(
+        self, operands: Mapping[str, Any], convert: Callable[[Any], Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments with these operands. A layer is copied, with `convert` of each tensor."""
+        args, kwargs = map_symbols((list(self.args), self.kwargs), lambda s: operands[s.name])
+        if self.layer:
+            args[0] = self._copy(self.layer.layer, convert)
+        return args, kwargs
+
+    def _copy(self, member: Any, convert: Callable[[Any], Any]) -> Any:
+        if not isinstance(member, self.capture.layers.base):
+            return convert(member) if type(member) in self.capture.tensor_types else member
+        layer: Any = object.__new__(type(member))
+        for name, value in vars(member).items():
+            if name in self.capture.layers.stores:
+                value = type(value)({key: self._copy(each, convert) for key, each in value.items()})
+            vars(layer)[name] = self._copy(value, convert)
+        return layer
 
 
 def _key_of(value: Any) -> Hashable:

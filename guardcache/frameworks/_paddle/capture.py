@@ -17,10 +17,8 @@ from guardcache.core import (
     ItemExprNode,
     StoredAttributeExprNode,
 )
-from guardcache.frameworks._paddle.call import Call
 from guardcache.frameworks._paddle.inference import META_ATTRIBUTES, MODE_QUERIES, infer_call
-from guardcache.frameworks.capture import Capture, Inference, LayerScheme, Strides
-from guardcache.sir import Op
+from guardcache.frameworks.capture import Call, Capture, Inference, LayerScheme
 
 _core = paddle.base.core
 _framework = paddle.base.framework
@@ -130,10 +128,8 @@ class PaddleCapture(Capture):
         is_operator = hasattr(paddle.pir.Value, name) or name.endswith("_")
         return "method" if is_operator and _is_paddles(member) else None
 
-    def run_inference(
-        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
-    ) -> Inference:
-        return infer_call(Call(self, op, args, kwargs))
+    def run_inference(self, call: Call) -> Inference:
+        return infer_call(call)
 
 
 def _is_paddles(method: object) -> bool:

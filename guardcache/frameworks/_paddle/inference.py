@@ -15,19 +15,12 @@ from typing import Any
 import paddle
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache.frameworks._paddle.call import (
-    Call,
-    StaticRun,
-    Values,
-    is_python_operator,
-    is_sequence,
-    leaves,
-    map_sequence,
-)
+from guardcache.frameworks._paddle import calls
 from guardcache.frameworks._paddle.sizes import MIN_SIZE, Shapes, generalize
 from guardcache.frameworks._paddle.trial import Trial, place_of, run_trial
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
+    Call,
     CannotCaptureError,
     Inference,
     Same,
@@ -91,7 +84,7 @@ def _infer_store(tensor: Symbol, name: str, flag: object) -> Inference:
 
 def _is_arithmetic(op: Op) -> bool:
     """Whether it is a Python operator, for which only the type of a number matters."""
-    return is_python_operator(op) and op.function not in (*_INDEXING, operator.call)
+    return calls.is_python_operator(op) and op.function not in (*_INDEXING, operator.call)
 
 
 def _symbolic_sizes(call: Call) -> list[SymbolicSize]:
@@ -142,9 +135,9 @@ def _only_writes(call: Call, trial: Trial) -> bool:
     return trial.result is None or isinstance(trial.result, Same)
 
 
-def _confirm_shapes(call: Call, values: Values, shapes: Shapes) -> StaticRun:
+def _confirm_shapes(call: Call, values: calls.Values, shapes: Shapes) -> calls.StaticRun:
     try:
-        run = call.run_statically(values)
+        run = calls.run_statically(call, values)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CannotCaptureError(f"Paddle cannot infer `{call.op}`: {reason}") from None
@@ -159,11 +152,11 @@ def _confirm_shapes(call: Call, values: Values, shapes: Shapes) -> StaticRun:
 def _symbolic_shapes(
     call: Call, values: dict[str, int], shapes: Shapes, operator_count: int
 ) -> tuple[list[tuple[Size, ...]], list[Condition]]:
-    def shapes_at(point: Values) -> Shapes | None:
+    def shapes_at(point: calls.Values) -> Shapes | None:
         if any(size.evaluate(point) < min(size.example, MIN_SIZE) for size in sizes):
             return None
         try:
-            run = call.run_statically(point)
+            run = calls.run_statically(call, point)
         except Exception:
             return None
         if run.operator_count != operator_count:  # Paddle's Python code loops or branches on it
@@ -190,12 +183,12 @@ def _describe(
     conditions: list[Condition],
 ) -> Inference:
     def with_shapes(result: Any) -> Any:
-        if is_sequence(result):
-            return map_sequence(with_shapes, result)
+        if calls.is_sequence(result):
+            return calls.map_sequence(with_shapes, result)
         shape = () if result is None else next(shapes)
         return dataclasses.replace(result, shape=shape) if isinstance(result, MetaInfo) else result
 
-    if not trial.mutates and all(each is None for each in leaves(trial.result)):
+    if not trial.mutates and all(each is None for each in calls.leaves(trial.result)):
         raise CannotCaptureError(f"`{call.op}` gives no tensor")
     changed = {
         name: dataclasses.replace(call.tensors[name], requires_grad=flag)

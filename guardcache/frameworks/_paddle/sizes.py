@@ -6,7 +6,7 @@ and the range is guarded. Every other variable becomes a constant.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from guardcache.sir import Size, SymbolicSize
 from guardcache.sir.internal import Condition, evaluate, product
@@ -103,8 +103,8 @@ def _free_groups(probes: _Probes, present: Point) -> list[_Group]:
 def _fit(probes: _Probes, groups: list[_Group], present: Point) -> tuple[list[Size], _Group | None]:
     """A formula for each size, or else a group that stands in the way."""
     if len(groups) > 1:
-        lows = _merged(group.to(group.low) for group in groups)
-        highs = _merged(group.to(group.high - 2 * n) for n, group in enumerate(groups))
+        lows = {name: group.low for group in groups for name in group.names}
+        highs = {name: g.high - 2 * n for n, g in enumerate(groups) for name in g.names}
         if probes.at(lows) is None or probes.at(highs) is None:
             return [], groups[-1]
     fixed = present.keys() - {name for group in groups for name in group.names}
@@ -128,7 +128,3 @@ def _candidates(size: int, index: int, causes: list[_Group]) -> Iterable[Size]:
         total = total + slope * (group.size - group.value)
     factor, remainder = divmod(size, math.prod(group.value for group in causes))
     return [total] if remainder else [total, factor * product(group.size for group in causes)]
-
-
-def _merged(points: Iterable[Mapping[str, int]]) -> Point:
-    return {name: value for point in points for name, value in point.items()}

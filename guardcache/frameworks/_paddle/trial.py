@@ -6,17 +6,10 @@ from typing import Any, NamedTuple
 
 import paddle
 
-from guardcache.frameworks._paddle.call import (
-    Call,
-    Values,
-    is_python_operator,
-    is_sequence,
-    leaves,
-    map_sequence,
-)
+from guardcache.frameworks._paddle import calls
 from guardcache.frameworks._paddle.isolation import separate_random_stream, without_autocast
 from guardcache.frameworks._paddle.sizes import Shapes
-from guardcache.frameworks.capture import CannotCaptureError, Same
+from guardcache.frameworks.capture import Call, CannotCaptureError, Same
 from guardcache.sir import MetaInfo, Op
 
 _Parameter: Any = paddle.base.framework.EagerParamBase
@@ -74,7 +67,7 @@ def _filled(meta: MetaInfo, fill: int) -> Any:
     return tensor if tensor.place == place else tensor._copy_to(place, True)
 
 
-def run_trial(call: Call, values: Values) -> Trial:
+def run_trial(call: Call, values: calls.Values) -> Trial:
     devices = {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
     with separate_random_stream(devices):
         for fill in (0, 1):
@@ -87,7 +80,7 @@ def run_trial(call: Call, values: Values) -> Trial:
     raise CannotCaptureError(f"`{call.op}` fails on stand-ins with {reason}")
 
 
-def _run(call: Call, values: Values, fill: int) -> Trial:
+def _run(call: Call, values: calls.Values, fill: int) -> Trial:
     stand_ins: list[_StandIn] = []
 
     def make_tensor(name: str, meta: MetaInfo) -> Any:
@@ -95,7 +88,7 @@ def _run(call: Call, values: Values, fill: int) -> Trial:
             stand_ins.append(_StandIn(name, meta, fill))
         return stand_ins[-1].tensor
 
-    args, kwargs = call.bind(values, make_tensor)
+    args, kwargs = calls.bind(call, values, make_tensor)
     attributes = _attributes_of(args[0]) if call.layer else []
     result = call.op(*args, **kwargs)
     if call.layer and not _are_same(attributes, _attributes_of(args[0])):
@@ -109,18 +102,18 @@ def _run(call: Call, values: Values, fill: int) -> Trial:
     def describe(part: Any) -> Any:
         if part is None:
             return None
-        if is_sequence(part):
-            return map_sequence(describe, part)
+        if calls.is_sequence(part):
+            return calls.map_sequence(describe, part)
         for each in stand_ins:
             if part is each.tensor and each.name in written and each.name in call.tensors:
                 return Same(each.name)
-        if (meta := call.meta_of(part)) is None:
+        if (meta := calls.meta_of(call, part)) is None:
             kind = type(part).__name__
             raise CannotCaptureError(f"`{call.op}` gives a {kind} that is no dense tensor")
         return meta
 
     described = describe(result)
-    tensors = [each for each in leaves(result) if each is not None]
+    tensors = [each for each in calls.leaves(result) if each is not None]
     aliases = [
         each.name
         for each in stand_ins
@@ -136,14 +129,16 @@ def _run(call: Call, values: Values, fill: int) -> Trial:
 
 
 def _is_in_place(op: Op) -> bool:
-    return op.function is operator.setitem if is_python_operator(op) else op.name.endswith("_")
+    if calls.is_python_operator(op):
+        return op.function is operator.setitem
+    return op.name.endswith("_")
 
 
 def _changed_flags(call: Call, stand_ins: list[_StandIn]) -> dict[str, bool]:
     flags = {}
     for each in stand_ins:
         flag = not each.tensor.stop_gradient
-        if call.meta_of(each.tensor) != dataclasses.replace(each.meta, requires_grad=flag):
+        if calls.meta_of(call, each.tensor) != dataclasses.replace(each.meta, requires_grad=flag):
             raise CannotCaptureError(f"`{call.op}` changes the shape or type of a tensor in place")
         if flag != each.meta.requires_grad and each.name in call.tensors:
             flags[each.name] = flag

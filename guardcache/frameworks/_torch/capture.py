@@ -2,7 +2,6 @@
 
 import functools
 import types
-from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -11,14 +10,13 @@ from guardcache._support.settings import preserving_settings
 from guardcache.frameworks._torch import thread_state
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
+    Call,
     CannotCaptureError,
     Capture,
     Inference,
     LayerScheme,
-    Strides,
 )
 from guardcache.frameworks.loading import import_part
-from guardcache.sir import Op
 
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 _STORES = ("_parameters", "_buffers", "_modules")
@@ -59,20 +57,17 @@ class TorchCapture(Capture):
             return "attribute"
         return "method" if self.function_name(member) else None
 
-    def run_inference(
-        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], **strides: Strides
-    ) -> Inference:
-        if op is SET_ATTRIBUTE and args[1] != self.grad_attribute:
-            raise CannotCaptureError(f"the attribute `{args[1]}` of a tensor is set")
-        return _load_inference()(self, op, args, kwargs, strides)
+    def run_inference(self, call: Call) -> Inference:
+        if call.op is SET_ATTRIBUTE and call.args[1] != self.grad_attribute:
+            raise CannotCaptureError(f"the attribute `{call.args[1]}` of a tensor is set")
+        inference: Inference = _inference_module().infer(call)
+        return inference
 
 
 @functools.cache
-def _load_inference() -> Callable[..., Inference]:
+def _inference_module() -> Any:
     """Fake tensors import torch's compiler, which takes seconds and changes settings."""
-    module = preserving_settings(import_part, "torch", "inference")
-    infer: Callable[..., Inference] = module.infer
-    return infer
+    return preserving_settings(import_part, "torch", "inference")
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,17 +14,15 @@ from guardcache.frameworks._torch.dispatch_modes import corrections
 from guardcache.frameworks._torch.sizes import Sizes
 from guardcache.frameworks._torch.thread_state import records_gradients
 from guardcache.frameworks.capture import (
-    CALL_LAYER,
     SET_ATTRIBUTE,
+    Call,
     CannotCaptureError,
-    Capture,
     Inference,
     Same,
     Shape,
     Strides,
 )
-from guardcache.sir import MetaInfo, Op, Symbol, ValueKind
-from guardcache.sir.internal import map_symbols, symbols_in
+from guardcache.sir import MetaInfo, Op, ValueKind
 
 # What the metas and the modes decide. Other answers, such as strides, differ on fake tensors.
 _QUERIES = frozenset(
@@ -41,20 +39,13 @@ _DATA_DEPENDENT = (
 _lock = fork_blocking_lock()  # `_isolated` changes settings of the whole process
 
 
-def infer(
-    capture: Capture,
-    op: Op,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    strides: Mapping[str, Strides],
-) -> Inference:
-    symbols = {symbol.name: symbol for symbol in symbols_in((args, kwargs))}
-    what = type(args[0].layer).__name__ if op is CALL_LAYER else op.name
+def infer(call: Call) -> Inference:
+    what = type(call.layer.layer).__name__ if call.layer else call.op.name
     with _lock, _isolated():
         # Metas do not say which tensors are leaves, and each kind refuses some changes.
         for as_leaves in (True, False):
             try:
-                return _Trial(capture, symbols, strides, as_leaves).run(op, args, kwargs)
+                return _Trial(call, as_leaves).run()
             except (CannotCaptureError, NotSupportedTensorArgumentError):
                 raise
             except _DATA_DEPENDENT:
@@ -63,8 +54,7 @@ def infer(
                 failure = f"{type(error).__name__}: {error}".partition("\n")[0]
                 if "leaf" not in failure:
                     break
-    numbers = [n for n, s in symbols.items() if s.meta and s.meta.kind is ValueKind.NUMBER]
-    raise NotSupportedTensorArgumentError(failure, numbers[-1] if numbers else None)
+    raise NotSupportedTensorArgumentError(failure, next(reversed(call.numbers), None))
 
 
 @contextlib.contextmanager
@@ -100,15 +90,8 @@ def _plain_autograd() -> Iterator[None]:
 class _Trial:
     """One run of a call. Unless their strides are given, tensors are contiguous."""
 
-    def __init__(
-        self,
-        capture: Capture,
-        symbols: dict[str, Symbol],
-        strides: Mapping[str, Strides],
-        as_leaves: bool,
-    ) -> None:
-        self._capture, self._strides, self._as_leaves = capture, strides, as_leaves
-        self._metas = {name: symbol.meta for name, symbol in symbols.items() if symbol.meta}
+    def __init__(self, call: Call, as_leaves: bool) -> None:
+        self._call, self._metas, self._as_leaves = call, call.metas, as_leaves
         self._sizes = Sizes(self._metas.values())
         self._mode = fakes.FakeTensorMode(allow_fallback_kernels=False, shape_env=self._sizes.env)
         self._fakes: dict[str, Any] = {}
@@ -116,17 +99,15 @@ class _Trial:
         self._mutates: list[str] = []
         self._aliases: list[str] = []
 
-    def run(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inference:
+    def run(self) -> Inference:
+        op, layer = self._call.op, self._call.layer
         name = op.name.rpartition(".")[2]
         if _changes_strides(name):
             raise CannotCaptureError("the shape or strides of a tensor are changed in place")
-        layer = args[0] if op is CALL_LAYER else None
         # Tensors made in inference mode would not count their changes.
         with torch.inference_mode(False), torch.enable_grad():
             values = {key: self._stand_in(key, meta) for key, meta in self._metas.items()}
-            args, kwargs = map_symbols((args, kwargs), lambda symbol: values[symbol.name])
-            if layer:
-                args = (self._capture.copy_layer(layer.layer, self._member), *args[1:])
+            args, kwargs = self._call.bind(values, self._member)
         versions = {id(each): each._version for each in (*self._fakes.values(), *self._members)}
         autograd = contextlib.nullcontext() if name in _QUERIES else _plain_autograd()
         with autograd, self._mode, corrections():
@@ -168,7 +149,7 @@ class _Trial:
         )
 
     def _view_strides(self, result: Any) -> Strides | None:
-        given = [self._fakes[name] for name in self._strides]
+        given = [self._fakes[name] for name in self._call.strides]
         if isinstance(result, torch.Tensor) and any(
             torch._C._is_alias_of(result, x) for x in given
         ):
@@ -182,8 +163,8 @@ class _Trial:
         shape = [self._sizes.to_torch(size) for size in meta.shape]
         with self._mode:
             options = {"dtype": meta.dtype, "device": meta.device}
-            if name in self._strides:
-                fake = torch.empty_strided(shape, self._strides[name], **options)
+            if name in self._call.strides:
+                fake = torch.empty_strided(shape, self._call.strides[name], **options)
             else:
                 fake = torch.empty(shape, **options)
             fake.requires_grad = meta.requires_grad

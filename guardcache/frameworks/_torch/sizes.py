@@ -71,10 +71,10 @@ class Sizes:
                 left, right = self._convert(test.lhs), self._convert(test.rhs)
                 if test.rel_op in ("==", "!="):
                     self._note_equal(left, right)
+                elif test.rel_op in (">=", "<"):
+                    self._is_at_least(left, right)
                 else:
-                    self._is_at_least(
-                        *((left, right) if test.rel_op in (">=", "<") else (right, left))
-                    )
+                    self._is_at_least(right, left)
         for symbol, replacement in self.env.replacements.items():
             self._note_equal(self._convert(symbol), self._convert(replacement))
         return tuple(dict.fromkeys(self._conditions))

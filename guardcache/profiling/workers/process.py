@@ -68,7 +68,7 @@ def _paths() -> str:
 
 
 def _publish() -> None:
-    inherited = vars(multiprocessing.current_process())["_config"]
+    inherited = vars(multiprocessing.current_process()).get("_config", {})
     if _folders:
         os.environ[VARIABLE], inherited[VARIABLE] = _paths(), _JoinOnUnpickle()
     else:

@@ -13,7 +13,7 @@ import pytest
 from guardcache import jit, stats
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.frameworks import describe_tensor
-from guardcache.frameworks.capture import CannotCaptureError, Same, capture_of
+from guardcache.frameworks.capture import Call, CannotCaptureError, Same, capture_of
 from guardcache.sir import MetaInfo, Op, Symbol, SymbolicSize
 from guardcache.sir._sizes import evaluate
 
@@ -95,7 +95,7 @@ def check(op, signature, rng):
     except Exception:
         return None
     try:
-        inference = CAPTURE.run_inference(op, tuple(symbols), {})
+        inference = CAPTURE.run_inference(Call(CAPTURE, op, tuple(symbols), {}, {}))
     except (CannotCaptureError, NotSupportedTensorArgumentError):
         return False
     assert_describes(inference.result, real, operands)
@@ -189,7 +189,7 @@ def check_sizes(op, signature, rng):
         for n, arg in enumerate(arguments(4))
     ]
     try:
-        inference = CAPTURE.run_inference(op, tuple(symbols), {})
+        inference = CAPTURE.run_inference(Call(CAPTURE, op, tuple(symbols), {}, {}))
     except CannotCaptureError:
         return 0
     for size in () if inference.is_query else (2, 3, 7, 12):
