@@ -27,7 +27,13 @@ _MAX_THREADS = 256
 # One for all trackers, since a finalizer that runs under one could otherwise wait for another.
 _lock = threading.RLock()
 
-on_fork_in_child(_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+on_fork_in_child(_renew_lock)
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
