@@ -1,5 +1,6 @@
-"""Imports point down the table in docs/architecture.md, and `import guardcache` loads little."""
+"""Imports point down the table in docs/architecture.md, respect underscores, and load little."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -32,6 +33,10 @@ DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.spl
 IMPORT = re.compile(
     r"^ *(?:from +guardcache +c?import +(\([^)]*\)|[^#\n]+)"
     r"|(?:from|c?import) +guardcache\b\.?(\w*))",
+    re.MULTILINE,
+)
+DOTTED_IMPORT = re.compile(
+    r"^ *(?:from +(guardcache[\w.]*) +c?import +(\([^)]*\)|.+)|c?import +(guardcache[\w.]*))",
     re.MULTILINE,
 )
 
@@ -87,3 +92,90 @@ def test_importing_the_package_loads_only_what_a_hit_needs():
     ours = "_executor sir _ops backends.eager _specialize.specs profiling.tracking"
     ours += " _support.decorator_types"
     assert not loaded & (slow | {f"guardcache.{name}" for name in ours.split()})
+
+
+def sources(*suffixes):
+    """The dotted name and the text of each module. A package's name ends in `__init__`."""
+    for path in [*PACKAGE.rglob("*"), PACKAGE.parent / "_guardcache_pytest.py"]:
+        if path.suffix in suffixes:
+            parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+            yield ".".join(parts), path.read_text(encoding="utf-8")
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def private_imports(module, source):
+    """The names with an underscore that it imports from outside what directly holds them."""
+    for package, names, plain in DOTTED_IMPORT.findall(source):
+        names = re.findall(r"(?:^|[,(])\s*(\w+)", re.sub("#.*", "", names))
+        for dotted in [f"{package}.{name}" for name in names] or [plain]:
+            parts = dotted.split(".")
+            holders = [".".join(parts[:n]) for n, part in enumerate(parts) if is_private(part)]
+            if not all(module.startswith(f"{holder}.") for holder in holders):
+                yield dotted
+
+
+def private_members(source):
+    """The members with an underscore that a module defines, and those that it uses on others."""
+    defined, used = set(), set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ClassDef):
+            for each in node.body:
+                targets = [each, getattr(each, "target", None), *getattr(each, "targets", ())]
+                defined |= {getattr(t, "name", None) or getattr(t, "id", "") for t in targets}
+        elif isinstance(node, ast.Attribute):
+            if getattr(node.value, "id", None) != "self":
+                used.add(node.attr)
+            elif isinstance(node.ctx, ast.Store):
+                defined.add(node.attr)
+    return set(filter(is_private, defined)), set(filter(is_private, used))
+
+
+@pytest.mark.parametrize(
+    ("source", "is_allowed"),
+    [
+        ("from guardcache._support.text import printable", True),
+        ("from guardcache.saved import _values", True),
+        ("from guardcache.saved._values import Array", True),
+        ("from guardcache.saved._values import _Array", False),
+        ("from guardcache.sir import (\n    Graph,  # one\n    _meta,\n)", False),
+        ("def f():\n    import guardcache.sir._meta as meta", False),
+        ("from guardcache.core.frame cimport _find", False),
+    ],
+)
+def test_a_private_import_is_seen(source, is_allowed):
+    assert (not list(private_imports("guardcache.saved._reading", source))) == is_allowed
+
+
+def test_a_private_name_is_imported_only_within_what_holds_it():
+    found = {
+        module: names
+        for module, source in sources(".py", ".pyi", ".pyx", ".pxd")
+        if (names := list(private_imports(module, source)))
+    }
+    assert found == {}
+
+
+def test_private_members_are_told_apart():
+    source = "class A:\n _a = 1\n def _b(self, other): self._c = other._d, self._e, other.__doc__"
+    assert private_members(source) == ({"_a", "_b", "_c"}, {"_d"})
+
+
+def test_a_private_member_is_used_only_in_its_module():
+    """The exception is a package's `internal` module, which speaks for its public classes."""
+    members = {module: private_members(source) for module, source in sources(".py")}
+    ours = set().union(*(defined for defined, _ in members.values()))
+    for _, source in sources(".pyx", ".pxd"):
+        ours.update(
+            re.findall(r"^ +(?:def|cdef (?:readonly|public) \w+) (_[a-z]\w*)", source, re.M)
+        )
+    found = {
+        module: foreign
+        for module, (defined, used) in members.items()
+        # An adapter uses the private members of its framework, whose names may be ours too.
+        if not module.endswith(".internal") and not module.startswith("guardcache.frameworks._")
+        if (foreign := used & ours - defined)
+    }
+    assert found == {}
