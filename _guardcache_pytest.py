@@ -83,11 +83,11 @@ class _RunProfiler:
     def pytest_runtestloop(self, session: pytest.Session) -> Iterator[None]:
         # Collection is left out: every worker repeats it, so it would change the rate.
         from guardcache.profiling import storage
-        from guardcache.profiling.profile import profile
+        from guardcache.profiling.profile import profile, snapshot_of
 
         with profile() as recorded:
             yield
-        self._snapshot = recorded._snapshot()
+        self._snapshot = snapshot_of(recorded)
         if (output := getattr(session.config, "workeroutput", None)) is not None:
             output[_OUTPUT_KEY] = storage.dumps(self._snapshot)
 

@@ -15,7 +15,7 @@ from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment import Environment
 from guardcache._specialize.environment.packages import unwrap
 from guardcache._specialize.ledger import Part
-from guardcache._specialize.request import Request
+from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
 from guardcache._specialize.specs import Array, Spec
 from guardcache._support.text import printable
@@ -198,7 +198,7 @@ class MissHandler(PicklableHandler):
         try:
             built = self._build(request)
         finally:
-            extra = request._close()
+            extra = close(request)
             cache.record_compile(time.perf_counter() - started)
         if not callable(built):
             raise TypeError(

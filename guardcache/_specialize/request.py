@@ -70,9 +70,11 @@ class Request:
         GuardTree([[node]])  # rejects a linked node here, where the traceback shows who gave it
         self._nodes.append(node)
 
-    def _close(self) -> list[GuardNodeBase]:
-        nodes, self._nodes = self._nodes, None
-        return nodes or []
-
     def __repr__(self) -> str:
         return f"<request to build {self.function.__qualname__} for {self.classes}>"
+
+
+def close(request: Request) -> list[GuardNodeBase]:
+    """The nodes that `build` has given to `guard`, which takes no more from now on."""
+    nodes, request._nodes = request._nodes, None
+    return nodes or []

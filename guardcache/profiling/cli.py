@@ -14,7 +14,7 @@ from guardcache.profiling import html, program, storage, terminal, threshold, wa
 from guardcache.profiling.files import require_writable
 from guardcache.profiling.merging import merge_snapshots
 from guardcache.profiling.model import Snapshot
-from guardcache.profiling.profile import profile
+from guardcache.profiling.profile import profile, snapshot_of
 
 _UNDER_THRESHOLD, _ERROR = 1, 2
 _OUTPUTS = "[--json FILE] [--html FILE] [--fail-under RATE]"
@@ -112,7 +112,7 @@ def _profile(options: argparse.Namespace) -> int:
                 stream.flush()
         for module in watcher.never_ran:
             _print_error(f"--watch {module}: no module of that name ran")
-        status = _write_outputs(watch.without_decorated(recorded._snapshot()), options)
+        status = _write_outputs(watch.without_decorated(snapshot_of(recorded)), options)
     if failure is not None:
         program.exit_with(failure)
     return status

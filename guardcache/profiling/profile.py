@@ -77,6 +77,10 @@ class Profile:
         return Profile._of, (self._snapshot(),)
 
 
+def snapshot_of(recorded: Profile) -> Snapshot:
+    return recorded._snapshot()
+
+
 @contextlib.contextmanager
 def profile(*, workers: bool = False) -> Iterator[Profile]:
     """Record every cache, in every thread, for as long as the block runs.

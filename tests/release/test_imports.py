@@ -94,7 +94,7 @@ def test_importing_the_package_loads_only_what_a_hit_needs():
     assert not loaded & (slow | {f"guardcache.{name}" for name in ours.split()})
 
 
-def sources(*suffixes):
+def modules(*suffixes):
     """The dotted name and the text of each module. A package's name ends in `__init__`."""
     for path in [*PACKAGE.rglob("*"), PACKAGE.parent / "_guardcache_pytest.py"]:
         if path.suffix in suffixes:
@@ -152,7 +152,7 @@ def test_a_private_import_is_seen(source, is_allowed):
 def test_a_private_name_is_imported_only_within_what_holds_it():
     found = {
         module: names
-        for module, source in sources(".py", ".pyi", ".pyx", ".pxd")
+        for module, source in modules(".py", ".pyi", ".pyx", ".pxd")
         if (names := list(private_imports(module, source)))
     }
     assert found == {}
@@ -165,9 +165,9 @@ def test_private_members_are_told_apart():
 
 def test_a_private_member_is_used_only_in_its_module():
     """The exception is a package's `internal` module, which speaks for its public classes."""
-    members = {module: private_members(source) for module, source in sources(".py")}
+    members = {module: private_members(source) for module, source in modules(".py")}
     ours = set().union(*(defined for defined, _ in members.values()))
-    for _, source in sources(".pyx", ".pxd"):
+    for _, source in modules(".pyx", ".pxd"):
         ours.update(
             re.findall(r"^ +(?:def|cdef (?:readonly|public) \w+) (_[a-z]\w*)", source, re.M)
         )

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.sir import Size, SymbolicSize
-from guardcache.sir.internal import SizeOracle
+from guardcache.sir.internal import SizeOracle, terms_of
 
 
 def _arithmetic(function: Callable[[Any, Any], Size]) -> tuple[Any, Any]:
@@ -40,7 +40,7 @@ class WatchedSize(SymbolicSize):
     oracle: SizeOracle
 
     def __init__(self, size: SymbolicSize, local: Size, oracle: SizeOracle) -> None:
-        super().__init__(size._terms)
+        super().__init__(terms_of(size))
         vars(self).update(local=local, oracle=oracle)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -82,7 +82,7 @@ class WatchedSize(SymbolicSize):
 def forms_of(size: Any) -> tuple[Size, Size]:
     """A rule's size in terms of the graph's variables, and in terms of the call's arguments."""
     if isinstance(size, WatchedSize):
-        return SymbolicSize(size._terms), size.local
+        return SymbolicSize(terms_of(size)), size.local
     if not isinstance(size, SymbolicSize):
         size = operator.index(size)
     return size, size
