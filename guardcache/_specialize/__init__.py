@@ -40,7 +40,13 @@ def specialize(
         raise ValueError(
             f"on_global_change must be 'recompile', 'raise' or 'ignore', not {on_global_change!r}"
         )
-    specs, probes = require_specs(params), _require_context(context)
+    options = {
+        "build": build,
+        "params": require_specs(params),
+        "context": _require_context(context),
+        "max_entries": max_entries,
+        "on_global_change": on_global_change,
+    }
     CodeCache(max_entries)  # rejects a bad limit now, not when the decorator is applied
 
     def decorate(target: Any) -> Any:
@@ -52,8 +58,7 @@ def specialize(
             raise TypeError(
                 f"specialize takes a Python function or method, not {type(target).__name__}"
             )
-        handler = MissHandler(target, max_entries, build, specs, probes, on_global_change)
-        wrapper = Dispatcher(target, CodeCache(max_entries), handler)
+        wrapper = Dispatcher(target, CodeCache(max_entries), MissHandler(target, options))
         vars(wrapper)["resolve"] = Resolver(wrapper)
         return wrapper
 

@@ -17,7 +17,7 @@ from guardcache._specialize.environment.packages import unwrap
 from guardcache._specialize.ledger import Part
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
-from guardcache._specialize.specs import Array, Spec
+from guardcache._specialize.specs import Array
 from guardcache._support.text import printable
 from guardcache.core import (
     CacheControl,
@@ -94,23 +94,15 @@ class MissHandler(PicklableHandler):
 
     kind = "specialize"
 
-    def __init__(
-        self,
-        function: types.FunctionType,
-        max_entries: int | None,
-        build: Callable[[Request], Callable[..., Any]],
-        specs: dict[str, Spec],
-        context: tuple[Callable[[], object], ...],
-        on_global_change: str,
-    ) -> None:
-        self._function, self._max_entries, self._build = function, max_entries, build
-        self._specs, self._context, self._on_change = specs, context, on_global_change
-        self._state = _State(function.__code__, max_entries)
-        self.array_specs = {name: spec for name, spec in specs.items() if isinstance(spec, Array)}
+    def __init__(self, function: types.FunctionType, options: dict[str, Any]) -> None:
+        self._function, self._options = function, options  # as `specialize` has checked them
+        self._specs, self._on_change = options["params"], options["on_global_change"]
+        self._state = self._new_state(function.__code__)
+        self.array_specs = {n: spec for n, spec in self._specs.items() if isinstance(spec, Array)}
         layers = [each for each in unwrap(function) if isinstance(each, types.FunctionType)]
         self._captured = {layer: files.capture(layer) for layer in layers}
         names = [parameter.name for parameter in self._state.parameters]
-        for name in specs:
+        for name in self._specs:
             if name not in names:
                 raise ValueError(
                     f"params names {name!r}, but the parameters of {function.__qualname__} are: "
@@ -118,16 +110,16 @@ class MissHandler(PicklableHandler):
                 )
 
     def reset(self) -> None:
-        self._state = _State(self._state.code, self._max_entries)
+        self._state = self._new_state(self._state.code)
 
     def on_miss(self, frame: Frame, cache: CacheControl) -> Answer:
         state, code = self._state, frame.code
         assert code is not None, "a dispatcher's frames have code"
         if state.code is not code:
-            state = self._state = _State(code, self._max_entries)
+            state = self._state = self._new_state(code)
 
         classifier, arguments, classes = Classifier(), {}, {}
-        for probe in self._context:
+        for probe in self._options["context"]:
             classifier.context(probe)
         for name, expr, slot, is_starred in state.parameters:
             classify = classifier.starred if is_starred else classifier.argument
@@ -145,14 +137,10 @@ class MissHandler(PicklableHandler):
     def decoration(self, function: types.FunctionType) -> Decoration:
         from guardcache._specialize import specialize
 
-        options = {
-            "build": self._build,
-            "params": dict(self._specs),
-            "context": self._context,
-            "max_entries": self._max_entries,
-            "on_global_change": self._on_change,
-        }
-        return specialize, function, options
+        return specialize, function, dict(self._options)
+
+    def _new_state(self, code: types.CodeType) -> _State:
+        return _State(code, self._options["max_entries"])
 
     def _add_entry(
         self,
@@ -196,7 +184,7 @@ class MissHandler(PicklableHandler):
     def _compile(self, request: Request, cache: CacheControl) -> tuple[Callable[..., Any], _Chain]:
         started = time.perf_counter()
         try:
-            built = self._build(request)
+            built = self._options["build"](request)
         finally:
             extra = close(request)
             cache.record_compile(time.perf_counter() - started)
