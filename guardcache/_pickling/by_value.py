@@ -92,7 +92,8 @@ class _Survey(NamedTuple):
 
 def _survey(base: Any, root: object, decorated_as: str, keep_bytes: bool = False) -> _Survey:
     """Pickle `root`, with its decorated functions "whole", as their "function", or "skip" them."""
-    file, functions, decorated = io.BytesIO(), [], []
+    functions: list[types.FunctionType] = []
+    decorated: list[Dispatcher] = []
 
     def reduce(obj: Any) -> Any:
         if type(obj) is not Dispatcher or not decorations.decoration_of(obj):
@@ -108,7 +109,7 @@ def _survey(base: Any, root: object, decorated_as: str, keep_bytes: bool = False
             return decorations.reduce(obj, base)
         return dict, (), None if decorated_as == "skip" else function_of(obj)
 
-    pickler = base(file, 5, None if keep_bytes else lambda buffer: False)
+    pickler = base(file := io.BytesIO(), 5, None if keep_bytes else lambda buffer: False)
     pickler.reducer_override = reduce
     pickler.dump(root)
     del pickler.reducer_override  # or the cycle would keep all that was pickled

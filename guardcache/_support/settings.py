@@ -32,7 +32,7 @@ _undo = contextlib.ExitStack()
 
 def run_isolated(work: Callable[..., T], *args: Any) -> T:
     """Have a framework start or compile. The program gets none of its warnings or settings."""
-    return preserving_settings(quietly, work, *args)
+    return preserving_settings(lambda: quietly(work, *args))
 
 
 def preserving_settings(work: Callable[..., T], *args: Any) -> T:

@@ -257,7 +257,7 @@ def capture_of(value: object) -> Capture | None:
     """The capture of the value's framework, if that is supported."""
     name = framework_of(value)
     capture = name and load_capture(name)
-    return capture if isinstance(capture, Capture) else None
+    return None if isinstance(capture, str) else capture
 
 
 def framework_of(value: object) -> str | None:

@@ -17,7 +17,7 @@ import paddle
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.frameworks._paddle import calls
 from guardcache.frameworks._paddle.sizes import MIN_SIZE, Shapes, generalize
-from guardcache.frameworks._paddle.trial import Trial, place_of, run_trial
+from guardcache.frameworks._paddle.trial import place_of, run_trial
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     Call,
@@ -66,12 +66,15 @@ def infer_call(call: Call) -> Inference:
         return Inference(query(call.tensors[args[0].name]), is_query=True)
     values = _present_values(call)
     _refuse_tensors_as_sizes(call)
-    trial = run_trial(call, values)
+    trial, shapes = run_trial(call, values)
+    if not trial.mutates and not shapes:
+        raise CannotCaptureError(f"`{op}` gives no tensor")
     if _only_writes(call, trial):
-        return _describe(call, trial, iter(trial.shapes), [])
-    run = _confirm_shapes(call, values, trial.shapes)
-    shapes, conditions = _symbolic_shapes(call, values, trial.shapes, run.operator_count)
-    return _describe(call, trial, iter(shapes), conditions)
+        return trial
+    run = _confirm_shapes(call, values, shapes)
+    formulas, conditions = _symbolic_shapes(call, values, shapes, run.operator_count)
+    result = _with_shapes(trial.result, iter(formulas))
+    return dataclasses.replace(trial, result=result, conditions=tuple(conditions))
 
 
 def _infer_store(tensor: Symbol, name: str, flag: object) -> Inference:
@@ -125,7 +128,7 @@ def _refuse_tensors_as_sizes(call: Call) -> None:
                 raise CannotCaptureError(f"`{call.op}` gets a tensor for `{name}`")
 
 
-def _only_writes(call: Call, trial: Trial) -> bool:
+def _only_writes(call: Call, trial: Inference) -> bool:
     """Whether it is a write that static mode lacks, such as `x[i] = v` or `x.zero_()`."""
     if call.op.function is operator.setitem:
         return True
@@ -176,28 +179,8 @@ def _symbolic_shapes(
     return formulas, conditions
 
 
-def _describe(
-    call: Call,
-    trial: Trial,
-    shapes: Iterator[tuple[Size, ...]],
-    conditions: list[Condition],
-) -> Inference:
-    def with_shapes(result: Any) -> Any:
-        if calls.is_sequence(result):
-            return calls.map_sequence(with_shapes, result)
-        shape = () if result is None else next(shapes)
-        return dataclasses.replace(result, shape=shape) if isinstance(result, MetaInfo) else result
-
-    if not trial.mutates and all(each is None for each in calls.leaves(trial.result)):
-        raise CannotCaptureError(f"`{call.op}` gives no tensor")
-    changed = {
-        name: dataclasses.replace(call.tensors[name], requires_grad=flag)
-        for name, flag in trial.flags.items()
-    }
-    return Inference(
-        with_shapes(trial.result),
-        mutates=trial.mutates,
-        aliases=trial.aliases,
-        changed=changed,
-        conditions=tuple(conditions),
-    )
+def _with_shapes(result: Any, shapes: Iterator[tuple[Size, ...]]) -> Any:
+    if calls.is_sequence(result):
+        return calls.map_sequence(lambda part: _with_shapes(part, shapes), result)
+    shape = () if result is None else next(shapes)
+    return dataclasses.replace(result, shape=shape) if isinstance(result, MetaInfo) else result

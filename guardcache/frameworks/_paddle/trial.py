@@ -2,25 +2,17 @@
 
 import dataclasses
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import paddle
 
 from guardcache.frameworks._paddle import calls
 from guardcache.frameworks._paddle.isolation import separate_random_stream, without_autocast
 from guardcache.frameworks._paddle.sizes import Shapes
-from guardcache.frameworks.capture import Call, CannotCaptureError, Same
+from guardcache.frameworks.capture import Call, CannotCaptureError, Inference, Same
 from guardcache.sir import MetaInfo, Op
 
 _Parameter: Any = paddle.base.framework.EagerParamBase
-
-
-class Trial(NamedTuple):
-    result: Any  # as in `Inference`, at the present sizes
-    shapes: Shapes  # of the tensors in the result
-    mutates: tuple[str, ...]
-    aliases: tuple[str, ...]
-    flags: dict[str, bool]  # the operands whose `requires_grad` changed
 
 
 class _StandIn:
@@ -67,7 +59,8 @@ def _filled(meta: MetaInfo, fill: int) -> Any:
     return tensor if tensor.place == place else tensor._copy_to(place, True)
 
 
-def run_trial(call: Call, values: calls.Values) -> Trial:
+def run_trial(call: Call, values: calls.Values) -> tuple[Inference, Shapes]:
+    """What the call does at these sizes, and the shapes of the tensors in its result."""
     devices = {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
     with separate_random_stream(devices):
         for fill in (0, 1):
@@ -80,7 +73,7 @@ def run_trial(call: Call, values: calls.Values) -> Trial:
     raise CannotCaptureError(f"`{call.op}` fails on stand-ins with {reason}")
 
 
-def _run(call: Call, values: calls.Values, fill: int) -> Trial:
+def _run(call: Call, values: calls.Values, fill: int) -> tuple[Inference, Shapes]:
     stand_ins: list[_StandIn] = []
 
     def make_tensor(name: str, meta: MetaInfo) -> Any:
@@ -97,7 +90,7 @@ def _run(call: Call, values: calls.Values, fill: int) -> Trial:
     written = [each.name for each in stand_ins if each.was_written()]
     if _is_in_place(call.op):  # even if these contents stayed the same
         written += [each.name for each in stand_ins if args and each.tensor is args[0]]
-    flags = _changed_flags(call, stand_ins)
+    changed = _changed_metas(call, stand_ins)
 
     def describe(part: Any) -> Any:
         if part is None:
@@ -114,18 +107,14 @@ def _run(call: Call, values: calls.Values, fill: int) -> Trial:
 
     described = describe(result)
     tensors = [each for each in calls.leaves(result) if each is not None]
-    aliases = [
+    aliases = dict.fromkeys(
         each.name
         for each in stand_ins
         if any(t is each.tensor or t._is_shared_buffer_with(each.tensor) for t in tensors)
-    ]
-    return Trial(
-        described,
-        [tuple(tensor.shape) for tensor in tensors],
-        tuple(dict.fromkeys([*written, *flags])),
-        tuple(dict.fromkeys(aliases)),
-        flags,
     )
+    mutates = tuple(dict.fromkeys([*written, *changed]))
+    inference = Inference(described, mutates=mutates, aliases=tuple(aliases), changed=changed)
+    return inference, [tuple(tensor.shape) for tensor in tensors]
 
 
 def _is_in_place(op: Op) -> bool:
@@ -134,15 +123,15 @@ def _is_in_place(op: Op) -> bool:
     return op.name.endswith("_")
 
 
-def _changed_flags(call: Call, stand_ins: list[_StandIn]) -> dict[str, bool]:
-    flags = {}
+def _changed_metas(call: Call, stand_ins: list[_StandIn]) -> dict[str, MetaInfo]:
+    changed = {}
     for each in stand_ins:
         flag = not each.tensor.stop_gradient
         if calls.meta_of(call, each.tensor) != dataclasses.replace(each.meta, requires_grad=flag):
             raise CannotCaptureError(f"`{call.op}` changes the shape or type of a tensor in place")
         if flag != each.meta.requires_grad and each.name in call.tensors:
-            flags[each.name] = flag
-    return flags
+            changed[each.name] = dataclasses.replace(call.tensors[each.name], requires_grad=flag)
+    return changed
 
 
 def _attributes_of(layer: Any) -> list[Any]:
