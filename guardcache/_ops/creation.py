@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.registry import register, rule_for
+from guardcache._ops.lowering import (
+    Builder,
+    NotLoweredError,
+    lowering_for,
+    require_array,
+)
+from guardcache._ops.registry import (
+    define,
+    rule_for,
+    spelling_of,
+)
 from guardcache._ops.rule import (
     NUMPY_SCALAR_TYPES,
     Call,
@@ -17,27 +27,28 @@ from guardcache._ops.rule import (
     refuse,
     stand_in,
 )
-from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize
-from guardcache.sir.internal import is_array
+from guardcache.sir import MetaInfo, Op, Size, Symbol
+from guardcache.sir.internal import Operands, Relation, is_array
 
 # `np.arange` finds its length by a true division, which is exact only for modest integers.
 MODEST = 2**32
 
 
-@rule_for("zeros ones empty ndarray")
+@rule_for("zeros ones empty", layout="C")
+@rule_for("ndarray")
 def _zeros(call: Call, shape: Any, dtype: Any = None, *, order: Any = "C") -> MetaInfo:
     sizes = call.new_shape(shape)
     return describe(call.probe((1,) * len(sizes), constant(dtype), order=order), sizes)
 
 
-@rule_for("full")
+@rule_for("full", layout="C")
 def _full(call: Call, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> MetaInfo:
     sizes = call.new_shape(shape)
     call.require_broadcasts_to(call.shape(fill_value), sizes)
     return describe(call.probe((1,) * len(sizes), fill_value, constant(dtype), order), sizes)
 
 
-@rule_for("zeros_like ones_like empty_like")
+@rule_for("zeros_like ones_like empty_like", layout="K")
 def _zeros_like(
     call: Call, a: Any, /, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
 ) -> Any:
@@ -46,26 +57,27 @@ def _zeros_like(
     return describe(call.probe(a, constant(dtype), order, subok, (1,) * len(sizes)), sizes)
 
 
-@rule_for("full_like")
+@rule_for("full_like", layout="K")
 def _full_like(call: Call, a: Any, fill_value: Any, dtype: Any = None, order: Any = "K") -> Any:
     constant(dtype)
     call.require_broadcasts_to(call.shape(fill_value), call.shape(a))
     return call.result(call.shape(a))
 
 
-@rule_for("eye tri")
+@rule_for("eye", layout="C")
+@rule_for("tri")
 def _eye(call: Call, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> MetaInfo:
     call.size(k)
     sizes = map(call.range_length, call.new_shape((N, N if M is None else M)))
     return describe(call.probe(1, 1, 0, constant(dtype)), sizes)
 
 
-@rule_for("identity")
+@rule_for("identity", layout="C")
 def _identity(call: Call, n: Any, dtype: Any = None) -> MetaInfo:
     return describe(call.probe(1, constant(dtype)), call.new_shape((n, n)))
 
 
-@rule_for("arange")
+@rule_for("arange", layout="C")
 def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> Any:
     if not 1 <= len(bounds) <= 3:
         refuse("a start, a stop and a step are all that is supported by position")
@@ -75,7 +87,7 @@ def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> Any:
         if any(stand_in(bound).dtype != np.int64 for bound in bounds if _is_numpy(bound)):
             refuse("a bound that depends on data must be an int64 or a Python number")
         if not call.shape(bounds)[1:]:
-            return call.result((SymbolicSize.unknown(),))
+            return call.result((call.unknown("arange", start, stop, step),))
     constant(step)
     examples = stand_in(bounds)
     if not all(type(bound) in (int, float) and abs(bound) < MODEST for bound in examples):
@@ -119,7 +131,7 @@ def _logspace(
     return describe(call.probe(start, stop, 2, constant(endpoint), base), shape)
 
 
-@rule_for("array")
+@rule_for("array", view=Relation.COPY_OR_VIEW, aliases=False, layout="K")
 def _array(
     call: Call,
     a: Any,
@@ -137,7 +149,16 @@ def _array(
     return _converted(call, a, dtype)
 
 
-@rule_for("asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite")
+def _conversion_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
+    """Without options, an array of the right dtype is handed back, whatever its layout."""
+    options = [value for name, value in operands.items() if name not in ("a", "dtype")]
+    is_same = new.dtype == old.dtype and not any(options)
+    return Relation.SAME if is_same else Relation.COPY_OR_VIEW
+
+
+@rule_for("asarray asanyarray", view=_conversion_view, aliases=False)
+@rule_for("ascontiguousarray asfortranarray", view=Relation.COPY_OR_VIEW, aliases=False)
+@rule_for("asarray_chkfinite")
 def _asarray(
     call: Call, a: Any, /, dtype: Any = None, order: Any = None, *, copy: Any = None
 ) -> Any:
@@ -152,17 +173,35 @@ def _converted(call: Call, a: Any, dtype: Any) -> MetaInfo:
     return describe(example, padded(call.shape(a), example.ndim))
 
 
-@rule_for("copy", methods="copy")
-def _copy(call: Call, a: Any, order: Any = None) -> Any:
+@rule_for("copy", layout="K")
+def _copy(call: Call, a: Any, order: Any = "K") -> Any:
     return call.result(call.shape(a))
 
 
-@rule_for("astype", methods="astype")
+@spelling_of("copy", methods="copy")
+def _copy_method(copy: Any, a: Any, order: Any = "C") -> Any:
+    return copy(a, order)
+
+
+@lowering_for("copy")
+def _lower_copy(build: Builder, a: Any, order: Any) -> Symbol:
+    if order not in ("C", "K"):
+        raise NotLoweredError("only the plain call is lowered")
+    return build.call("copy", build.tensor(a))
+
+
+@rule_for("astype", methods="astype", view=_conversion_view, aliases=False, layout="K")
 def _astype(call: Call, a: Any, /, dtype: Any, *, copy: Any = True, **options: Any) -> Any:
     constant((dtype, options))
     if not constant(copy):
         call.aliases.append(a)
     return call.result(call.shape(a))
+
+
+@lowering_for("astype")
+def _lower_astype(build: Builder, a: Any, dtype: Any) -> Symbol:
+    require_array(a, kinds="biufc" if build.result.dtype.kind == "c" else "biuf")
+    return build.tensor(a)
 
 
 def _scalar_type(call: Call, value: Any = 0, /) -> Any:
@@ -173,4 +212,4 @@ def _scalar_type(call: Call, value: Any = 0, /) -> Any:
 
 
 for _type in NUMPY_SCALAR_TYPES:
-    register(Op(f"np.{_type.__name__}", _type), _scalar_type)
+    define(Op(f"np.{_type.__name__}", _type), _scalar_type)

@@ -5,15 +5,65 @@ from typing import Any
 
 import numpy as np
 
+from guardcache._ops.lowering import (
+    Builder,
+    lowering_for,
+    require_array,
+)
 from guardcache._ops.products import matmul_shape
-from guardcache._ops.registry import register, rule_for
+from guardcache._ops.registry import (
+    add_spelling,
+    define,
+    rule_for,
+    ufunc_rules,
+)
 from guardcache._ops.rule import Call, Shape, constant, describe, is_number, refuse, stand_in
+from guardcache._ops.ufunc_lowering import LOWERED_UFUNCS, lower_ufunc
 from guardcache.sir import MetaInfo, Op, Size, Symbol
-from guardcache.sir.internal import BINARY, COMPARISON, IN_PLACE, UNARY, is_array, meta_of, product
+from guardcache.sir.internal import (
+    BINARY,
+    COMPARISON,
+    IN_PLACE,
+    UNARY,
+    Operands,
+    Relation,
+    is_array,
+    meta_of,
+    product,
+)
 
 UFUNCS = [value for value in vars(np).values() if type(value) is np.ufunc and not value.signature]
 
 _MAX_POWER = 4  # of a size that stays an expression
+_UFUNCS_OF_OPERATORS = dict(
+    pair.split("=")
+    for pair in [
+        "add=add",
+        "sub=subtract",
+        "mul=multiply",
+        "truediv=divide",
+        "floordiv=floor_divide",
+        "mod=remainder",
+        "pow=power",
+        "matmul=matmul",
+        "lshift=left_shift",
+        "rshift=right_shift",
+        "and=bitwise_and",
+        "or=bitwise_or",
+        "xor=bitwise_xor",
+        "neg=negative",
+        "pos=positive",
+        "invert=invert",
+        "abs=absolute",
+        "divmod=divmod",
+        "eq=equal",
+        "ne=not_equal",
+        "lt=less",
+        "le=less_equal",
+        "gt=greater",
+        "ge=greater_equal",
+    ]
+)
 _SIZE_ARITHMETIC = {"add", "sub", "mul", "floordiv", "mod", "neg", "pos"}
 
 
@@ -124,16 +174,26 @@ def _to_number(call: Call, value: Any, /) -> MetaInfo:
     return _number_like(call.example())
 
 
+def _in_place(ufunc: Any, target: Any, value: Any, /) -> Any:
+    """`x += y` writes to an array, but makes a new scalar."""
+    return ufunc(target, value, out=target if is_array(target) else None)
+
+
+_callable: Any
 for _function in dict.fromkeys(UFUNCS):
-    register(Op(f"np.{_function.__name__}", _function), _ufunc)
+    define(Op(f"np.{_function.__name__}", _function), _ufunc, **ufunc_rules(_function))
     if (_function.nin, _function.nout) == (2, 1):
-        register(Op(f"np.{_function.__name__}.outer", _function.outer), _ufunc_outer)
-for _callable in (*BINARY, *IN_PLACE, *COMPARISON, *UNARY):
-    register(Op.of_function(_callable), _to_number if _callable is operator.not_ else _operator)
-register(Op.of_function(abs), _operator)
-register(Op.of_function(divmod), _operator)
-for _conversion in (bool, int, float, complex):
-    register(Op.of_function(_conversion), _to_number)
+        _outer = Op(f"np.{_function.__name__}.outer", _function.outer)
+        define(_outer, _ufunc_outer, buffers_overlap=True)
+lowering_for(LOWERED_UFUNCS)(lower_ufunc)
+for _callable in (*BINARY, *COMPARISON, *UNARY, abs, divmod):
+    if _name := _UFUNCS_OF_OPERATORS.get(_callable.__name__.rstrip("_")):
+        add_spelling(Op.of_function(_callable), _name, _operator)
+for _callable in IN_PLACE:
+    _name = _UFUNCS_OF_OPERATORS[_callable.__name__.removeprefix("i")]
+    add_spelling(Op.of_function(_callable), _name, _operator, _in_place)
+for _callable in (bool, int, float, complex, operator.not_):
+    define(Op.of_function(_callable), _to_number, f"python.{_callable.__name__}")
 
 
 @rule_for(methods="item")
@@ -143,21 +203,58 @@ def _item(call: Call, a: Any, /) -> MetaInfo:
     return _number_like(call.example())
 
 
-@rule_for("clip", methods="clip")
-def _clip(call: Call, a: Any, /, *bounds: Any, out: Any = None, **named_bounds: Any) -> Any:
-    if len(bounds) > 2 or named_bounds.keys() - {"min", "max", "a_min", "a_max"}:
+def _normalize_clip(operands: Operands) -> None:
+    for bound in ("min", "max"):
+        operands[bound] = operands.pop(f"a_{bound}", operands[bound])
+
+
+@rule_for("clip", methods="clip", normalize=_normalize_clip, layout="K")
+def _clip(
+    call: Call, a: Any, /, min: Any = None, max: Any = None, *, out: Any = None, **bounds: Any
+) -> Any:
+    if bounds.keys() - {"a_min", "a_max"}:
         refuse("only bounds and `out=` are supported")
-    given = [bound for bound in (*bounds, *named_bounds.values()) if bound is not None]
+    given = [bound for bound in (min, max, *bounds.values()) if bound is not None]
     return call.result(call.broadcast(*map(call.shape, (a, *given))), out)
 
 
-@rule_for("round around", methods="round", aliases=True)
+@lowering_for("clip")
+def _lower_clip(build: Builder, a: Any, min: Any, max: Any) -> Symbol:
+    require_array(a, kinds="iuf")
+    result = build.tensor(a)
+    for name, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            result = build.call(name, result, build.tensor(bound))
+    return result
+
+
+def _round_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
+    return Relation.COPY if old.dtype.kind in "fc" else Relation.COPY_OR_VIEW
+
+
+@rule_for("round around=round", methods="round", view=_round_view)
 def _round(call: Call, a: Any, decimals: Any = 0) -> Any:
     constant(decimals)
     return call.result(call.shape(a))
 
 
-@rule_for("real imag", methods="conj conjugate", attributes="real imag", aliases=True)
+@lowering_for("round")
+def _lower_round(build: Builder, a: Any) -> Symbol:
+    require_array(a, kinds="f")
+    return build.call("rint", build.tensor(a))
+
+
+def same_items_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
+    return Relation.SAME if new.dtype == old.dtype else Relation.OTHER_VIEW
+
+
+def _imag_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
+    return Relation.OTHER_VIEW if old.dtype.kind == "c" else Relation.UNKNOWN
+
+
+@rule_for("real", attributes="real", view=same_items_view)
+@rule_for("imag", attributes="imag", view=_imag_view)
+@rule_for(methods="conj conjugate=conj", view=Relation.COPY_OR_VIEW)  # the ufunc always copies
 def _complex_part(call: Call, a: Any, /) -> Any:
     return call.result(call.shape(a))
 
@@ -168,18 +265,24 @@ def _same_shape(call: Call, a: Any, /) -> Any:
 
 
 @rule_for("nan_to_num")
-def _nan_to_num(call: Call, a: Any, /, *, nan: Any = 0, posinf: Any = 0, neginf: Any = 0) -> Any:
+def _nan_to_num(
+    call: Call, a: Any, /, *, nan: Any = 0, posinf: Any = None, neginf: Any = None
+) -> Any:
     constant((nan, posinf, neginf))
     return call.result(call.shape(a))
 
 
 @rule_for("isclose")
-def _isclose(call: Call, a: Any, b: Any, rtol: Any = 0, atol: Any = 0, equal_nan: Any = 0) -> Any:
+def _isclose(
+    call: Call, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
+) -> Any:
     return call.result(call.broadcast(*map(call.shape, (a, b, rtol, atol))))
 
 
 @rule_for("allclose")
-def _allclose(call: Call, a: Any, b: Any, rtol: Any = 0, atol: Any = 0, equal_nan: Any = 0) -> Any:
+def _allclose(
+    call: Call, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
+) -> Any:
     call.broadcast(*map(call.shape, (a, b, rtol, atol)))
     return call.result_or_number()
 
@@ -196,7 +299,7 @@ def _select_by_conditions(call: Call, condlist: Any, choicelist: Any, default: A
 
 
 @rule_for("copyto", mutates=True)
-def _copyto(call: Call, dst: Any, src: Any, casting: Any = None, where: Any = True) -> None:
+def _copyto(call: Call, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     call.require_broadcasts_to(call.broadcast(call.shape(src), call.shape(where)), call.shape(dst))
     call.example()
 

@@ -5,17 +5,9 @@ from typing import Any
 import numpy as np
 
 from guardcache._ops.registry import rule_for
-from guardcache._ops.rule import (
-    Call,
-    Shape,
-    constant,
-    describe,
-    is_unknown,
-    refuse,
-    replaced,
-    stand_in,
-)
+from guardcache._ops.rule import Call, Shape, constant, describe, refuse, replaced, stand_in
 from guardcache.sir import MetaInfo
+from guardcache.sir.internal import is_unknown
 
 
 def _transformed(call: Call, a: Any, lengths: Any, axes: Any) -> Shape:

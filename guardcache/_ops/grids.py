@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from guardcache._ops.creation import MODEST
-from guardcache._ops.registry import register, rule_for
+from guardcache._ops.registry import define, rule_for
 from guardcache._ops.rule import (
     Call,
     Shape,
@@ -69,7 +69,7 @@ def _open_shapes(sizes: Shape) -> list[Shape]:
     return [replaced((1,) * len(sizes), axis, size) for axis, size in enumerate(sizes)]
 
 
-register(Op("grid_item", GRID_ITEM), _grid)
+define(Op("grid_item", GRID_ITEM), _grid)
 
 
 @rule_for("meshgrid")

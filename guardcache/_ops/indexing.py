@@ -6,21 +6,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache._ops.elementwise import UFUNCS
-from guardcache._ops.registry import register, rule_for
+from guardcache._ops.lowering import (
+    Builder,
+    NotLoweredError,
+    lowering_for,
+    require_array,
+)
+from guardcache._ops.operands import normalize_axis
+from guardcache._ops.registry import (
+    define,
+    rule_for,
+)
 from guardcache._ops.rule import (
     Call,
     Shape,
     constant,
     describe,
     is_number,
-    is_unknown,
     is_unknown_scalar,
     refuse,
     replaced,
     stand_in,
 )
-from guardcache.sir import MetaInfo, Op, Size, SymbolicSize, ValueKind
-from guardcache.sir.internal import is_array, meta_of, product
+from guardcache.sir import MetaInfo, Op, Size, Symbol, ValueKind
+from guardcache.sir.internal import (
+    Operands,
+    Relation,
+    index_parts,
+    is_array,
+    is_unknown,
+    meta_of,
+    product,
+)
 
 _BOUNDS = {int, type(None)}
 
@@ -37,7 +54,7 @@ def slice_length(call: Call, part: slice, size: Size) -> Size:
         return size
     if any(map(is_unknown_scalar, bounds)) or is_unknown(size):
         slice(*stand_in(bounds)).indices(1)  # rejects what is not an integer
-        return SymbolicSize.unknown()
+        return call.unknown("slice", size, part)
     step = 1 if part.step is None else call.sizes.specialize(call.size(constant(part.step)))
     if step == 0:
         refuse("a slice's step cannot be zero")
@@ -139,25 +156,25 @@ def _pick(call: Call, index: Any, part: _Part, sizes: Shape) -> Shape:
     if part.is_mask:
         if not call.same_shape(part.shape, sizes[: len(part.shape)]):
             refuse("a boolean index does not match the array's shape")
-        return (SymbolicSize.unknown(),)
+        return (call.unknown("nonzero", index),)
     # Otherwise the result's shape does not depend on the bounds, and the statement checks them.
     if type(index) is int and isinstance(sizes[0], int) and not -sizes[0] <= index < sizes[0]:
         refuse(f"index {index} is out of bounds for size {sizes[0]}")
     return part.shape
 
 
-def _getitem(call: Call, array: Any, index: Any, /) -> MetaInfo:
-    selection = _select(call, array, index)
-    dtype = meta_of(array).dtype
+def _getitem(call: Call, a: Any, index: Any, /) -> MetaInfo:
+    selection = _select(call, a, index)
+    dtype = meta_of(a).dtype
     if selection.is_item:
         return MetaInfo((), np.dtype(dtype.type), kind=ValueKind.SCALAR)
     if selection.is_view:
-        call.aliases.append(array)
+        call.aliases.append(a)
     return MetaInfo(selection.shape, dtype)
 
 
-def _setitem(call: Call, array: Any, index: Any, value: Any, /) -> None:
-    selection = _select(call, array, index)
+def _setitem(call: Call, a: Any, index: Any, value: Any, /) -> None:
+    selection = _select(call, a, index)
     shape = () if is_number(value) else call.shape(value)
     while len(shape) > len(selection.shape) and shape[0] == 1 and not selection.is_item:
         shape = shape[1:]
@@ -166,8 +183,31 @@ def _setitem(call: Call, array: Any, index: Any, value: Any, /) -> None:
         call.require_broadcasts_to(shape, selection.shape)
 
 
-register(Op.of_function(operator.getitem), _getitem)
-register(Op.of_function(operator.setitem), _setitem, mutates=True)
+define(Op.of_function(operator.getitem), _getitem, view=Relation.INDEX)
+define(Op.of_function(operator.setitem), _setitem, mutates=True)
+
+
+@lowering_for("getitem")
+def _lower_getitem(build: Builder, a: Any, index: Any) -> Symbol:
+    require_array(a)
+    goes_back = any(type(part) is slice and _step(part) < 0 for part in index_parts(index))
+    name = "backward_getitem" if goes_back else "getitem"
+    return build.call(name, build.tensor(a), basic_index(build, index))
+
+
+def basic_index(build: Builder, index: Any) -> Any:
+    for part in index_parts(index):
+        if type(part) is slice:
+            _step(part)
+        elif not (part is None or part is Ellipsis or type(part) is int):
+            raise NotLoweredError("only constant integers and slices are lowered")
+    return build.sizes(index)
+
+
+def _step(part: slice) -> int:
+    if part.step is not None and type(part.step) is not int:
+        raise NotLoweredError("only a constant step is lowered")
+    return part.step or 1
 
 
 def _ufunc_at(call: Call, a: Any, indices: Any, /, *operands: Any) -> None:
@@ -180,7 +220,9 @@ def _ufunc_at(call: Call, a: Any, indices: Any, /, *operands: Any) -> None:
 
 for _ufunc in UFUNCS:
     if _ufunc.nout == 1:
-        register(Op(f"np.{_ufunc.__name__}.at", _ufunc.at), _ufunc_at, mutates=True)
+        define(
+            Op(f"np.{_ufunc.__name__}.at", _ufunc.at), _ufunc_at, mutates=True, buffers_overlap=True
+        )
 
 
 @rule_for("put putmask place put_along_axis fill_diagonal", methods="put", mutates=True)
@@ -199,7 +241,7 @@ def _take_along_axis(call: Call, arr: Any, indices: Any, axis: Any = -1) -> Meta
     return describe(call.example(), picks)
 
 
-@rule_for("take", methods="take")
+@rule_for("take", methods="take", normalize=normalize_axis)
 def _take(call: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     shape = (product(call.shape(a)),) if axis is None else call.shape(a)
     position = 0 if axis is None else call.axis(axis, len(shape))
@@ -207,7 +249,7 @@ def _take(call: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "ra
     return describe(example, shape[:position] + call.shape(indices) + shape[position + 1 :])
 
 
-@rule_for("diagonal", methods="diagonal", aliases=True)
+@rule_for("diagonal", methods="diagonal", view=Relation.OTHER_VIEW, read_only=True)
 def _diagonal(call: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     shape = call.shape(a)
     axes = call.axes((axis1, axis2), len(shape))
@@ -218,7 +260,11 @@ def _diagonal(call: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 
     return call.result((*others, call.or_zero(call.smaller(rows, columns))))
 
 
-@rule_for("diag", aliases=True)
+def _diag_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
+    return Relation.COPY if old.ndim == 1 else Relation.OTHER_VIEW
+
+
+@rule_for("diag", view=_diag_view)
 def _diag(call: Call, v: Any, k: Any = 0) -> Any:
     shape = call.shape(v)
     if len(shape) != 1:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._ops.generated import SIZE_OF
 from guardcache._ops.registry import Operator
 from guardcache._ops.rule import NUMPY_SCALAR_TYPES, Call, UnsupportedCallError, is_supported_dtype
-from guardcache._ops.sizes import SIZE_OF
 from guardcache.sir import (
     Location,
     MetaInfo,
@@ -30,8 +29,7 @@ _PLAIN_CONSTANTS.update(NUMPY_SCALAR_TYPES)
 _SCALAR_TYPES = {bool, int, float, complex, *NUMPY_SCALAR_TYPES}
 
 
-@dataclass(slots=True)
-class Inference:
+class Inference(NamedTuple):
     """What a call gives and does.
 
     The result is the first of these that applies:
@@ -68,18 +66,7 @@ class Inference:
         )
 
 
-class _Outcome(NamedTuple):
-    """An inference with positions in the place of symbols, so that other calls can share it."""
-
-    kind: StatementKind
-    metas: tuple[MetaInfo, ...]
-    container: type | None
-    returns: int | None
-    mutates: tuple[int, ...]
-    aliases: tuple[int, ...]
-
-
-_outcomes: dict[Hashable, _Outcome] = {}
+_cache: dict[Hashable, tuple[Inference, list[Symbol]]] = {}  # with the symbols of the first call
 
 
 def infer(
@@ -101,25 +88,19 @@ def infer(
     parts: list[Any] = [operator, len(args), *kwargs]
     _add_to_key((*args, *kwargs.values()), parts, positions)
     key, symbols = tuple(parts), list(positions)
-    outcome = _outcomes.get(key)
-    if outcome is None:
-        outcome = _apply_rule(Call(operator.op, args, kwargs, oracle), operator, symbols)
+    if (cached := _cache.get(key)) is None:
+        inference = _apply_rule(Call(operator.op, args, kwargs, oracle), operator, symbols)
         # Symbolic answers hold only under this call's conditions, and unknown sizes are unique.
-        if _are_static([*outcome.metas, *map(meta_of, symbols)]):
-            if len(_outcomes) >= _CACHE_LIMIT:
-                _outcomes.clear()
-            _outcomes[key] = outcome
-    return Inference(
-        operator.op,
-        args,
-        kwargs,
-        outcome.kind,
-        outcome.metas,
-        outcome.container,
-        None if outcome.returns is None else symbols[outcome.returns],
-        tuple(map(symbols.__getitem__, outcome.mutates)),
-        tuple(map(symbols.__getitem__, outcome.aliases)),
-    )
+        if _are_static([*inference.metas, *map(meta_of, symbols)]):
+            if len(_cache) >= _CACHE_LIMIT:
+                _cache.clear()
+            _cache[key] = inference, symbols
+        return inference
+    known, ours = cached[0], dict(zip(cached[1], symbols, strict=True)).__getitem__
+    returns = known.returns and ours(known.returns)
+    effects = tuple(map(ours, known.mutates)), tuple(map(ours, known.aliases))
+    results = known.metas, known.container, returns
+    return Inference(operator.op, args, kwargs, known.kind, *results, *effects)
 
 
 def _add_to_key(values: Any, key: list[Any], symbols: dict[Symbol, int]) -> None:
@@ -152,7 +133,7 @@ def _add_to_key(values: Any, key: list[Any], symbols: dict[Symbol, int]) -> None
             raise UnsupportedCallError(f"an argument of type {kind.__name__} is not supported")
 
 
-def _apply_rule(call: Call, operator: Operator, symbols: list[Symbol]) -> _Outcome:
+def _apply_rule(call: Call, operator: Operator, symbols: list[Symbol]) -> Inference:
     try:
         result = operator.rule(call, *call.args, **call.kwargs)
     except NotSupportedTensorArgumentError:
@@ -163,26 +144,21 @@ def _apply_rule(call: Call, operator: Operator, symbols: list[Symbol]) -> _Outco
         raise UnsupportedCallError(f"{operator.op}: {reason}") from error
 
     container = type(result) if isinstance(result, tuple | list) else None
-    returns = symbols.index(result) if isinstance(result, Symbol) else None
+    returns = result if isinstance(result, Symbol) else None
     metas = tuple(result) if container else (result,) if isinstance(result, MetaInfo) else ()
     mutates, aliases = call.mutates, call.aliases
-    if operator.mutates_first or operator.aliases_first:
+    if operator.primitive.mutates or operator.primitive.aliases:
         if not call.args:
             raise UnsupportedCallError(f"{operator.op}: the first argument must go by position")
-        (mutates if operator.mutates_first else aliases).extend(symbols_in(call.args[0]))
+        (mutates if operator.primitive.mutates else aliases).extend(symbols_in(call.args[0]))
     on_numbers = (
         bool(metas)
         and metas[0].kind is ValueKind.NUMBER
         and all(meta_of(symbol).kind is ValueKind.NUMBER for symbol in symbols)
     )
-    return _Outcome(
-        StatementKind.SYMBOLIC if on_numbers or operator is SIZE_OF else StatementKind.NUMPY,
-        metas,
-        container,
-        returns,
-        tuple(map(symbols.index, mutates)),
-        tuple(map(symbols.index, aliases)) if metas else (),
-    )
+    kind = StatementKind.SYMBOLIC if on_numbers or operator is SIZE_OF else StatementKind.NUMPY
+    effects = tuple(mutates), tuple(aliases) if metas else ()
+    return Inference(call.op, call.args, call.kwargs, kind, metas, container, returns, *effects)
 
 
 def _are_static(metas: list[MetaInfo]) -> bool:

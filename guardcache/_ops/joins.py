@@ -4,14 +4,32 @@ import itertools
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache._ops.indexing import slice_length
+from guardcache._ops.lowering import (
+    Builder,
+    NotLoweredError,
+    lowering_for,
+    require_constant,
+)
 from guardcache._ops.reductions import along
-from guardcache._ops.registry import rule_for
-from guardcache._ops.rule import Call, Shape, constant, describe, padded, refuse, replaced, stand_in
+from guardcache._ops.registry import (
+    rule_for,
+)
+from guardcache._ops.rule import (
+    Call,
+    Shape,
+    constant,
+    describe,
+    padded,
+    refuse,
+    replaced,
+    stand_in,
+)
 from guardcache._ops.shapes import at_least_dimensions
-from guardcache.sir import MetaInfo, Size, SymbolicSize
-from guardcache.sir.internal import is_array, meta_of, product
+from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize
+from guardcache.sir.internal import Relation, is_array, meta_of, product
 
 _MAX_PARTS = 1024  # each part of a split is a symbol
 
@@ -33,7 +51,7 @@ def _join(call: Call, shapes: list[Shape], axis: Any) -> MetaInfo:
     return describe(call.example(), replaced(frame, position, length))
 
 
-@rule_for("concatenate")
+@rule_for("concatenate", layout="K")
 def _concatenate(call: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> MetaInfo:
     constant(dtype)
     shapes = _shapes_of(call, arrays)
@@ -48,6 +66,14 @@ def _stack(call: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> M
     shapes = _shapes_of(call, arrays)
     position = call.axis(axis, len(shapes[0]) + 1)
     return _join(call, [(*s[:position], 1, *s[position:]) for s in shapes], position)
+
+
+@lowering_for("concatenate stack")
+def _lower_join(build: Builder, arrays: Any, axis: Any) -> Symbol:
+    if not isinstance(arrays, tuple) or axis is None:
+        raise NotLoweredError("only a list of arrays along an axis is lowered")
+    position = normalize_axis_index(require_constant(axis), build.result.ndim)
+    return build.call(build.primitive.name, list(map(build.tensor, arrays)), position)
 
 
 @rule_for("vstack")
@@ -77,7 +103,7 @@ def _column_stack(call: Call, arrays: Any, /) -> MetaInfo:
     return _join(call, shapes, 1)
 
 
-@rule_for("split array_split", aliases=True)
+@rule_for("split array_split", view=Relation.SELECTION)
 def _split(call: Call, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[MetaInfo]:
     if not is_array(ary):
         refuse("only an array can be split")
@@ -98,7 +124,7 @@ def _split(call: Call, ary: Any, indices_or_sections: Any, axis: Any = 0) -> lis
     return [MetaInfo(replaced(shape, position, size), meta_of(ary).dtype) for size in sizes]
 
 
-@rule_for("vsplit hsplit dsplit", aliases=True)
+@rule_for("vsplit hsplit dsplit", view=Relation.SELECTION)
 def _split_by_name(call: Call, ary: Any, indices_or_sections: Any) -> list[MetaInfo]:
     ndim = len(call.shape(ary))
     call.probe(ary, 1)  # each needs some number of axes

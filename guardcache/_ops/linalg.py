@@ -2,16 +2,35 @@
 
 from typing import Any
 
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from guardcache._ops.lowering import (
+    Builder,
+    lowering_for,
+    require_array,
+    require_constant,
+)
 from guardcache._ops.products import matmul_shape
-from guardcache._ops.reductions import reduced
-from guardcache._ops.registry import rule_for
+from guardcache._ops.reductions import lower_reduction, reduced
+from guardcache._ops.registry import (
+    rule_for,
+)
 from guardcache._ops.rule import Call, Shape, constant, refuse
-from guardcache.sir import Size, SymbolicSize
+from guardcache.sir import Size, Symbol, SymbolicSize
+from guardcache.sir.internal import Relation
 
 
 @rule_for("linalg.norm")
 def _norm(call: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     return call.result(reduced(call, x, axis, keepdims, needs_items=constant(ord) is not None))
+
+
+@lowering_for("linalg.norm")
+def _lower_norm(build: Builder, x: Any, axis: Any, keepdims: bool) -> Symbol:
+    ndim, tensor = require_array(x, kinds="biuf").ndim, build.tensor(x)
+    axes = normalize_axis_tuple(range(ndim) if axis is None else require_constant(axis), ndim)
+    squares = build.call("multiply", tensor, tensor)
+    return build.call("sqrt", lower_reduction(build, "sum", squares, axes, keepdims))
 
 
 @rule_for("linalg.vector_norm")
@@ -45,7 +64,7 @@ def _inv(call: Call, a: Any, /, *, upper: Any = False) -> Any:
     return call.result(_square_shape(call, a))
 
 
-@rule_for("linalg.matrix_power", aliases=True)
+@rule_for("linalg.matrix_power", view=Relation.COPY_OR_VIEW)
 def _matrix_power(call: Call, a: Any, n: Any) -> Any:
     constant(n)
     return call.result(_square_shape(call, a))

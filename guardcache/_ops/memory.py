@@ -4,11 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from guardcache._ops.elementwise import same_items_view
 from guardcache._ops.indexing import slice_length
-from guardcache._ops.registry import register, rule_for
+from guardcache._ops.registry import (
+    define,
+    rule_for,
+)
 from guardcache._ops.rule import Call, constant, describe, padded, refuse, replaced, stand_in
 from guardcache.sir import MetaInfo, Op
-from guardcache.sir.internal import is_array, meta_of, product
+from guardcache.sir.internal import Relation, is_array, meta_of, product
+
+FLAGS = frozenset(name for name in dir(np.empty(0).flags) if not name.startswith("_"))
 
 
 @rule_for(attributes="nbytes")
@@ -16,13 +22,13 @@ def _nbytes(call: Call, a: Any, /) -> MetaInfo:
     return MetaInfo.from_number_type(int, product(call.shape(a)) * meta_of(a).dtype.itemsize)
 
 
-@rule_for(attributes="strides")
+@rule_for(attributes="strides", reads_layout=True)
 def _strides(call: Call, a: Any, /) -> tuple[MetaInfo, ...]:
     """Layouts are not guarded, so strides are read when the graph runs."""
     return (MetaInfo.from_number_type(int),) * len(call.shape(a))
 
 
-@rule_for(methods="view", aliases=True)
+@rule_for(methods="view", view=same_items_view)
 def _view(call: Call, a: Any, /, *args: Any, **dtype: Any) -> MetaInfo:
     shape, old = call.shape(a), meta_of(a).dtype
     constant((args, dtype))
@@ -36,7 +42,7 @@ def _view(call: Call, a: Any, /, *args: Any, **dtype: Any) -> MetaInfo:
     return describe(example, (*shape[:-1], width // example.itemsize))
 
 
-@rule_for("lib.stride_tricks.sliding_window_view", aliases=True)
+@rule_for("lib.stride_tricks.sliding_window_view", view=Relation.OTHER_VIEW, read_only=True)
 def _sliding_window_view(call: Call, x: Any, window_shape: Any, axis: Any = None) -> MetaInfo:
     shape, windows = call.shape(x), call.new_shape(window_shape)
     for position, window in zip(call.axes(axis, len(shape)), windows, strict=True):
@@ -46,7 +52,7 @@ def _sliding_window_view(call: Call, x: Any, window_shape: Any, axis: Any = None
     return describe(call.probe(x, (1,) * len(windows), axis), shape + windows)
 
 
-@rule_for("lib.stride_tricks.as_strided", aliases=True)
+@rule_for("lib.stride_tricks.as_strided", aliases=True, reads_layout=True)
 def _as_strided(call: Call, x: Any, shape: Any, strides: Any, *, writeable: Any = True) -> MetaInfo:
     sizes = call.new_shape(shape)
     if not is_array(x) or len(strides) != len(sizes):
@@ -54,7 +60,7 @@ def _as_strided(call: Call, x: Any, shape: Any, strides: Any, *, writeable: Any 
     return describe(call.probe(x, (1,) * len(sizes), (0,) * len(sizes)), sizes)
 
 
-@rule_for("shares_memory may_share_memory")
+@rule_for("shares_memory may_share_memory", reads_layout=True)
 def _shares_memory(call: Call, a: Any, b: Any, /) -> Any:
     call.shape(a), call.shape(b)
     return call.result_or_number()
@@ -69,6 +75,8 @@ def set_flat_item(array: Any, index: Any, value: Any) -> None:
 
 
 def read_flag(array: Any, name: str) -> Any:
+    if name not in FLAGS:  # a saved program can give any name
+        raise ValueError(f"an array has no flag {name!r}")
     return getattr(array.flags, name)
 
 
@@ -91,6 +99,6 @@ def _read_flag(call: Call, a: Any, name: Any, /) -> MetaInfo:
     return call.result_or_number()
 
 
-register(Op.of_function(flat_item), _flat_item)
-register(Op.of_function(set_flat_item), _set_flat_item, mutates=True)
-register(Op.of_function(read_flag), _read_flag)
+define(Op.of_function(flat_item), _flat_item)
+define(Op.of_function(set_flat_item), _set_flat_item, mutates=True)
+define(Op.of_function(read_flag), _read_flag, reads_layout=True)

@@ -4,7 +4,7 @@ import math
 import operator
 from typing import Any
 
-from guardcache._ops.registry import register, rule_for
+from guardcache._ops.registry import define, rule_for
 from guardcache._ops.rule import Call, constant, is_number, refuse, stand_in
 from guardcache.sir import MetaInfo, Op, Symbol
 from guardcache.sir.internal import is_array, meta_of
@@ -53,11 +53,11 @@ def _extreme(call: Call, first: Any, second: Any, /, *others: Any) -> MetaInfo:
 
 
 for _function in _RESULT_TYPES:
-    register(Op(f"math.{_function.__name__}", _function), _math)
-register(Op.of_function(round), _round_scalar)
-register(Op.of_function(operator.index), _index)
-register(Op.of_function(min), _extreme)
-register(Op.of_function(max), _extreme)
+    define(Op(f"math.{_function.__name__}", _function), _math)
+define(Op.of_function(round), _round_scalar, "python.round")
+define(Op.of_function(operator.index), _index, "python.index")
+define(Op.of_function(min), _extreme, "python.min")
+define(Op.of_function(max), _extreme, "python.max")
 
 
 @rule_for(methods="tolist")

@@ -3,9 +3,20 @@
 from collections import Counter
 from typing import Any
 
-from guardcache._ops.registry import rule_for
+import numpy as np
+
+from guardcache._ops.lowering import (
+    Builder,
+    NotLoweredError,
+    lowering_for,
+    require_array,
+)
+from guardcache._ops.registry import (
+    rule_for,
+)
 from guardcache._ops.rule import Call, Shape, constant, padded, refuse
-from guardcache.sir import Size
+from guardcache._ops.ufunc_lowering import call_ufunc
+from guardcache.sir import Size, Symbol
 from guardcache.sir.internal import is_array, meta_of, product
 
 
@@ -30,18 +41,25 @@ def matmul_shape(call: Call, left: Shape, right: Shape) -> Shape:
     return call.broadcast(left[:-2], right[:-2]) + left[-2:-1] + _columns(right)
 
 
-@rule_for("matmul linalg.matmul")
-def _matmul(call: Call, a: Any, b: Any, /, out: Any = None) -> Any:
-    return call.result(matmul_shape(call, call.shape(a), call.shape(b)), out)
+@rule_for("matmul linalg.matmul=matmul", ufunc=np.matmul, layout="K", buffers_overlap=True)
+def _matmul(call: Call, x1: Any, x2: Any, /, out: Any = None) -> Any:
+    return call.result(matmul_shape(call, call.shape(x1), call.shape(x2)), out)
 
 
-@rule_for("dot", methods="dot")
+@rule_for("dot", methods="dot", layout="K")
 def _dot(call: Call, a: Any, b: Any, out: Any = None) -> Any:
     left, right = _factor(call, a), _factor(call, b)
     if not left or not right:
         return call.result(left + right, out)
     _contract(call, left[-1], right[-2:][0])
     return call.result(left[:-1] + right[:-2] + _columns(right), out)
+
+
+@lowering_for("dot")
+def _lower_dot(build: Builder, a: Any, b: Any) -> Symbol:
+    if max(require_array(a).ndim, require_array(b).ndim) > 2:
+        raise NotLoweredError("only vectors and matrices are lowered")
+    return build.call("matmul", build.tensor(a), build.tensor(b))
 
 
 @rule_for("inner")
@@ -62,6 +80,13 @@ def _vdot(call: Call, a: Any, b: Any, /) -> Any:
 @rule_for("outer")
 def _outer(call: Call, a: Any, b: Any, out: Any = None) -> Any:
     return call.result((product(call.shape(a)), product(call.shape(b))), out)
+
+
+@lowering_for("outer")
+def _lower_outer(build: Builder, a: Any, b: Any) -> Symbol:
+    column = build.call("reshape", build.tensor(a), (-1, 1))
+    row = build.call("reshape", build.tensor(b), (1, -1))
+    return call_ufunc(build, "multiply", build.result.dtype, column, row)
 
 
 @rule_for("einsum")
@@ -88,6 +113,15 @@ def _einsum(
     return call.result([size for label in output for size in sizes[label]])
 
 
+@lowering_for("einsum")
+def _lower_einsum(build: Builder, subscripts: Any, operands: Any) -> Symbol:
+    if len(operands) < 2:  # the result can be a view
+        raise NotLoweredError("only the plain call is lowered")
+    if not isinstance(subscripts, str) or build.result.dtype.kind not in "fc":
+        raise NotLoweredError("only a string of subscripts on floats is lowered")
+    return build.call("einsum", subscripts, *map(build.tensor, operands))
+
+
 def _label_axes(call: Call, term: str, shape: Shape) -> dict[str, Shape]:
     """The sizes under each label of one operand. The ellipsis, ".", takes the spare axes."""
     labelled: dict[str, Shape] = {}
@@ -112,19 +146,19 @@ def _tensordot(call: Call, a: Any, b: Any, axes: Any = 2) -> Any:
     return call.result(kept + [size for axis, size in enumerate(right) if axis not in second])
 
 
-@rule_for("vecdot linalg.vecdot")
+@rule_for("vecdot linalg.vecdot=vecdot", layout="K")
 def _vecdot(call: Call, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
     left, right = list(call.shape(a)), list(call.shape(b))
     _contract(call, left.pop(call.axis(axis, len(left))), right.pop(call.axis(axis, len(right))))
     return call.result(call.broadcast(tuple(left), tuple(right)))
 
 
-@rule_for("matvec")
+@rule_for("matvec", layout="K")
 def _matvec(call: Call, matrix: Any, vector: Any, /) -> Any:
     return call.result(matmul_shape(call, call.shape(matrix), (*call.shape(vector), 1))[:-1])
 
 
-@rule_for("vecmat")
+@rule_for("vecmat", layout="K")
 def _vecmat(call: Call, vector: Any, matrix: Any, /) -> Any:
     *stack, length = call.shape(vector)
     *stack, _, columns = matmul_shape(call, (*stack, 1, length), call.shape(matrix))

@@ -14,8 +14,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from guardcache._errors import GuardCacheError, NotSupportedTensorArgumentError
 from guardcache._support.quiet import quietly
-from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
-from guardcache.sir.internal import SizeOracle, is_array, map_symbols, meta_of, symbols_in
+from guardcache.sir import MetaInfo, Op, Size, Symbol, ValueKind
+from guardcache.sir.internal import (
+    SizeOracle,
+    is_array,
+    is_unknown,
+    map_symbols,
+    meta_of,
+    symbols_in,
+)
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -43,10 +50,6 @@ def is_number(value: Any) -> bool:
     if isinstance(value, Symbol):
         return meta_of(value).kind is ValueKind.NUMBER
     return type(value) in (bool, int, float, complex)
-
-
-def is_unknown(size: Size) -> bool:
-    return isinstance(size, SymbolicSize) and size.is_data_dependent
 
 
 def is_unknown_scalar(value: Any) -> bool:
@@ -86,6 +89,15 @@ def stand_in(value: Any, fill: int = 1) -> Any:
     return map_symbols(value, make)
 
 
+def rank(value: Any) -> int:
+    """The number of axes of `np.asarray(value)`."""
+    if isinstance(value, Symbol):
+        return value.meta.ndim if value.meta else refuse(f"{value} is an opaque object")
+    if isinstance(value, tuple | list | range):
+        return 1 + rank(value[0]) if value else 1
+    return int(np.ndim(value))
+
+
 def describe(example: Any, shape: Iterable[Size] = ()) -> MetaInfo:
     """The meta of a value that is like `example` in all but its sizes."""
     shape = tuple(shape)
@@ -113,6 +125,7 @@ class Call:
         self.args = args
         self.kwargs = kwargs
         self.sizes = oracle or SizeOracle()
+        self.unknown = self.sizes.unknowns.of  # equal arguments give the same unknown size
         self.mutates: list[Symbol] = []
         self.aliases: list[Symbol] = []
         self.stand_in_size = 1  # along each axis. A rule raises it if its operator needs more
@@ -210,7 +223,7 @@ class Call:
         """An integer argument that NumPy rejects if it is negative. It may depend on data."""
         if is_unknown_scalar(value) and meta_of(value).dtype.kind in "iu":
             size = meta_of(value).value
-            return SymbolicSize.unknown() if size is None else size
+            return self.unknown("value", value) if size is None else size
         size = self.size(value)
         if not self.sizes.at_least(size, 0):
             refuse("negative dimensions are not allowed")
@@ -233,13 +246,13 @@ class Call:
 
     def smaller(self, left: Size, right: Size) -> Size:
         if is_unknown(left) or is_unknown(right):
-            return SymbolicSize.unknown()
+            return left if left == right else self.unknown("min", left, right)
         return right if self.sizes.at_least(left, right) else left
 
     def or_zero(self, size: Size) -> Size:
         """`max(size, 0)`."""
         if is_unknown(size):
-            return SymbolicSize.unknown()
+            return self.unknown("max", size, 0)
         return size if self.sizes.at_least(size, 0) else 0
 
     def axis(self, axis: Any, ndim: int) -> int:
@@ -275,7 +288,7 @@ class Call:
         if left != right and (is_unknown(left) or is_unknown(right)):
             unknown, other = (left, right) if is_unknown(left) else (right, left)
             if is_unknown(other):
-                return SymbolicSize.unknown()
+                return self.unknown("broadcast", frozenset((left, right)))
             return unknown if self.sizes.equal(other, 1) else other
         if self.sizes.equal(left, right):
             return right if isinstance(right, int) else left

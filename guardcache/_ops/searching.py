@@ -2,18 +2,28 @@
 
 from typing import Any
 
+import numpy as np
+
+from guardcache._ops.lowering import (
+    Builder,
+    as_booleans,
+    lowering_for,
+)
+from guardcache._ops.operands import normalize_axis
 from guardcache._ops.reductions import along
-from guardcache._ops.registry import rule_for
+from guardcache._ops.registry import (
+    rule_for,
+)
 from guardcache._ops.rule import Call, Shape, constant, describe, refuse, replaced
-from guardcache.sir import MetaInfo, SymbolicSize
+from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 
 
-@rule_for("sort argsort", methods="argsort")
+@rule_for("sort argsort", methods="argsort", normalize=normalize_axis)
 def _sorted(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return call.result(along(call, a, axis))
 
 
-@rule_for(methods="sort", mutates=True)
+@rule_for(methods="sort=sort_in_place", mutates=True, normalize=normalize_axis)
 def _sort(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
     call.axis(axis, len(call.shape(a)))
     call.example()
@@ -54,26 +64,33 @@ def _isin(call: Call, element: Any, test_elements: Any, *, invert: Any = False) 
 
 @rule_for("nonzero", methods="nonzero")
 def _nonzero(call: Call, a: Any, /) -> tuple[MetaInfo, ...]:
-    count = SymbolicSize.unknown()
+    count = call.unknown("nonzero", a)
     return tuple(describe(example, (count,)) for example in call.example())
 
 
-@rule_for("where")
-def _where(call: Call, /, *args: Any) -> Any:
-    if len(args) == 1:
-        return _nonzero(call, *args)
-    return call.result(call.broadcast(*map(call.shape, args)))
+@rule_for("where", layout="K")
+def _where(call: Call, condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    if len(call.args) == 1:
+        return _nonzero(call, condition)
+    return call.result(call.broadcast(*map(call.shape, call.args)))
+
+
+@lowering_for("where")
+def _lower_where(build: Builder, condition: Any, x: Any, y: Any) -> Symbol:
+    return build.call("where", as_booleans(build, condition), build.tensor(x), build.tensor(y))
 
 
 @rule_for("flatnonzero unique_values")
 def _some_items(call: Call, a: Any, /) -> Any:
     call.shape(a)
-    return call.result((SymbolicSize.unknown(),))
+    return call.result(
+        (call.unknown("nonzero" if call.op.function is np.flatnonzero else "unique", a),)
+    )
 
 
 @rule_for("argwhere")
 def _argwhere(call: Call, a: Any, /) -> Any:
-    return call.result((SymbolicSize.unknown(), len(call.shape(a))))
+    return call.result((call.unknown("nonzero", a), len(call.shape(a))))
 
 
 @rule_for("union1d intersect1d setxor1d setdiff1d extract")

@@ -4,12 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.registry import rule_for
-from guardcache._ops.rule import Call, constant, is_unknown, refuse, replaced
-from guardcache.sir.internal import is_array, product
+from guardcache._ops.operands import normalize_axis
+from guardcache._ops.registry import (
+    rule_for,
+)
+from guardcache._ops.rule import Call, constant, refuse, replaced
+from guardcache.sir import MetaInfo
+from guardcache.sir.internal import Operands, Relation, is_array, is_unknown, product
 
 
-@rule_for("diff", aliases=True)
+def _diff_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
+    return Relation.COPY_OR_VIEW if new.shape == old.shape else Relation.COPY
+
+
+@rule_for("diff", view=_diff_view, normalize=normalize_axis)
 def _diff(call: Call, a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Any:
     shape = call.shape(a)
     axis, n = call.axis(axis, len(shape)), call.size(constant(n))

@@ -6,17 +6,9 @@ import numpy as np
 
 from guardcache._ops.reductions import reduced
 from guardcache._ops.registry import rule_for
-from guardcache._ops.rule import (
-    Call,
-    constant,
-    describe,
-    describe_each,
-    is_unknown,
-    refuse,
-    stand_in,
-)
+from guardcache._ops.rule import Call, constant, describe, describe_each, refuse, stand_in
 from guardcache.sir import MetaInfo, Size, SymbolicSize
-from guardcache.sir.internal import is_array
+from guardcache.sir.internal import is_array, is_unknown
 
 
 @rule_for("median")

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.forks import started_before_fork
-from guardcache.backends._offload.builder import NotLoweredError
 from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.frameworks.loading import import_part
 from guardcache.sir import Symbol
@@ -117,13 +117,13 @@ def _why_unavailable(calls: object) -> str:
     return "JAX's threads do not survive a fork" if "jax" in started_before_fork else ""
 
 
-def _infer(primitive: Function, args: Sequence[Any], examples: dict[Symbol, Any]) -> Any:
-    """Running a primitive would compile it, whereas tracing tells as much."""
+def _infer(function: Function, args: Sequence[Any], examples: dict[Symbol, Any]) -> Any:
+    """Running a function would compile it, whereas tracing tells as much."""
     tensors = {symbol: each for symbol, each in examples.items() if type(each) is not int}
 
     def call(*tracers: Any) -> Any:
         values = examples | dict(zip(tensors, tracers, strict=True))
-        return primitive(*map_symbols(args, values.__getitem__))
+        return function(*map_symbols(args, values.__getitem__))
 
     return jax.eval_shape(call, *tensors.values())
 
@@ -171,7 +171,7 @@ def _to_array(tensor: Any) -> Array:
 _JAX = Target(
     "jax",
     dtypes={np.dtype(name): np.dtype(name) for name in _DTYPES.split()},
-    primitives={name: getattr(jnp, name) for name in _NAMED_AS_IN_NUMPY.split()}
+    functions={name: getattr(jnp, name) for name in _NAMED_AS_IN_NUMPY.split()}
     | {name: _reduction(name) for name in ("all", "any", "mean", "prod", "sum")}
     | {
         # JAX 0.7 gives NaN for a division by zero.

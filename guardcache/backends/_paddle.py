@@ -85,7 +85,7 @@ def _scope() -> Any:
 _PADDLE = Target(
     "paddle",
     dtypes={np.dtype(name): getattr(paddle, name) for name in _DTYPES.split()},
-    primitives={name: getattr(paddle, name) for name in _NAMED_AS_IN_NUMPY.split()}
+    functions={name: getattr(paddle, name) for name in _NAMED_AS_IN_NUMPY.split()}
     | {pair.split(":")[0]: getattr(paddle, pair.split(":")[1]) for pair in _RENAMED.split()}
     | {name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")}
     | {

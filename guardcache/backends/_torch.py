@@ -65,7 +65,7 @@ def _memory(operand: Any) -> Iterator[range]:
 _TORCH = Target(
     "torch",
     dtypes={np.dtype(name): getattr(torch, name) for name in _DTYPES.split()},
-    primitives={name: getattr(torch, name) for name in _NAMED_AS_IN_NUMPY.split()}
+    functions={name: getattr(torch, name) for name in _NAMED_AS_IN_NUMPY.split()}
     | {
         "astype": lambda tensor, dtype: tensor.to(dtype),
         "copy": lambda tensor: tensor.clone(memory_format=torch.contiguous_format),
@@ -96,7 +96,7 @@ _INDUCTOR = replace(
         for dtype, own in _TORCH.dtypes.items()
         if dtype.kind != "c" and str(own) not in _UNROUNDED
     },
-    primitives={name: f for name, f in _TORCH.primitives.items() if not name.startswith("float_")},
+    functions={name: f for name, f in _TORCH.functions.items() if not name.startswith("float_")},
     compile=_runtime.compile_with_inductor,
     why_unavailable=_why_inductor_unavailable,
     compiled_tensor_type=torch.Tensor,

@@ -7,6 +7,7 @@ import numpy as np
 
 from guardcache import core
 from guardcache._errors import LoadError, SaveError
+from guardcache._ops.memory import FLAGS
 from guardcache.core import (
     ExprNodeBase,
     Frame,
@@ -19,7 +20,7 @@ from guardcache.core import (
     operator_of,
 )
 from guardcache.core.reflection import meets_own_eq
-from guardcache.saved._operators import FLAGS, find_operator, name_of_operator
+from guardcache.saved._operators import find_operator, name_of_operator
 from guardcache.saved._values import (
     ValueReader,
     ValueWriter,

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 
 from guardcache._errors import SaveError
-from guardcache._ops import read_flag
 from guardcache.saved._values import Array
 from guardcache.sir import Graph, Statement, Symbol
-from guardcache.sir.internal import numpy_name
+from guardcache.sir.internal import depends_on_layout
 
 _VIEW_IN_SOME_LAYOUTS = {"reshape", "ravel", "ascontiguousarray", "asfortranarray"}
-_FLATTEN_IN_AN_ORDER = {"reshape", "ravel", "flatten", "tobytes"}
 
 
 def refuse_lost_layouts(graph: Graph, captured: Mapping[Symbol, Array]) -> None:
@@ -39,16 +37,15 @@ def _observer_of_layout(graph: Graph, symbol: Symbol, array: Array) -> Statement
 
 
 def _reads_layout(statement: Statement) -> bool:
-    if statement.op.attribute in ("strides", "flags") or statement.op.function is read_flag:
-        return True
-    return numpy_name(statement) in _FLATTEN_IN_AN_ORDER and bool(_orders(statement) & {"A", "K"})
+    name = statement.primitive.name
+    is_about_addresses = name in ("shares_memory", "may_share_memory")
+    return name == "python.flags" or (depends_on_layout(statement) and not is_about_addresses)
 
 
 def _may_copy(statement: Statement) -> bool:
-    is_asked_for_order = bool(statement.aliases and _orders(statement))
-    return is_asked_for_order or numpy_name(statement) in _VIEW_IN_SOME_LAYOUTS
-
-
-def _orders(statement: Statement) -> set[str]:
-    options = (*statement.args, statement.kwargs.get("order"))
-    return {each.upper() for each in options if type(each) is str} & set("CFAK")
+    is_asked_for_order = bool(statement.aliases) and statement.operands.get("order") in (
+        "C",
+        "F",
+        "A",
+    )
+    return is_asked_for_order or statement.primitive.name in _VIEW_IN_SOME_LAYOUTS

@@ -15,6 +15,7 @@ import numpy as np
 from guardcache import _ops as ops
 from guardcache._errors import LoadError, SaveError
 from guardcache._ops import registry
+from guardcache._ops.generated import SUM_OF
 from guardcache._ops.grids import GRID_ITEM
 from guardcache.sir import Op
 from guardcache.sir.internal import BUILD
@@ -22,27 +23,11 @@ from guardcache.sir.internal import BUILD
 # With these, a file could read and write any address of the process.
 _UNCHECKED = (np.lib.stride_tricks.as_strided, np.ndarray)
 ARRAY_PARTS = ("flat", "flags")
-FLAGS = frozenset(name for name in dir(np.empty(0).flags) if not name.startswith("_"))
-
-
-def _sum_of(*terms: float) -> float:
-    return sum(terms)
-
-
-def _read_flag(array: Any, name: str) -> Any:
-    if name not in FLAGS:
-        raise ValueError(f"an array has no flag {name!r}")
-    return ops.read_flag(array, name)
-
-
-_OWN = {
-    "build": BUILD,
-    "size_of": ops.SIZE_OF.op,
-    "sum_of": Op("sum_of", _sum_of),
-    "grid_item": Op("grid_item", GRID_ITEM),
-    "flat_item": Op.of_function(ops.flat_item),
-    "set_flat_item": Op.of_function(ops.set_flat_item),
-    "read_flag": Op("read_flag", _read_flag),
+_OWN = {op.name: op for op in (BUILD, ops.SIZE_OF.op, SUM_OF.op)} | {
+    each.op.name: each.op
+    for each in map(
+        registry.FUNCTIONS.__getitem__, (GRID_ITEM, ops.flat_item, ops.set_flat_item, ops.read_flag)
+    )
 }
 
 
@@ -58,9 +43,14 @@ def _table() -> dict[str, Op]:
         if op.name.startswith("np."):
             table["numpy" + op.name.removeprefix("np")] = op
     # A later NumPy may make one function an alias of another.
-    for name in (*vars(np), *(each.removeprefix("np.") for each in registry.DECLARED)):
-        found = vars(np).get(name) or _declared_function(name)
-        if (known := ops.find_function(found)) and known.op.name.startswith("np."):
+    declared = [each.removeprefix("np.") for each in registry.DECLARED if each.startswith("np.")]
+    for name in (*vars(np), *declared):
+        found = registry.numpy_op(name)
+        if (
+            found
+            and (known := ops.find_function(found.function))
+            and known.op.name.startswith("np.")
+        ):
             table.setdefault(f"numpy.{name}", known.op)
     # Besides those with a rule, the executor applies these to dynamic numbers and in guards.
     extras = (operator.contains, operator.abs, pow)
@@ -74,19 +64,9 @@ def _table() -> dict[str, Op]:
     return {name: op for name, op in table.items() if op.function not in _UNCHECKED}
 
 
-def _declared_function(name: str) -> object:
-    if f"np.{name}" not in registry.DECLARED:
-        return None
-    found: object = np
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found
-
-
 @functools.cache
 def _names() -> dict[Callable[..., Any], str]:
-    names = {op.function: name for name, op in reversed(_table().items())}
-    return names | {ops.read_flag: "guardcache.read_flag"}
+    return {op.function: name for name, op in reversed(_table().items())}
 
 
 def name_of_function(function: Any) -> str | None:
@@ -105,11 +85,8 @@ def name_of_operator(op: Op) -> str:
     function = op.function
     if name := name_of_function(function):
         return name
-    if type(function) is types.FunctionType:
-        if function in _names():
-            return _names()[function]
-        if function.__module__.startswith("guardcache.") and function.__name__ == "sum_of":
-            return "guardcache.sum_of"
+    if type(function) is types.FunctionType and function in _names():
+        return _names()[function]
     if function in _UNCHECKED:
         raise SaveError(f"{op} reaches memory without a check of bounds, which no file may do")
     raise SaveError(f"the format has no name for the operator {op}")

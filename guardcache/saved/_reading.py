@@ -45,7 +45,7 @@ from guardcache.sir import (
     ValueKind,
     validate,
 )
-from guardcache.sir.internal import BUILD, symbols_in
+from guardcache.sir.internal import BUILD, UnknownSizes, symbols_in
 
 _Parameter = inspect.Parameter
 PARAMETER_KINDS = {
@@ -165,9 +165,11 @@ def _empty_function(name: str, signature: inspect.Signature) -> types.FunctionTy
 
 def _read_graph(entry: Any, arrays: Sequence[Array]) -> tuple[Graph, object]:
     variables: list[Symbol] = []
-    values = ValueReader(arrays, variables)
-    inputs = _define(field(entry, "inputs", list), variables)
-    statements = [_read_statement(e, values, variables) for e in field(entry, "statements", list)]
+    values, unknowns = ValueReader(arrays, variables), UnknownSizes()
+    inputs = _define(field(entry, "inputs", list), variables, unknowns)
+    statements = [
+        _read_statement(e, values, variables, unknowns) for e in field(entry, "statements", list)
+    ]
     if "result" not in entry:
         raise LoadError("an entry has no result")
     result = values.read(entry["result"])
@@ -176,7 +178,9 @@ def _read_graph(entry: Any, arrays: Sequence[Array]) -> tuple[Graph, object]:
     return graph, result
 
 
-def _read_statement(record: Any, values: ValueReader, variables: list[Symbol]) -> Statement:
+def _read_statement(
+    record: Any, values: ValueReader, variables: list[Symbol], unknowns: UnknownSizes
+) -> Statement:
     name = field(record, "op", str)
     record = {"kwargs": {}, "mutates": [], "aliases": [], "outputs": [], "unpacks": False} | record
     args = tuple(map(values.read, field(record, "args", list)))
@@ -185,7 +189,7 @@ def _read_statement(record: Any, values: ValueReader, variables: list[Symbol]) -
         tuple(item(variables, position, "variable") for position in field(record, key, list))
         for key in ("mutates", "aliases")
     )
-    outputs = _define(field(record, "outputs", list), variables)
+    outputs = _define(field(record, "outputs", list), variables, unknowns)
     is_custom = "::" in name
     op = (
         _custom_op(name, field(record, "schema", str), outputs)
@@ -222,10 +226,13 @@ def _is_number(symbol: Symbol) -> bool:
     return symbol.meta is not None and symbol.meta.kind is ValueKind.NUMBER
 
 
-def _define(records: list[Any], variables: list[Symbol]) -> tuple[Symbol, ...]:
+def _define(
+    records: list[Any], variables: list[Symbol], unknowns: UnknownSizes
+) -> tuple[Symbol, ...]:
     start = len(variables)
     for record in records:
-        meta = None if field(record, "kind", str) == "object" else _read_meta(record)
+        is_object = field(record, "kind", str) == "object"
+        meta = None if is_object else unknowns.numbered(_read_meta(record))
         is_held = expect(record.get("held", False), bool, "'held'")
         variables.append(Symbol(f"v{len(variables)}", meta, is_held))
     return tuple(variables[start:])

@@ -14,8 +14,10 @@ from guardcache.sir._sizes import (
     Variable,
     evaluate,
     from_atom,
+    is_unknown,
     terms_of,
 )
+from guardcache.sir._unknowns import UnknownSizes
 
 _SIZE_LIMIT = 2**63
 
@@ -39,12 +41,17 @@ class SizeOracle:
     The owner guards the minimums, and each condition as it is passed to `assume`.
     """
 
-    def __init__(self, assume: Callable[[Condition], None] | None = None) -> None:
+    def __init__(
+        self,
+        assume: Callable[[Condition], None] | None = None,
+        unknowns: UnknownSizes | None = None,
+    ) -> None:
         self._assume = assume
         self._recorded: set[Condition] = set()
         self.values: dict[str, int] = {}
         self.minimums: dict[str, int] = {}
         self.conditions: list[Condition] = []
+        self.unknowns = unknowns or UnknownSizes()
 
     def new_variable(self, value: int, minimum: int | None = 2) -> SymbolicSize:
         """A variable that is `value` now. Pass `minimum=None` for an int that is not a size."""
@@ -68,7 +75,8 @@ class SizeOracle:
             return True
         if self._is_always_at_least(right - left, 1):
             return False
-        if _is_one_unknown(left) and isinstance(right, int) and right >= _SIZE_LIMIT:
+        is_one_unknown = is_unknown(left) and str(left).isidentifier()
+        if is_one_unknown and isinstance(right, int) and right >= _SIZE_LIMIT:
             return False
         answer = self._current(left) >= self._current(right)
         self._record(Condition(left, ">=" if answer else "<", right))
@@ -82,7 +90,7 @@ class SizeOracle:
         return value
 
     def _current(self, size: Size) -> int:
-        if isinstance(size, SymbolicSize) and size.is_data_dependent:
+        if is_unknown(size):
             raise DataDependentSizeError("a size that depends on array contents is needed")
         return evaluate(size, self.values)
 
@@ -125,7 +133,3 @@ class SizeOracle:
         if lowest is None or not isinstance(atom.divisor, int) or atom.divisor < 0:
             return None
         return lowest // atom.divisor
-
-
-def _is_one_unknown(size: Size) -> bool:
-    return isinstance(size, SymbolicSize) and size.is_data_dependent and str(size).isidentifier()

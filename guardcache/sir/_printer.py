@@ -1,8 +1,9 @@
-"""Prints SIR as Python, for people to read. Nothing executes this text."""
+"""Prints SIR as Python, the same in every process. Nothing executes this text."""
 
 import ast
 import operator
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from guardcache.core.wording import brief
 from guardcache.sir._functional.operators import Update
 from guardcache.sir._statement import BUILD, Statement, Symbol, map_symbols
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def format_function(
@@ -83,14 +86,21 @@ def _format_value(value: Any) -> str:
         return f"({', '.join(map(_format_value, value))}{',' * (len(value) == 1)})"
     if type(value) is list:
         return f"[{', '.join(map(_format_value, value))}]"
+    if type(value) is dict:
+        pairs = (f"{_format_value(key)}: {_format_value(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if type(value) in (set, frozenset) and value:  # their order follows hashes
+        items = f"{{{', '.join(sorted(map(_format_value, value)))}}}"
+        return items if type(value) is set else f"frozenset({items})"
     if isinstance(value, np.dtype):
         return f"np.{value!r}"
     if isinstance(value, type):
         return "np." * issubclass(value, np.generic) + value.__name__
     try:
-        return "..." if value is Ellipsis else repr(value)
+        text = "..." if value is Ellipsis else repr(value)
     except Exception:  # as for an int of too many digits
-        return brief(value)
+        text = brief(value)
+    return text if isinstance(value, str | bytes) else _ADDRESS.sub("", text)
 
 
 def _format_index(index: Any) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 _EXAMPLE = 2  # stands for a size of which no value was seen
 
@@ -31,6 +31,16 @@ class Unknown:
 
     def __str__(self) -> str:
         return f"u{self.serial}"
+
+
+@dataclass(frozen=True, slots=True)
+class NumberedUnknown(Unknown):
+    """An unknown in a graph. Its name does not depend on what else the process has translated."""
+
+    number: int
+
+    def __str__(self) -> str:
+        return f"u{self.number}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,19 +90,11 @@ class SymbolicSize:
     @property
     def example(self) -> int:
         """The size in the call that was translated, with 2 for each data-dependent size."""
-        return self.evaluate(
-            {
-                str(leaf): leaf.example if isinstance(leaf, Variable) else _EXAMPLE
-                for leaf in leaves_of(self)
-            }
-        )
+        return substitute(self, lambda leaf: getattr(leaf, "example", _EXAMPLE))
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The size, given the value of each variable (and of each unknown, by its printed name)."""
-        return sum(
-            coefficient * math.prod(_evaluate_atom(atom, values) for atom in factors)
-            for factors, coefficient in self._terms
-        )
+        return substitute(self, lambda leaf: values[str(leaf)])
 
     def __add__(self, other: Size) -> Size:
         return _from_terms(self._terms + terms_of(other))
@@ -136,6 +138,11 @@ class SymbolicSize:
 
 
 Size: TypeAlias = int | SymbolicSize
+_S = TypeVar("_S", int, Size)
+
+
+def is_unknown(size: Size) -> bool:
+    return isinstance(size, SymbolicSize) and size.is_data_dependent
 
 
 def terms_of(size: Size) -> tuple[Term, ...]:
@@ -208,10 +215,15 @@ def example_of(size: Size) -> int:
     return size if isinstance(size, int) else size.example
 
 
-def _evaluate_atom(atom: Atom, values: Mapping[str, int]) -> int:
-    if isinstance(atom, Quotient):
-        return evaluate(atom.dividend, values) // evaluate(atom.divisor, values)
-    return values[str(atom)]
+def substitute(size: Size, value_of: Callable[[Variable | Unknown], _S]) -> _S:
+    """Compute `size` with an int or another size in the place of each variable and unknown."""
+
+    def factor(atom: Atom) -> Any:
+        if isinstance(atom, Quotient):
+            return substitute(atom.dividend, value_of) // substitute(atom.divisor, value_of)
+        return value_of(atom)
+
+    return sum(math.prod(map(factor, atoms), start=count) for atoms, count in terms_of(size))
 
 
 def _parenthesized(part: Size | Atom) -> str:

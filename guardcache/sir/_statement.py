@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from guardcache.sir._meta import MetaInfo, ValueKind
+from guardcache.sir._primitive import Operands, Primitive
 
 _MIN_REUSED_BYTES = 256 * 1024  # NPY_MIN_ELIDE_BYTES
 
@@ -38,6 +40,10 @@ def meta_of(symbol: Symbol) -> MetaInfo:
 def is_array(value: object) -> bool:
     """Whether an argument of a statement is a symbol for a NumPy array."""
     return type(value) is Symbol and value.meta is not None and value.meta.kind is ValueKind.ARRAY
+
+
+def is_static(symbol: Symbol) -> bool:
+    return all(isinstance(size, int) for size in meta_of(symbol).shape)
 
 
 def is_large(symbol: Symbol) -> bool:
@@ -141,6 +147,28 @@ class Statement:
     def inputs(self) -> list[Symbol]:
         """The symbols among the arguments, left to right, with repeats."""
         return symbols_in((*self.args, *self.kwargs.values()))
+
+    @property
+    def primitive(self) -> Primitive:
+        """What `op` means. `np.sum`, `x.sum` and `np.add.reduce` have the same one."""
+        return _ops().primitive_of(self)  # type: ignore[no-any-return]
+
+    @property
+    def operands(self) -> Operands:
+        """The arguments in their normal form, by the names of the primitive's parameters."""
+        return _ops().operands_of(self)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _ops() -> Any:
+    """The rules of the primitives are written in terms of SIR, so they load on first use."""
+    import guardcache._ops
+
+    return guardcache._ops
+
+
+def index_parts(index: Any) -> tuple[Any, ...]:
+    return index if type(index) is tuple else (index,)
 
 
 def symbols_in(structure: Any) -> list[Symbol]:

@@ -9,22 +9,29 @@ import pytest
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache._ops import UnsupportedCallError, find_function, infer
 from guardcache.backends import registry
-from guardcache.backends._offload import lowerings, place
+from guardcache.backends._offload import place
+from guardcache.backends._offload.builder import is_lowered_as_view
 from guardcache.backends.eager import compile_function
-from guardcache.sir import Graph, Symbol
+from guardcache.sir import Graph, Statement, Symbol
+from guardcache.sir.internal import IN_PLACE
 from tests.ops.samples import SAMPLES, M, c
 from tests.ops.test_rules import OPERATORS, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-LOWERED = [each for each in OPERATORS if lowerings.key_of(each.op) in lowerings.LOWERINGS]
+# In-place operators are stores, which test_frameworks.py covers.
+LOWERED = [
+    each
+    for each in OPERATORS
+    if "offload" in each.primitive.lowerings and each.op.function not in IN_PLACE
+]
 DTYPES = ["f8", "f4", "i8", "i4", "?", "u1", "i1", "c16", ">f8", "f2"]
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.75, 7, 1e-9, np.inf, -np.inf, np.nan]
 SAMPLES_PER_DTYPE = 6
 LACKS = {"paddle": {"np.hypot"}}
 
 
-def values_for(case, rng):
+def values_for(case, rng, may_cancel):
     for symbol in case.symbols:
         value = case.value(symbol, {})
         if isinstance(value, np.ndarray):
@@ -32,7 +39,8 @@ def values_for(case, rng):
             pool = {"f": FLOATS, "b": [0, 1], "c": [1 + 2j, -0.5j, 3]}.get(kind)
             if pool is None:
                 limits = np.iinfo(value.dtype)
-                pool = [0, 1, 2, 3, 7, limits.max, limits.max - 1, limits.min]
+                pool = [0, 1, 2, 3, 7, limits.max, limits.max - 1]
+                pool.append(limits.min if may_cancel or limits.bits < 64 else 0)
                 pool += [-1, -5] * (kind == "i")
             pool = pool if rng.random() < 0.5 else pool[:5]
             value = np.array(rng.choices(pool, k=value.size), value.dtype).reshape(value.shape)
@@ -49,13 +57,14 @@ def program(each, sample, dtype, rng):
         statements.append(inference.statement([Symbol("t", meta) for meta in inference.metas]))
         return statements[-1].outputs[0] if len(inference.metas) == 1 else inference.returns
 
-    values = list(values_for(case, rng))
+    # As floats, the two ends of int64 cancel, and what is left depends on the order of the sum.
+    values = list(values_for(case, rng, may_cancel=each.primitive.name != "mean"))
     try:
         first, *others = case.args
         if each.op.method and not isinstance(first, Symbol):
             return None
         # A view is lowered only between statements that are.
-        is_view = lowerings.key_of(each.op) in lowerings._VIEWS
+        is_view = is_lowered_as_view(Statement(each.op))
         first = emit(find_function(operator.pos), first) if is_view else first
         result = emit(each, first, *others, **case.kwargs)
         result = emit(find_function(operator.pos), result) if is_view else result

@@ -164,6 +164,7 @@ SAMPLES = {
     "_array": [*CONVERSIONS, c(M, copy=None), c(V, ndmin=3, subok=True), c(SIX, ndmin=2)],
     "_asarray": CONVERSIONS,
     "_copy": UNARY,
+    "_copy_method": UNARY,
     "_astype": [c(M, np.float32), c(M, "f8", copy=False), c(S, int), c(M, str)],
     "_scalar_type": UNARY,
     "_math": [c(S), c(Number(0.5)), c(N), c(V), c(S, 2), c(Number(0.5), N)],

@@ -54,7 +54,7 @@ def test_a_miss(name, profiled):
     def prepare():
         subject = SUBJECTS[name](1)
         subject.call(1)  # so that the next call evicts
-        inference._outcomes.clear()  # and runs NumPy on stand-ins
+        inference._cache.clear()  # and runs NumPy on stand-ins
         return subject
 
     def try_each_step():

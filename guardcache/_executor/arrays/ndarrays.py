@@ -21,10 +21,9 @@ from guardcache._executor.state.variables import (
     new_tuple,
     parts_of,
 )
-from guardcache._ops.rule import is_unknown
 from guardcache.core import NumPyDtypeMatchGuard
 from guardcache.sir import ValueKind
-from guardcache.sir.internal import is_large, product
+from guardcache.sir.internal import is_large, is_unknown, product
 
 _HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
 

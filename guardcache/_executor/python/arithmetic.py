@@ -27,6 +27,7 @@ from guardcache._executor.state.variables import (
     new_tuple,
 )
 from guardcache._inspect.lookup import is_one_of
+from guardcache._ops import sum_of
 from guardcache.sir.internal import COMPARISON, IN_PLACE
 
 Function = Callable[..., Any]
@@ -156,11 +157,6 @@ def _extreme(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Va
         return rival if _holds(trace, beats, rival, best) else best  # the type depends on it
 
     return functools.reduce(choose, operands)
-
-
-def sum_of(*terms: float) -> float:
-    """From Python 3.12 on, a sum of floats is more exact than a chain of additions."""
-    return sum(terms)
 
 
 def _total(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Variable | None:

@@ -34,7 +34,7 @@ from guardcache._executor.state.variables import (
 from guardcache._ops import SIZE_OF
 from guardcache.core import AttributeExprNode, ExprNodeBase
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
-from guardcache.sir.internal import BUILD
+from guardcache.sir.internal import BUILD, UnknownSizes
 
 MAX_STATEMENTS = 4_000
 
@@ -60,6 +60,7 @@ class GraphBuilder:
         self.inputs: dict[ExprNodeBase, Symbol] = {}
         self.statements: list[Statement] = []
         self.unbuildable: set[Variable] = set()  # they have parts that were not kept
+        self.unknowns = UnknownSizes()
         self._frames = frames
         self._budget = budget
         self._is_handing_over = False
@@ -72,7 +73,7 @@ class GraphBuilder:
         while name in self._names:
             name += "_" if name + "_" not in self._names else f"_{len(self._names)}"
         self._names.add(name)
-        return Symbol(name, meta)
+        return Symbol(name, meta and self.unknowns.numbered(meta))
 
     def input(self, source: ExprNodeBase) -> Symbol:
         """Return the symbol for a value that each call fetches from its own frame."""
@@ -101,6 +102,7 @@ class GraphBuilder:
                     f"the function runs too many operations to unroll: over {MAX_STATEMENTS}"
                 )
         self.statements.append(statement)
+        self.unknowns.note(statement)
 
     def effect(self, function: Callable[..., object], *args: Variable) -> None:
         """Have each call run `function(*args)` at this point."""

@@ -65,7 +65,9 @@ class Numbers:
     def __init__(self, assume: Assumptions, graph: GraphBuilder, dynamism: Dynamism) -> None:
         self._assume, self._graph, self._dynamism = assume, graph, dynamism
         # Weakly, or the cycle would keep the caller's arrays alive.
-        self.oracle = SizeOracle(functools.partial(Numbers._assume_condition, weakref.proxy(self)))
+        self.oracle = SizeOracle(
+            functools.partial(Numbers._assume_condition, weakref.proxy(self)), graph.unknowns
+        )
         self.steps = 0
         self._by_source: dict[ExprNodeBase, Number | None] = {}
         self._by_size: dict[Size, Number] = {}
@@ -101,6 +103,7 @@ class Numbers:
 
     def simplified(self, meta: MetaInfo) -> MetaInfo:
         """Put a constant, under a guard, in the place of each size that has grown too long."""
+        meta = self.oracle.unknowns.numbered(meta)
         if not any(map(_is_too_long, meta.shape)):
             return meta
         sizes = [self._short_size(n) if _is_too_long(n) else n for n in meta.shape]

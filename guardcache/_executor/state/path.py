@@ -21,7 +21,7 @@ from guardcache._inspect.assumptions import Assumptions
 from guardcache._inspect.lookup import is_one_of
 from guardcache.core import ExprNodeBase
 from guardcache.frameworks.capture import Capture, Strides
-from guardcache.sir.internal import SizeOracle
+from guardcache.sir.internal import SizeOracle, UnknownSizes
 
 _NOT_OURS = ("value", "instructions")  # fields that hold the user's objects, or never change
 
@@ -61,7 +61,7 @@ def _location(code: types.CodeType, frames: list[SymbolicFrame]) -> tuple[str, i
 # Not `Assumptions` and `Budget`: every path adds to one chain of guards, and to one total.
 _COPIED = (
     *(PathState, TensorState, Variable, SymbolicFrame, Loop, Heap, Log, Layout),
-    *(GraphBuilder, Numbers, SizeOracle, Nesting),
+    *(GraphBuilder, Numbers, SizeOracle, UnknownSizes, Nesting),
 )
 
 

@@ -9,7 +9,6 @@ and the others in `args`. It has an output for each result, but for one that is 
 (`-> Tensor(a!)`). Its `op.name` is the qualified name, and `mutates` is in the schema's order.
 """
 
-from guardcache._ops.custom.call import CustomCall, converter_of, custom_call
+# ruff: noqa: F401
+from guardcache._ops.custom.call import CustomCall, converter_of, custom_call, custom_operator
 from guardcache._ops.custom.definition import CustomOp, find_custom
-
-__all__ = ["CustomCall", "CustomOp", "converter_of", "custom_call", "find_custom"]

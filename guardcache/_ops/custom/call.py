@@ -148,15 +148,20 @@ def custom_call(statement: Statement) -> CustomCall | None:
     return function if type(function) is CustomCall else None
 
 
+def custom_operator(statement: Statement) -> CustomOp | None:
+    function = statement.op.function
+    operator = function.operator if type(function) is CustomCall else function
+    return operator if type(operator) is CustomOp else None
+
+
 def converter_of(statement: Statement, backend: str) -> Function | None:
     """The user's converter, which takes the statement's arguments as the backend's tensors.
 
     One for JAX returns the results and then the new value of each mutated argument, in one flat
     tuple, or bare if that is a single value. The others return what the body does.
     """
-    function = statement.op.function
-    operator = function.operator if type(function) is CustomCall else function
-    if type(operator) is not CustomOp:
+    operator = custom_operator(statement)
+    if operator is None:
         return None
     converters = operator.converters
     return converters.get(backend) or (converters.get("torch") if backend == "inductor" else None)

@@ -12,7 +12,7 @@ from guardcache._ops.custom.definition import CustomOp
 from guardcache._ops.custom.schema import Argument
 from guardcache._ops.custom.stand_ins import UnknownNumber, WatchedSize, forms_of
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize, ValueKind
-from guardcache.sir.internal import SizeOracle, meta_of
+from guardcache.sir.internal import SizeOracle, is_unknown, meta_of
 
 
 class MetaRuleError(CustomOpError):
@@ -113,7 +113,6 @@ def _checked_forms(size: Any, oracle: SizeOracle, whose: str) -> tuple[Size, Siz
     if not isinstance(size, SymbolicSize) and not hasattr(size, "__index__"):
         raise MetaRuleError(f"{whose} has the size {size!r}, which is no integer")
     real, local = forms_of(size)
-    is_unknown = isinstance(real, SymbolicSize) and real.is_data_dependent
-    if not is_unknown and not oracle.at_least(real, 0):
+    if not is_unknown(real) and not oracle.at_least(real, 0):
         raise ValueError(f"a size is negative ({real}); `SymbolicSize.unknown()` stands for any")
     return real, local

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from guardcache.backends._offload.target import Target, native
+from guardcache._ops.lowering import NotLoweredError, apply_lowering, native
+from guardcache._support.quiet import quietly
+from guardcache.backends._offload.target import Target
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import BUILD, example_of, map_symbols, meta_of, symbols_in
-
-
-class NotLoweredError(Exception):
-    """The statement has to run in NumPy. The message says why."""
+from guardcache.sir.internal import BUILD, Relation, example_of, map_symbols, meta_of, symbols_in
 
 
 class Feed(NamedTuple):
@@ -27,7 +25,7 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
-    """One statement as calls of primitives. `feeds` are the symbols that stand for its operands."""
+    """One statement as calls of the framework. `feeds` are the symbols for its operands."""
 
     statement: Statement
     feeds: dict[Symbol, Feed]
@@ -36,30 +34,51 @@ class Lowered:
     is_view: bool
 
 
+def is_lowered_as_view(statement: Statement) -> bool:
+    """A primitive that is a view only for some operands is lowered only where it copies."""
+    primitive = statement.primitive
+    is_always_view = isinstance(primitive.view, Relation) and primitive.view is not Relation.UNKNOWN
+    return is_always_view and "offload" in primitive.lowerings
+
+
+def lower(statement: Statement, target: Target) -> Lowered:
+    """Raises `NotLoweredError` if the statement has to run in NumPy."""
+    has_one_result = len(statement.outputs) == 1 and not statement.unpacks
+    if not has_one_result or "offload" not in statement.primitive.lowerings:
+        raise NotLoweredError("it has no lowering")
+    result = meta_of(statement.outputs[0])
+    if result.kind is ValueKind.NUMBER or not result.dtype.isnative:
+        raise NotLoweredError("no tensor stands for its result")
+    if any(0 in meta_of(symbol).shape for symbol in (*statement.inputs, *statement.outputs)):
+        raise NotLoweredError("an array is empty")
+    with target.scope():
+        return quietly(Builder(target, statement).lower)
+
+
 class Builder:
     """What a lowering works with. Its tensors are symbols. `result` is the meta to arrive at."""
 
     def __init__(self, target: Target, statement: Statement) -> None:
         self.result = meta_of(statement.outputs[0])
-        self.op = statement.op
+        self.primitive = statement.primitive
         self._target = target
         self._statement = statement
         self._feeds: dict[Symbol, Feed] = {}
         self._steps: list[Statement] = []
         self._examples: dict[Symbol, Any] = {}
 
-    def call(self, primitive: str, *args: Any) -> Symbol:
-        function = self._target.primitives.get(primitive)
+    def call(self, name: str, /, *args: Any) -> Symbol:
+        function = self._target.functions.get(name)
         if function is None:
-            raise NotLoweredError(f"{self._target.name} has no {primitive} like NumPy's")
+            raise NotLoweredError(f"{self._target.name} has no {name} like NumPy's")
         try:
             result = self._new_symbol(self._try_out(function, args))
         except Exception as error:
             dtypes = dict.fromkeys(str(self._dtype_of(symbol)) for symbol in symbols_in(args))
             raise NotLoweredError(
-                f"{self._target.name} refuses {primitive} on {' and '.join(dtypes)}"
+                f"{self._target.name} refuses {name} on {' and '.join(dtypes)}"
             ) from error
-        op = Op(primitive, function)
+        op = Op(name, function)
         self._steps.append(Statement(op, args, {}, (result,), kind=StatementKind.PYTHON))
         return result
 
@@ -108,9 +127,9 @@ class Builder:
             return tensor
         return self.call("astype", tensor, wanted)
 
-    def lower(self, lowering: Callable[..., Symbol], is_view: bool) -> Lowered:
-        statement = self._statement
-        result = self.cast(lowering(self, *statement.args, **statement.kwargs), self.result.dtype)
+    def lower(self) -> Lowered:
+        statement, is_view = self._statement, is_lowered_as_view(self._statement)
+        result = self.cast(apply_lowering("offload", self, statement), self.result.dtype)
         if tuple(self._examples[result].shape) != tuple(map(example_of, self.result.shape)):
             raise NotLoweredError(f"{self._target.name} gives another shape")
         if not is_view and self._target.infer is None and self._is_borrowed(result):

@@ -8,10 +8,10 @@ import numpy as np
 
 from guardcache._errors import CustomOpError
 from guardcache._ops.custom import CustomCall, converter_of
-from guardcache.backends._offload.builder import NotLoweredError
-from guardcache.backends._offload.target import Array, Function, Target, native
+from guardcache._ops.lowering import NotLoweredError, native
+from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import map_symbols, meta_of, symbols_in
+from guardcache.sir.internal import is_static, is_unknown, map_symbols, meta_of, symbols_in
 
 _FRAMEWORK_OF = {"inductor": "torch"}
 _IMMUTABLE = ("jax",)
@@ -25,7 +25,7 @@ class Conversion:
         self._inputs = tuple(dict.fromkeys(statement.inputs))
         self._is_immutable = target.name in _IMMUTABLE
         schema = call.operator.schema
-        self._bound = schema.bind(statement.args, statement.kwargs)
+        self._bound = statement.operands
         self._mutated = [each.name for each in schema.arguments if each.type.is_mutated]
         self._written = symbols_in([self._bound[name] for name in self._mutated])
         self._tensors = symbols_in(
@@ -84,14 +84,13 @@ class Conversion:
         for meta in metas:
             if meta.dtype.kind not in "biufc" or native(meta.dtype) not in target.dtypes:
                 return f"{target.name} does not compute in {meta.dtype}"
-        if self._is_immutable and any(_is_unknown(meta.shape) for meta in metas):
+        if self._is_immutable and any(is_unknown(size) for meta in metas for size in meta.shape):
             return "a size depends on data"
         return ""
 
     def _varies(self) -> bool:
-        sizes = [size for symbol in self._tensors for size in meta_of(symbol).shape]
         takes_numbers = any(symbol not in self._tensors for symbol in self._inputs)
-        return takes_numbers or not all(isinstance(size, int) for size in sizes)
+        return takes_numbers or not all(map(is_static, self._tensors))
 
     def _arguments(self, known: dict[Symbol, Any]) -> tuple[Any, Any]:
         statement = self._original
@@ -175,7 +174,3 @@ class Conversion:
 
     def _error(self, fault: str) -> CustomOpError:
         return CustomOpError(f"the {self._by} of {self._original.op} {fault}")
-
-
-def _is_unknown(shape: Sequence[Any]) -> bool:
-    return any(not isinstance(size, int) and size.is_data_dependent for size in shape)

@@ -1,15 +1,21 @@
 """Makes one kernel of statements that have stores between them, by functionalizing them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from guardcache._ops.custom import custom_call
-from guardcache.backends._offload import lowerings, updates
-from guardcache.backends._offload.builder import NotLoweredError
+from guardcache._ops.generated import SCATTER
+from guardcache._ops.lowering import NotLoweredError
+from guardcache.backends._offload.builder import lower
 from guardcache.backends._offload.kernel import Kernel
-from guardcache.backends._offload.placement import PlacedGraph, place_nothing, place_stepwise
+from guardcache.backends._offload.placement import (
+    PlacedGraph,
+    place_nothing,
+    place_stepwise,
+    split_store,
+)
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import (
@@ -20,9 +26,10 @@ from guardcache.sir import (
     Statement,
     StatementKind,
     Symbol,
+    Update,
     functionalize,
 )
-from guardcache.sir.internal import Run, example_of, meta_of, numpy_name, split_into_runs
+from guardcache.sir.internal import Run, example_of, meta_of, split_into_runs
 
 _CREATION = "zeros ones empty full zeros_like ones_like empty_like full_like eye arange linspace"
 # The one kernel copies whole arrays. That cannot pay if the work is this much smaller.
@@ -34,9 +41,9 @@ _MAX_SMALL_STORES = 16
 
 def place(graph: Graph, target: Target) -> PlacedGraph:
     """Decide what runs where. A target that can scatter also takes the stores."""
-    if reason := target.why_unavailable(()):  # even trying a primitive out could hang
+    if reason := target.why_unavailable(()):  # even trying a function out could hang
         return place_nothing(graph, target, reason)
-    if "scatter" not in target.primitives:
+    if "scatter" not in target.functions:
         return place_stepwise(graph, target)
     # The statements that are not NumPy's must see each store that was made before them.
     runs = split_into_runs(graph.statements, graph.outputs, _is_array_work)
@@ -80,7 +87,7 @@ class Fusion:
     def __init__(self, functional: FunctionalGraph, stepwise: PlacedGraph, target: Target) -> None:
         write_backs = functional.write_backs
         pure = functional.statements[: len(functional.statements) - len(write_backs)]
-        statements = [part for statement in pure for part in updates.expand(statement)]
+        statements = [part for statement in pure for part in _expand(statement)]
         results = (*functional.outputs, *(each.args[1] for each in write_backs))
         graph = Graph(functional.inputs, results, statements, functional.name)
         self._whole = place_stepwise(graph, target, takes_views=True)
@@ -116,12 +123,31 @@ class Fusion:
         return "\n".join(lines)
 
 
+def _expand(statement: Statement) -> Iterator[Statement]:
+    """An update as its arithmetic and a scatter. Raises `NotLoweredError` if it has neither."""
+    update = statement.op.function
+    if not isinstance(update, Update):
+        yield statement
+        return
+    computation, store = split_store(update.statement)
+    if store is not None:
+        yield computation
+    store = store or computation
+    if store.primitive.name == "setitem":
+        args = store.args
+    elif store.primitive.name in ("fill", "copyto") and len(store.args) == 2 and not store.kwargs:
+        args = store.args[0], ..., store.args[1]
+    else:
+        raise NotLoweredError(f"{store.op} has no lowering")
+    yield Statement(SCATTER.op, args, {}, statement.outputs, location=statement.location)
+
+
 def _check_worth(whole: Kernel, stepwise: Sequence[Kernel]) -> None:
     statements = [each for kernel in stepwise for each in kernel.statements]
     touched = _items(symbol for each in statements for symbol in (*each.inputs, *each.outputs))
     if _items(whole.inputs) > max(touched * _MAX_COPIED_PER_TOUCHED, _MIN_COSTLY_ITEMS):
         raise NotLoweredError("only a small part of a large array is used")
-    stores = [each.outputs[0] for each in whole.statements if each.op is updates.SCATTER]
+    stores = [each.outputs[0] for each in whole.statements if each.op is SCATTER.op]
     if len(stores) > _MAX_SMALL_STORES and _items(stores) > touched * _MAX_COPIED_PER_TOUCHED:
         raise NotLoweredError("a long chain of small stores would be slow to compile")
 
@@ -135,11 +161,11 @@ def _only_kernel(placed: PlacedGraph, target: Target) -> Kernel:
     for statement in placed.program:
         if statement.kind is StatementKind.SYMBOLIC or isinstance(statement.op.function, Kernel):
             continue
-        if statement.op is updates.SCATTER:
-            lowerings.lower(statement, target)  # raises again, with the reason
-        name = numpy_name(statement)
-        is_known = lowerings.key_of(statement.op) in lowerings.LOWERINGS
-        if name is None or not (is_known or statement.aliases or name in _CREATION.split()):
+        if statement.op is SCATTER.op:
+            lower(statement, target)  # raises again, with the reason
+        primitive = statement.primitive
+        is_known = "offload" in primitive.lowerings or primitive.name in _CREATION.split()
+        if not is_known and not (statement.aliases and primitive.rule):
             raise NotLoweredError(f"{statement.op} runs outside the kernel")
     if len(placed.kernels) != 1:
         raise NotLoweredError("NumPy has work to do between the kernels")

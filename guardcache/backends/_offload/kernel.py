@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.text import printable
-from guardcache.backends._offload.builder import Feed, Lowered, NotLoweredError
+from guardcache.backends._offload.builder import Feed, Lowered
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Statement, Symbol, ValueKind
-from guardcache.sir.internal import map_symbols, meta_of
+from guardcache.sir.internal import is_static, map_symbols, meta_of
 
 
 class Kernel:
@@ -27,8 +28,7 @@ class Kernel:
         function = compile_function(
             list(parameters.values()), steps, tuple(tensors[symbol] for symbol in outputs)
         )
-        sizes = [size for symbol in self.inputs for size in meta_of(symbol).shape]
-        has_varying_shapes = not all(isinstance(size, int) for size in sizes)
+        has_varying_shapes = not all(map(is_static, self.inputs))
         takes_sizes = any(feed.dtype is None for feed in parameters)
         self._function = target.compile(function, has_varying_shapes or takes_sizes)
         self._arrays_that_vary = [
@@ -36,7 +36,7 @@ class Kernel:
             for position, symbol in enumerate(self.inputs)
             if has_varying_shapes and meta_of(symbol).ndim
         ]
-        self._primitives = {
+        self._called = {
             (step.op.name, meta_of(each.statement.outputs[0]).dtype)
             for each in run
             for step in each.steps
@@ -53,7 +53,7 @@ class Kernel:
         if not all(values[position].size for position in self._arrays_that_vary):
             return self._in_numpy(values, "an array is empty")
         target = self._target
-        if reason := target.why_unavailable(self._primitives):
+        if reason := target.why_unavailable(self._called):
             return self._in_numpy(values, reason)
         try:
             with target.scope():

@@ -5,28 +5,23 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from guardcache._ops.custom import custom_call
-from guardcache.backends._offload import lowerings
-from guardcache.backends._offload.builder import Lowered, NotLoweredError
+from guardcache._ops.lowering import NotLoweredError, native
+from guardcache.backends._offload.builder import Lowered, is_lowered_as_view, lower
 from guardcache.backends._offload.converters import Conversion
-from guardcache.backends._offload.elementwise import UFUNCS
 from guardcache.backends._offload.kernel import Kernel
-from guardcache.backends._offload.target import Target, native
+from guardcache.backends._offload.target import Target
 from guardcache.backends._offload.tensor_runs import compile_tensor_runs
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import BINARY, IN_PLACE, Run, last_reads, meta_of
 
 _WITHOUT_STORE = {
-    in_place: plain
+    in_place: Op.of_function(plain)
     for in_place, syntax in IN_PLACE.items()
     for plain, other in BINARY.items()
     if type(syntax) is type(other)
 }
 _STORE = Op.of_function(operator.setitem)
-# These can give a view, but not in any form that is lowered.
-_NEVER_VIEWS_WHEN_LOWERED = ("round", "around", "astype", "einsum")
 
 
 @dataclass(eq=False, slots=True)
@@ -99,7 +94,7 @@ class _Placer:
             statement = conversion.statement()
         is_array_work = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
         reads_kernel = any(symbol in self._open for symbol in statement.inputs)
-        is_wanted = reads_kernel or (self._takes_views and lowerings.is_view(statement))
+        is_wanted = reads_kernel or (self._takes_views and is_lowered_as_view(statement))
         if statement.kind is StatementKind.NUMPY and _is_worth_lowering(statement, is_wanted):
             computation, store = split_store(statement)
             if self._gather(computation):
@@ -114,7 +109,7 @@ class _Placer:
 
     def _gather(self, statement: Statement) -> bool:
         try:
-            lowered = lowerings.lower(statement, self._target)
+            lowered = lower(statement, self._target)
         except NotLoweredError as reason:
             at = statement.location
             where = f" at {os.path.basename(at.file)}:{at.line}" if at else ""
@@ -153,13 +148,16 @@ class _Placer:
 
 def _is_worth_lowering(statement: Statement, is_wanted: bool) -> bool:
     """Stores, views of NumPy's arrays and arithmetic on its scalars are NumPy's on any backend."""
-    if statement.op.function is operator.setitem:
+    primitive = statement.primitive
+    if primitive.name == "setitem":
         return False
     if is_wanted:
         return True
-    if statement.aliases and statement.op.name.removeprefix("np.") not in _NEVER_VIEWS_WHEN_LOWERED:
+    if statement.aliases and (
+        is_lowered_as_view(statement) or "offload" not in primitive.lowerings
+    ):
         return False
-    if statement.op.function is operator.getitem and not meta_of(statement.outputs[0]).ndim:
+    if primitive.name == "getitem" and not meta_of(statement.outputs[0]).ndim:
         return False
     symbols = (*statement.inputs, *statement.outputs)
     return any(meta_of(symbol).kind is ValueKind.ARRAY for symbol in symbols)
@@ -167,23 +165,14 @@ def _is_worth_lowering(statement: Statement, is_wanted: bool) -> bool:
 
 def split_store(statement: Statement) -> tuple[Statement, Statement | None]:
     """`x += y` and `np.add(x, y, out=x)` as `t = x + y` and `x[...] = t`. Others stay whole."""
-    function, args = statement.op.function, statement.args
-    if len(statement.mutates) != 1:
-        return _without_store_on_scalars(statement), None
-    if function in _WITHOUT_STORE:
-        op = Op.of_function(_WITHOUT_STORE[function])
-    elif isinstance(function, np.ufunc) and function in UFUNCS and {*statement.kwargs} <= {"out"}:
-        op, args = statement.op, args[: function.nin]
-    else:
+    primitive, op = statement.primitive, _WITHOUT_STORE.get(statement.op.function, statement.op)
+    if len(statement.mutates) != 1:  # `total += x` makes a new value if `total` is a scalar
+        return statement if op is statement.op else replace(statement, op=op), None
+    is_lowered = "offload" in primitive.lowerings or op is not statement.op
+    if primitive.ufunc is None or not is_lowered or statement.kwargs.keys() - {"out"}:
         return statement, None
     (target,) = statement.mutates
-    meta = meta_of(target)
+    meta, args = meta_of(target), statement.args[: primitive.ufunc.nin]
     result = Symbol(f"new_{target}", MetaInfo(meta.shape, native(meta.dtype)))
     computation = Statement(op, args, {}, (result,), location=statement.location)
     return computation, replace(statement, op=_STORE, args=(target, ..., result), kwargs={})
-
-
-def _without_store_on_scalars(statement: Statement) -> Statement:
-    """`total += x` makes a new value if `total` is a scalar."""
-    plain = _WITHOUT_STORE.get(statement.op.function)
-    return statement if plain is None else replace(statement, op=Op.of_function(plain))

@@ -15,15 +15,15 @@ Function: TypeAlias = Callable[..., Any]
 class Target:
     """A framework, as the lowerings see it.
 
-    `primitives` go by NumPy's names, never write to an operand, and get operands of one dtype. A
+    `functions` go by NumPy's names, never write to an operand, and get operands of one dtype. A
     missing one, or one that raises for a dtype, leaves the statement to NumPy. `compile` gets a
-    straight-line function of primitives, and whether its sizes vary. Everything runs in `scope()`.
+    straight line of their calls, and whether its sizes vary. Everything runs in `scope()`.
 
-    `infer(primitive, args, examples)` gives the shape and dtype of a call without running it, from
+    `infer(function, args, examples)` gives the shape and dtype of a call without running it, from
     an example of each symbol in `args`. With it, `compile` must put every result in new memory.
 
     `why_unavailable(calls)` says why the framework must not run just now, or is empty. It gets
-    the name and the dtype of each primitive that would be called, where those are known.
+    the name and the dtype of each function that would be called, where those are known.
 
     `compile` also gets the statements on tensors of `compiled_tensor_type`, except on those of
     `uncompiled_dtypes`. `memory(operand)` gives the addresses that such a tensor or a layer holds.
@@ -31,7 +31,7 @@ class Target:
 
     name: str
     dtypes: Mapping[np.dtype[Any], Any]
-    primitives: Mapping[str, Function]
+    functions: Mapping[str, Function]
     from_array: Callable[[Array], Any]
     to_array: Callable[[Any], Array]
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
@@ -54,8 +54,3 @@ def _can_share(array: Array) -> bool:
     if not (flags.writeable and flags.aligned):
         return False
     return all(stride >= 0 and not stride % itemsize for stride in array.strides)
-
-
-def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype with this kind and size that frameworks know: `long long` becomes `int64`."""
-    return np.dtype(f"{dtype.kind}{dtype.itemsize}")

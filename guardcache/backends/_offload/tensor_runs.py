@@ -8,7 +8,6 @@ An error in one of its parallel loops ends the process. So it gets no statement 
 because of the value of an integer, as an index or a divisor can.
 """
 
-import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from typing import Any
 from guardcache.backends._offload.target import Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import Run, split_into_runs, symbols_in
+from guardcache.sir.internal import Run, index_parts, is_static, split_into_runs, symbols_in
 
 # Any value of an integer operand is valid for these, and for their in-place forms.
 _SAFE_ON_INTEGERS = (
@@ -142,11 +141,12 @@ def _overlapping_stores(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 def _may_raise_on_integers(statement: Statement) -> bool:
-    if statement.op.function in (operator.getitem, operator.setitem):
+    name = statement.primitive.name.rpartition(".")[2].rstrip("_")
+    if name in ("getitem", "setitem"):
         index = statement.args[1]
-        parts = index if type(index) is tuple else (index,)
-        return _has_integers(index) or any(isinstance(part, Sequence) for part in parts)
-    name = statement.op.name.rpartition(".")[2].rstrip("_")
+        return _has_integers(index) or any(
+            isinstance(part, Sequence) for part in index_parts(index)
+        )
     return name not in _SAFE_ON_INTEGERS.split() and _has_integers(statement.inputs)
 
 
@@ -167,6 +167,4 @@ def _is_eligible(statement: Statement, target: Target) -> bool:
 
 def _varies(symbol: Symbol) -> bool:
     meta = symbol.meta
-    if meta is None:
-        return False
-    return meta.kind is ValueKind.NUMBER or not all(isinstance(size, int) for size in meta.shape)
+    return meta is not None and (meta.kind is ValueKind.NUMBER or not is_static(symbol))

@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
+from guardcache._ops.lowering import lowering_for
+from guardcache.backends.eager._steps import (
+    EXACT_IN_FLOAT32,
+    FLOATS,
+    Lowered,
+    as_operand,
+    shortest_axis,
+    step,
+)
 from guardcache.sir import MetaInfo, Op, Statement, Symbol
 from guardcache.sir.internal import is_array, meta_of
 
@@ -19,7 +27,8 @@ _DIVIDE_IN_PLACE = Op.of_function(operator.itruediv)
 _SQUARE: Any = np.square if np.lib.NumpyVersion(np.__version__) >= "2.4.0" else np.multiply
 
 
-def lower_mean(source: Statement, a: Symbol, axis: Any = None, *, keepdims: Any = False) -> Lowered:
+@lowering_for("mean", "eager")
+def _mean(source: Statement, a: Symbol, axis: Any, keepdims: bool) -> Lowered:
     if not _is_lowered(a):
         return None
     (result,) = source.outputs
@@ -27,9 +36,8 @@ def lower_mean(source: Statement, a: Symbol, axis: Any = None, *, keepdims: Any 
     return steps + _average(source, a, axis, keepdims, divisor, result)
 
 
-def lower_var(
-    source: Statement, a: Symbol, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Lowered:
+@lowering_for("var", "eager")
+def _var(source: Statement, a: Symbol, axis: Any, ddof: Any, keepdims: bool) -> Lowered:
     if not _is_lowered(a) or type(ddof) is not int or not 0 <= ddof < EXACT_IN_FLOAT32:
         return None
     (result,) = source.outputs
@@ -51,13 +59,12 @@ def lower_var(
     ]
 
 
-def lower_std(
-    source: Statement, a: Symbol, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Lowered:
+@lowering_for("std", "eager")
+def _std(source: Statement, a: Symbol, axis: Any, ddof: Any, keepdims: bool) -> Lowered:
     (result,) = source.outputs
     variance = Symbol("variance", result.meta, named=True)
     as_variance = dataclasses.replace(source, outputs=(variance,))
-    steps = lower_var(as_variance, a, axis, ddof=ddof, keepdims=keepdims)
+    steps = _var(as_variance, a, axis, ddof, keepdims)
     args = (variance, variance) if is_array(result) else (variance,)
     return steps and [*steps, step(source, Op.of_function(np.sqrt), args, result)]
 
@@ -69,14 +76,13 @@ def _is_lowered(a: Symbol) -> bool:
 def _count(
     source: Statement,
     a: Symbol,
-    axis: Any,
+    axes: tuple[int, ...],
     ddof: int,
     quotient: Symbol,
     warns_as: Callable[..., Any] | None,
 ) -> tuple[list[Statement], Any]:
-    """The divisor for a sum along `axis`, and the statements that find it if it is not constant."""
+    """The divisor for a sum along `axes`, and the statements that find it if it is not constant."""
     meta = meta_of(a)
-    axes = tuple(range(meta.ndim)) if axis is None else axis if type(axis) is tuple else (axis,)
     dtype = meta.dtype if is_array(quotient) else None
     count = math.prod(meta.shape[axis] for axis in axes) - ddof
     if isinstance(count, int) and count > 0:
@@ -111,7 +117,7 @@ def _average(
     source: Statement, a: Symbol, axis: Any, keepdims: Any, divisor: Any, result: Symbol
 ) -> list[Statement]:
     total = Symbol("total", result.meta)
-    add_up = step(source, _SUM, (a, axis, None, None, keepdims), total)
+    add_up = step(source, _SUM, (a, shortest_axis(a, axis), None, None, keepdims), total)
     if is_array(result):
         return [add_up, step(source, _DIVIDE_IN_PLACE, (total, divisor), result)]
     if meta_of(result).dtype == np.float64:

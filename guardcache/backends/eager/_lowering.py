@@ -1,29 +1,37 @@
 """Replaces NumPy's Python wrappers by the calls that they would end up making.
 
-A lowering takes the statement and then the wrapper's own arguments, the first an exact ndarray.
-It returns None for any case in which it could not promise the same bits.
+An eager lowering takes the statement in the place of a builder, and returns statements. It returns
+None for any case in which it could not promise the same bits.
 """
 
-import dataclasses
-import functools
-import inspect
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from guardcache.backends.eager._averages import lower_mean, lower_std, lower_var
-from guardcache.backends.eager._steps import EXACT_IN_FLOAT32, FLOATS, Lowered, as_operand, step
+from guardcache._ops.lowering import NotLoweredError, apply_lowering, lowering_for
+from guardcache.backends.eager import _averages  # noqa: F401  # it adds its lowerings
+from guardcache.backends.eager._steps import (
+    EXACT_IN_FLOAT32,
+    FLOATS,
+    Lowered,
+    as_operand,
+    shortest_axis,
+    step,
+)
 from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol
 from guardcache.sir.internal import IN_PLACE, is_array, is_large, meta_of, symbols_in
 
 _FLOAT32 = np.finfo(np.float32)
-_ARITHMETIC = {
-    getattr(operator, prefix + name)
-    for prefix in ("", "i")
-    for name in ("add", "sub", "mul", "truediv")
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "any": np.logical_or,
+    "all": np.logical_and,
 }
 _DOT, _RAVEL = Op.of_method("dot"), Op.of_method("ravel")
 _GETITEM = Op.of_function(operator.getitem)
@@ -34,83 +42,66 @@ def lower(statements: Sequence[Statement]) -> list[Statement]:
 
 
 def _lower(statement: Statement) -> Lowered:
-    if statement.kind is not StatementKind.NUMPY or not statement.args:
+    primitive = statement.primitive
+    if "eager" not in primitive.lowerings or statement.kind is not StatementKind.NUMPY:
         return None
-    op, args, kwargs = statement.op, statement.args, statement.kwargs
-    if op.function in _ARITHMETIC:
-        return _convert_number(statement)
-    lowering = _LOWERINGS.get(op.method or op.function)
-    if lowering is None or not is_array(args[0]):
-        return None
-    if lowering not in _TAKE_TWO_ARRAYS and symbols_in((args[1:], dict(kwargs))):
-        return None
-    return lowering(statement, *args, **kwargs) if _takes(lowering, len(args), *kwargs) else None
-
-
-@functools.cache
-def _takes(lowering: Callable[..., Lowered], positional: int, *keywords: str) -> bool:
+    if primitive.ufunc is None:
+        first, *others = *statement.args, dict(statement.kwargs)
+        if not is_array(first) or (symbols_in(others) and primitive.name not in ("dot", "outer")):
+            return None
     try:
-        inspect.signature(lowering).bind(None, *range(positional), **dict.fromkeys(keywords))
-    except TypeError:  # an option such as `where=`, which only the wrapper handles
-        return False
-    return True
+        return apply_lowering("eager", statement, statement)  # type: ignore[no-any-return]
+    except NotLoweredError:  # an option such as `where=`, which only the wrapper handles
+        return None
 
 
-def _convert_number(statement: Statement) -> Lowered:
-    left, right = statement.args
-    array, number = (left, right) if is_array(left) else (right, left)
+@lowering_for("add subtract multiply divide", "eager")
+def _convert_number(statement: Statement, x1: Any, x2: Any, out: Any) -> Lowered:
+    if len(statement.args) > 2 or statement.kwargs:
+        return None
+    array, number = (x1, x2) if is_array(x1) else (x2, x1)
     if not is_array(array) or type(number) not in (int, float) or is_large(array):
         return None
     meta = meta_of(array)
     converts_silently = float(_FLOAT32.tiny) <= abs(number) <= EXACT_IN_FLOAT32
-    updates_number = array is right and statement.op.function in IN_PLACE
+    updates_number = array is x2 and statement.op.function in IN_PLACE
     if meta.dtype not in FLOATS or not converts_silently or updates_number:
         return None
     operand = as_operand(number, meta.dtype)
-    args = (array, operand) if array is left else (operand, array)
+    args = (array, operand) if array is x1 else (operand, array)
     converted = step(statement, statement.op, args, *statement.outputs)
     converted.mutates = statement.mutates
     return [converted]
 
 
-def _accumulation(ufunc: np.ufunc) -> Callable[..., Lowered]:
-    reduce = Op(f"np.{ufunc.__name__}.reduce", ufunc.reduce)
-
-    def lowering(
-        source: Statement, a: Symbol, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
-    ) -> Lowered:
-        return [step(source, reduce, (a, axis, dtype, None, keepdims), *source.outputs)]
-
-    return lowering
+@lowering_for(" ".join(_REDUCTIONS), "eager")
+def _reduce(source: Statement, a: Symbol, axis: Any, keepdims: bool, dtype: Any = None) -> Lowered:
+    ufunc = _REDUCTIONS[source.primitive.name]
+    if dtype is None and ufunc in (np.logical_or, np.logical_and):
+        dtype = bool
+    args = a, shortest_axis(a, axis), dtype, None, keepdims
+    return [step(source, Op(f"np.{ufunc.__name__}.reduce", ufunc.reduce), args, *source.outputs)]
 
 
-def _selection(ufunc: np.ufunc, dtype: type | None = None) -> Callable[..., Lowered]:
-    accumulation = _accumulation(ufunc)
-
-    def lowering(
-        source: Statement, a: Symbol, axis: Any = None, *, keepdims: Any = False
-    ) -> Lowered:
-        return accumulation(source, a, axis, dtype, keepdims=keepdims)
-
-    return lowering
-
-
-def _split(source: Statement, a: Symbol, indices_or_sections: Any, axis: Any = 0) -> Lowered:
+@lowering_for("split array_split", "eager")
+def _split(source: Statement, ary: Symbol, indices_or_sections: Any, axis: Any) -> Lowered:
     sizes = [meta_of(part).shape[axis] for part in source.outputs]
     if type(indices_or_sections) is not int or not all(type(size) is int for size in sizes):
         return None
-    leading = (slice(None),) * (axis % meta_of(a).ndim)
+    leading = (slice(None),) * (axis % meta_of(ary).ndim)
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [
-        step(source, _GETITEM, (a, (*leading, slice(start, stop))), part)
+        step(source, _GETITEM, (ary, (*leading, slice(start, stop))), part)
         for (start, stop), part in zip(bounds, source.outputs, strict=True)
     ]
 
 
+@lowering_for("dot", "eager")
 def _dot(source: Statement, a: Symbol, b: Any) -> Lowered:
     return [step(source, _DOT, (a, b), *source.outputs)]
 
 
+@lowering_for("outer", "eager")
 def _outer(source: Statement, a: Symbol, b: Any) -> Lowered:
     if not is_array(b):
         return None
@@ -125,6 +116,7 @@ def _outer(source: Statement, a: Symbol, b: Any) -> Lowered:
     ]
 
 
+@lowering_for("linalg.norm", "eager")
 def _norm(source: Statement, x: Symbol) -> Lowered:
     (result,) = source.outputs
     if meta_of(x).dtype not in FLOATS:
@@ -137,41 +129,18 @@ def _norm(source: Statement, x: Symbol) -> Lowered:
     ]
 
 
-def _same_method(name: str) -> Callable[..., Lowered]:
-    method = Op.of_method(name)
-
-    def lowering(source: Statement, a: Symbol, /, *args: Any, **kwargs: Any) -> Lowered:
-        if kwargs.keys() - {"axis", "keepdims"} or (name == "reshape" and len(args) != 1):
-            return None
-        return [dataclasses.replace(source, op=method)]
-
-    return lowering
-
-
-_REDUCTIONS: dict[str, Callable[..., Lowered]] = {
-    "sum": _accumulation(np.add),
-    "prod": _accumulation(np.multiply),
-    "max": _selection(np.maximum),
-    "min": _selection(np.minimum),
-    "any": _selection(np.logical_or, bool),
-    "all": _selection(np.logical_and, bool),
-    "mean": lower_mean,
-    "var": lower_var,
-    "std": lower_std,
-}
-_FORWARDED = ("reshape", "transpose", "swapaxes", "ravel", "argmax", "argmin", "cumsum", "cumprod")
-_TAKE_TWO_ARRAYS = (_dot, _outer)
-
-# By function, or by the name of a method.
-_LOWERINGS: dict[Any, Callable[..., Lowered]] = {
-    **_REDUCTIONS,
-    **{getattr(np, name): lowering for name, lowering in _REDUCTIONS.items()},
-    **{getattr(np, name): _same_method(name) for name in _FORWARDED},
-    np.amax: _REDUCTIONS["max"],
-    np.amin: _REDUCTIONS["min"],
-    np.dot: _dot,
-    np.outer: _outer,
-    np.linalg.norm: _norm,
-    np.split: _split,
-    np.array_split: _split,
-}
+@lowering_for("reshape transpose ravel argmax argmin cumsum cumprod", "eager")
+def _call_the_method(
+    source: Statement,
+    a: Symbol,
+    shape: Any = None,
+    axes: Any = None,
+    axis: Any = None,
+    keepdims: bool = False,
+) -> Lowered:
+    if source.op.method or source.op.attribute:
+        return None
+    args = [each for each in (a, shape, axes, axis) if each is not None]
+    call = step(source, Op.of_method(source.primitive.name), tuple(args), *source.outputs)
+    call.kwargs = {"keepdims": True} if keepdims else {}
+    return [call]

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from guardcache.sir import Op, Statement, Symbol
+from guardcache.sir.internal import meta_of
 
 Lowered: TypeAlias = list[Statement] | None
 
@@ -15,6 +16,11 @@ EXACT_IN_FLOAT32 = 2**24
 
 def step(source: Statement, op: Op, args: tuple[Any, ...], *outputs: Symbol) -> Statement:
     return Statement(op, args, {}, outputs, location=source.location, aliases=source.aliases)
+
+
+def shortest_axis(a: Symbol, axes: tuple[int, ...]) -> Any:
+    """The form of a reduction's `axis` that NumPy parses fastest."""
+    return None if len(axes) == meta_of(a).ndim else axes[0] if len(axes) == 1 else axes
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,14 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from guardcache.sir._functional.views import VIEWS, Relation, numpy_name, relation_of
-from guardcache.sir._statement import Statement, Symbol, is_array, meta_of
-from guardcache.sir._syntax import BINARY, COMPARISON, UNARY
-
-_ALWAYS_C = {"zeros", "ones", "empty", "full", "eye", "identity", "arange", "flatten"}
-_KEEP_ORDER = {"copy", "array", "astype", "where", "clip", "abs", "sum", "mean", "cumsum"}
-_KEEP_ORDER |= {"zeros_like", "ones_like", "empty_like", "full_like", "concatenate", "dot"}
-_OPERATORS = {*BINARY, *COMPARISON, *UNARY}
+from guardcache.sir._functional.views import VIEWS, relation_of
+from guardcache.sir._primitive import Relation
+from guardcache.sir._statement import Statement, Symbol, index_parts, is_array, is_static, meta_of
 
 
 class Layout(NamedTuple):
@@ -47,7 +42,7 @@ class Layouts:
 
     def settle(self, statement: Statement) -> tuple[Relation, frozenset[Symbol]]:
         """Resolve a `COPY_OR_VIEW`, if certain inputs are C-contiguous. Also returns those."""
-        name, source, output = numpy_name(statement), statement.args[0], statement.outputs[0]
+        name, source, output = statement.primitive.name, statement.args[0], statement.outputs[0]
         undecided = Relation.COPY_OR_VIEW, frozenset[Symbol]()
         if name not in ("reshape", "ravel", "ascontiguousarray") or not _is_in_c_order(statement):
             return undecided
@@ -91,20 +86,20 @@ class Layouts:
             view = replay(statement, output, stand_in(source, layout.strides))
             return Layout(view.strides, layout.inputs)
         if relation is Relation.INDEX and _is_contiguous(source, layout):
-            return _c_order(output, layout.inputs) if _takes_rows(statement.args[1]) else None
+            return (
+                _c_order(output, layout.inputs)
+                if _takes_rows(statement.operands["index"])
+                else None
+            )
         return None
 
     def _of_new_array(self, statement: Statement, output: Symbol) -> Layout | None:
-        name, function = numpy_name(statement), statement.op.function
-        if name is None or statement.mutates or not _is_in_c_order(statement):
+        kind = statement.primitive.layout
+        if kind is None or statement.mutates or not _is_in_c_order(statement):
             return None
         if statement.unpacks:  # `np.where(mask)` gives the columns of one array
             return None
-        if name in _ALWAYS_C or (name == "copy" and statement.op.method):
-            return _c_order(output, frozenset())
-        if not (name in _KEEP_ORDER or function in _OPERATORS or isinstance(function, np.ufunc)):
-            return None
-        if meta_of(output).ndim < 2:
+        if kind == "C" or statement.operands.get("order") == "C" or meta_of(output).ndim < 2:
             return _c_order(output, frozenset())
         inputs: set[Symbol] = set()
         for operand in filter(is_array, statement.inputs):
@@ -115,8 +110,11 @@ class Layouts:
         return _c_order(output, frozenset(inputs))
 
 
-def is_static(symbol: Symbol) -> bool:
-    return all(isinstance(size, int) for size in meta_of(symbol).shape)
+def depends_on_layout(statement: Statement) -> bool:
+    """Whether the values of the result change with the strides of an argument."""
+    if statement.primitive.name in ("reshape", "ravel", "flatten"):
+        return statement.operands.get("order") in ("A", "K")
+    return statement.primitive.reads_layout
 
 
 def stand_in(symbol: Symbol, strides: tuple[int, ...] | None = None) -> Any:
@@ -183,10 +181,11 @@ def strides_after_reshape(array: Any, shape: Sequence[int]) -> tuple[int, ...] |
 
 
 def _is_in_c_order(statement: Statement) -> bool:
-    """Whether the call leaves `order` (its only kind of string argument) and `copy` alone."""
-    options = (*statement.args, statement.kwargs.get("order"))
-    has_order = any(isinstance(option, str) and option in set("FAKfak") for option in options)
-    return not has_order and not (statement.aliases and "copy" in statement.kwargs)
+    """Whether the call asks for no other order than C or its operands', and leaves `copy` alone."""
+    operands = statement.operands
+    if "args" in operands or (statement.aliases and operands.get("copy") is not None):
+        return False
+    return operands.get("order") in (None, "C", statement.primitive.layout)
 
 
 def _only_adds_axes(source: Symbol, output: Symbol) -> bool:
@@ -197,7 +196,7 @@ def _only_adds_axes(source: Symbol, output: Symbol) -> bool:
 
 def _takes_rows(index: Any) -> bool:
     """Whether a basic index is integers, and then perhaps one slice without a step."""
-    parts = list(index) if type(index) is tuple else [index]
+    parts = list(index_parts(index))
     while parts and (parts[-1] is Ellipsis or parts[-1] == slice(None)):
         parts.pop()
     if parts and type(parts[-1]) is slice and parts[-1].step is None:

@@ -7,24 +7,20 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from guardcache.sir._functional.graph import FunctionalizationError
-from guardcache.sir._functional.layouts import Layouts
+from guardcache.sir._functional.layouts import Layouts, depends_on_layout
 from guardcache.sir._functional.overlap import snapshot_is_exact
 from guardcache.sir._functional.views import (
     VIEWS,
-    Relation,
     View,
     is_immutable,
-    numpy_name,
     relation_of,
 )
 from guardcache.sir._graph import Graph
 from guardcache.sir._meta import ValueKind
+from guardcache.sir._primitive import Relation
 from guardcache.sir._printer import format_statement
 from guardcache.sir._statement import Statement, StatementKind, Symbol, is_array
 
-_READ_LAYOUT = {"strides", "read_flag", "shares_memory", "may_share_memory", "as_strided"}
-_READ_ONLY_EVEN_OF_NUMBERS = {"broadcast_to", "broadcast_arrays", "sliding_window_view", "diagonal"}
-_TAKE_ORDER = {"reshape", "ravel", "flatten"}
 MAX_VIEW_STEPS = 50_000  # each becomes a statement, and a loop can make views of views of views
 
 
@@ -78,8 +74,7 @@ class Memory:
         sources = [symbol for symbol in sources if not is_immutable(symbol)]
         if is_opaque:
             self._escapes.update({self.base(symbol): statement for symbol in sources})
-        is_read_only = numpy_name(statement) in _READ_ONLY_EVEN_OF_NUMBERS
-        for output in statement.outputs if sources or is_read_only else ():
+        for output in statement.outputs if sources or statement.primitive.read_only else ():
             if is_immutable(output):
                 continue
             relation = Relation.UNKNOWN if statement.mutates else relation_of(statement, output)
@@ -104,7 +99,7 @@ class Memory:
             if base in self._doubts:
                 _refuse(self._doubts[base], f"it may or may not change {symbol}, which is read")
             written = self._group(symbol) & self._written
-            if written and _depends_on_layout(statement):
+            if written and depends_on_layout(statement):
                 _refuse(statement, f"it depends on the layout of {symbol}, which was written to")
         if statement.kind is StatementKind.PYTHON and self._written & self._inputs:
             _refuse(statement, "Python code runs before a mutated input is written back")
@@ -195,14 +190,6 @@ def _connected_to_later_writes(graph: Graph) -> set[Statement]:
             found.add(statement)
         pending.update(id(families[s]) for s in statement.mutates if s in families)
     return found
-
-
-def _depends_on_layout(statement: Statement) -> bool:
-    name = numpy_name(statement) or statement.op.name
-    options = (*statement.args, *statement.kwargs.values())
-    if name in _TAKE_ORDER:
-        return any(isinstance(option, str) and option in set("AKak") for option in options)
-    return name in _READ_LAYOUT
 
 
 def _refuse(statement: Statement, reason: str) -> NoReturn:

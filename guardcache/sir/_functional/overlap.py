@@ -13,10 +13,19 @@ from typing import Any
 import numpy as np
 
 from guardcache.sir._functional.graph import may_overlap
-from guardcache.sir._functional.layouts import is_static, replay, stand_in
-from guardcache.sir._functional.views import Relation, View, inverse_permutation
-from guardcache.sir._statement import Op, Statement, Symbol, is_array, meta_of, symbols_in
-from guardcache.sir._syntax import IN_PLACE
+from guardcache.sir._functional.layouts import replay, stand_in
+from guardcache.sir._functional.views import View, inverse_permutation
+from guardcache.sir._primitive import Relation
+from guardcache.sir._statement import (
+    Op,
+    Statement,
+    Symbol,
+    index_parts,
+    is_array,
+    is_static,
+    meta_of,
+    symbols_in,
+)
 
 _GETITEM = Op.of_function(operator.getitem)
 
@@ -33,27 +42,28 @@ def snapshot_is_exact(
 
     `chains` are those of `target` and `other`, or None if their bases only may share memory.
     """
-    function, args = statement.op.function, statement.args
-    is_ufunc = function in IN_PLACE or isinstance(getattr(function, "__self__", function), np.ufunc)
-    if is_ufunc and other not in statement.mutates:
+    primitive, operands = statement.primitive, statement.operands
+    if primitive.buffers_overlap and other not in statement.mutates:
         return True
     written, read = chains or ([], [])
-    is_assigned = function is np.copyto and args[1:] == (other,) and "where" not in statement.kwargs
-    if function is operator.setitem and args[2] is other and other not in symbols_in(args[1]):
-        kinds = set(map(_index_kind, _parts(args[1])))
+    is_assigned = primitive.name == "copyto" and operands.get("src") is other
+    is_assigned = is_assigned and operands["where"] is True
+    index = operands.get("index")
+    if (
+        primitive.name == "setitem"
+        and operands["value"] is other
+        and other not in symbols_in(index)
+    ):
+        kinds = set(map(_index_kind, index_parts(index)))
         if kinds <= {"basic"}:
             is_assigned = True
-            written = [View(Statement(_GETITEM, args[:2]), target, Relation.INDEX), *written]
+            written = [View(Statement(_GETITEM, (target, index)), target, Relation.INDEX), *written]
         elif "mask" not in kinds:
             return True
     if is_assigned and _assigns_as_from_a_copy(_steps(target, written), _steps(other, read), other):
         return True
     base = (written[-1].source if written else target) if chains else None
     return base is not None and _are_disjoint(base, written, read)
-
-
-def _parts(index: Any) -> tuple[Any, ...]:
-    return index if type(index) is tuple else (index,)
 
 
 def _index_kind(part: Any) -> str:
@@ -94,7 +104,7 @@ def _steps(symbol: Symbol, chain: Sequence[View]) -> list[Step]:
             inverse = inverse_permutation(view.statement)
             steps = [steps[inverse.index(axis)] for axis in range(len(steps))]
         elif view.relation is Relation.INDEX:
-            steps = _index_steps(steps, _parts(view.statement.args[1]))
+            steps = _index_steps(steps, index_parts(view.statement.args[1]))
     return steps
 
 
@@ -129,7 +139,9 @@ def _differ_in_an_integer(one: View, other: View) -> bool:
     """Recognise `x[:, 0]` and `x[:, 1]`, whatever the sizes are."""
     if one.source is not other.source or {one.relation, other.relation} != {Relation.INDEX}:
         return False
-    for a, b in zip(_parts(one.statement.args[1]), _parts(other.statement.args[1]), strict=False):
+    for a, b in zip(
+        index_parts(one.statement.args[1]), index_parts(other.statement.args[1]), strict=False
+    ):
         if not {type(a), type(b)} <= {int, slice}:
             return False
         if type(a) is int and type(b) is int and a != b and (a < 0) == (b < 0):

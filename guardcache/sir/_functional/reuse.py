@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from guardcache.sir._functional.operators import POSITIONS_OF, RESHAPE_LIKE, Update
+from guardcache.sir._functional.operators import Update
 from guardcache.sir._statement import Statement, StatementKind, Symbol
 
 
@@ -44,5 +44,5 @@ def reuse_dead_targets(
 
 def _contents_read(statement: Statement) -> list[Symbol]:
     """The arguments, less one of which only the shape is used."""
-    takes_shape = statement.op is RESHAPE_LIKE or statement.op is POSITIONS_OF
+    takes_shape = statement.primitive.name in ("reshape_like", "positions_of")
     return statement.inputs[:-1] if takes_shape else statement.inputs

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,9 @@ from guardcache.sir._functional import operators
 from guardcache.sir._functional.graph import FunctionalGraph
 from guardcache.sir._functional.memory import analyze
 from guardcache.sir._functional.reuse import reuse_dead_targets
-from guardcache.sir._functional.views import Relation, View, inverse_permutation
+from guardcache.sir._functional.views import View, inverse_permutation
 from guardcache.sir._graph import Graph
+from guardcache.sir._primitive import Relation
 from guardcache.sir._statement import (
     Location,
     Op,
@@ -100,7 +100,7 @@ class _Rewriter:
 
     def _stores_a_view_in_its_place(self, statement: Statement) -> bool:
         """Recognise the last step of `x[i] += y`, which changes nothing."""
-        if statement.op.function is not operator.setitem:
+        if statement.primitive.name != "setitem":
             return False
         target, index, value = statement.args
         view = self._memory.views.get(value) if type(value) is Symbol else None

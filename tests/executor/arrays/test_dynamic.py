@@ -1,5 +1,6 @@
 """Sizes and numbers that vary between calls share an entry, and behave as in plain Python."""
 
+import dataclasses
 import gc
 import math
 import types
@@ -10,7 +11,6 @@ import pytest
 
 import guardcache
 from guardcache import NotSupportedTensorArgumentError, jit, stats
-from guardcache import _ops as ops
 from guardcache._ops.registry import FUNCTIONS
 from guardcache.backends.eager import compile_graph
 from guardcache.sir import validate
@@ -179,7 +179,7 @@ def test_all_arguments_become_constants_if_none_is_named(monkeypatch, error):
             raise error
         return call.result(call.shape(a))
 
-    monkeypatch.setitem(FUNCTIONS, np.roll, ops.Operator(FUNCTIONS[np.roll].op, rule))
+    monkeypatch.setitem(FUNCTIONS, np.roll, dataclasses.replace(FUNCTIONS[np.roll], rule=rule))
     assert counts(lambda n: np.roll(X, n), [1, 2, 1, 2]) == (2, 2, 0)
 
 

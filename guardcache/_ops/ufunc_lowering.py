@@ -1,33 +1,23 @@
-"""Ufuncs and Python's operators, computed in the dtypes of the loop that NumPy would pick."""
+"""Lowers ufuncs to a tensor framework, in the dtypes of the loop that NumPy would pick."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from guardcache.backends._offload.builder import Builder, NotLoweredError
-from guardcache.backends._offload.target import native
+from guardcache._ops.lowering import Builder, NotLoweredError, native
 from guardcache.sir import Symbol, ValueKind
 from guardcache.sir.internal import meta_of
 
-_NAMES_OF_OPERATORS = (
-    "add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder pow:power"
-    " and_:bitwise_and or_:bitwise_or xor:bitwise_xor matmul:matmul neg:negative pos:positive"
-    " invert:invert eq:equal ne:not_equal lt:less le:less_equal gt:greater ge:greater_equal"
+# A target that has one of these functions gives NumPy's values for real operands, NaNs included.
+LOWERED_UFUNCS = (
+    "add subtract multiply divide floor_divide remainder power bitwise_and bitwise_or bitwise_xor"
+    " matmul negative positive invert equal not_equal less less_equal greater greater_equal"
+    " absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh ceil copysign cos cosh exp"
+    " expm1 floor hypot isfinite isinf isnan log log10 log1p log2 logical_and logical_not"
+    " logical_or logical_xor maximum minimum reciprocal rint sign sin sinh sqrt square tan tanh"
+    " trunc"
 )
-UFUNC_OF: dict[Any, np.ufunc] = {abs: np.absolute} | {
-    getattr(operator, name): getattr(np, ufunc)
-    for name, ufunc in (pair.split(":") for pair in _NAMES_OF_OPERATORS.split())
-}
-
-# A target that has one of these primitives gives NumPy's values for real operands, NaNs included.
-_NAMES_OF_UFUNCS = (
-    "absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh ceil copysign cos cosh exp expm1"
-    " floor hypot isfinite isinf isnan log log10 log1p log2 logical_and logical_not logical_or"
-    " logical_xor maximum minimum reciprocal rint sign sin sinh sqrt square tan tanh trunc"
-)
-UFUNCS = {*UFUNC_OF.values(), *(getattr(np, name) for name in _NAMES_OF_UFUNCS.split())}
 
 # Elsewhere frameworks differ from NumPy on branch cuts and in how complex numbers are ordered.
 _ON_COMPLEX = "add subtract multiply divide negative positive square absolute exp equal not_equal"
@@ -40,10 +30,9 @@ _ON_BOOLEANS = {
 _MAX_MULTIPLIED_POWER = 4
 
 
-def lower_ufunc(build: Builder, /, *operands: Any) -> Symbol:
-    ufunc: Any = UFUNC_OF.get(build.op.function, build.op.function)
-    if len(operands) != ufunc.nin:
-        raise NotLoweredError("only the plain call is lowered")
+def lower_ufunc(build: Builder, x: Any = None, x1: Any = None, x2: Any = None) -> Symbol:
+    ufunc = build.primitive.ufunc
+    operands = (x,) if ufunc.nin == 1 else (x1, x2)
     dtypes = ufunc.resolve_dtypes((*map(_promotes_as, operands), None))[:-1]
     name, dtype = ufunc.__name__, dtypes[0]
     if dtype.kind == "c" and name not in (*_ON_COMPLEX.split(), "matmul"):
@@ -57,10 +46,10 @@ def lower_ufunc(build: Builder, /, *operands: Any) -> Symbol:
     tensors = list(map(build.tensor, operands, dtypes))
     if name in _COMPOSED:
         return _COMPOSED[name](build, name, dtype, *tensors)
-    return call(build, name, dtype, *tensors)
+    return call_ufunc(build, name, dtype, *tensors)
 
 
-def call(build: Builder, name: str, dtype: np.dtype[Any], *tensors: Symbol) -> Symbol:
+def call_ufunc(build: Builder, name: str, dtype: np.dtype[Any], *tensors: Symbol) -> Symbol:
     return build.call(_ON_BOOLEANS.get(name, name) if dtype.kind == "b" else name, *tensors)
 
 
