@@ -10,13 +10,18 @@ from guardcache._executor import Budget, Dynamism
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python.interpreter import Interpreter
 from guardcache._executor.state.path import Snapshot
-from guardcache.core import Dispatcher
+from guardcache.core import Dispatcher, Handler
+
+
+class FrameKeeper(Handler):
+    def on_miss(self, frame, cache):
+        self.frame = frame
+        return tuple, ()  # so that the function does not run
 
 
 def interpreter_for(function, *args):
-    frames = []
-    Dispatcher(function, CodeCache(), frames.append)(*args)
-    return Interpreter(frames[0], Dynamism(True), Budget(), None, fullgraph=True)
+    Dispatcher(function, CodeCache(), keeper := FrameKeeper())(*args)
+    return Interpreter(keeper.frame, Dynamism(True), Budget(), None, fullgraph=True)
 
 
 def run_to(interpreter, name):
