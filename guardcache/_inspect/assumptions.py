@@ -113,8 +113,12 @@ class Assumptions:
         if not is_part and len(self._models) < _MAX_MODELS:
             self._models.append((len(self._nodes), layer))
 
+    def nodes(self) -> list[GuardNodeBase]:
+        return list(self._nodes.values())
+
     def chain(self) -> list[GuardNodeBase]:
-        nodes = list(self._nodes.values())
+        """The nodes as an entry needs them: grouped by model, and never none."""
+        nodes = self.nodes()
         for start, model in reversed(self._models):
             nodes[start:] = group_checks(nodes[start:], model.source, model.value)
         if len(self._distinct) > 1:

@@ -1,6 +1,8 @@
-"""Turn CPython bytecode into one small instruction set. Every version difference lives here.
+"""The one reader and writer of CPython's bytecode. Every version difference lives here.
 
-The instruction set is CPython's, with these simplifications:
+`operations_of` lists the real instructions, on any version of Python. `decode` turns them into a
+small instruction set for the executor, and needs `IS_SUPPORTED`. That set is CPython's, with these
+simplifications:
 
 - Arguments are resolved: names, constants and operator functions, and for a jump the index of the
   instruction that it goes to.
@@ -16,7 +18,7 @@ import dis
 import opcode
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -46,6 +48,39 @@ class Jump(NamedTuple):
     """A bytecode offset, until the index of its instruction is known."""
 
     offset: int
+
+
+# Listing
+
+_SYNONYMS = {
+    "LOAD_NAME": "LOAD_GLOBAL",
+    "LOAD_FROM_DICT_OR_GLOBALS": "LOAD_GLOBAL",
+    "LOAD_CLASSDEREF": "LOAD_DEREF",
+    "LOAD_FROM_DICT_OR_DEREF": "LOAD_DEREF",
+    "LOAD_METHOD": "LOAD_ATTR",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+}
+
+
+class Operation(NamedTuple):
+    """A real instruction, for the readers that look for names and do not follow the stack."""
+
+    op: str
+    arg: Any  # for a BINARY_OP, its symbol
+    start: tuple[Any, ...]  # the line and the column of its expression
+    is_jump_target: bool
+
+
+def operations_of(code: CodeType) -> list[Operation]:
+    operations = []
+    for real in _group(dis.get_instructions(code)):
+        raw = _main(real)
+        op, arg = _SYNONYMS.get(raw.opname, raw.opname), raw.argval
+        if op == "BINARY_OP":
+            op, arg = "BINARY_SUBSCR" if raw.argrepr == "[]" else op, raw.argrepr
+        start = (raw.positions or dis.Positions())[::2]
+        operations.append(Operation(op, arg, start, real[0].is_jump_target))
+    return operations
 
 
 # Decoding
@@ -172,7 +207,7 @@ def decode(code: CodeType) -> tuple[Instruction, ...]:
     instructions: list[Instruction] = []
     index_at: dict[int, int] = {}
     line, to_skip = code.co_firstlineno, 0
-    for real in _group(raws):
+    for real in _group(raws.values()):
         raw = _main(real)
         index_at[real[0].offset] = len(instructions)
         line = (raw.positions and raw.positions.lineno) or line
@@ -187,9 +222,9 @@ def decode(code: CodeType) -> tuple[Instruction, ...]:
     )
 
 
-def _group(raws: dict[int, dis.Instruction]) -> Iterator[Real]:
+def _group(raws: Iterable[dis.Instruction]) -> Iterator[Real]:
     group: list[dis.Instruction] = []
-    for raw in raws.values():
+    for raw in raws:
         if group and group[-1].opname not in _PREFIXES and raw.opname != "SET_FUNCTION_ATTRIBUTE":
             yield tuple(group)
             group = []

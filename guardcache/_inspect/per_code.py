@@ -1,12 +1,20 @@
-"""Remembering what was worked out from a code object, for as long as that lives."""
+"""Going through code objects, and remembering what was found for as long as each lives."""
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of each function, class and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
 
 
 def once_per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:

@@ -1,9 +1,10 @@
 """Which globals and cells a function changes, as far as its bytecode shows."""
 
-import dis
-import functools
 import types
 from typing import NamedTuple
+
+from guardcache._inspect.bytecode import operations_of
+from guardcache._inspect.per_code import once_per_code
 
 _REBINDS = {"STORE_GLOBAL", "DELETE_GLOBAL"}
 _REBINDS_CELL = {"STORE_DEREF", "DELETE_DEREF"}
@@ -23,20 +24,17 @@ class Effects(NamedTuple):
     is_unbounded: bool  # it can reach globals that it does not name
 
 
-@functools.lru_cache(maxsize=1024)
+@once_per_code
 def effects_of(code: types.CodeType) -> Effects:
     names, rebound, altered = {*code.co_names, *code.co_freevars}, set(), set()
     roots: dict[object, str] = {}  # the outside variables, by where they start in the source
-    for step in dis.get_instructions(code):
-        opname, name, place = step.opname, step.argval, step.positions
-        start = place and (place.lineno, place.col_offset)
-        if opname == "LOAD_GLOBAL" or (opname == "LOAD_DEREF" and name in code.co_freevars):
+    for op, name, start, _ in operations_of(code):
+        if op == "LOAD_GLOBAL" or (op == "LOAD_DEREF" and name in code.co_freevars):
             roots[start] = name
-        elif opname in _REBINDS or (opname in _REBINDS_CELL and name in code.co_freevars):
+        elif op in _REBINDS or (op in _REBINDS_CELL and name in code.co_freevars):
             rebound.add(name)
         elif start in roots and (
-            opname in _STORES_INTO
-            or (opname in ("LOAD_ATTR", "LOAD_METHOD") and name in _CHANGING_METHODS)
+            op in _STORES_INTO or (op == "LOAD_ATTR" and name in _CHANGING_METHODS)
         ):
             altered.add(roots[start])
     is_unbounded = bool(_OPEN_ATTRIBUTES & names or _OPEN_BUILTINS & {*roots.values()})

@@ -5,24 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._inspect.kinds import (
-    package_of,
-)
+from guardcache._inspect.packages import package_of
+from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import Form, class_name, form_of
 from guardcache._specialize.request import ArrayClass
 from guardcache._specialize.specs import Array
-from guardcache.core import (
-    ArrayClassGuard,
-    ExprNodeBase,
-    GuardBase,
-    TensorClassGuard,
-)
+from guardcache.core import ArrayClassGuard, ExprNodeBase, GuardBase, TensorClassGuard
 from guardcache.frameworks import describe_tensor
 
 _ANY_SIZE = (0, sys.maxsize)
 
 
-def class_array(
+def classify_array(
     expr: ExprNodeBase, value: Any, spec: Array
 ) -> tuple[ArrayClass, GuardBase, Form] | None:
     """The description, guard and form of the class; None if the value is no array or tensor."""
@@ -56,7 +50,8 @@ def class_array(
     return described, guard, dtype and form
 
 
-def reject_unusable_array(expr: ExprNodeBase, value: object) -> None:
+def reject_unusable_array(found: Sourced) -> None:
+    value, expr = found
     is_from_jax = package_of(type(value)) in ("jax", "jaxlib")
     if is_from_jax and isinstance(value, sys.modules["jax"].Array):
         raise TypeError(

@@ -1,6 +1,7 @@
-"""Stable forms: text that stands for a value, and is the same in every process.
+"""Canonical forms: text that stands for a value, and is the same in every process.
 
-A form is None where there is no such text, and so is whatever is made from it.
+`request.key` is a digest of forms. A form is None where there is no such text, and so is whatever
+is made from it.
 """
 
 import copyreg
@@ -15,12 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._inspect.kinds import (
-    is_framework_constant,
-    is_installed,
-    namespace_of,
-    package_of,
-)
+from guardcache._inspect.kinds import is_framework_constant
+from guardcache._inspect.lookup import instance_dict
+from guardcache._inspect.packages import is_installed, package_of
 
 Form = str | None
 
@@ -58,7 +56,7 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
         return repr(value)
     if cls in (bool, str, bytes, bytearray) or class_name(cls) in _FAITHFUL_REPRS:
         return repr(value)
-    if package_of(cls) == "dataclasses" and not namespace_of(value):  # a marker such as MISSING
+    if package_of(cls) == "dataclasses" and not instance_dict(value):  # a marker such as MISSING
         return class_name(cls)
     if is_framework_constant(value):
         return f"{class_name(cls)} {value}"
@@ -98,8 +96,8 @@ def _parts_of(value: Any) -> Iterable[object] | None:
             contents = [str(item) for item in array.flat]
         else:
             contents = hashlib.sha256(array.tobytes()).digest()
-        return array.dtype, array.shape, contents, namespace_of(value)
-    state = namespace_of(value)
+        return array.dtype, array.shape, contents, instance_dict(value)
+    state = instance_dict(value)
     # Containers are copied, as another thread may change them.
     if isinstance(value, tuple | list | set | frozenset):
         return [*value, state] if state else [*value]
@@ -167,7 +165,7 @@ def _parts_of_code(code: types.CodeType) -> Iterable[object]:
 
 def _imported_name(value: Any) -> Form:
     if isinstance(value, types.ModuleType):
-        return f"module {namespace_of(value).get('__name__')} {_version_of(value)}"
+        return f"module {instance_dict(value).get('__name__')} {_version_of(value)}"
     if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
         return join(value.__name__, [_imported_name(value.__objclass__)])
     if isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)"):
@@ -186,5 +184,5 @@ def _imported_name(value: Any) -> Form:
 
 
 def _version_of(value: object) -> str:
-    version = namespace_of(sys.modules.get(package_of(value))).get("__version__")
+    version = instance_dict(sys.modules.get(package_of(value))).get("__version__")
     return str(version) if isinstance(version, str) else ""

@@ -10,37 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._inspect.kinds import (
-    is_bound,
-    is_code,
-    is_installed,
-    is_label,
-    is_plain,
-    is_python_class,
-    namespace_of,
-    slots_of,
-)
-from guardcache._specialize.arrays import class_array, reject_unusable_array
+from guardcache._inspect.kinds import is_bound, is_code, is_label, is_plain
+from guardcache._inspect.lookup import ABSENT, find_in_mro, instance_dict, is_python_class, slots_of
+from guardcache._inspect.packages import is_installed
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.arrays import classify_array, reject_unusable_array
 from guardcache._specialize.canonical import Form, class_name, form_of
-from guardcache._specialize.ledger import ABSENT, class_entry
-from guardcache._specialize.objects import native_state
-from guardcache._specialize.objects.libraries import is_behind_a_function, items_of_array
+from guardcache._specialize.objects.libraries import is_module_state, items_of_array
+from guardcache._specialize.objects.native_state import argument_state_checks, state_checks
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
 from guardcache._support.extent import TooLarge, count_parts
 from guardcache.core import (
     AbsenceGuard,
-    AttributeExprNode,
     CallExprNode,
-    ConstantExprNode,
     DictKeysMatchGuard,
     ExprNodeBase,
     GuardBase,
     IdMatchGuard,
     IntClassGuard,
-    ItemExprNode,
     LengthMatchGuard,
-    TypeExprNode,
     TypeMatchGuard,
     ValueMatchGuard,
 )
@@ -56,7 +45,7 @@ class Classifier:
     def __init__(self) -> None:
         self.checks: list[tuple[GuardBase, ExprNodeBase]] = []
         self.forms: list[Form] = []
-        self.to_follow: list[tuple[ExprNodeBase, object]] = []
+        self.to_follow: list[Sourced] = []
 
     def argument(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         """Add the checks for one argument, and describe its class."""
@@ -64,258 +53,241 @@ class Classifier:
             self.forms.append("ignored")
             return None
         if isinstance(spec, Key):
-            return self._result(CallExprNode(spec.fn, expr), spec.fn(value))
+            return self._by_value_and_code(Sourced(value, expr).apply(spec.fn))
         if spec is None or isinstance(spec, Const):
-            _require_modest(expr, value)
-        return self._by_kind(expr, value, spec)
+            _require_within_limits(expr, value)
+        return self.by_kind(Sourced(value, expr), spec)
 
     def starred(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         """The same for `*args` or `**kwargs`, where a spec for single values goes to each item."""
         if isinstance(spec, Array | Int | Identity):
-            return self._items(expr, value, spec)
+            return self._by_items(Sourced(value, expr), spec)
         return self.argument(expr, value, spec)
 
     def context(self, probe: Callable[[], object]) -> None:
-        self._result(CallExprNode(probe), probe())
+        self._by_value_and_code(Sourced(probe(), CallExprNode(probe)))
 
-    def _add(self, guard: GuardBase, expr: ExprNodeBase, form: Form) -> None:
-        self.checks.append((guard, expr))
+    def add(self, guard: GuardBase, found: Sourced, form: Form) -> None:
+        self.checks.append((guard, found.source))
         self.forms.append(form)
 
-    def _by_kind(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
+    def by_kind(self, found: Sourced, spec: Spec | None) -> object:
+        """Class a value, or a part of one, in the way that suits what it is."""
         if isinstance(spec, Identity):
-            return self._identity(expr, value)
+            return self._by_identity(found)
         if isinstance(spec, Array | Int):
-            return self._as_specified(expr, value, spec)
-        cls = type(value)  # from here on a spec is a Const, which takes numbers and arrays by value
+            return self._as_specified(found, spec)
+        # From here on a spec is a Const, which takes numbers and arrays by value.
+        value, cls = found.value, type(found.value)
         if spec is None and (cls is int or cls is float):
-            return self._type(expr, cls)
+            return self._by_type(found)
         if is_label(value) or (spec is not None and is_plain(value)):
-            self._follow_subclass(expr, value)
-            return self._value(expr, value)
+            self._follow_subclass(found)
+            return self._by_value(found)
         if isinstance(value, tuple | list | dict):
-            return self._items(expr, value, spec)
+            return self._by_items(found, spec)
         if spec is None:
             if isinstance(value, np.timedelta64 | np.datetime64 | np.void):  # one type, many dtypes
-                self._type(expr, cls)
-                return self._value(AttributeExprNode(expr, "dtype"), value.dtype)
+                self._by_type(found)
+                return self._by_value(found.attribute("dtype"))
             if isinstance(value, numbers.Number):
-                self._follow_subclass(expr, value)
-                return self._type(expr, cls)
-            if (described := self._array(expr, value, _WHOLE_SHAPE)) is not None:
+                self._follow_subclass(found)
+                return self._by_type(found)
+            if (described := self._array(found, _WHOLE_SHAPE)) is not None:
                 return described
         if is_bound(value) or is_code(value):
-            self._identity(expr, value)
+            self._by_identity(found)
             if spec is not None and is_bound(value):
-                self._shown_by_owner(expr, value)
+                self._by_state_of_owner(found)
             return value
         if dataclasses.is_dataclass(value):
-            return self._fields(expr, value, spec)
+            self._by_type(found)
+            fields = self._by_attributes(found, [f.name for f in dataclasses.fields(value)], spec)
+            return fields if spec is None else value
         if spec is None:
-            reject_unusable_array(expr, value)
+            reject_unusable_array(found)
             raise TypeError(
-                f"{expr} is a {cls.__qualname__}, which could change unseen between calls. Say in "
-                "params how to class it: Identity(), Key(fn), Ignore(), or Const() for its value"
+                f"{found.source} is a {cls.__qualname__}, which could change unseen between calls. "
+                "Say in params how to class it: Identity(), Key(fn), Ignore(), or Const() for its "
+                "value"
             )
-        if class_entry(cls, "__eq__") is object.__eq__:  # its value is what it holds
-            self._add(IdMatchGuard(value), expr, None)
-            self._shown(expr, value)
-            self.to_follow.append((expr, value))
-            if is_installed(cls):  # the walk would take its attributes on trust
-                for name in [*slots_of(cls), "__dict__"]:
-                    held = getattr(value, name, ABSENT)
-                    self.to_follow.append((AttributeExprNode(expr, name), held))
+        if find_in_mro(cls, "__eq__") is object.__eq__:  # its value is what it holds
+            self.add(IdMatchGuard(value), found, None)
+            self._by_native_state(found)
+            self.to_follow.append(found)
+            if is_installed(cls):  # the walk would trust its attributes not to change
+                self.to_follow += [found.attribute(n, ABSENT) for n in [*slots_of(cls), "__dict__"]]
             return value
-        self._follow_subclass(expr, value)
-        return self._result(expr, value)
+        self._follow_subclass(found)
+        return self._by_value_and_code(found)
 
-    def _as_specified(self, expr: ExprNodeBase, value: Any, spec: Array | Int) -> object:
-        if value is None:
-            return self._value(expr, None)
-        described = (
-            self._array(expr, value, spec)
-            if isinstance(spec, Array)
-            else self._int(expr, value, spec)
-        )
+    def _as_specified(self, found: Sourced, spec: Array | Int) -> object:
+        if found.value is None:
+            return self._by_value(found)
+        described = self._array(found, spec) if isinstance(spec, Array) else self._int(found, spec)
         if described is None:
             if isinstance(spec, Array):
-                reject_unusable_array(expr, value)
+                reject_unusable_array(found)
             wanted = "an array or a tensor" if isinstance(spec, Array) else "an integer"
-            raise TypeError(f"{expr} must be {wanted} for its spec, not {type(value).__name__}")
+            raise TypeError(
+                f"{found.source} must be {wanted} for its spec, not {type(found.value).__name__}"
+            )
         return described
 
-    def _value(self, expr: ExprNodeBase, value: object) -> object:
+    def _int(self, found: Sourced, spec: Int) -> IntClass | None:
+        value, divisor = found.value, spec.divisible_by
+        if not isinstance(value, int | np.integer) or isinstance(value, bool | np.timedelta64):
+            return None
+        is_one = int(value) == 1 if spec.equals_one else None
+        is_divisible = None if divisor is None else int(value) % divisor == 0
+        self._follow_subclass(found)
+        form = f"{class_name(type(value))} {is_one} {divisor} {is_divisible}"
+        self.add(IntClassGuard(value, spec.equals_one, divisor), found, form)
+        return IntClass(type(value), is_one, is_divisible)
+
+    def _array(self, found: Sourced, spec: Array) -> ArrayClass | None:
+        if (classified := classify_array(found.source, found.value, spec)) is None:
+            return None
+        described, guard, form = classified
+        self._follow_subclass(found)
+        self.add(guard, found, form)
+        return described
+
+    def _by_type(self, found: Sourced) -> type:
+        cls = type(found.value)
+        self.add(TypeMatchGuard(cls), found, class_name(cls))
+        return cls
+
+    def _by_identity(self, found: Sourced) -> object:
+        value = found.value
+        if is_bound(value):  # a new object each time that it is fetched
+            self._by_type(found)
+            self._by_identity(found.attribute("__self__"))
+            if isinstance(value, types.MethodType):
+                self._by_identity(found.attribute("__func__"))
+            else:
+                self._by_value(found.attribute("__name__"))
+        elif is_code(value):
+            self.add(IdMatchGuard(value), found, "code")
+            self.to_follow.append(found)
+        else:
+            self.add(IdMatchGuard(value), found, "None" if value is None else None)
+            if is_python_class(type(value)):  # for its methods
+                self.to_follow.append(found.cls())
+        return value
+
+    def _by_value(self, found: Sourced) -> object:
         try:
-            guard = ValueMatchGuard(value)
+            guard = ValueMatchGuard(found.value)
         except (TypeError, ValueError) as error:
             reason = str(error).replace("py_value", "it", 1)
             raise type(error)(
-                f"{expr} cannot be classed by its value: {reason}. Use Identity(), or a Key(fn) "
-                "that gives what matters about it"
+                f"{found.source} cannot be classed by its value: {reason}. Use Identity(), or a "
+                "Key(fn) that gives what matters about it"
             ) from error
-        self._add(guard, expr, form_of(value))
-        return value
+        self.add(guard, found, form_of(found.value))
+        return found.value
 
-    def _result(self, expr: ExprNodeBase, value: object) -> object:
-        """Class it by value, and follow the code that it holds."""
-        self._value(expr, value)
-        self._follow_code_in(expr, value)
-        return value
+    def _by_value_and_code(self, found: Sourced) -> object:
+        self._by_value(found)
+        self._follow_code_in(found)
+        return found.value
 
-    def _follow_code_in(self, expr: ExprNodeBase, value: Any) -> None:
+    def _by_items(self, found: Sourced, spec: Spec | None) -> object:
+        value, cls = found.value, type(found.value)
+        if cls is not dict:
+            self._by_type(found)
+        if cls not in (tuple, list, dict):
+            self._by_attributes(found, [], spec)
+        if isinstance(value, collections.defaultdict):
+            self._by_identity(found.attribute("default_factory"))
+        if isinstance(value, dict):
+            held, exact = dict(value), found if cls is dict else found.apply(dict)
+            self.add(DictKeysMatchGuard(held), exact, form_of(tuple(held)))
+            self._follow_code_in(Sourced(tuple(held), CallExprNode(tuple, found.source)))
+            return {key: self.by_kind(found.item(key, held[key]), spec) for key in held}
+        items = tuple(value)
+        self.add(LengthMatchGuard(len(items)), found, f"length {len(items)}")
+        described = [self.by_kind(found.item(*each), spec) for each in enumerate(items)]
+        return described if isinstance(value, list) else tuple(described)
+
+    def _by_attributes(self, found: Sourced, names: list[str], spec: Spec | None) -> object:
+        """Class the named attributes and any others that the object has, and follow its class."""
+        self.to_follow.append(found.cls())
+        stored = dict(instance_dict(found.value))
+        for name in slots_of(type(found.value)):
+            if (slot := found.attribute(name, ABSENT)).value is ABSENT:
+                self.add(AbsenceGuard(), slot, f"no {name}")
+            else:
+                names = [*names, name]
+        if (entries := found.attribute("__dict__", ABSENT)).value is not ABSENT:
+            self.add(DictKeysMatchGuard(stored), entries, form_of(tuple(stored)))
+        names = list(dict.fromkeys([*names, *stored]))
+        return {name: self.by_kind(found.attribute(name), spec) for name in names}
+
+    def _by_native_state(self, found: Sourced, is_compared: bool = False) -> None:
+        """Class an extension's object by what its getters give."""
+        state = (
+            state_checks(found, is_compared=True) if is_compared else argument_state_checks(found)
+        )
+        if state.refusal and not is_compared:
+            raise TypeError(
+                f"{state.refusal}. Use a Key(fn) that gives what matters about "
+                "it, or Identity() if it never changes"
+            )
+        self.checks += state.checks
+        self.to_follow += state.held
+
+    def _by_state_of_owner(self, method: Sourced) -> None:
+        owner = method.attribute("__self__")
+        if not (is_installed(type(owner.value)) and is_module_state(owner.value)):
+            self._by_native_state(owner)
+
+    def _follow_subclass(self, found: Sourced) -> None:
+        """The user's own kind of label, number or array may have methods that read globals."""
+        if isinstance(found.value, enum.Enum):
+            self.to_follow.append(found)
+        elif not is_installed(type(found.value)):
+            self.to_follow.append(found.cls())
+
+    def _follow_code_in(self, found: Sourced) -> None:
         """A value's guard and form know a function by its identity and name, not by its code."""
+        value = found.value
         if is_plain(value):
             return
         if is_bound(value):  # a new object each time that it is fetched
             if isinstance(value, types.MethodType):
-                self._follow_code_in(AttributeExprNode(expr, "__func__"), value.__func__)
-            self._shown_by_owner(expr, value)
+                self._follow_code_in(found.attribute("__func__"))
+            self._by_state_of_owner(found)
         elif is_code(value) or isinstance(value, enum.Enum):
-            self.to_follow.append((expr, value))
+            self.to_follow.append(found)
         elif isinstance(value, dict | types.MappingProxyType):
-            self._follow_code_in(CallExprNode(_pairs, expr), _pairs(value))
+            self._follow_code_in(found.apply(_pairs))
         elif isinstance(value, set | frozenset):
             self.forms.append(None)  # the order of its items differs between processes
-            self._follow_code_in(CallExprNode(tuple, expr), tuple(value))
+            self._follow_code_in(found.apply(tuple))
         elif isinstance(value, np.ndarray):
             if value.dtype == object:
-                self._follow_code_in(CallExprNode(items_of_array, expr), items_of_array(value))
+                self._follow_code_in(found.apply(items_of_array))
         elif isinstance(value, tuple | list | collections.deque):
             for index, item in enumerate(value):
-                self._follow_code_in(ItemExprNode(expr, ConstantExprNode(index)), item)
-        elif class_entry(type(value), "__eq__") is object.__eq__:
+                self._follow_code_in(found.item(index, item))
+        elif find_in_mro(type(value), "__eq__") is object.__eq__:
             self.forms.append(None)  # only its identity is guarded, whatever its fields say
-            self._shown(expr, value)
+            self._by_native_state(found)
         elif dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace):
             fields = getattr(value, "__dataclass_fields__", ())
-            for name in dict.fromkeys([*fields, *namespace_of(value)]):
-                self._follow_code_in(AttributeExprNode(expr, name), getattr(value, name, None))
+            for name in dict.fromkeys([*fields, *instance_dict(value)]):
+                self._follow_code_in(found.attribute(name, None))
         else:  # its copy may share its state, and its `==` may overlook some
-            self._shown(expr, value, is_compared=True)
-
-    def _shown(self, expr: ExprNodeBase, value: object, is_compared: bool = False) -> None:
-        """Class an extension's object by what it shows."""
-        if is_compared:
-            shown = native_state.examine(expr, value, is_compared=True)
-        else:
-            shown = native_state.examine_argument(expr, value)
-        if shown.refusal and not is_compared:
-            raise TypeError(
-                f"{shown.refusal}. Use a Key(fn) that gives what matters about "
-                "it, or Identity() if it never changes"
-            )
-        self.checks += shown.checks
-        self.to_follow += shown.held
-
-    def _shown_by_owner(self, expr: ExprNodeBase, method: Any) -> None:
-        owner = method.__self__
-        if not (is_installed(type(owner)) and is_behind_a_function(owner)):
-            self._shown(AttributeExprNode(expr, "__self__"), owner)
-
-    def _follow_subclass(self, expr: ExprNodeBase, value: object) -> None:
-        """The user's own kind of label, number or array may have methods that read globals."""
-        if isinstance(value, enum.Enum):
-            self.to_follow.append((expr, value))
-        elif not is_installed(type(value)):
-            self.to_follow.append((TypeExprNode(expr), type(value)))
-
-    def _type(self, expr: ExprNodeBase, cls: type) -> type:
-        self._add(TypeMatchGuard(cls), expr, class_name(cls))
-        return cls
-
-    def _identity(self, expr: ExprNodeBase, value: Any) -> object:
-        if is_bound(value):  # a new object each time that it is fetched
-            self._type(expr, type(value))
-            owner = AttributeExprNode(expr, "__self__")
-            self._identity(owner, value.__self__)
-            if isinstance(value, types.MethodType):
-                self._identity(AttributeExprNode(expr, "__func__"), value.__func__)
-            else:
-                self._value(AttributeExprNode(expr, "__name__"), value.__name__)
-        elif is_code(value):
-            self._add(IdMatchGuard(value), expr, "code")
-            self.to_follow.append((expr, value))
-        else:
-            self._add(IdMatchGuard(value), expr, "None" if value is None else None)
-            if is_python_class(type(value)):  # for its methods
-                self.to_follow.append((TypeExprNode(expr), type(value)))
-        return value
-
-    def _items(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
-        cls = type(value)
-        if cls is not dict:
-            self._type(expr, cls)
-        if cls not in (tuple, list, dict):
-            self._attributes(expr, value, [], spec)
-        if isinstance(value, collections.defaultdict):
-            self._identity(AttributeExprNode(expr, "default_factory"), value.default_factory)
-
-        def item(key: object, held: object) -> object:
-            return self._by_kind(ItemExprNode(expr, ConstantExprNode(key)), held, spec)
-
-        if isinstance(value, dict):
-            held = dict(value)
-            exact = expr if cls is dict else CallExprNode(dict, expr)
-            self._add(DictKeysMatchGuard(held), exact, form_of(tuple(held)))
-            self._follow_code_in(CallExprNode(tuple, expr), tuple(held))
-            return {key: item(key, held[key]) for key in held}
-        items = tuple(value)
-        self._add(LengthMatchGuard(len(items)), expr, f"length {len(items)}")
-        described = [item(index, held) for index, held in enumerate(items)]
-        return described if isinstance(value, list) else tuple(described)
-
-    def _fields(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
-        self._type(expr, type(value))
-        names = [field.name for field in dataclasses.fields(value)]
-        described = self._attributes(expr, value, names, spec)
-        return described if spec is None else value
-
-    def _attributes(
-        self, expr: ExprNodeBase, value: object, names: list[str], spec: Spec | None
-    ) -> dict[str, object]:
-        """Class the named attributes and any others that the object has, and follow its class."""
-        self.to_follow.append((TypeExprNode(expr), type(value)))
-        stored = dict(namespace_of(value))
-        for name in slots_of(type(value)):
-            if hasattr(value, name):
-                names = [*names, name]
-            else:
-                self._add(AbsenceGuard(), AttributeExprNode(expr, name), f"no {name}")
-        if hasattr(value, "__dict__"):
-            keys = DictKeysMatchGuard(stored)
-            self._add(keys, AttributeExprNode(expr, "__dict__"), form_of(tuple(stored)))
-        return {
-            name: self._by_kind(AttributeExprNode(expr, name), getattr(value, name), spec)
-            for name in dict.fromkeys([*names, *stored])
-        }
-
-    def _int(self, expr: ExprNodeBase, value: Any, spec: Int) -> IntClass | None:
-        if not isinstance(value, int | np.integer) or isinstance(value, bool | np.timedelta64):
-            return None
-        divisor = spec.divisible_by
-        is_one = int(value) == 1 if spec.equals_one else None
-        described = IntClass(
-            type(value), is_one, None if divisor is None else int(value) % divisor == 0
-        )
-        self._follow_subclass(expr, value)
-        form = f"{class_name(type(value))} {is_one} {divisor} {described.divisible}"
-        self._add(IntClassGuard(value, spec.equals_one, divisor), expr, form)
-        return described
-
-    def _array(self, expr: ExprNodeBase, value: Any, spec: Array) -> ArrayClass | None:
-        if (found := class_array(expr, value, spec)) is None:
-            return None
-        described, guard, form = found
-        self._follow_subclass(expr, value)
-        self._add(guard, expr, form)
-        return described
+            self._by_native_state(found, is_compared=True)
 
 
 def _pairs(mapping: Mapping[Any, Any]) -> tuple[tuple[object, object], ...]:
     return tuple(mapping.items())
 
 
-def _require_modest(expr: ExprNodeBase, value: object) -> None:
+def _require_within_limits(expr: ExprNodeBase, value: object) -> None:
     try:
         count_parts(value, _parts_of, MAX_DEPTH, MAX_PARTS)
     except TooLarge as error:
@@ -337,5 +309,5 @@ def _parts_of(value: Any) -> list[object]:
 
 
 def _held_by(value: object, fields: list[str]) -> list[object]:
-    names = dict.fromkeys([*fields, *slots_of(type(value)), *namespace_of(value)])
+    names = dict.fromkeys([*fields, *slots_of(type(value)), *instance_dict(value)])
     return [getattr(value, name, None) for name in names]

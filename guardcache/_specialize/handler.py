@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from guardcache._errors import GlobalChangeError
+from guardcache._inspect.sourced import Sourced
 from guardcache._pickling.handler import Decoration, PicklableHandler
 from guardcache._specialize import single_flight
 from guardcache._specialize.canonical import Form
 from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment import Environment
 from guardcache._specialize.environment.packages import unwrap
-from guardcache._specialize.ledger import Part
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
 from guardcache._specialize.specs import Array
@@ -195,7 +195,7 @@ class MissHandler(PicklableHandler):
         return built, extra
 
     def _automatic_guards(
-        self, frame: Frame, state: _State, code: list[Part]
+        self, frame: Frame, state: _State, code: list[Sourced]
     ) -> tuple[_AutomaticGuards, _AutomaticGuards]:
         """The automatic guards of the function, and of the code among its arguments."""
         latest = state.latest
@@ -203,18 +203,18 @@ class MissHandler(PicklableHandler):
             return latest, _NOTHING
         try:
             environment = Environment(self._function, self._captured)
-            own = _AutomaticGuards(*environment.ledger.take(), environment.files)
+            own = _AutomaticGuards(*environment.take(), environment.walk.files)
             environment.follow(code)
         except ValueError:
             if self._on_change != "ignore":
                 raise
             return _AutomaticGuards([], None), _NOTHING  # only the key needed it
         if self._on_change != "ignore":
-            for blind_spot in environment.ledger.blind_spots:
-                _warn(f"{blind_spot}, so {self._name} may read globals that are not guarded. Add "
+            for reason in environment.walk.unguarded:
+                _warn(f"{reason}, so {self._name} may read globals that are not guarded. Add "
                       "them to context, or say on_global_change='ignore'", 6)  # fmt: skip
         state.latest = own
-        return own, _AutomaticGuards(*environment.ledger.take()) if code else _NOTHING
+        return own, _AutomaticGuards(*environment.take()) if code else _NOTHING
 
     def _require_unchanged(self, frame: Frame, assumed: _AutomaticGuards) -> None:
         if not assumed.holds(frame):

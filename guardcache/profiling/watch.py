@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
+from guardcache._inspect.per_code import nested_code
 from guardcache.core import CacheView, CodeCache, Frame
 from guardcache.core.history.journal import Owner
 from guardcache.core.hook.evaluator import set_eval_frame
@@ -73,7 +74,7 @@ class Watcher:
         self._has_run.update(dict.fromkeys(modules, True))
         cache = None
         if modules and code.co_name == "<module>" and code.co_filename != "<string>":
-            self._code_by_file.setdefault(code.co_filename, set()).update(_code_within(code))
+            self._code_by_file.setdefault(code.co_filename, set()).update(nested_code(code))
         elif modules and frame.function is not None and self._is_written_by_user(code):
             cache = CodeCache()
             CacheView(cache).journal.owner = Owner.of_code("watched", code.co_qualname, code)
@@ -107,10 +108,3 @@ def _names_of_module(namespace: Mapping[str, Any]) -> list[str]:
         return [name, spec.name]
     file = os.path.basename(namespace.get("__file__", ""))
     return [name, os.path.splitext(file)[0]]
-
-
-def _code_within(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _code_within(constant)

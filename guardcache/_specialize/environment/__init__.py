@@ -1,101 +1,103 @@
 """The automatic guards: on all that a function and its callees read besides their arguments.
 
-A path such as `config.sizes[0]` is followed step by step, and only its end is guarded in full:
-by `functions`, `namespaces` or `instances`, each of which may find more to guard.
+A path such as `config.sizes[0]` is followed step by step, and only its end is guarded as a whole,
+which may find more to guard. Each guard also adds a canonical form to the key.
+
+    walk            the guards and forms so far, and the queues of what is still to be visited
+    packages        which packages are searched, and which are libraries, trusted not to change
+    paths           from a global or a cell to the end of a path
+    functions       a function's code, defaults and source, and the paths that it reads
+    annotations     what stands in an annotation
+    namespaces      a module or a class, and the attributes that code reads from unknown owners
+    user_classes    the members and special methods of the user's own classes
+    instances       any other object: its items, its attributes and its class
+    wrappers        the user's code inside a library's object
 """
 
 import types
-from typing import Any
 
 from guardcache._inspect import kinds
-from guardcache._inspect.usage import names_in_template
-from guardcache._specialize.canonical import form_of
+from guardcache._inspect.lookup import ABSENT, instance_dict
+from guardcache._inspect.reads import names_in_template
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.canonical import Form, digest, form_of, join
 from guardcache._specialize.environment.functions import guard_fields, guard_function, guard_reads
 from guardcache._specialize.environment.instances import guard_instance
-from guardcache._specialize.environment.namespaces import guard_loose_names, guard_namespace
+from guardcache._specialize.environment.namespaces import guard_attributes, guard_namespace
+from guardcache._specialize.environment.packages import Packages
 from guardcache._specialize.environment.walk import Captured, Walk
-from guardcache._specialize.ledger import ABSENT, Ledger, Part
 from guardcache._specialize.objects import libraries
 from guardcache._support.extent import TooLarge
 from guardcache.core import (
-    AttributeExprNode,
     Dispatcher,
     ExprNodeBase,
     FunctionExprNode,
+    GuardNodeBase,
     function_of,
     operands_of,
 )
 
-_MAX_ADOPTED_FUNCTIONS = 250  # past that it is a whole library, and each hit would be slow
-
 
 class Environment:
-    """Walks what `function` can reach, and writes a check for each thing into `ledger`."""
+    """Walks what `function` can reach."""
 
     def __init__(self, function: types.FunctionType, captured: Captured) -> None:
         self._function = function
-        self._refused: set[str] = set()
-        self._walk = Walk(captured, set(), self._refused)
+        self.walk = Walk(captured, Packages())
         self._search([], is_new=True)
 
-    @property
-    def ledger(self) -> Ledger:
-        return self._walk.ledger
-
-    @property
-    def files(self) -> dict[str, object]:
-        return self._walk.files
-
-    def follow(self, arguments: list[Part]) -> None:
+    def follow(self, arguments: list[Sourced]) -> None:
         """Go on into the functions, classes and modules that a call was given."""
         self._search(arguments, is_new=False)
 
-    def _search(self, arguments: list[Part], is_new: bool) -> None:
+    def take(self) -> tuple[list[GuardNodeBase], Form]:
+        """The guards that are new since the last call, and one form for them."""
+        nodes, forms = self.walk.assumptions.nodes()[self._taken :], self.walk.forms
+        self._taken, self.walk.forms = self._taken + len(nodes), []
+        return nodes, digest(join("environment", forms))
+
+    def _search(self, arguments: list[Sourced], is_new: bool) -> None:
+        packages = self.walk.packages
         while True:
-            walk = self._walk
             try:
                 if is_new:
-                    self._start(walk)
-                walk.ledger.origin = None
-                for expr, value in arguments:
-                    walk.later(expr, value)
-                _settle(walk)
+                    self._start()
+                self.walk.origin = None
+                self.walk.queue(*arguments)
+                _empty_queues(self.walk)
             except Exception:  # a large package reaches objects that raise at a mere look
-                if not walk.adopted:
+                if not packages.give_up_on_installed():
                     raise
-                self._refused |= walk.adopted
-                walk.own_packages -= walk.adopted
             else:
-                if walk.libraries.isdisjoint(walk.own_packages):
+                if packages.is_consistent():
                     return
-            # Start again, as a package has changed sides since it was first met.
-            self._walk = Walk(walk.captured, walk.own_packages, self._refused)
-            self._walk.adopted, is_new = walk.adopted - self._refused, True
+            packages.restart()
+            self.walk, is_new = Walk(self.walk.captured, packages), True
 
-    def _start(self, walk: Walk) -> None:
-        walk.adopt(self._function)
-        walk.ledger.note(form_of((self._function.__qualname__, self._function.__code__)))
-        for package in sorted(self._refused):
-            walk.ledger.note(None)
-            walk.ledger.blind_spots.append(f"the package {package} cannot be searched")
-        guard_reads(walk, FunctionExprNode(), self._function)
+    def _start(self) -> None:
+        walk, function, self._taken = self.walk, self._function, 0
+        walk.packages.add_kernel(function)
+        walk.add_to_key(form_of((function.__qualname__, function.__code__)))
+        for package in sorted(walk.packages.unsearchable):
+            walk.report_unguarded(f"the package {package} cannot be searched")
+        guard_reads(walk, Sourced(function, FunctionExprNode()))
 
 
-def _settle(walk: Walk) -> None:
+def _empty_queues(walk: Walk) -> None:
     while True:
         while walk.pending:
-            (expr, value), walk.ledger.origin = walk.pending.popleft()
+            found, walk.origin = walk.pending.popleft()
             try:
-                _guard_whole(walk, expr, value)
+                _guard_whole(walk, found)
             except TooLarge as error:
                 raise ValueError(
-                    f"what {_root_of(expr)} leads to cannot be guarded: {error}. Pass it as an "
-                    "argument, or use on_global_change='ignore'"
+                    f"what {_root_of(found.source)} leads to cannot be guarded: {error}. Pass it "
+                    "as an argument, or use on_global_change='ignore'"
                 ) from None
-        while walk.structs:
-            guard_fields(walk, *walk.structs.popleft())
-        for expr, owner, guarded in walk.open_objects:
-            guard_loose_names(walk, expr, owner, guarded)
+        while walk.pending_structs:
+            guard_fields(walk, walk.pending_structs.popleft())
+        for owner, guarded in walk.namespaces:
+            guard_attributes(walk, owner, guarded)
         if not walk.pending:
             return
 
@@ -106,32 +108,29 @@ def _root_of(expr: ExprNodeBase) -> ExprNodeBase:
     return expr
 
 
-def _guard_whole(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
-    ledger, cls = walk.ledger, type(value)
+def _guard_whole(walk: Walk, found: Sourced) -> None:
+    value, cls = found.value, type(found.value)
     walk.is_reflective |= libraries.is_reflective(value)
     if value is ABSENT:
-        ledger.absent(expr)
+        walk.absent(found)
     elif kinds.is_plain(value):
-        ledger.same_value(expr, value)
-        walk.loose_names.update(names_in_template(value))
-    elif not ledger.meet(expr, value):
+        walk.same_value(found)
+        walk.attributes.update(names_in_template(value))
+    elif not walk.visit(found):
         return
     elif isinstance(value, types.FunctionType) and not walk.is_library(value):
-        walk.adopted_functions += kinds.package_of(value) in walk.adopted
-        if walk.adopted_functions > _MAX_ADOPTED_FUNCTIONS:
-            raise TooLarge(f"it reaches more than {_MAX_ADOPTED_FUNCTIONS} functions")
-        guard_function(walk, expr, value)
-    elif cls in libraries.HOLDERS:
+        walk.packages.count_function(value)
+        guard_function(walk, found)
+    elif cls in libraries.WRAPPER_FIELDS:
         if cls is Dispatcher:
-            walk.adopt(function_of(value))
-        for name in libraries.HOLDERS[cls]:
-            walk.later(AttributeExprNode(expr, name), getattr(value, name))
-        if kinds.namespace_of(value):
-            walk.leave_open(expr, value)
+            walk.packages.add_kernel(function_of(value))
+        walk.queue(*map(found.attribute, libraries.WRAPPER_FIELDS[cls]))
+        if instance_dict(value):
+            walk.queue_attributes(found)
     elif kinds.is_bound(value):
-        ledger.note(value.__name__)
-        walk.later(AttributeExprNode(expr, "__self__"), value.__self__)
+        walk.add_to_key(value.__name__)
+        walk.queue(found.attribute("__self__"))
     elif isinstance(value, type | types.ModuleType):
-        guard_namespace(walk, expr, value)
+        guard_namespace(walk, found)
     else:
-        guard_instance(walk, expr, value)
+        guard_instance(walk, found)

@@ -12,13 +12,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from guardcache._inspect import kinds
-from guardcache._inspect.usage import Step
+from guardcache._inspect.lookup import ABSENT, instance_dict, is_special
+from guardcache._inspect.packages import is_installed, package_of
+from guardcache._inspect.reads import Step
+from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import class_name, form_of
-from guardcache._specialize.environment.paths import take_step
+from guardcache._specialize.environment.paths import follow_path, take_step
 from guardcache._specialize.environment.walk import Walk
-from guardcache._specialize.ledger import ABSENT
 from guardcache._support.quiet import quietly
-from guardcache.core import ConstantExprNode, ExprNodeBase
 
 _TYPING_PACKAGES = ("typing", "typing_extensions", "annotationlib")
 _NO_DEFAULT = getattr(typing, "NoDefault", object)  # its class claims to be from builtins
@@ -29,27 +30,27 @@ _TYPE_FIELDS = (
 _VALUE_FIELDS = ("__name__", "__metadata__", "__unpacked__")
 
 
-def follow_hint(
-    walk: Walk, expr: ExprNodeBase, value: Any, steps: tuple[Step, ...]
+def follow_annotation(
+    walk: Walk, found: Sourced, steps: tuple[Step, ...]
 ) -> tuple[list[str], bool]:
     """Guard a path, and return the strings at its end that stand for types.
 
     Also say whether its last step gives a type a parameter, as in `list["a"]` but not `TYPES["a"]`.
     """
-    while steps and not _is_missing_from_module(value, steps[0]):
-        reached = take_step(walk.ledger, expr, value, steps[0])
-        if reached is None:
+    while steps and not _is_missing_from_module(found.value, steps[0]):
+        if (reached := take_step(walk, found, steps[0])) is None:
             break
-        (expr, value), steps = reached, steps[1:]
+        found, steps = reached, steps[1:]
+    value = found.value
     if steps and isinstance(value, types.ModuleType):
-        walk.ledger.same_object(expr, value)
+        walk.same_object(found)
         return [], False
     takes_types = bool(steps) and not isinstance(value, typing.Mapping) and not _is_literal(value)
     is_computed = isinstance(value, type) and any(step.is_attribute for step in steps)
     if not _is_type(value) or (is_computed and not isinstance(value, enum.EnumType)):
-        walk.follow_path(expr, value, steps)
+        follow_path(walk, found, steps)
         return [value] if type(value) is str else [], takes_types
-    walk.ledger.same_object(expr, value)
+    walk.same_object(found)
     for owner, name in ((value, "__class_getitem__"), (type(value), "__getitem__")):
         _follow_subscript(walk, owner, name)
     return guard_parts(walk, value), takes_types
@@ -57,9 +58,9 @@ def follow_hint(
 
 def _is_missing_from_module(module: object, step: Step) -> bool:
     """Whether only a library's `__getattr__` could answer, which may warn or fail each time."""
-    if not isinstance(module, types.ModuleType) or not kinds.is_installed(module):
+    if not isinstance(module, types.ModuleType) or not is_installed(module):
         return False
-    name, members = str(step.key), kinds.namespace_of(module)
+    name, members = str(step.key), instance_dict(module)
     if name in members or not hasattr(module, "__getattr__"):
         return False
     return _field(module, name) is ABSENT
@@ -70,7 +71,7 @@ def _follow_subscript(walk: Walk, owner: object, name: str) -> None:
     method = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
     function = getattr(method, "__func__", method)
     if isinstance(function, types.FunctionType) and not walk.is_library(function):
-        walk.later(ConstantExprNode(owner), owner)
+        walk.queue(Sourced.constant(owner))
 
 
 def guard_parts(walk: Walk, annotation: object) -> list[str]:
@@ -82,32 +83,32 @@ def guard_parts(walk: Walk, annotation: object) -> list[str]:
     while pending:
         part, is_type, is_detail = pending.pop()
         if type(part) is tuple:
-            walk.ledger.note(f"tuple {len(part)}")
+            walk.add_to_key(f"tuple {len(part)}")
             pending += [(item, is_type, is_detail) for item in part]
         elif _is_type(part):
             is_new = id(part) not in numbers
             number, _ = numbers.setdefault(id(part), (len(numbers), part))
-            walk.ledger.note(f"type {number}")
+            walk.add_to_key(f"type {number}")
             if is_new and isinstance(part, type):
                 pending += [(each, False, True) for each in _details_of(walk, part)]
             elif is_new:
                 pending += [(*each, is_detail) for each in _fields_of(walk, part)]
         elif is_detail:
             if type(part).__hash__ is not None and not kinds.is_code(part):
-                walk.ledger.note(form_of(part) or "")
+                walk.add_to_key(form_of(part) or "")
         elif kinds.is_label(part) or type(part) in (int, float):
-            walk.ledger.note(form_of(part))
+            walk.add_to_key(form_of(part))
             strings += [part] if is_type and type(part) is str else []
         else:
-            walk.ledger.note("object")
-            walk.later(ConstantExprNode(part), part)
+            walk.add_to_key("object")
+            walk.queue(Sourced.constant(part))
     return strings
 
 
 def _is_type(value: object) -> bool:
     if issubclass(type(value), (type, types.GenericAlias, types.UnionType)):
         return True
-    return kinds.package_of(type(value)) in _TYPING_PACKAGES or value is _NO_DEFAULT
+    return package_of(type(value)) in _TYPING_PACKAGES or value is _NO_DEFAULT
 
 
 def _is_literal(value: object) -> bool:
@@ -115,22 +116,22 @@ def _is_literal(value: object) -> bool:
 
 
 def _fields_of(walk: Walk, construct: object) -> Iterator[tuple[object, bool]]:
-    walk.ledger.note(class_name(type(construct)))
+    walk.add_to_key(class_name(type(construct)))
     has_types = not _is_literal(_field(construct, "__origin__"))
     for name in (*_TYPE_FIELDS, *_VALUE_FIELDS):
         if (held := _field(construct, name)) is not ABSENT:
-            walk.ledger.note(name)
+            walk.add_to_key(name)
             yield held, has_types and name in _TYPE_FIELDS
 
 
 def _details_of(walk: Walk, cls: type) -> Iterator[object]:
     """What tells a class from another of its name: its bases, its constants and its fields."""
     if walk.is_library(cls) and (form := form_of(cls)):
-        walk.ledger.note(form)
+        walk.add_to_key(form)
         return
-    walk.later_fields(ConstantExprNode(cls), cls)
+    walk.queue_fields(Sourced.constant(cls))
     yield class_name(cls), cls.__bases__
-    yield tuple(item for item in list(vars(cls).items()) if not kinds.is_special(item[0]))
+    yield tuple(item for item in list(vars(cls).items()) if not is_special(item[0]))
 
 
 def _field(owner: object, name: str) -> Any:

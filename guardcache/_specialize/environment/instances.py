@@ -4,153 +4,142 @@ import collections
 import enum
 import threading
 import types
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from guardcache._inspect import kinds
-from guardcache._specialize.canonical import form_of
-from guardcache._specialize.environment.paths import COLLECTIONS
-from guardcache._specialize.environment.walk import Walk
-from guardcache._specialize.environment.wrappers import own_code_in
-from guardcache._specialize.ledger import ABSENT, class_entry, stored
-from guardcache._specialize.objects import libraries, native_state
-from guardcache._specialize.objects.native_types import showing_of
-from guardcache.core import (
-    AttributeExprNode,
-    CallExprNode,
-    ConstantExprNode,
-    DictKeysMatchGuard,
-    ExprNodeBase,
-    ItemExprNode,
-    LengthMatchGuard,
-    StoredAttributeExprNode,
-    TypeExprNode,
-    ValueMatchGuard,
+from guardcache._inspect.lookup import (
+    ABSENT,
+    find_in_mro,
+    instance_dict,
+    is_python_class,
+    is_special,
 )
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.canonical import form_of
+from guardcache._specialize.environment.walk import Walk
+from guardcache._specialize.environment.wrappers import user_code_in
+from guardcache._specialize.objects import libraries
+from guardcache._specialize.objects.native_state import state_checks
+from guardcache._specialize.objects.native_types import native_type
+from guardcache.core import AttributeExprNode, DictKeysMatchGuard, LengthMatchGuard, ValueMatchGuard
 from guardcache.frameworks import describe_tensor
 
 
-def guard_instance(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
-    cls = type(value)
+def guard_instance(walk: Walk, found: Sourced) -> None:
+    value, cls = found.value, type(found.value)
     if cls in libraries.WEAK_REFERENCES:
-        walk.later(CallExprNode(libraries.referent_of, expr), libraries.referent_of(value))
+        walk.queue(found.apply(libraries.referent_of))
         return
-    is_own = not walk.is_library(cls)
-    if is_own:
-        walk.later(TypeExprNode(expr), cls)
+    is_users = not walk.is_library(cls)
+    if is_users:
+        walk.queue(found.cls())
     if isinstance(value, enum.Enum):
-        walk.ledger.note(form_of(value))
+        walk.add_to_key(form_of(value))
         for name, held in libraries.state_of_enum_member(value).items():
-            walk.later(AttributeExprNode(expr, name), held)
+            walk.queue(Sourced(held, AttributeExprNode(found.source, name)))
         return
-    has_state = is_own or cls is types.SimpleNamespace
+    has_state = is_users or cls is types.SimpleNamespace
     if isinstance(value, collections.defaultdict):
-        walk.later(AttributeExprNode(expr, "default_factory"), value.default_factory)
+        walk.queue(found.attribute("default_factory"))
     if isinstance(value, BaseException):
-        walk.later(AttributeExprNode(expr, "args"), value.args)
+        walk.queue(found.attribute("args"))
     if libraries.is_mutable_tensor(value):
-        state = CallExprNode(libraries.tensor_state, expr)
-        walk.ledger.check(ValueMatchGuard(libraries.tensor_state(value)), state, None)
+        state = found.apply(libraries.tensor_state)
+        walk.check(ValueMatchGuard(state.value), state.source, None)
     if isinstance(value, np.ndarray):
-        _guard_array(walk, expr, value)
-    elif isinstance(value, COLLECTIONS):
-        _guard_items(walk, expr, value)
+        _guard_array(walk, found)
+    elif isinstance(value, libraries.COLLECTIONS):
+        _guard_items(walk, found)
     elif isinstance(value, libraries.DICT_VIEWS):
-        _guard_items(walk, AttributeExprNode(expr, "mapping"), value.mapping)
+        _guard_items(walk, found.attribute("mapping"))
     elif isinstance(value, int | float | str | bytes):
-        walk.ledger.note(form_of(value))
-    elif libraries.is_filled_by_user(value) and not is_own:
-        walk.ledger.note(form_of(cls))
+        walk.add_to_key(form_of(value))
+    elif libraries.has_user_attributes(value) and not is_users:
+        walk.add_to_key(form_of(cls))
         has_state = True
     elif has_state:
         bases = [base for base in cls.__mro__[:-1] if base is not types.SimpleNamespace]
-        showing = showing_of(cls)
-        if not all(map(kinds.is_python_class, bases)) or showing.views or showing.has_methods:
-            walk.ledger.note(None)  # it has state that Python does not show
+        native = native_type(cls)
+        if not all(map(is_python_class, bases)) or native.getters or native.has_methods:
+            walk.add_to_key(None)  # it has state that Python does not show
     else:
-        _guard_library_object(walk, expr, value)
-    is_trusted = not is_own and getattr(expr, "attr_name", None) == "__self__"
-    is_trusted = is_trusted and libraries.is_behind_a_function(value)
-    if not isinstance(value, np.ndarray) and not is_trusted:
-        _guard_shown(walk, expr, value)
+        _guard_library_object(walk, found)
+    is_trusted = not is_users and getattr(found.source, "attr_name", None) == "__self__"
+    if not isinstance(value, np.ndarray) and not (is_trusted and libraries.is_module_state(value)):
+        _guard_native_state(walk, found)
     if has_state:
-        _guard_state(walk, expr, value)
-    if not is_own and not kinds.is_code(value):
-        walk.leave_open(expr, value)
+        _guard_state(walk, found)
+    if not is_users and not kinds.is_code(value):
+        walk.queue_attributes(found)
 
 
-def _guard_shown(walk: Walk, expr: ExprNodeBase, value: object) -> None:
-    shown = native_state.examine(expr, value)
-    if shown.refusal and not isinstance(value, (*COLLECTIONS, BaseException)):
+def _guard_native_state(walk: Walk, found: Sourced) -> None:
+    state = state_checks(found)
+    if state.refusal and not isinstance(found.value, (*libraries.COLLECTIONS, BaseException)):
         raise ValueError(
-            f"{shown.refusal}. Pass it as an argument under Key(fn), or under "
+            f"{state.refusal}. Pass it as an argument under Key(fn), or under "
             "Identity() if it never changes, or use on_global_change='ignore'"
         )
-    for guard, piece in shown.checks:
-        walk.ledger.check(guard, piece, "")
-    for part in shown.held:
-        walk.later(*part)
+    for guard, source in state.checks:
+        walk.check(guard, source, "")
+    walk.queue(*state.held)
 
 
-def _guard_items(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
+def _guard_items(walk: Walk, found: Sourced) -> None:
     items: Iterable[tuple[object, object]]
-    exact: Callable[[Any], Any] = dict if isinstance(value, Mapping) else tuple
-    if type(value) not in (dict, list, tuple):
-        expr = CallExprNode(exact, expr)
-    snapshot = exact(value)
-    if kinds.is_plain(snapshot) and type(value) not in (dict, list, tuple):
-        walk.ledger.same_value(expr, snapshot)
+    copy = found.apply(dict if isinstance(found.value, Mapping) else tuple)
+    if type(found.value) in (dict, list, tuple):  # guards can read these without making a copy
+        copy = Sourced(copy.value, found.source)
+    elif kinds.is_plain(copy.value):
+        walk.same_value(copy)
         return
-    if isinstance(snapshot, dict):
-        walk.ledger.check(DictKeysMatchGuard(snapshot), expr, form_of(tuple(snapshot)))
-        items = snapshot.items()
-        if not kinds.is_plain(tuple(snapshot)):
-            for index, key in enumerate(snapshot):
-                keys = CallExprNode(tuple, expr)
-                walk.later(ItemExprNode(keys, ConstantExprNode(index)), key)
+    if isinstance(copy.value, dict):
+        keys, items = copy.apply(tuple), copy.value.items()
+        walk.check(DictKeysMatchGuard(copy.value), copy.source, form_of(keys.value))
+        if not kinds.is_plain(keys.value):
+            walk.queue(*[keys.item(index, key) for index, key in enumerate(keys.value)])
     else:
-        has_order = not isinstance(value, set | frozenset)
-        walk.ledger.check(LengthMatchGuard(len(snapshot)), expr, "" if has_order else None)
-        items = enumerate(snapshot)
-    for key, item in items:
-        walk.later(ItemExprNode(expr, ConstantExprNode(key)), item)
+        has_order = not isinstance(found.value, set | frozenset)
+        walk.check(LengthMatchGuard(len(copy.value)), copy.source, "" if has_order else None)
+        items = enumerate(copy.value)
+    walk.queue(*[copy.item(key, item) for key, item in items])
 
 
-def _guard_state(walk: Walk, expr: ExprNodeBase, value: object) -> None:
+def _guard_state(walk: Walk, found: Sourced) -> None:
+    value = found.value
     is_per_thread = isinstance(value, threading.local)
-    state = dict(vars(value) if is_per_thread else kinds.namespace_of(value))
-    if class_entry(type(value), "__dict__") is not ABSENT or is_per_thread:
-        names = AttributeExprNode(expr, "__dict__")
-        walk.ledger.check(DictKeysMatchGuard(state), names, form_of(tuple(state)))
-        for name, held in state.items():
-            if type(name) is str and stored(value, name) is held:
-                walk.later(StoredAttributeExprNode(expr, name), held)
-            else:
-                walk.later(ItemExprNode(names, ConstantExprNode(name)), held)
+    if find_in_mro(type(value), "__dict__") is not ABSENT or is_per_thread:
+        copy = dict(vars(value) if is_per_thread else instance_dict(value))
+        state = Sourced(copy, AttributeExprNode(found.source, "__dict__"))
+        walk.check(DictKeysMatchGuard(copy), state.source, form_of(tuple(copy)))
+        for name, held in copy.items():
+            is_stored = type(name) is str and (stored := found.stored(name)).value is held
+            walk.queue(stored if is_stored else state.item(name, held))
     for base in type(value).__mro__:
         for name, member in list(vars(base).items()):
-            if isinstance(member, types.MemberDescriptorType) and not kinds.is_special(name):
-                walk.later(AttributeExprNode(expr, name), getattr(value, name, ABSENT))
+            if isinstance(member, types.MemberDescriptorType) and not is_special(name):
+                walk.queue(found.attribute(name, ABSENT))
 
 
-def _guard_library_object(walk: Walk, expr: ExprNodeBase, value: Any) -> None:
+def _guard_library_object(walk: Walk, found: Sourced) -> None:
     """Trust it to stay as it is, but for the user's functions that it wraps."""
-    members = dict(kinds.namespace_of(value))
+    value, members = found.value, dict(instance_dict(found.value))
     if "py_func" in members:  # Numba compiles it into its callers, wherever it comes from
-        walk.adopt(members["py_func"])
-    wrapped = own_code_in(walk, expr, value)
+        walk.packages.add_kernel(members["py_func"])
+    wrapped = user_code_in(walk, found)
     if libraries.is_single_dispatch(value):
-        wrapped.append((AttributeExprNode(expr, "registry"), members["registry"]))
-    for part in wrapped:
-        walk.later(*part)
-    walk.ledger.note(libraries.wrapper_form(value, members) if wrapped else form_of(value))
+        wrapped.append(found.attribute("registry"))
+    walk.queue(*wrapped)
+    walk.add_to_key(libraries.wrapper_form(value, members) if wrapped else form_of(value))
     if describe_tensor(value) is None and libraries.is_buffer(value):
-        walk.ledger.same_value(CallExprNode(bytes, expr), bytes(value))
+        walk.same_value(found.apply(bytes))
 
 
-def _guard_array(walk: Walk, expr: ExprNodeBase, array: Any) -> None:
-    walk.ledger.same_value(expr, array)
-    if array.dtype == object and not kinds.is_plain(items := libraries.items_of_array(array)):
-        _guard_items(walk, CallExprNode(libraries.items_of_array, expr), items)
+def _guard_array(walk: Walk, array: Sourced) -> None:
+    walk.same_value(array)
+    if array.value.dtype == object:
+        items = array.apply(libraries.items_of_array)
+        if not kinds.is_plain(items.value):
+            _guard_items(walk, items)

@@ -1,93 +1,129 @@
-"""Following a path such as `config.sizes[0]`, with a check for each step that it relies on."""
+"""Following a path such as `config.sizes[0]`, with a guard for each step that it relies on."""
 
-import collections
 import enum
 import functools
 import types
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from guardcache._inspect import kinds
-from guardcache._inspect.usage import Step
-from guardcache._specialize.ledger import ABSENT, OPAQUE, Ledger, Part, class_entry, stored
+from guardcache._inspect.lookup import (
+    ABSENT,
+    LAZY_IMPORT,
+    OPAQUE,
+    cells_of,
+    find_in_mro,
+    instance_dict,
+    is_descriptor,
+    is_python_class,
+)
+from guardcache._inspect.packages import is_installed
+from guardcache._inspect.reads import Path, Step
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.environment.walk import Walk
+from guardcache._specialize.objects.libraries import COLLECTIONS
 from guardcache.core import (
-    AttributeExprNode,
-    ConstantExprNode,
+    CellExprNode,
     Dispatcher,
-    ExprNodeBase,
-    ItemExprNode,
-    StoredAttributeExprNode,
-    TypeExprNode,
+    FunctionExprNode,
+    FunctionGlobalExprNode,
+    GlobalVarExprNode,
+    LocalVarExprNode,
 )
 
-COLLECTIONS = (tuple, list, set, frozenset, collections.deque, collections.UserList, Mapping)
 _INDIVISIBLE = (*COLLECTIONS, np.ndarray, enum.Enum, super, Dispatcher)
 
 
-def take_step(ledger: Ledger, expr: ExprNodeBase, owner: Any, step: Step) -> Part | None:
+def find_variable(walk: Walk, function: Sourced, path: Path, line: int) -> Sourced:
+    """The global or the cell at which a path starts."""
+    walk.origin = f"{function.value.__code__.co_filename}:{line}"
+    if path.scope == "cell":
+        return find_cell(function, path.name)
+    name, names, builtins = path.name, function.value.__globals__, function.value.__builtins__
+    if type(names.get(name)) is LAZY_IMPORT:
+        eval(name, names)  # reading it puts the real object in its place
+    reader = walk.readers.setdefault((id(names), id(builtins)), function.source)
+    is_root = isinstance(reader, FunctionExprNode)
+    source = GlobalVarExprNode(name) if is_root else FunctionGlobalExprNode(reader, name)
+    return Sourced(names.get(name, builtins.get(name, ABSENT)), source)
+
+
+def find_cell(function: Sourced, name: str) -> Sourced:
+    is_root = isinstance(function.source, FunctionExprNode)
+    source = LocalVarExprNode(name) if is_root else CellExprNode(function.source, name)
+    return Sourced(cells_of(function.value).get(name, ABSENT), source)
+
+
+def follow_path(walk: Walk, found: Sourced, steps: tuple[Step, ...]) -> None:
+    """Take as many steps as can be taken, and have what they lead to guarded as a whole."""
+    while steps and (reached := take_step(walk, found, steps[0])):
+        found, steps = reached, steps[1:]
+    walk.attributes.update(str(step.key) for step in steps if step.is_attribute)
+    walk.queue(found)
+
+
+def take_step(walk: Walk, owner: Sourced, step: Step) -> Sourced | None:
     """Where the step leads, or None if only the whole of `owner` can answer for it."""
-    if owner is ABSENT:
+    value = owner.value
+    if value is ABSENT:
         return None
     if step.is_attribute:
-        return _attribute(ledger, expr, owner, str(step.key))
-    if type(owner) is dict:
-        item = owner.get(step.key, ABSENT)
-    elif (type(owner) is list or type(owner) is tuple) and type(step.key) is int:
-        item = owner[step.key] if -len(owner) <= step.key < len(owner) else ABSENT
+        return _attribute(walk, owner, str(step.key))
+    if type(value) is dict:
+        item = value.get(step.key, ABSENT)
+    elif (type(value) is list or type(value) is tuple) and type(step.key) is int:
+        item = value[step.key] if -len(value) <= step.key < len(value) else ABSENT
     else:
         return None
-    ledger.same_type(expr, owner)
-    return ItemExprNode(expr, ConstantExprNode(step.key)), item
+    walk.same_type(owner)
+    return owner.item(step.key, item)
 
 
-def _attribute(ledger: Ledger, expr: ExprNodeBase, owner: Any, name: str) -> Part | None:
-    cls = type(owner)
-    if issubclass(cls, _INDIVISIBLE) or kinds.is_plain(owner) or kinds.is_bound(owner):
+def _attribute(walk: Walk, owner: Sourced, name: str) -> Sourced | None:
+    value, cls = owner.value, type(owner.value)
+    if issubclass(cls, _INDIVISIBLE) or kinds.is_plain(value) or kinds.is_bound(value):
         return None
-    if name == "__dict__" or (isinstance(owner, enum.EnumType) and name in owner.__members__):
+    if name == "__dict__" or (isinstance(value, enum.EnumType) and name in value.__members__):
         return None
-    inherited = class_entry(cls, name)
-    if isinstance(owner, types.ModuleType) or isinstance(inherited, functools.cached_property):
-        getattr(owner, name, None)  # the first read may store it
-    own = stored(owner, name)
-    is_stored = own is not ABSENT and own is not OPAQUE
-    if is_stored and (not isinstance(owner, type) or _binds_nothing(own)):
-        ledger.same_object(expr, owner)
-        return StoredAttributeExprNode(expr, name), own
-    if own is ABSENT and (inherited is not ABSENT or not _has_fallback(owner)):
-        ledger.same_object(expr, owner)
-        if inherited is ABSENT and not kinds.is_python_class(cls):  # which cannot gain it
-            return StoredAttributeExprNode(expr, name), ABSENT
-        ledger.absent(StoredAttributeExprNode(expr, name))
-        if not hasattr(type(inherited), "__get__"):
-            return StoredAttributeExprNode(TypeExprNode(expr), name), inherited
-    if _is_method(own if is_stored else inherited):
+    inherited = find_in_mro(cls, name)
+    if isinstance(value, types.ModuleType) or isinstance(inherited, functools.cached_property):
+        getattr(value, name, None)  # the first read may store it
+    own = owner.stored(name)
+    is_stored = own.value is not ABSENT and own.value is not OPAQUE
+    if is_stored and (not isinstance(value, type) or _binds_nothing(own.value)):
+        walk.same_object(owner)
+        return own
+    if own.value is ABSENT and (inherited is not ABSENT or not _has_fallback(value)):
+        walk.same_object(owner)
+        if inherited is ABSENT and not is_python_class(cls):  # which cannot gain it
+            return own
+        walk.absent(own)
+        if not is_descriptor(inherited):
+            return owner.cls().stored(name)._replace(value=inherited)
+    if _is_method(own.value if is_stored else inherited):
         return None
     # Every hit has to ask for it, which tells nothing if it is a new object each time.
-    value = getattr(owner, name, ABSENT)
-    if not kinds.is_plain(value) and getattr(owner, name, ABSENT) is not value:
+    found = owner.attribute(name, ABSENT)
+    if not kinds.is_plain(found.value) and getattr(value, name, ABSENT) is not found.value:
         return None
-    ledger.same_object(expr, owner)
-    return AttributeExprNode(expr, name), value
+    walk.same_object(owner)
+    return found
 
 
 def _has_fallback(owner: object) -> bool:
-    if isinstance(owner, types.ModuleType) and "__getattr__" in kinds.namespace_of(owner):
+    if isinstance(owner, types.ModuleType) and "__getattr__" in instance_dict(owner):
         return True
-    return class_entry(type(owner), "__getattr__") is not ABSENT
+    return find_in_mro(type(owner), "__getattr__") is not ABSENT
 
 
 def _binds_nothing(entry: object) -> bool:
     """Whether reading this entry from its class hands the class to no code."""
     is_function = isinstance(entry, types.FunctionType | staticmethod | Dispatcher)
-    return is_function or not hasattr(type(entry), "__get__")
+    return is_function or not is_descriptor(entry)
 
 
 def _is_method(entry: object) -> bool:
     """Whether a class's entry hands the object to a method, or to a getter that can be followed."""
     if isinstance(entry, property):
-        return not kinds.is_installed(entry.fget)
-    is_bindable = hasattr(type(entry), "__get__")
-    return is_bindable and (callable(entry) or isinstance(entry, classmethod))
+        return not is_installed(entry.fget)
+    return is_descriptor(entry) and (callable(entry) or isinstance(entry, classmethod))

@@ -4,19 +4,23 @@ import enum
 import types
 from typing import Any
 
-from guardcache._inspect import kinds
+from guardcache._inspect.kinds import is_plain
+from guardcache._inspect.lookup import (
+    ABSENT,
+    ACCESSORS,
+    OPAQUE,
+    find_in_mro,
+    is_descriptor,
+    is_python_class,
+    is_special,
+)
+from guardcache._inspect.packages import package_of
+from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import class_name, form_of
 from guardcache._specialize.environment.walk import Walk
-from guardcache._specialize.environment.wrappers import holds_own_code
-from guardcache._specialize.ledger import ABSENT, class_entry, class_member
+from guardcache._specialize.environment.wrappers import holds_user_code
 from guardcache._specialize.objects import libraries
-from guardcache.core import (
-    AttributeExprNode,
-    ConstantExprNode,
-    ExprNodeBase,
-    ItemExprNode,
-    TypeExprNode,
-)
+from guardcache.core import CallExprNode, ConstantExprNode
 
 # Python does without these, so a class that gains one changes what working code does.
 _OPTIONAL_METHODS = (
@@ -28,66 +32,78 @@ _OPERATORS = (
     *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
     *("lshift", "rshift", "and", "or", "xor"),
 )
-_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _BASES_THAT_READ_NO_DATA = {"abc", "collections", "enum", "typing"}
 
 
-def guard_member(walk: Walk, expr: ExprNodeBase, cls: type, name: str) -> None:
-    """Guard an entry that the class has or inherits."""
-    source = next(base for base in cls.__mro__ if name in vars(base))
-    found, member = class_member(expr, cls, name)
-    if code := _generated_code(member):  # only defaults, and factories for them, bring it state
-        walk.ledger.same_object(found, member)
-        defaults = member.__defaults__, member.__kwdefaults__
-        if kinds.is_plain(defaults):
-            walk.ledger.note(form_of((code, defaults)))
-        else:
-            walk.later(found, member)
-    elif kinds.is_plain(member) or holds_own_code(walk, member):
-        walk.later(found, member)
-    elif walk.is_library(source) or _is_inert(walk, member):
-        walk.ledger.same_object(found, member)
-    else:
-        walk.later(found, member)
-
-
-def _is_inert(walk: Walk, member: object) -> bool:
-    """Whether it is a library's accessor, such as a slot or the field of a named tuple."""
-    cls = type(member)
-    is_accessor = hasattr(cls, "__get__") and not callable(member)
-    return is_accessor and cls not in libraries.HOLDERS and walk.is_library(cls)
-
-
-def guard_own_class(walk: Walk, expr: ExprNodeBase, cls: type) -> None:
-    walk.ledger.note(class_name(cls))
-    walk.later_fields(expr, cls)
+def guard_user_class(walk: Walk, owner: Sourced) -> None:
+    cls = owner.value
+    walk.add_to_key(class_name(cls))
+    walk.queue_fields(owner)
     if not walk.is_library(type(cls)):
-        walk.later(TypeExprNode(expr), type(cls))
+        walk.queue(owner.cls())
     if isinstance(cls, enum.EnumType):
-        _guard_enum_members(walk, expr, cls)
+        _guard_enum_members(walk, owner)
     for index, base in enumerate(cls.__bases__):  # `super()` finds what a name hides
         if base is not object:
-            bases = AttributeExprNode(expr, "__bases__")
-            walk.later(ItemExprNode(bases, ConstantExprNode(index)), base)
+            walk.queue(owner.attribute("__bases__").item(index, base))
     for name in _special_methods(cls):
-        found, member = class_member(expr, cls, name)
-        if class_entry(cls, name) is ABSENT:
-            walk.later(found, member)
-        elif holds_own_code(walk, member):
-            guard_member(walk, expr, cls, name)
+        member = _member(owner, name)
+        if find_in_mro(cls, name) is ABSENT or holds_user_code(walk, member.value):
+            guard_member(walk, owner, name)
         else:
-            walk.ledger.same_object(found, member)
+            walk.same_object(member)
     for name in _used_by_library_bases(walk, cls):
-        guard_member(walk, expr, cls, name)
+        guard_member(walk, owner, name)
 
 
-def _guard_enum_members(walk: Walk, expr: ExprNodeBase, cls: Any) -> None:
+def guard_member(walk: Walk, owner: Sourced, name: str) -> None:
+    """Guard an entry that a class has or inherits, or else that it has none."""
+    definer = next((base for base in owner.value.__mro__ if name in vars(base)), None)
+    member = _member(owner, name)
+    value = member.value
+    if definer is None:
+        walk.queue(member)
+    elif code := _generated_code(value):  # only defaults, and factories for them, bring it state
+        walk.same_object(member)
+        if is_plain(defaults := (value.__defaults__, value.__kwdefaults__)):
+            walk.add_to_key(form_of((code, defaults)))
+        else:
+            walk.queue(member)
+    elif is_plain(value) or holds_user_code(walk, value):
+        walk.queue(member)
+    elif walk.is_library(definer) or _is_library_accessor(walk, value):
+        walk.same_object(member)
+    else:
+        walk.queue(member)
+
+
+def _member(owner: Sourced, name: str) -> Sourced:
+    """A class's entry, unbound, even if its metaclass intercepts reads."""
+    if (member := owner.stored(name)).value is not OPAQUE:
+        return member
+    read = find_in_mro if _has_entry(owner.value, name) else _has_entry
+    source = CallExprNode(read, owner.source, ConstantExprNode(name))
+    return Sourced(read(owner.value, name), source)
+
+
+def _has_entry(cls: type, name: str) -> bool:
+    return find_in_mro(cls, name) is not ABSENT
+
+
+def _is_library_accessor(walk: Walk, member: object) -> bool:
+    """Such as a slot, or the field of a named tuple."""
+    is_accessor = is_descriptor(member) and not callable(member)
+    cls = type(member)
+    return is_accessor and cls not in libraries.WRAPPER_FIELDS and walk.is_library(cls)
+
+
+def _guard_enum_members(walk: Walk, owner: Sourced) -> None:
     """Code can reach them by value or by iteration."""
-    walk.ledger.note(form_of(dict(cls.__members__)))
-    members = AttributeExprNode(expr, "_member_map_")
-    for name, member in cls.__members__.items():
+    members = dict(owner.value.__members__)
+    walk.add_to_key(form_of(members))
+    for name, member in members.items():
         if libraries.state_of_enum_member(member):
-            walk.later(ItemExprNode(members, ConstantExprNode(name)), member)
+            walk.queue(owner.attribute("_member_map_").item(name, member))
 
 
 def _special_methods(cls: type) -> list[str]:
@@ -96,7 +112,7 @@ def _special_methods(cls: type) -> list[str]:
         name
         for base in cls.__mro__[:-1]
         for name, member in list(vars(base).items())
-        if type(name) is str and kinds.is_special(name) and _is_method(name, member)
+        if type(name) is str and is_special(name) and _is_method(name, member)
     }
     stems = [stem for stem in _OPERATORS if f"__{stem}__" in names]
     names.update([f"__{form}{stem}__" for stem in stems for form in "ir"])
@@ -104,24 +120,23 @@ def _special_methods(cls: type) -> list[str]:
 
 
 def _is_method(name: str, member: object) -> bool:
-    if name.startswith(("__annotate", "__subclasshook")) or isinstance(member, _FIELDS):
+    if name.startswith(("__annotate", "__subclasshook")) or isinstance(member, ACCESSORS):
         return False
-    return callable(member) or hasattr(type(member), "__get__")
+    return callable(member) or is_descriptor(member)
 
 
 def _used_by_library_bases(walk: Walk, cls: type) -> list[str]:
     """A library's base class may call any method, and read any setting."""
     bases = list(filter(walk.is_library, cls.__mro__[:-1]))
     reads_data = any(
-        kinds.is_python_class(base) and kinds.package_of(base) not in _BASES_THAT_READ_NO_DATA
-        for base in bases
+        is_python_class(base) and package_of(base) not in _BASES_THAT_READ_NO_DATA for base in bases
     )
     return [
         name
         for name, member in list(vars(cls).items())
         if bases
-        and not kinds.is_special(name)
-        and (holds_own_code(walk, member) or (reads_data and kinds.is_plain(member)))
+        and not is_special(name)
+        and (holds_user_code(walk, member) or (reads_data and is_plain(member)))
     ]
 
 

@@ -2,14 +2,19 @@
 
 import collections
 import types
-from typing import Any
 
-from guardcache._inspect import kinds
-from guardcache._inspect.usage import Step
-from guardcache._specialize.environment.packages import packages_behind
-from guardcache._specialize.environment.paths import take_step
-from guardcache._specialize.ledger import Ledger, Part
-from guardcache.core import ExprNodeBase
+from guardcache._inspect.assumptions import Assumptions
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.canonical import Form, class_name, form_of, join
+from guardcache._specialize.environment.packages import Packages
+from guardcache.core import (
+    AbsenceGuard,
+    ExprNodeBase,
+    GuardBase,
+    IdMatchGuard,
+    TypeMatchGuard,
+    ValueMatchGuard,
+)
 
 # By function: the variables around it that only its annotations name, as its decorator saw them.
 Captured = dict[types.FunctionType, dict[str, object]]
@@ -18,60 +23,75 @@ Captured = dict[types.FunctionType, dict[str, object]]
 class Walk:
     """What has been found so far, and what is still to be visited."""
 
-    def __init__(self, captured: Captured, own_packages: set[str], refused: set[str]) -> None:
-        self.ledger = Ledger()
-        self.own_packages = set(own_packages)
-        self.adopted: set[str] = set()  # installed ones, of kernels that are behind a wrapper
-        self.adopted_functions = 0
-        self._refused = refused  # adopted ones that could not be searched
-        self.libraries: set[str] = set()  # the packages that have been taken on trust
-        self.captured = captured
+    def __init__(self, captured: Captured, packages: Packages) -> None:
+        self.captured, self.packages, self.is_library = captured, packages, packages.is_library
+        self.origin: str | None = None  # the line that the next guards are blamed on
+        self.assumptions = Assumptions(lambda: self.origin)
+        self.forms: list[Form] = []
+        self.unguarded: list[str] = []  # the reasons why some globals may have no guard
         self.files: dict[str, object] = {}  # the stamp of each whose source was read
-        self.pending: collections.deque[tuple[Part, str | None]] = collections.deque()
         self.readers: dict[tuple[int, int], ExprNodeBase] = {}  # a function for each namespace
-        self.loose_names: set[str] = set()
-        self.optional_names: set[str] = set()  # loose names whose absence is no error
-        self.mentioned_names: set[str] = set()  # those that are assigned to as well
+        # The fields of `Reads`, gathered from all the code that has been met.
+        self.attributes: set[str] = set()
+        self.optional_attributes: set[str] = set()
+        self.names: set[str] = set()
         self.is_reflective = False
-        self.open_objects: list[tuple[ExprNodeBase, Any, set[str]]] = []
-        self.structs: collections.deque[tuple[ExprNodeBase, type]] = collections.deque()
-        self._met_structs: dict[int, type] = {}
+        self.pending: collections.deque[tuple[Sourced, str | None]] = collections.deque()
+        self.pending_structs: collections.deque[Sourced] = collections.deque()
+        self.namespaces: list[tuple[Sourced, set[str]]] = []  # with the names that have guards
+        self._visited: dict[int, tuple[int, object]] = {}
+        self._structs: dict[int, type] = {}
 
-    def later(self, expr: ExprNodeBase, value: object) -> None:
-        """Have the value guarded as a whole."""
-        self.pending.append(((expr, value), self.ledger.origin))
+    def queue(self, *values: Sourced) -> None:
+        """Have each value guarded as a whole."""
+        self.pending += [(value, self.origin) for value in values]
 
-    def leave_open(self, expr: ExprNodeBase, owner: object) -> None:
+    def queue_attributes(self, owner: Sourced) -> None:
         """Have those of its attributes guarded whose names turn up in any code."""
-        self.open_objects.append((expr, owner, set()))
+        self.namespaces.append((owner, set()))
 
-    def later_fields(self, expr: ExprNodeBase, cls: type) -> None:
-        """Have the annotations of its fields guarded, if it has any."""
+    def queue_fields(self, struct: Sourced) -> None:
+        """Have the annotations of a class's fields guarded, if it has any."""
+        cls = struct.value
         is_annotated = any(str(name).startswith("__annotat") for name in list(vars(cls)))
-        if is_annotated and id(cls) not in self._met_structs and not self.is_library(cls):
-            self._met_structs[id(cls)] = cls
-            self.structs.append((expr, cls))
+        if is_annotated and id(cls) not in self._structs and not self.is_library(cls):
+            self._structs[id(cls)] = cls
+            self.pending_structs.append(struct)
 
-    def adopt(self, kernel: object) -> None:
-        """Search the package of a function that is compiled, and of those that it forwards to."""
-        self.own_packages.add(kinds.package_of(kernel))
-        found = packages_behind(kernel) - self.own_packages - self._refused
-        self.adopted |= found
-        self.own_packages |= found
+    def add_to_key(self, form: Form) -> None:
+        self.forms.append(form)
 
-    def is_library(self, value: object) -> bool:
-        package = kinds.package_of(value)
-        if package in self.own_packages or not kinds.is_installed(value):
-            return False
-        self.libraries.add(package)
-        return True
+    def report_unguarded(self, reason: str) -> None:
+        self.add_to_key(None)
+        self.unguarded.append(reason)
 
-    def follow_path(self, expr: ExprNodeBase, value: Any, steps: tuple[Step, ...]) -> None:
-        for position, step in enumerate(steps):
-            reached = take_step(self.ledger, expr, value, step)
-            if reached is None:
-                rest = [str(step.key) for step in steps[position:] if step.is_attribute]
-                self.loose_names.update(rest)
-                break
-            expr, value = reached
-        self.later(expr, value)
+    def check(self, guard: GuardBase, source: ExprNodeBase, form: Form) -> None:
+        self.assumptions.also(source, guard)
+        self.add_to_key(join(getattr(source, "attr_name", ""), [form]))
+
+    def absent(self, found: Sourced) -> None:
+        self.check(AbsenceGuard(), found.source, "absent")
+
+    def same_type(self, found: Sourced) -> None:
+        self.check(TypeMatchGuard(type(found.value)), found.source, class_name(type(found.value)))
+
+    def same_object(self, found: Sourced) -> None:
+        self.check(IdMatchGuard(found.value), found.source, class_name(type(found.value)))
+
+    def same_value(self, found: Sourced) -> None:
+        try:
+            guard = ValueMatchGuard(found.value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{found.source} cannot be guarded: {error}. Pass it as an argument, or use "
+                "on_global_change='ignore'"
+            ) from error
+        self.check(guard, found.source, form_of(found.value))
+
+    def visit(self, found: Sourced) -> bool:
+        """Guard its identity, and say whether this is the first visit to the object."""
+        self.same_object(found)
+        is_new = id(found.value) not in self._visited
+        number, _ = self._visited.setdefault(id(found.value), (len(self._visited), found.value))
+        self.add_to_key(f"object {number}")
+        return is_new

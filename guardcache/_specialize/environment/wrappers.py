@@ -4,27 +4,18 @@ import functools
 import gc
 import types
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from guardcache._inspect import kinds
-from guardcache._specialize.environment.functions import find_cell
+from guardcache._inspect.lookup import instance_dict, is_descriptor, is_python_class, slots_of
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.environment.paths import find_cell
 from guardcache._specialize.environment.walk import Walk
-from guardcache._specialize.ledger import Part
-from guardcache._specialize.objects import libraries
-from guardcache.core import (
-    AttributeExprNode,
-    CallExprNode,
-    ConstantExprNode,
-    ExprNodeBase,
-    ItemExprNode,
-)
-
-_UNUSED = ConstantExprNode(None)
+from guardcache._specialize.objects.libraries import wrapper_fields
+from guardcache.core import AttributeExprNode
 
 
-def holds_own_code(walk: Walk, value: object) -> bool:
+def holds_user_code(walk: Walk, value: object) -> bool:
     """Whether calling the value, or reading it from a class, can run code of the user's."""
     pending, seen = [value], {}
     while pending:
@@ -35,46 +26,40 @@ def holds_own_code(walk: Walk, value: object) -> bool:
         if type(value) is functools.partial or _is_written_by_user(walk, value):
             return True
         if not isinstance(value, type):
-            pending += [held for _, held in _insides(_UNUSED, value)]
+            pending += [held.value for held in _contents(Sourced.constant(value))]
     return False
 
 
-def own_code_in(walk: Walk, expr: ExprNodeBase, wrapper: object) -> list[Part]:
-    if not _can_run(wrapper):
-        return []
-    return [part for part in _insides(expr, wrapper) if holds_own_code(walk, part[1])]
+def user_code_in(walk: Walk, wrapper: Sourced) -> list[Sourced]:
+    contents = _contents(wrapper) if _can_run(wrapper.value) else ()
+    return [held for held in contents if holds_user_code(walk, held.value)]
 
 
 def _is_written_by_user(walk: Walk, value: object) -> bool:
     if isinstance(value, types.FunctionType):
         return not walk.is_library(value)
     cls = value if isinstance(value, type) else type(value)
-    return kinds.is_python_class(cls) and not walk.is_library(cls)
+    return is_python_class(cls) and not walk.is_library(cls)
 
 
 def _can_run(value: object) -> bool:
-    return callable(value) or hasattr(type(value), "__get__")
+    return callable(value) or is_descriptor(value)
 
 
-def _insides(expr: ExprNodeBase, wrapper: Any) -> Iterator[Part]:
-    for base in type(wrapper).__mro__:
-        for name in libraries.HOLDERS.get(base, ()):
-            yield AttributeExprNode(expr, name), getattr(wrapper, name)
-    for name, held in list(kinds.namespace_of(wrapper).items()):
-        yield AttributeExprNode(expr, name), held
-    if isinstance(wrapper, types.FunctionType):
-        for name in wrapper.__code__.co_freevars:
-            yield find_cell(expr, wrapper, name)
-        for name, defaults in (
-            ("__defaults__", enumerate(wrapper.__defaults__ or ())),
-            ("__kwdefaults__", dict(wrapper.__kwdefaults__ or {}).items()),
-        ):
-            for key, held in defaults:
-                yield ItemExprNode(AttributeExprNode(expr, name), ConstantExprNode(key)), held
-    for name in kinds.slots_of(type(wrapper)):
-        yield AttributeExprNode(expr, name), getattr(wrapper, name, None)
-    if type(wrapper) is np.ufunc and wrapper.__name__.endswith("(vectorized)"):
-        yield CallExprNode(_vectorized_function, expr), _vectorized_function(wrapper)
+def _contents(wrapper: Sourced) -> Iterator[Sourced]:
+    value = wrapper.value
+    yield from map(wrapper.attribute, wrapper_fields(value))
+    for name, held in list(instance_dict(value).items()):
+        yield Sourced(held, AttributeExprNode(wrapper.source, name))
+    if isinstance(value, types.FunctionType):
+        yield from [find_cell(wrapper, name) for name in value.__code__.co_freevars]
+        for index, held in enumerate(value.__defaults__ or ()):
+            yield wrapper.attribute("__defaults__").item(index, held)
+        for name, held in dict(value.__kwdefaults__ or {}).items():
+            yield wrapper.attribute("__kwdefaults__").item(name, held)
+    yield from [wrapper.attribute(name, None) for name in slots_of(type(value))]
+    if type(value) is np.ufunc and value.__name__.endswith("(vectorized)"):
+        yield wrapper.apply(_vectorized_function)
 
 
 def _vectorized_function(ufunc: object) -> object:

@@ -1,5 +1,6 @@
-"""What is known about the objects of libraries, whose insides are otherwise taken on trust."""
+"""What is known about the objects of libraries, which are otherwise trusted not to change."""
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -7,18 +8,21 @@ import operator
 import sys
 import types
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from guardcache._inspect.kinds import is_bound, namespace_of, package_of
+from guardcache._inspect.kinds import is_bound
+from guardcache._inspect.lookup import instance_dict, is_one_of
+from guardcache._inspect.packages import package_of
 from guardcache._specialize.canonical import Form, form_of
 from guardcache.core import FUNCTION_ATTRIBUTE, Dispatcher
 from guardcache.frameworks import TensorInfo, describe_tensor
 from guardcache.frameworks.loading import import_part
 
 # Objects that are no more than these attributes.
-HOLDERS: dict[type, tuple[str, ...]] = {
+WRAPPER_FIELDS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget", "fset"),
@@ -30,32 +34,44 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     super: ("__thisclass__", "__self__"),
     Dispatcher: (FUNCTION_ATTRIBUTE,),
 }
+COLLECTIONS = (tuple, list, set, frozenset, collections.deque, collections.UserList, Mapping)
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 WEAK_REFERENCES = (weakref.ref, *weakref.ProxyTypes)
 
 _GETTER_TYPES = (operator.attrgetter, operator.methodcaller)
-_REFLECTORS = (getattr, hasattr, vars, dir, inspect.getattr_static, inspect.getmembers)
-_FILLED_BY_USER = {
+_REFLECTORS = (
+    getattr,
+    hasattr,
+    vars,
+    dir,
+    inspect.getattr_static,
+    inspect.getmembers,
+    *_GETTER_TYPES,
+)
+_WITH_USER_ATTRIBUTES = {
     *[("torch", "Module"), ("paddle", "Layer")],
     *[("argparse", "Namespace"), ("optparse", "Values"), ("_thread", "_local")],
 }
 
 
+def wrapper_fields(value: object) -> list[str]:
+    return [name for base in type(value).__mro__ for name in WRAPPER_FIELDS.get(base, ())]
+
+
 def is_reflective(value: object) -> bool:
     """Whether calling it reads attributes whose names are not in the caller's bytecode."""
-    known = (*_REFLECTORS, *_GETTER_TYPES)
-    return issubclass(type(value), _GETTER_TYPES) or any(value is each for each in known)
+    return issubclass(type(value), _GETTER_TYPES) or is_one_of(value, _REFLECTORS)
 
 
-def is_filled_by_user(value: object) -> bool:
+def has_user_attributes(value: object) -> bool:
     """Whether it is one, such as a dataclass or a layer, whose attributes are its user's to set."""
     bases = {(package_of(base), base.__name__) for base in type(value).__mro__}
-    return dataclasses.is_dataclass(type(value)) or not bases.isdisjoint(_FILLED_BY_USER)
+    return dataclasses.is_dataclass(type(value)) or not bases.isdisjoint(_WITH_USER_ATTRIBUTES)
 
 
-def is_behind_a_function(value: object) -> bool:
+def is_module_state(value: object) -> bool:
     """Whether it is its module's own state, as the generator that `np.random.rand` is bound to."""
-    members = list(namespace_of(sys.modules.get(getattr(type(value), "__module__", ""))).values())
+    members = list(instance_dict(sys.modules.get(getattr(type(value), "__module__", ""))).values())
     return any(is_bound(member) and member.__self__ is value for member in members)
 
 
@@ -66,7 +82,7 @@ def is_mutable_tensor(value: object) -> bool:
 
 def is_single_dispatch(value: object) -> bool:
     is_function = isinstance(value, types.FunctionType) and package_of(value) == "functools"
-    return is_function and "registry" in namespace_of(value)
+    return is_function and "registry" in instance_dict(value)
 
 
 def is_buffer(value: Any) -> bool:
@@ -92,7 +108,7 @@ def items_of_array(array: Any) -> tuple[object, ...]:
 
 def state_of_enum_member(member: object) -> dict[str, object]:
     """Those of its attributes that can change, and are not the enum's bookkeeping."""
-    state = dict(namespace_of(member))
+    state = dict(instance_dict(member))
     value = state.get("_value_")
     state = {name: held for name, held in state.items() if not name[:1] == name[-1:] == "_"}
     is_fixed = isinstance(value, int | float | str | bytes | types.NoneType)

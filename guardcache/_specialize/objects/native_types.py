@@ -1,4 +1,4 @@
-"""What the instances of a class that is written in C, C++, Cython or Rust show of their state."""
+"""How to read the state of the instances of a class that is written in C, C++, Cython or Rust."""
 
 import builtins
 import itertools
@@ -9,50 +9,56 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from guardcache._inspect import kinds
-from guardcache._specialize.ledger import class_entry
+from guardcache._inspect.lookup import (
+    ACCESSORS,
+    HEAP_TYPE_FLAG,
+    find_in_mro,
+    is_descriptor,
+    is_python_class,
+    is_special,
+)
+from guardcache._inspect.packages import package_of
 
-View = Callable[[Any], object]
+Getter = Callable[[Any], object]
 
-MAX_PIECES = 10_000
+MAX_PARTS = 10_000
 
 _LANGUAGE_TYPES = {
     id(each) for each in (*vars(builtins).values(), *vars(types).values()) if type(each) is type
 }
 _TRUSTED_PACKAGES = {"typing", "_typing", "io", "_io"}  # a stream's fields change as it is used
-_BRIDGES = ("ctypes", "cffi", "_ctypes", "_cffi", "_pybind11_")  # addresses for other libraries
-_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_ADDRESS_PREFIXES = ("ctypes", "cffi", "_ctypes", "_cffi", "_pybind11_")
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NOT_NATIVE = (types.FunctionType, operator.attrgetter, operator.itemgetter, types.NoneType)
 
-_WHOLE_STATE: dict[str, View] = {
+_WHOLE_STATE: dict[str, Getter] = {
     "__getstate__": operator.methodcaller("__getstate__"),
     "__reduce__": lambda value: value.__reduce__()[1:3],
     "__repr__": repr,
 }
-# The views that are meant to stand for all of an object.
+# The getters that are meant to stand for all of an object.
 SUMMARIES = (".__getstate__()", ".__reduce__()", ".__hash__()")
 
 
-class Showing(NamedTuple):
-    """The views of an instance, by how each is spelled after the instance's name."""
+class NativeType(NamedTuple):
+    """The getters of an instance's state, by how each is spelled after the instance's name."""
 
-    fields: dict[str, View]
-    others: dict[str, View]
+    fields: dict[str, Getter]
+    others: dict[str, Getter]
     is_extension: bool = False  # as opposed to a class of Python's or of its standard library
     is_frozen: bool = False  # it hashes by value, and has no field that is known to be writable
     has_methods: bool = False
 
     @property
-    def views(self) -> dict[str, View]:
+    def getters(self) -> dict[str, Getter]:
         return self.fields | self.others
 
 
-_NOTHING = Showing({}, {})
-_known: weakref.WeakKeyDictionary[type, Showing] = weakref.WeakKeyDictionary()
+_NOTHING = NativeType({}, {})
+_known: weakref.WeakKeyDictionary[type, NativeType] = weakref.WeakKeyDictionary()
 
 
-def showing_of(cls: type) -> Showing:
+def native_type(cls: type) -> NativeType:
     found = _known.get(cls)
     if found is None:
         found = _known[cls] = _examine(cls)
@@ -61,7 +67,7 @@ def showing_of(cls: type) -> Showing:
 
 def _is_native(cls: type) -> bool:
     """Binding tools make classes that look like Python's, but for their constructor or methods."""
-    if not kinds.is_python_class(cls):
+    if not is_python_class(cls):
         return True
     members = list(vars(cls).values())
     return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType) or any(
@@ -70,17 +76,17 @@ def _is_native(cls: type) -> bool:
 
 
 def _is_standard(cls: type) -> bool:
-    package = kinds.package_of(cls)
+    package = package_of(cls)
     if package == "builtins":  # which a binding tool may leave as the module of its classes
-        return not cls.__flags__ & (1 << 9)  # no heap type
+        return not cls.__flags__ & HEAP_TYPE_FLAG
     return package in sys.stdlib_module_names
 
 
-def _examine(cls: Any) -> Showing:
+def _examine(cls: Any) -> NativeType:
     bases = [
         base
         for base in cls.__mro__
-        if id(base) not in _LANGUAGE_TYPES and kinds.package_of(base) not in _TRUSTED_PACKAGES
+        if id(base) not in _LANGUAGE_TYPES and package_of(base) not in _TRUSTED_PACKAGES
     ]
     natives = list(filter(_is_native, bases))
     is_extension = not all(map(_is_standard, natives))
@@ -88,41 +94,41 @@ def _examine(cls: Any) -> Showing:
     if not natives or (is_hashed and not is_extension) or hasattr(cls, "__get__"):
         return _NOTHING
     if is_hashed and hasattr(cls, "__members__") and hasattr(cls, "__int__"):  # pybind11's enums
-        return Showing({}, {".__int__()": int}, is_extension, True)
-    if any(base.__name__ == "DenseTensor" and kinds.package_of(base) == "paddle" for base in bases):
-        return Showing({}, {}, True, has_methods=True)  # a look at an empty one ends the process
+        return NativeType({}, {".__int__()": int}, is_extension, True)
+    if any(base.__name__ == "DenseTensor" and package_of(base) == "paddle" for base in bases):
+        return NativeType({}, {}, True, has_methods=True)  # a look at an empty one ends the process
     members = {
-        name: class_entry(cls, name)
+        name: find_in_mro(cls, name)
         for base in (bases if is_extension else natives)
         for name in list(vars(base))
-        if type(name) is str and not name.startswith(_BRIDGES)
+        if type(name) is str and not name.startswith(_ADDRESS_PREFIXES)
     }
     fields = {name: each for name, each in members.items() if _is_field(name, each)}
     methods = {name for name, each in members.items() if _is_native_method(each)}
     is_writable = any(getattr(each, "fset", None) for each in fields.values())
-    return Showing(
+    return NativeType(
         {f".{name}": operator.attrgetter(name) for name in fields},
-        _other_views(cls, methods, is_hashed) if is_extension else _standard_views(cls),
+        _other_getters(cls, methods, is_hashed) if is_extension else _standard_getters(cls),
         is_extension,
         is_hashed and not is_writable,
-        any(not kinds.is_special(name) or name in ("__call__", "__getitem__") for name in methods),
+        any(not is_special(name) or name in ("__call__", "__getitem__") for name in methods),
     )
 
 
 def _is_field(name: str, member: object) -> bool:
-    if kinds.is_special(name):
+    if is_special(name):
         return False
     if isinstance(member, property):
         return not isinstance(member.fget, _NOT_NATIVE)
-    return isinstance(member, _FIELDS)
+    return isinstance(member, ACCESSORS)
 
 
 def _is_native_method(member: object) -> bool:
-    is_method = callable(member) and hasattr(type(member), "__get__")
+    is_method = callable(member) and is_descriptor(member)
     return is_method and not isinstance(member, (*_NOT_NATIVE, staticmethod))
 
 
-def _standard_views(cls: type) -> dict[str, View]:
+def _standard_getters(cls: type) -> dict[str, Getter]:
     if cls is itertools.count:
         return {".__repr__()": repr}
     if hasattr(cls, "hexdigest"):  # SHAKE, which has no size of its own, asks for one
@@ -132,20 +138,20 @@ def _standard_views(cls: type) -> dict[str, View]:
     return {}
 
 
-def _other_views(cls: type, methods: set[str], is_hashed: bool) -> dict[str, View]:
+def _other_getters(cls: type, methods: set[str], is_hashed: bool) -> dict[str, Getter]:
     if is_hashed:
         return {".__hash__()": hash}
-    views = {f".{name}()": view for name, view in _WHOLE_STATE.items() if name in methods}
+    getters = {f".{name}()": view for name, view in _WHOLE_STATE.items() if name in methods}
     if "__len__" in methods:
-        views[".__len__()"] = len
+        getters[".__len__()"] = len
         if "items" in methods:
-            views[".items()"] = lambda value: list(value.items())
+            getters[".items()"] = lambda value: list(value.items())
         elif "__next__" not in methods and (
             hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
         ):
-            views[".__iter__()"] = _first_items
-    return views
+            getters[".__iter__()"] = _first_items
+    return getters
 
 
 def _first_items(value: Any) -> list[object]:
-    return list(itertools.islice(value, min(len(value), MAX_PIECES + 1)))
+    return list(itertools.islice(value, min(len(value), MAX_PARTS + 1)))

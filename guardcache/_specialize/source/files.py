@@ -8,7 +8,7 @@ import sys
 import types
 
 from guardcache._inspect.per_code import once_per_code
-from guardcache._specialize.source.syntax import Function, Source, parse, read_function
+from guardcache._specialize.source.syntax import Function, SourceReads, parse, read_function
 
 _Definition = tuple[Function, tuple[Function, ...]]  # with the functions around it
 
@@ -18,9 +18,9 @@ class _Version:
 
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
-        self._source: Source | None = None
+        self._source: SourceReads | None = None
 
-    def source(self, code: types.CodeType) -> Source:
+    def source(self, code: types.CodeType) -> SourceReads:
         if self._source is None:
             self._source = _read(code, "".join(self.lines))
         return self._source
@@ -31,7 +31,7 @@ def _versions_of(code: types.CodeType) -> list[_Version]:
     return []
 
 
-def _look_at(function: types.FunctionType) -> list[_Version]:
+def _record_version(function: types.FunctionType) -> list[_Version]:
     try:
         lines = inspect.findsource(function)[0]
     except (OSError, TypeError):
@@ -42,19 +42,19 @@ def _look_at(function: types.FunctionType) -> list[_Version]:
     return versions
 
 
-def sources_of(function: types.FunctionType) -> list[Source]:
+def reads_in_source(function: types.FunctionType) -> list[SourceReads]:
     """One for each text that it has been seen with, as a compiler may have kept any of them."""
-    sources = [version.source(function.__code__) for version in _look_at(function)]
+    sources = [version.source(function.__code__) for version in _record_version(function)]
     return list({source.form: source for source in sources}.values())
 
 
 def capture(function: types.FunctionType) -> dict[str, object]:
     """Take what a decorator could take now: the text, and the variables that only it names."""
-    _look_at(function)
+    _record_version(function)
     code, found = function.__code__, {}
     if "<locals>" not in code.co_qualname:
         return {}
-    wanted = {path.name for source in sources_of(function) for path in source.unkept}
+    wanted = {path.name for source in reads_in_source(function) for path in source.uncaptured}
     frame: types.FrameType | None = sys._getframe()
     while wanted and frame is not None:
         if any(constant is code for constant in frame.f_code.co_consts):
@@ -74,12 +74,12 @@ def stamp_of(filename: str) -> object:
     return status.st_mtime_ns, status.st_size
 
 
-def _read(code: types.CodeType, text: str) -> Source:
+def _read(code: types.CodeType, text: str) -> SourceReads:
     named = _definitions_in(text).get(code.co_name, []) if text else []
     in_place = [found for found in named if _first_line(found[0]) == code.co_firstlineno]
     candidates = in_place or named  # an edit above it may have moved it
     if len(candidates) != 1:
-        return Source()
+        return SourceReads()
     source = read_function(code, *candidates[0])
     if not in_place:  # `inspect.getsource` gives some other text
         source.form = f"moved {source.form}"

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guardcache._inspect.usage import Path, Step, names_in_template
+from guardcache._inspect.reads import Path, Step, names_in_template
 from guardcache._specialize.canonical import Form, digest, form_of
 from guardcache._support.forks import fork_blocking_lock
 from guardcache._support.quiet import quietly
@@ -24,20 +24,20 @@ _parsing = fork_blocking_lock()  # early releases of 3.11 and 3.12 fail if two p
 
 
 @dataclass(slots=True)
-class Source:
+class SourceReads:
     """The reads of one function, or of one string in an annotation. Paths map to their line."""
 
     form: Form = ""
     paths: dict[Path, int] = field(default_factory=dict)  # in code, or called in an annotation
-    hints: dict[Path, int] = field(default_factory=dict)  # in annotations
-    loose_names: list[str] = field(default_factory=list)
-    # The last step of a hint may be a key, as in `TYPES["a"]`, or a type, as in `list["a"]`.
-    quoted: dict[Path, "Source"] = field(default_factory=dict)
-    # Names of an enclosing function that no cell keeps, and whether each can differ by call.
-    unkept: dict[Path, bool] = field(default_factory=dict)
+    annotations: dict[Path, int] = field(default_factory=dict)
+    attributes: list[str] = field(default_factory=list)
+    # The last step of such a path may be a key, as in `TYPES["a"]`, or a type, as in `list["a"]`.
+    quoted: dict[Path, "SourceReads"] = field(default_factory=dict)
+    # Names of an enclosing function that no cell holds, and whether each can differ by call.
+    uncaptured: dict[Path, bool] = field(default_factory=dict)
 
 
-class _Place(NamedTuple):
+class _Context(NamedTuple):
     """How a node is to be read."""
 
     line: int
@@ -45,12 +45,12 @@ class _Place(NamedTuple):
     enclosing: dict[str, bool]
     class_name: str  # of the nearest class around it, if any
     local_names: frozenset[str] = frozenset()
-    is_hint: bool = False
+    is_annotation: bool = False
     strings_are_types: bool = False
     is_evaluated: bool = False  # into `__annotations__`
 
 
-_Task = tuple[ast.AST, _Place]
+_Task = tuple[ast.AST, _Context]
 
 
 def parse(text: str) -> list[ast.stmt]:
@@ -62,32 +62,34 @@ def parse(text: str) -> list[ast.stmt]:
         return []
 
 
-def read_function(code: types.CodeType, node: Function, around: Iterable[Function]) -> Source:
+def read_function(code: types.CodeType, node: Function, around: Iterable[Function]) -> SourceReads:
     enclosing = {name: varies for outer in around for name, varies in _bound_in(outer).items()}
-    place = _place_of(code, enclosing)
+    context = _context_of(code, enclosing)
     is_evaluated = not code.co_flags & __future__.annotations.compiler_flag
     tasks = [
-        *_signature(node, place._replace(is_evaluated=is_evaluated)),
-        *_body(node, place),
+        *_signature(node, context._replace(is_evaluated=is_evaluated)),
+        *_body(node, context),
     ]
-    source = _scan(tasks)
-    source.form = digest(form_of([_describe(each) for top, _ in tasks for each in ast.walk(top)]))
-    return source
+    reads = _scan(tasks)
+    reads.form = digest(form_of([_describe(each) for top, _ in tasks for each in ast.walk(top)]))
+    return reads
 
 
-def read_hint(code: types.CodeType, text: str) -> Source:
+def read_annotation(code: types.CodeType, text: str) -> SourceReads:
     """The reads of a string that stands for a type in the annotations of `code`."""
-    return _scan([(ast.Constant(text), _as_hint(_place_of(code, {})))])
+    return _scan([(ast.Constant(text), _as_annotation(_context_of(code, {})))])
 
 
-def _place_of(code: types.CodeType, enclosing: dict[str, bool]) -> _Place:
+def _context_of(code: types.CodeType, enclosing: dict[str, bool]) -> _Context:
     classes = re.findall(r"(\w+)\.(?!<locals>)", code.co_qualname)
-    return _Place(code.co_firstlineno, code.co_freevars, enclosing, classes[-1] if classes else "")
+    return _Context(
+        code.co_firstlineno, code.co_freevars, enclosing, classes[-1] if classes else ""
+    )
 
 
-def _mangle(name: str, place: _Place) -> str:
+def _mangle(name: str, context: _Context) -> str:
     """A private name as Python spells it. A compiler may or may not, so both are guarded."""
-    owner = place.class_name.lstrip("_")
+    owner = context.class_name.lstrip("_")
     return f"_{owner}{name}" if owner and name[:2] == "__" != name[-2:] else name
 
 
@@ -102,8 +104,8 @@ def _describe(node: ast.AST) -> str:
     return f"{type(node).__name__} {spell([value for _, value in ast.iter_fields(node)])}"
 
 
-def _as_hint(place: _Place) -> _Place:
-    return place._replace(is_hint=True, strings_are_types=True)
+def _as_annotation(context: _Context) -> _Context:
+    return context._replace(is_annotation=True, strings_are_types=True)
 
 
 def _parameters(node: Function) -> list[ast.arg]:
@@ -114,20 +116,20 @@ def _type_parameters(node: ast.AST) -> dict[str, ast.AST]:
     return {each.name: each for each in getattr(node, "type_params", ())}
 
 
-def _signature(node: Function, place: _Place) -> Iterator[_Task]:
+def _signature(node: Function, context: _Context) -> Iterator[_Task]:
     """Its annotations, which belong to the scope around it."""
     generic = _type_parameters(node)
-    place = _as_hint(place)._replace(local_names=place.local_names.union(generic))
+    context = _as_annotation(context)._replace(local_names=context.local_names.union(generic))
     for each in (*generic.values(), *_parameters(node), getattr(node, "returns", None)):
         if each is not None:
-            yield each, place
+            yield each, context
 
 
-def _body(node: Function, place: _Place) -> Iterator[_Task]:
-    names = place.local_names.union(_bound_in(node))
-    place = _Place(place.line, place.cells, place.enclosing, place.class_name, names)
+def _body(node: Function, context: _Context) -> Iterator[_Task]:
+    names = context.local_names.union(_bound_in(node))
+    context = _Context(context.line, context.cells, context.enclosing, context.class_name, names)
     for statement in node.body if isinstance(node.body, list) else [node.body]:
-        yield statement, place
+        yield statement, context
 
 
 def _bound_in(function: Function) -> dict[str, bool]:
@@ -155,25 +157,25 @@ def _bound_in(function: Function) -> dict[str, bool]:
     return {name: varies for name, varies in names.items() if name not in declared}
 
 
-def _scan(tasks: Iterable[_Task]) -> Source:
-    source, pending = Source(), [*tasks][::-1]
+def _scan(tasks: Iterable[_Task]) -> SourceReads:
+    reads, pending = SourceReads(), [*tasks][::-1]
     while pending:
-        node, place = pending.pop()
+        node, context = pending.pop()
         root, steps = _split(node)
         if isinstance(root, ast.Name) and isinstance(root.ctx, ast.Load):
             mangled = tuple(
-                Step(True, _mangle(str(step.key), place)) if step.is_attribute else step
+                Step(True, _mangle(str(step.key), context)) if step.is_attribute else step
                 for step in steps
             )
-            for spelling in dict.fromkeys([(root.id, steps), (_mangle(root.id, place), mangled)]):
-                _note_path(source, *spelling, place)
+            for spelling in dict.fromkeys([(root.id, steps), (_mangle(root.id, context), mangled)]):
+                _note_path(reads, *spelling, context)
             continue
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-            source.loose_names += [node.attr, _mangle(node.attr, place)]
+            reads.attributes += [node.attr, _mangle(node.attr, context)]
         elif isinstance(node, ast.Constant):
-            source.loose_names += names_in_template(node.value)
-        pending += [*_children(node, place)][::-1]
-    return source
+            reads.attributes += names_in_template(node.value)
+        pending += [*_children(node, context)][::-1]
+    return reads
 
 
 def _split(node: ast.AST) -> tuple[ast.AST, tuple[Step, ...]]:
@@ -199,54 +201,54 @@ def _key_in(node: ast.AST) -> str | int | None:
     return None
 
 
-def _note_path(source: Source, name: str, steps: tuple[Step, ...], place: _Place) -> None:
-    path = Path("cell" if name in place.cells else "global", name, steps)
-    if steps and not steps[-1].is_attribute and place.strings_are_types:
-        quoted = source.quoted[path] = _scan([(ast.Constant(steps[-1].key), place)])
-        source.unkept.update(quoted.unkept)
-    is_enclosing = path.scope == "global" and name in place.enclosing
-    if name in place.local_names or (is_enclosing and place.is_evaluated):
-        source.loose_names += [str(step.key) for step in steps if step.is_attribute]
+def _note_path(reads: SourceReads, name: str, steps: tuple[Step, ...], context: _Context) -> None:
+    path = Path("cell" if name in context.cells else "global", name, steps)
+    if steps and not steps[-1].is_attribute and context.strings_are_types:
+        quoted = reads.quoted[path] = _scan([(ast.Constant(steps[-1].key), context)])
+        reads.uncaptured.update(quoted.uncaptured)
+    is_enclosing = path.scope == "global" and name in context.enclosing
+    if name in context.local_names or (is_enclosing and context.is_evaluated):
+        reads.attributes += [str(step.key) for step in steps if step.is_attribute]
         return
     if is_enclosing:  # and a compiler that finds no cell may look among the globals
-        source.unkept[path] = place.enclosing[name]
-    (source.hints if place.is_hint else source.paths).setdefault(path, place.line)
+        reads.uncaptured[path] = context.enclosing[name]
+    (reads.annotations if context.is_annotation else reads.paths).setdefault(path, context.line)
 
 
-def _children(node: ast.AST, place: _Place) -> Iterator[_Task]:
+def _children(node: ast.AST, context: _Context) -> Iterator[_Task]:
     if isinstance(node, ast.stmt):
-        place = place._replace(line=node.lineno)
-    literal = place._replace(strings_are_types=False) if place.strings_are_types else place
+        context = context._replace(line=node.lineno)
+    literal = context._replace(strings_are_types=False) if context.strings_are_types else context
     match node:
-        case ast.Constant(str() as text) if place.strings_are_types:
-            quoted = place._replace(is_evaluated=False)
+        case ast.Constant(str() as text) if context.strings_are_types:
+            quoted = context._replace(is_evaluated=False)
             statements = parse(f"({text}\n,)")  # which allows a star, and several lines
             yield from [(each.value, quoted) for each in statements if isinstance(each, ast.Expr)]
         case ast.AnnAssign(target, annotation, value):
-            yield annotation, _as_hint(place)
-            yield from [(each, place) for each in (target, value) if each is not None]
+            yield annotation, _as_annotation(context)
+            yield from [(each, context) for each in (target, value) if each is not None]
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
             outside = [*node.args.defaults, *node.args.kw_defaults]
             outside += getattr(node, "decorator_list", ())
             yield from [(each, literal) for each in outside if each is not None]
-            yield from _signature(node, place)
-            yield from _body(node, place)
-        case ast.Call(function, arguments, keywords) if place.is_hint:
-            yield function, literal._replace(is_hint=False)
+            yield from _signature(node, context)
+            yield from _body(node, context)
+        case ast.Call(function, arguments, keywords) if context.is_annotation:
+            yield function, literal._replace(is_annotation=False)
             yield from [(each, literal) for each in (*arguments, *keywords)]
         case ast.Subscript(owner, ast.Tuple([first, *rest])) if _is_named(owner, "Annotated"):
-            yield first, place
+            yield first, context
             yield from [(each, literal) for each in (owner, *rest)]
         case _:
             if isinstance(node, ast.Subscript) and _is_named(node.value, "Literal"):
-                place = literal
+                context = literal
             elif isinstance(node, ast.ClassDef):
-                place = place._replace(class_name=node.name)
+                context = context._replace(class_name=node.name)
             elif isinstance(node, _Comprehension):
                 targets = [each for loop in node.generators for each in ast.walk(loop.target)]
                 names = [each.id for each in targets if isinstance(each, ast.Name)]
-                place = place._replace(local_names=place.local_names.union(names))
-            yield from [(child, place) for child in ast.iter_child_nodes(node)]
+                context = context._replace(local_names=context.local_names.union(names))
+            yield from [(child, context) for child in ast.iter_child_nodes(node)]
 
 
 def _is_named(node: ast.AST, name: str) -> bool:
