@@ -1,4 +1,19 @@
-"""`specialize`: a Dispatcher whose misses go to the user's own compiler."""
+"""`specialize`: a Dispatcher whose misses go to the user's own compiler.
+
+A miss goes through these modules:
+
+    handler         sorts the call, has it built, and adds the entry
+    classifier      the guards on the arguments, by their `specs`; `arrays` does arrays and tensors
+    environment/    the automatic guards, on all that the function reads besides its arguments
+    single_flight   lets one thread build while the others wait
+    request         what the compiler is told
+
+The classifier and the environment rely on these, and on `guardcache._inspect`:
+
+    canonical       the text that stands for a value in `request.key`
+    objects/        what can be read of the objects of libraries and of extension modules
+    source/         what a function reads according to its source, which its bytecode may lack
+"""
 
 from __future__ import annotations
 

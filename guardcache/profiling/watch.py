@@ -15,8 +15,8 @@ from guardcache.core import CacheView, CodeCache, Frame
 from guardcache.core.history.journal import Owner
 from guardcache.core.hook.evaluator import set_eval_frame
 from guardcache.core.hook.selection import sot_set_with_graph
-from guardcache.profiling.argument_classes import chain_for
 from guardcache.profiling.model import Snapshot
+from guardcache.profiling.watched_arguments import chain_for
 
 
 class Watcher:

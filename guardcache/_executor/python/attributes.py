@@ -43,6 +43,7 @@ from guardcache._executor.state.variables import (
 )
 from guardcache._inspect.lookup import (
     ABSENT,
+    ACCESSORS,
     LAZY_IMPORT,
     class_dict,
     find_in_mro,
@@ -61,7 +62,6 @@ PLAIN_OWNERS = (
     *(object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, set, int, str),
     *(collections.OrderedDict, collections.defaultdict),
 )
-_ACCESSORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _CONSTANT_FIELDS = frozenset(
     {"real", "imag", "start", "stop", "step", "itemsize", "kind", "char", "type", "name"}
 )
@@ -201,7 +201,7 @@ def _fill_cache(
 def _namespace(trace: Trace, owner: Instance | NewInstance) -> Variable:
     """Read `__dict__`."""
     cls = owner.cls
-    if not is_one_of(type(find_in_mro(cls.value, "__dict__")), _ACCESSORS):
+    if not is_one_of(type(find_in_mro(cls.value, "__dict__")), ACCESSORS):
         raise Unsupported(f"{trace.describe(owner)} has no plain __dict__")
     inherits(trace, cls, "__getattribute__", *PLAIN_OWNERS)
     if isinstance(owner, Instance):
@@ -263,7 +263,7 @@ def holder_of(trace: Trace, owner: Instance, name: str) -> Sourced | None:
     accessor = find_in_mro(owner.cls.value, "__dict__")
     if accessor is ABSENT:
         return None
-    if not is_one_of(type(accessor), _ACCESSORS):
+    if not is_one_of(type(accessor), ACCESSORS):
         raise Unsupported(f"`{owner.source}` has its own __dict__ property")
     if not inherits(trace, owner.cls, "__getattribute__", *PLAIN_OWNERS):
         raise Unsupported(f"{trace.describe(owner)} has its own __getattribute__")

@@ -1,7 +1,7 @@
-"""Guarding an object of an extension module by what its getters give, as it has no `__dict__`.
+"""Guarding an object of an extension module by what its getters give, as its state is hidden.
 
-It is read again on every hit. Most of what it gives is a new object each time, so that is taken
-apart into parts that can be compared.
+It is read again on every hit. Most of what it gives is a new object each time, so that is split
+into parts that can be compared.
 """
 
 import io
@@ -87,9 +87,8 @@ def argument_state_checks(owner: Sourced) -> StateChecks:
 
 def _refuse(owner: Sourced, shows: str) -> StateChecks:
     kind = f"{type(owner.value).__qualname__}, an extension's object that shows {shows}"
-    return StateChecks(
-        [], [], f"{owner.source} is a {kind}, so it could change unseen between calls"
-    )
+    refusal = f"{owner.source} is a {kind}, so it could change unseen between calls"
+    return StateChecks([], [], refusal)
 
 
 def _has_other_guards(value: Any) -> bool:

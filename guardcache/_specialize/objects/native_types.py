@@ -27,6 +27,7 @@ _LANGUAGE_TYPES = {
     id(each) for each in (*vars(builtins).values(), *vars(types).values()) if type(each) is type
 }
 _TRUSTED_PACKAGES = {"typing", "_typing", "io", "_io"}  # a stream's fields change as it is used
+# Of attributes that only give other libraries an address.
 _ADDRESS_PREFIXES = ("ctypes", "cffi", "_ctypes", "_cffi", "_pybind11_")
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NOT_NATIVE = (types.FunctionType, operator.attrgetter, operator.itemgetter, types.NoneType)

@@ -31,7 +31,7 @@ class SourceReads:
     paths: dict[Path, int] = field(default_factory=dict)  # in code, or called in an annotation
     annotations: dict[Path, int] = field(default_factory=dict)
     attributes: list[str] = field(default_factory=list)
-    # The last step of such a path may be a key, as in `TYPES["a"]`, or a type, as in `list["a"]`.
+    # The last step of an annotation may be a key, as in `TYPES["a"]`, or a type, as in `list["a"]`.
     quoted: dict[Path, "SourceReads"] = field(default_factory=dict)
     # Names of an enclosing function that no cell holds, and whether each can differ by call.
     uncaptured: dict[Path, bool] = field(default_factory=dict)
