@@ -68,7 +68,7 @@ def restore(dispatcher: Dispatcher, attributes: tuple[dict[str, Any], type | Non
     functools.update_wrapper(dispatcher, function_of(dispatcher))
     vars(dispatcher).update(changed | own)
     if owner is not None:
-        methods.mark(dispatcher, owner)
+        methods.mark_as_method(dispatcher, owner)
 
 
 def find(module: str, name: str) -> Any:

@@ -26,11 +26,11 @@ _MAX_REMOVALS = 20
 def bind(dispatcher: Dispatcher, instance: object) -> types.MethodType:
     owner = instance if isinstance(instance, type) else type(instance)
     if not owner.__flags__ & _IMMUTABLE_TYPE:
-        mark(dispatcher, owner)
+        mark_as_method(dispatcher, owner)
     return types.MethodType(dispatcher, instance)
 
 
-def mark(dispatcher: Dispatcher, owner: type) -> None:
+def mark_as_method(dispatcher: Dispatcher, owner: type) -> None:
     name = vars(dispatcher)["__name__"] = _Name(function_of(dispatcher).__name__)
     name.dispatcher, name.owner = weakref.ref(dispatcher), owner
 

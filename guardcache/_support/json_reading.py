@@ -11,7 +11,7 @@ _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 def parse(data: str | bytes, max_depth: int, **hooks: Any) -> Any:
     """The document. A ValueError says what it is instead, in words that can follow "it is"."""
     try:
-        return json.loads(data, cls=_WaryDecoder, max_depth=max_depth, **hooks)
+        return json.loads(data, cls=_DepthCheckingDecoder, max_depth=max_depth, **hooks)
     except _Refused:
         raise
     except ValueError as error:
@@ -31,7 +31,7 @@ class _Refused(ValueError):
     pass
 
 
-class _WaryDecoder(json.JSONDecoder):
+class _DepthCheckingDecoder(json.JSONDecoder):
     """Sees the text once `json` has decoded it, and before parsing can overflow the stack."""
 
     def __init__(self, max_depth: int, **hooks: Any) -> None:
