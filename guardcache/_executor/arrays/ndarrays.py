@@ -86,11 +86,15 @@ def attribute(trace: Trace, array: GraphValue, name: str) -> Variable | None:
 
 
 def call_method(
-    trace: Trace, method: ArrayMethod, /, *args: Variable, **kwargs: Variable
+    trace: Trace,
+    array: GraphValue,
+    name: str,
+    args: tuple[Variable, ...],
+    kwargs: dict[str, Variable],
 ) -> Variable:
-    operator = ops.find_method(method.receiver.meta, method.name)
+    operator = ops.find_method(array.meta, name)
     assert operator is not None
-    return _emit(trace, operator, (method.receiver, *args), kwargs)
+    return _emit(trace, operator, (array, *args), kwargs)
 
 
 def apply(trace: Trace, function: object, /, *args: Variable, **kwargs: Variable) -> Variable:

@@ -14,13 +14,13 @@ from guardcache._executor.state import costs
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
+    ArrayMethod,
     Constant,
     GraphValue,
     Layer,
     Record,
     Sequence,
     Tensor,
-    TensorMethod,
     Variable,
     literal,
 )
@@ -54,7 +54,7 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
     if kind == "method":
         if tensor.source is not None and trace.fetch(StoredAttributeExprNode(tensor.source, name)):
             raise Unsupported(f"{trace.describe(tensor)} has its own `{name}`")
-        return TensorMethod(tensor, name)
+        return ArrayMethod(tensor, name)
     whose = "the instance" if find_in_mro(tensor.meta.python_type, name) is ABSENT else "the tensor"
     raise Unsupported(f"there is no rule for `{name}`, an attribute of {whose}")
 

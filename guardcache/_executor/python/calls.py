@@ -20,13 +20,14 @@ from guardcache._executor.state.variables import (
     Constant,
     External,
     Function,
+    GraphValue,
     Instance,
     Mapping,
     Method,
     NewInstance,
     Sequence,
+    Tensor,
     TensorFunction,
-    TensorMethod,
     Variable,
     new_tuple,
 )
@@ -50,9 +51,9 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
             return trace.inline(callee, _bind_arguments(trace, callee, args, kwargs))
         case Method():
             return call(trace, callee.function, (callee.receiver, *args), kwargs)
-        case ArrayMethod():
-            return ndarrays.call_method(trace, callee, *args, **kwargs)
-        case TensorMethod(receiver=tensor, name=name):
+        case ArrayMethod(receiver=GraphValue() as array, name=name):
+            return ndarrays.call_method(trace, array, name, args, kwargs)
+        case ArrayMethod(receiver=Tensor() as tensor, name=name):
             return tensors.emit(trace, tensor.capture, Op.of_method(name), (tensor, *args), kwargs)
         case TensorFunction():
             return tensors.emit(trace, callee.capture, callee.op, args, kwargs)

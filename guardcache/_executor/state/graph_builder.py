@@ -27,7 +27,6 @@ from guardcache._executor.state.variables import (
     Record,
     Sequence,
     Slice,
-    TensorMethod,
     Variable,
     new_tuple,
 )
@@ -204,10 +203,7 @@ class GraphBuilder:
             case Method(function=function, receiver=receiver):
                 parts = self.argument(function), self.argument(receiver)
                 self._define(variable, Op("bind", types.MethodType), *parts)
-            case (
-                ArrayMethod(receiver=receiver, name=name)
-                | TensorMethod(receiver=receiver, name=name)
-            ):
+            case ArrayMethod(receiver=receiver, name=name):
                 self._define(variable, Op.of_function(getattr), self.argument(receiver), name)
             case _:
                 kind = type(variable).__name__.lower()

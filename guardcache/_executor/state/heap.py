@@ -135,7 +135,7 @@ class Heap:
 
     def require_few_items(self, holder: Sourced) -> None:
         """Refuse a container that is too long to be read whole, and only while it is that long."""
-        if len(holder.value) > MAX_ITEMS:  # type: ignore[arg-type]
+        if len(holder.value) > MAX_ITEMS:
             self._assume.bounded(CallExprNode(len, holder.source), ">=", MAX_ITEMS + 1)
             raise Unsupported(f"`{holder.source}` has too many items to unroll: over {MAX_ITEMS}")
 

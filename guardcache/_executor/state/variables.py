@@ -218,7 +218,7 @@ class Method(Variable):
 
 @dataclass(eq=False)
 class ArrayMethod(Variable):
-    receiver: GraphValue
+    receiver: GraphValue | Tensor
     name: str
 
 
@@ -228,12 +228,6 @@ class Tensor(Variable):
 
     capture: Capture
     meta: MetaInfo
-
-
-@dataclass(eq=False, repr=False)
-class TensorMethod(Variable):
-    receiver: Tensor
-    name: str
 
 
 @dataclass(eq=False)
