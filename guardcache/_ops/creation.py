@@ -5,17 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.lowering import (
-    Builder,
-    NotLoweredError,
-    lowering_for,
-    require_array,
-)
-from guardcache._ops.registry import (
-    define,
-    rule_for,
-    spelling_of,
-)
+from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_array
+from guardcache._ops.registry import define, rule_for, spelling_of
 from guardcache._ops.rule import (
     NUMPY_SCALAR_TYPES,
     Call,
@@ -31,7 +22,7 @@ from guardcache.sir import MetaInfo, Op, Size, Symbol
 from guardcache.sir.internal import Operands, Relation, is_array
 
 # `np.arange` finds its length by a true division, which is exact only for modest integers.
-MODEST = 2**32
+MAX_EXACT_BOUND = 2**32
 
 
 @rule_for("zeros ones empty", layout="C")
@@ -90,7 +81,7 @@ def _arange(call: Call, /, *bounds: Any, dtype: Any = None) -> Any:
             return call.result((call.unknown("arange", start, stop, step),))
     constant(step)
     examples = stand_in(bounds)
-    if not all(type(bound) in (int, float) and abs(bound) < MODEST for bound in examples):
+    if not all(type(bound) in (int, float) and abs(bound) < MAX_EXACT_BOUND for bound in examples):
         refuse("the bounds must be Python numbers of a modest size")
     length: Size
     if float in map(type, examples):

@@ -5,18 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.lowering import (
-    Builder,
-    lowering_for,
-    require_array,
-)
+from guardcache._ops.lowering import Builder, lowering_for, require_array
 from guardcache._ops.products import matmul_shape
-from guardcache._ops.registry import (
-    add_spelling,
-    define,
-    rule_for,
-    ufunc_rules,
-)
+from guardcache._ops.registry import add_spelling, define, rule_for, ufunc_rules
 from guardcache._ops.rule import Call, Shape, constant, describe, is_number, refuse, stand_in
 from guardcache._ops.ufunc_lowering import LOWERED_UFUNCS, lower_ufunc
 from guardcache.sir import MetaInfo, Op, Size, Symbol

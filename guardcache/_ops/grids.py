@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.creation import MODEST
+from guardcache._ops.creation import MAX_EXACT_BOUND
 from guardcache._ops.registry import define, rule_for
 from guardcache._ops.rule import (
     Call,
@@ -45,7 +45,7 @@ def _points(call: Call, part: slice) -> Size:
     start = 0 if part.start is None else part.start
     step = 1 if part.step is None else constant(part.step)
     examples = stand_in((start, part.stop))
-    if not all(type(bound) in (int, float) and abs(bound) < MODEST for bound in examples):
+    if not all(type(bound) in (int, float) and abs(bound) < MAX_EXACT_BOUND for bound in examples):
         refuse("the bounds must be Python numbers of a modest size")
     if type(step) is complex:
         return int(abs(step))
@@ -54,7 +54,11 @@ def _points(call: Call, part: slice) -> Size:
         points = (call.size(part.stop) - call.size(start) + step - 1) // step
     else:
         points = math.ceil((constant(part.stop) - constant(start)) / step)
-    if type(step) not in (int, float) or abs(step) >= MODEST or not call.sizes.at_least(points, 1):
+    if (
+        type(step) not in (int, float)
+        or abs(step) >= MAX_EXACT_BOUND
+        or not call.sizes.at_least(points, 1)
+    ):
         refuse("the grid must have points, a modest step apart")
     return call.range_length(points)
 

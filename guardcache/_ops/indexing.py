@@ -6,17 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache._ops.elementwise import UFUNCS
-from guardcache._ops.lowering import (
-    Builder,
-    NotLoweredError,
-    lowering_for,
-    require_array,
-)
+from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_array
 from guardcache._ops.operands import normalize_axis
-from guardcache._ops.registry import (
-    define,
-    rule_for,
-)
+from guardcache._ops.registry import define, rule_for
 from guardcache._ops.rule import (
     Call,
     Shape,

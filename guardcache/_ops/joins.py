@@ -7,26 +7,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache._ops.indexing import slice_length
-from guardcache._ops.lowering import (
-    Builder,
-    NotLoweredError,
-    lowering_for,
-    require_constant,
-)
+from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_constant
 from guardcache._ops.reductions import along
-from guardcache._ops.registry import (
-    rule_for,
-)
-from guardcache._ops.rule import (
-    Call,
-    Shape,
-    constant,
-    describe,
-    padded,
-    refuse,
-    replaced,
-    stand_in,
-)
+from guardcache._ops.registry import rule_for
+from guardcache._ops.rule import Call, Shape, constant, describe, padded, refuse, replaced, stand_in
 from guardcache._ops.shapes import at_least_dimensions
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize
 from guardcache.sir.internal import Relation, is_array, meta_of, product

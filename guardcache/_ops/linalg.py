@@ -4,17 +4,10 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from guardcache._ops.lowering import (
-    Builder,
-    lowering_for,
-    require_array,
-    require_constant,
-)
+from guardcache._ops.lowering import Builder, lowering_for, require_array, require_constant
 from guardcache._ops.products import matmul_shape
 from guardcache._ops.reductions import lower_reduction, reduced
-from guardcache._ops.registry import (
-    rule_for,
-)
+from guardcache._ops.registry import rule_for
 from guardcache._ops.rule import Call, Shape, constant, refuse
 from guardcache.sir import Size, Symbol, SymbolicSize
 from guardcache.sir.internal import Relation

@@ -6,10 +6,7 @@ import numpy as np
 
 from guardcache._ops.elementwise import same_items_view
 from guardcache._ops.indexing import slice_length
-from guardcache._ops.registry import (
-    define,
-    rule_for,
-)
+from guardcache._ops.registry import define, rule_for
 from guardcache._ops.rule import Call, constant, describe, padded, refuse, replaced, stand_in
 from guardcache.sir import MetaInfo, Op
 from guardcache.sir.internal import Relation, is_array, meta_of, product

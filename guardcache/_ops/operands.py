@@ -27,7 +27,10 @@ _FORMS: dict[str, Callable[[Any], Any]] = {
     "order": lambda order: order.upper(),
     "arrays": lambda arrays: tuple(arrays) if type(arrays) is list else arrays,
 }
+_NOT_NUMPY = (StatementKind.TENSOR, StatementKind.PYTHON)
 _without_rules = functools.cache(Primitive)
+# The ops that guardcache itself puts into graphs, by the id of their function.
+OWN_OPERATORS: dict[int, Operator] = {}
 
 
 def primitive_of(statement: Statement) -> Primitive:
@@ -57,15 +60,11 @@ def operands_of(statement: Statement) -> Operands:
     return {"args": args, "kwargs": dict(kwargs)}
 
 
-# The ops that guardcache itself puts into graphs. No call of the user's spells them.
-OWN_OPERATORS: dict[int, Operator] = {}
-
-
 def _operator_of(statement: Statement) -> Operator | None:
     op = statement.op
     if own := OWN_OPERATORS.get(id(op.function)):
         return own
-    if statement.kind in (StatementKind.TENSOR, StatementKind.PYTHON):
+    if statement.kind in _NOT_NUMPY:
         return None
     if op.method:
         return METHODS.get(op.method)

@@ -5,15 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.lowering import (
-    Builder,
-    NotLoweredError,
-    lowering_for,
-    require_array,
-)
-from guardcache._ops.registry import (
-    rule_for,
-)
+from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_array
+from guardcache._ops.registry import rule_for
 from guardcache._ops.rule import Call, Shape, constant, padded, refuse
 from guardcache._ops.ufunc_lowering import call_ufunc
 from guardcache.sir import Size, Symbol

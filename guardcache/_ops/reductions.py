@@ -14,12 +14,7 @@ from guardcache._ops.lowering import (
     require_array,
 )
 from guardcache._ops.operands import normalize_axes, normalize_axis
-from guardcache._ops.registry import (
-    PRIMITIVES,
-    add_spelling,
-    define,
-    rule_for,
-)
+from guardcache._ops.registry import PRIMITIVES, add_spelling, define, rule_for
 from guardcache._ops.rule import Call, Shape, constant, is_number, refuse, replaced
 from guardcache.sir import Op, Symbol
 from guardcache.sir.internal import is_unknown, product
@@ -219,16 +214,10 @@ _UFUNC_METHODS = {
     "accumulate": _ufunc_accumulate,
     "reduceat": _ufunc_reduceat,
 }
-_NAMED_UFUNC_METHODS = {
-    np.add.reduce: "sum",
-    np.multiply.reduce: "prod",
-    np.maximum.reduce: "max",
-    np.minimum.reduce: "min",
-    np.logical_or.reduce: "any",
-    np.logical_and.reduce: "all",
-    np.add.accumulate: "cumsum",
-    np.multiply.accumulate: "cumprod",
-}
+REDUCING_UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum}
+REDUCING_UFUNCS |= {"min": np.minimum, "any": np.logical_or, "all": np.logical_and}
+_NAMED_UFUNC_METHODS = {np.add.accumulate: "cumsum", np.multiply.accumulate: "cumprod"}
+_NAMED_UFUNC_METHODS |= {ufunc.reduce: name for name, ufunc in REDUCING_UFUNCS.items()}
 for _ufunc in UFUNCS:
     for _method, _rule in _UFUNC_METHODS.items() if (_ufunc.nin, _ufunc.nout) == (2, 1) else ():
         _op = Op(f"np.{_ufunc.__name__}.{_method}", getattr(_ufunc, _method))

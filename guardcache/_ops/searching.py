@@ -4,16 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from guardcache._ops.lowering import (
-    Builder,
-    as_booleans,
-    lowering_for,
-)
+from guardcache._ops.lowering import Builder, as_booleans, lowering_for
 from guardcache._ops.operands import normalize_axis
 from guardcache._ops.reductions import along
-from guardcache._ops.registry import (
-    rule_for,
-)
+from guardcache._ops.registry import rule_for
 from guardcache._ops.rule import Call, Shape, constant, describe, refuse, replaced
 from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 

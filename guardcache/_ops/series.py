@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from guardcache._ops.operands import normalize_axis
-from guardcache._ops.registry import (
-    rule_for,
-)
+from guardcache._ops.registry import rule_for
 from guardcache._ops.rule import Call, constant, refuse, replaced
 from guardcache.sir import MetaInfo
 from guardcache.sir.internal import Operands, Relation, is_array, is_unknown, product

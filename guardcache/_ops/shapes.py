@@ -6,17 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from guardcache._ops.lowering import (
-    Builder,
-    NotLoweredError,
-    lowering_for,
-    require_array,
-)
+from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_array
 from guardcache._ops.operands import normalize_axis
-from guardcache._ops.registry import (
-    rule_for,
-    spelling_of,
-)
+from guardcache._ops.registry import rule_for, spelling_of
 from guardcache._ops.rule import Call, Shape, constant, describe, padded, rank, refuse, replaced
 from guardcache.sir import MetaInfo, Symbol, SymbolicSize
 from guardcache.sir.internal import Operands, Relation, is_array, product

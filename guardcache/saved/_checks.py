@@ -53,8 +53,8 @@ class CheckWriter:
     def is_saved(self, node: GuardNodeBase) -> bool:
         """Leave out what only keeps the guards that follow from calling a key's own `__eq__`."""
         tested = [part for expr in getattr(node, "exprs", ()) for part in operands_of(expr)]
-        is_precaution = any(operator_of(each) is meets_own_eq for each in tested)
-        return self.checks_arguments(node) and not is_precaution
+        only_protects_others = any(operator_of(each) is meets_own_eq for each in tested)
+        return self.checks_arguments(node) and not only_protects_others
 
     def expression(self, expr: ExprNodeBase) -> list[Any]:
         if not self.reads_arguments(expr):

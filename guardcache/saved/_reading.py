@@ -87,7 +87,7 @@ def read_program(document: dict[str, Any], arrays: Sequence[Array]) -> Layer:
     return Layer(functions.values())
 
 
-class _Refuser(Handler):
+class _RaiseOnMiss(Handler):
     def __init__(self, label: str, cache: CodeCache) -> None:
         self._label, self._journal = label, CacheView(cache).journal
 
@@ -107,7 +107,7 @@ def _read_function(
     label = printable(name)
     cache = CodeCache(None)
     function = Dispatcher(
-        _empty_function(label, inspect.Signature(parameters)), cache, _Refuser(label, cache)
+        _empty_function(label, inspect.Signature(parameters)), cache, _RaiseOnMiss(label, cache)
     )
     checks = CheckReader(values, frozenset(names))
     entries = field(record, "entries", list)

@@ -127,7 +127,7 @@ class _FunctionWriter:
     def _parameter(self, parameter: inspect.Parameter) -> dict[str, Any]:
         record = {"name": parameter.name, "kind": _KIND_NAMES[parameter.kind]}
         if parameter.default is not parameter.empty:
-            _require_modest(f"the default of `{parameter.name}`", parameter.default, {})
+            _require_bounded_size(f"the default of `{parameter.name}`", parameter.default, {})
             try:
                 record["default"] = self._values.write(parameter.default)
             except SaveError as error:
@@ -253,7 +253,7 @@ def _output_names(detail: Translation) -> Iterator[str]:
     statements = detail.graph.statements
     built = {each.outputs[0]: each.args[0] for each in statements if each.op is BUILD}
 
-    _require_modest("its result", detail.result, built)
+    _require_bounded_size("its result", detail.result, built)
 
     def paths(value: Any, path: str) -> Iterator[str]:
         value = built.get(value, value) if type(value) is Symbol else value
@@ -266,7 +266,7 @@ def _output_names(detail: Translation) -> Iterator[str]:
     return iter(()) if detail.result is None else paths(detail.result, "output")
 
 
-def _require_modest(name: str, whole: object, built: dict[Symbol, Any]) -> None:
+def _require_bounded_size(name: str, whole: object, built: dict[Symbol, Any]) -> None:
     """A file spells out a shared part each time. `built` has what symbols stand for."""
 
     def parts_of(value: Any) -> Collection[Any]:

@@ -21,9 +21,10 @@ _OUTSIDE = frozenset([None])  # owns the memory of all inputs, since any two may
 
 
 class UnknownSizes:
-    """The unknowns of one graph. It has to be told of each statement, in order, by `note`."""
+    """The unknowns of one graph. The graph's builder appends each statement to `unread`."""
 
     def __init__(self) -> None:
+        self.unread: list[Statement] = []  # most graphs have no unknown, and never need them
         self._sizes: dict[Hashable, SymbolicSize] = {}
         self._numbered: dict[Unknown, NumberedUnknown] = {}
         self._first_results: dict[Hashable, Symbol] = {}
@@ -33,6 +34,9 @@ class UnknownSizes:
 
     def of(self, *expression: Any) -> SymbolicSize:
         """One size for one expression, while the arrays in it keep their contents."""
+        for statement in self.unread:
+            self._note(statement)
+        self.unread.clear()
         return self._sizes.setdefault(self._key(expression), SymbolicSize.unknown())
 
     def numbered(self, meta: MetaInfo) -> MetaInfo:
@@ -51,7 +55,7 @@ class UnknownSizes:
 
         return substitute(size, rename) if new else size
 
-    def note(self, statement: Statement) -> None:
+    def _note(self, statement: Statement) -> None:
         if statement.kind in (StatementKind.PYTHON, StatementKind.TENSOR):
             # It may write to any array, or keep one: all that exist are now like inputs.
             for facts in (self._sizes, self._first_results, self._equal_to, self._owners):

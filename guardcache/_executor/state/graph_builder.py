@@ -101,7 +101,7 @@ class GraphBuilder:
                     f"the function runs too many operations to unroll: over {MAX_STATEMENTS}"
                 )
         self.statements.append(statement)
-        self.unknowns.note(statement)
+        self.unknowns.unread.append(statement)
 
     def effect(self, function: Callable[..., object], *args: Variable) -> None:
         """Have each call run `function(*args)` at this point."""

@@ -10,7 +10,7 @@ from guardcache._errors import CustomOpError
 from guardcache._ops.custom.call import CustomCall, SizeSource
 from guardcache._ops.custom.definition import CustomOp
 from guardcache._ops.custom.schema import Argument
-from guardcache._ops.custom.stand_ins import UnknownNumber, WatchedSize, forms_of
+from guardcache._ops.custom.stand_ins import GuardedSize, UnknownNumber, forms_of
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize, ValueKind
 from guardcache.sir.internal import SizeOracle, is_unknown, meta_of
 
@@ -88,7 +88,7 @@ class _StandIns:
             return size
         name = f"n{len(self.sources)}"
         self.sources[name] = source
-        return WatchedSize(size, SymbolicSize.variable(name), self._oracle)
+        return GuardedSize(size, SymbolicSize.variable(name), self._oracle)
 
 
 def _completed(answer: Any, like: MetaInfo | None, whose: str) -> MetaInfo:

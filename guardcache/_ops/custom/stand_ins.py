@@ -22,7 +22,7 @@ def _arithmetic(function: Callable[[Any, Any], Size]) -> tuple[Any, Any]:
         size = function(left, right)
         if isinstance(size, int):
             return size
-        return WatchedSize(size, function(local_left, local_right), oracle)
+        return GuardedSize(size, function(local_left, local_right), oracle)
 
     return (
         lambda self, other: apply(self.oracle, self, other),
@@ -30,7 +30,7 @@ def _arithmetic(function: Callable[[Any, Any], Size]) -> tuple[Any, Any]:
     )
 
 
-class WatchedSize(SymbolicSize):
+class GuardedSize(SymbolicSize):
     """A size whose comparisons are answered, and so guarded, by the oracle.
 
     `local` is the same size in terms of the call's own arguments, to check results against.
@@ -81,7 +81,7 @@ class WatchedSize(SymbolicSize):
 
 def forms_of(size: Any) -> tuple[Size, Size]:
     """A rule's size in terms of the graph's variables, and in terms of the call's arguments."""
-    if isinstance(size, WatchedSize):
+    if isinstance(size, GuardedSize):
         return SymbolicSize(terms_of(size)), size.local
     if not isinstance(size, SymbolicSize):
         size = operator.index(size)

@@ -16,7 +16,7 @@ from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import BUILD, Relation, example_of, map_symbols, meta_of, symbols_in
 
 
-class Feed(NamedTuple):
+class KernelInput(NamedTuple):
     """An input of a kernel: `source` as a tensor of `dtype`, or with None as the int that it is."""
 
     source: Symbol
@@ -25,10 +25,10 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
-    """One statement as calls of the framework. `feeds` are the symbols for its operands."""
+    """One statement as calls of the framework. `kernel_inputs` are the symbols for its operands."""
 
     statement: Statement
-    feeds: dict[Symbol, Feed]
+    kernel_inputs: dict[Symbol, KernelInput]
     steps: list[Statement]
     result: Symbol
     is_view: bool
@@ -63,7 +63,7 @@ class Builder:
         self.primitive = statement.primitive
         self._target = target
         self._statement = statement
-        self._feeds: dict[Symbol, Feed] = {}
+        self._kernel_inputs: dict[Symbol, KernelInput] = {}
         self._steps: list[Statement] = []
         self._examples: dict[Symbol, Any] = {}
 
@@ -72,7 +72,7 @@ class Builder:
         if function is None:
             raise NotLoweredError(f"{self._target.name} has no {name} like NumPy's")
         try:
-            result = self._new_symbol(self._try_out(function, args))
+            result = self._new_symbol(self._run_on_examples(function, args))
         except Exception as error:
             dtypes = dict.fromkeys(str(self._dtype_of(symbol)) for symbol in symbols_in(args))
             raise NotLoweredError(
@@ -82,7 +82,7 @@ class Builder:
         self._steps.append(Statement(op, args, {}, (result,), kind=StatementKind.PYTHON))
         return result
 
-    def _try_out(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    def _run_on_examples(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         examples = {symbol: self._examples[symbol] for symbol in symbols_in(args)}
         if self._target.infer is not None:
             return self._target.infer(function, args, examples)
@@ -102,7 +102,9 @@ class Builder:
         # A Python number has no dtype of its own, and must not be rounded twice.
         own = dtype if meta.kind is ValueKind.NUMBER else self._supported(meta.dtype)
         ones = np.ones([max(example_of(size), 0) for size in meta.shape], own)
-        return self.cast(self._feed(Feed(operand, own), self._target.from_array(ones)), dtype)
+        return self.cast(
+            self._add_input(KernelInput(operand, own), self._target.from_array(ones)), dtype
+        )
 
     def _constant(self, array: np.ndarray[Any, Any]) -> Symbol:
         tensor = self._target.from_array(array)
@@ -113,13 +115,13 @@ class Builder:
     def sizes(self, structure: Any) -> Any:
         """A shape or an index, whose symbols stay Python ints."""
 
-        def feed(symbol: Symbol) -> Symbol:
+        def kernel_input(symbol: Symbol) -> Symbol:
             value = meta_of(symbol).value
             if value is None:
                 raise NotLoweredError("a size or an index depends on data")
-            return self._feed(Feed(symbol, None), example_of(value))
+            return self._add_input(KernelInput(symbol, None), example_of(value))
 
-        return map_symbols(structure, feed)
+        return map_symbols(structure, kernel_input)
 
     def cast(self, tensor: Symbol, dtype: np.dtype[Any]) -> Symbol:
         wanted = self._target.dtypes[self._supported(dtype)]
@@ -132,14 +134,18 @@ class Builder:
         result = self.cast(apply_lowering("offload", self, statement), self.result.dtype)
         if tuple(self._examples[result].shape) != tuple(map(example_of, self.result.shape)):
             raise NotLoweredError(f"{self._target.name} gives another shape")
-        if not is_view and self._target.infer is None and self._is_borrowed(result):
+        if not is_view and self._target.infer is None and self._shares_memory_with_operand(result):
             result = self.call("copy", result)
-        return Lowered(statement, self._feeds, self._steps, result, is_view)
+        return Lowered(statement, self._kernel_inputs, self._steps, result, is_view)
 
-    def _is_borrowed(self, tensor: Symbol) -> bool:
+    def _shares_memory_with_operand(self, tensor: Symbol) -> bool:
         """Frameworks hand an operand back when there is nothing to do. NumPy makes a new array."""
         constants = [step.outputs[0] for step in self._steps if step.op is BUILD]
-        operands = [symbol for symbol, feed in self._feeds.items() if feed.dtype is not None]
+        operands = [
+            symbol
+            for symbol, kernel_input in self._kernel_inputs.items()
+            if kernel_input.dtype is not None
+        ]
         result, *others = (
             self._target.to_array(self._examples[each]) for each in (tensor, *operands, *constants)
         )
@@ -153,9 +159,9 @@ class Builder:
     def _dtype_of(self, symbol: Symbol) -> Any:
         return getattr(self._examples[symbol], "dtype", "int")
 
-    def _feed(self, feed: Feed, example: Any) -> Symbol:
+    def _add_input(self, kernel_input: KernelInput, example: Any) -> Symbol:
         symbol = self._new_symbol(example)
-        self._feeds[symbol] = feed
+        self._kernel_inputs[symbol] = kernel_input
         return symbol
 
     def _new_symbol(self, example: Any) -> Symbol:

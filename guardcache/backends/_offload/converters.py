@@ -123,15 +123,15 @@ class Conversion:
             if not self._is_immutable:
                 returned = [*returned, *(tensors[symbol] for symbol in self._written)]
             arrays = list(map(self._to_array, returned))
-        borrowed = [known[symbol] for symbol in self._tensors]
+        existing = [known[symbol] for symbol in self._tensors]
         outputs = []
         for symbol, array in zip(self._original.outputs, arrays, strict=False):
             meta = meta_of(symbol)
             if array.dtype == native(meta.dtype):
                 # Frameworks hand an operand back when there is nothing to do.
-                is_borrowed = any(np.may_share_memory(array, other) for other in borrowed)
-                array = array.astype(meta.dtype, copy=is_borrowed).view(meta.dtype)
-            borrowed.append(array)
+                shares_memory = any(np.may_share_memory(array, other) for other in existing)
+                array = array.astype(meta.dtype, copy=shares_memory).view(meta.dtype)
+            existing.append(array)
             outputs.append(array[()] if meta.kind is ValueKind.SCALAR else array)
         self._write_back(known, arrays[count:])
         return outputs

@@ -91,7 +91,7 @@ class Fusion:
         results = (*functional.outputs, *(each.args[1] for each in write_backs))
         graph = Graph(functional.inputs, results, statements, functional.name)
         self._whole = place_stepwise(graph, target, takes_views=True)
-        _check_worth(_only_kernel(self._whole, target), stepwise.kernels)
+        _require_profitable(_only_kernel(self._whole, target), stepwise.kernels)
         self._functional, self._stepwise, self._target = functional, stepwise, target
         self._written = [functional.inputs.index(each.args[0]) for each in write_backs]
         self._compute = compile_function(graph.inputs, self._whole.program, results)
@@ -142,7 +142,7 @@ def _expand(statement: Statement) -> Iterator[Statement]:
     yield Statement(SCATTER.op, args, {}, statement.outputs, location=statement.location)
 
 
-def _check_worth(whole: Kernel, stepwise: Sequence[Kernel]) -> None:
+def _require_profitable(whole: Kernel, stepwise: Sequence[Kernel]) -> None:
     statements = [each for kernel in stepwise for each in kernel.statements]
     touched = _items(symbol for each in statements for symbol in (*each.inputs, *each.outputs))
     if _items(whole.inputs) > max(touched * _MAX_COPIED_PER_TOUCHED, _MIN_COSTLY_ITEMS):

@@ -7,7 +7,7 @@ from typing import Any
 
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.text import printable
-from guardcache.backends._offload.builder import Feed, Lowered
+from guardcache.backends._offload.builder import KernelInput, Lowered
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Statement, Symbol, ValueKind
@@ -22,14 +22,14 @@ class Kernel:
         self.outputs = tuple(outputs)
         self._target = target
         parameters, steps, tensors = _link(run)
-        self.inputs = tuple(dict.fromkeys(feed.source for feed in parameters))
-        self._feeds = [(self.inputs.index(source), dtype) for source, dtype in parameters]
+        self.inputs = tuple(dict.fromkeys(kernel_input.source for kernel_input in parameters))
+        self._kernel_inputs = [(self.inputs.index(source), dtype) for source, dtype in parameters]
         self._results = [meta_of(symbol) for symbol in outputs]
         function = compile_function(
             list(parameters.values()), steps, tuple(tensors[symbol] for symbol in outputs)
         )
         has_varying_shapes = not all(map(is_static, self.inputs))
-        takes_sizes = any(feed.dtype is None for feed in parameters)
+        takes_sizes = any(kernel_input.dtype is None for kernel_input in parameters)
         self._function = target.compile(function, has_varying_shapes or takes_sizes)
         self._arrays_that_vary = [
             position
@@ -59,23 +59,26 @@ class Kernel:
             with target.scope():
                 tensors = [
                     values[position] if dtype is None else target.to_tensor(values[position], dtype)
-                    for position, dtype in self._feeds
+                    for position, dtype in self._kernel_inputs
                 ]
                 arrays = list(map(target.to_array, self._function(*tensors)))
         except OverflowError:
-            reason, is_for_good = "a number does not fit its dtype", False
+            reason, is_permanent = "a number does not fit its dtype", False
         except NotLoweredError as refusal:
-            reason, is_for_good = str(refusal), False
+            reason, is_permanent = str(refusal), False
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
-            reason, is_for_good = f"{target.name} raised {type(error).__name__}: {first_line}", True
+            reason, is_permanent = (
+                f"{target.name} raised {type(error).__name__}: {first_line}",
+                True,
+            )
         else:
             return [
                 array.view(meta.dtype) if meta.kind is ValueKind.ARRAY else meta.dtype.type(array)
                 for array, meta in zip(arrays, self._results, strict=True)
             ]
         results = self._in_numpy(values, reason)  # if the call is at fault, this raises
-        if is_for_good:
+        if is_permanent:
             self._has_failed = True
             warnings.warn(f"{printable(reason)}; NumPy takes over", RuntimeWarning, stacklevel=2)
         return results
@@ -91,9 +94,9 @@ class Kernel:
 
 def _link(
     run: Sequence[Lowered],
-) -> tuple[dict[Feed, Symbol], list[Statement], dict[Symbol, Symbol]]:
+) -> tuple[dict[KernelInput, Symbol], list[Statement], dict[Symbol, Symbol]]:
     """Join the steps. Gives the parameters, the steps, and the tensor for each of the results."""
-    parameters: dict[Feed, Symbol] = {}
+    parameters: dict[KernelInput, Symbol] = {}
     tensors: dict[Symbol, Symbol] = {}
     renamed: dict[Symbol, Symbol] = {}
     steps: list[Statement] = []
@@ -102,8 +105,10 @@ def _link(
         return renamed.get(symbol, symbol)
 
     for each in run:
-        for symbol, feed in each.feeds.items():
-            renamed[symbol] = tensors.get(feed.source) or parameters.setdefault(feed, symbol)
+        for symbol, kernel_input in each.kernel_inputs.items():
+            renamed[symbol] = tensors.get(kernel_input.source) or parameters.setdefault(
+                kernel_input, symbol
+            )
         steps += [replace(step, args=map_symbols(step.args, rename)) for step in each.steps]
         tensors[each.statement.outputs[0]] = rename(each.result)
     return parameters, steps, tensors

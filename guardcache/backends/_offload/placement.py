@@ -95,7 +95,7 @@ class _Placer:
         is_array_work = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
         reads_kernel = any(symbol in self._open for symbol in statement.inputs)
         is_wanted = reads_kernel or (self._takes_views and is_lowered_as_view(statement))
-        if statement.kind is StatementKind.NUMPY and _is_worth_lowering(statement, is_wanted):
+        if statement.kind is StatementKind.NUMPY and _should_lower(statement, is_wanted):
             computation, store = split_store(statement)
             if self._gather(computation):
                 if store is not None:
@@ -146,7 +146,7 @@ class _Placer:
         self.program.append(run.as_call(Op(self._target.name, kernel)))
 
 
-def _is_worth_lowering(statement: Statement, is_wanted: bool) -> bool:
+def _should_lower(statement: Statement, is_wanted: bool) -> bool:
     """Stores, views of NumPy's arrays and arithmetic on its scalars are NumPy's on any backend."""
     primitive = statement.primitive
     if primitive.name == "setitem":

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from guardcache.backends.eager._expressions import (
-    Speller,
+    NodeBuilder,
     is_expression,
     is_store,
     operands,
@@ -35,7 +35,7 @@ class BodyWriter:
     """Writes the body of one function. `held` are values that its caller refers to throughout."""
 
     def __init__(self, inputs: Sequence[Symbol], held: Collection[Symbol], line: int) -> None:
-        self.speller = Speller(self._read, line)
+        self.builder = NodeBuilder(self._read, line)
         self._held = held
         self._body: list[ast.stmt] = []
         self._variables: dict[Symbol, str] = {}
@@ -58,8 +58,8 @@ class BodyWriter:
         for statement, symbols in steps:
             self._write_statement(statement, symbols)
         self._prepare(symbols_in(result), keep_others=False)
-        self.speller.keeps_identity = True
-        self._body.append(ast.Return(self.speller.value(result), **self.speller.at))
+        self.builder.keeps_identity = True
+        self._body.append(ast.Return(self.builder.value(result), **self.builder.at))
         return self._body
 
     def _count_reads(self, symbols: list[Symbol]) -> None:
@@ -80,15 +80,15 @@ class BodyWriter:
             self._keeps_alive[output] = originals
 
     def _write_statement(self, statement: Statement, symbols: list[Symbol]) -> None:
-        speller = self.speller
+        builder = self.builder
         defer = self._can_defer(statement)
         self._prepare(symbols, keep_others=defer)
-        speller.keeps_identity = statement.kind is StatementKind.PYTHON
+        builder.keeps_identity = statement.kind is StatementKind.PYTHON
         if statement.location:
-            speller.at = position(statement.location.line)
+            builder.at = position(statement.location.line)
 
         if is_expression(statement):
-            node = speller.expression(statement)
+            node = builder.expression(statement)
             if not defer:
                 self._emit([self._bind(statement, node)], self._reads, statement.outputs)
                 return
@@ -96,10 +96,10 @@ class BodyWriter:
             if self._depth >= _MAX_NESTING:
                 self._assign_deferred(len(self._deferred))
         elif is_store(statement):
-            self._emit([speller.assignment(statement)], self._reads, ())
+            self._emit([builder.assignment(statement)], self._reads, ())
         else:
             result = statement.outputs[0] if statement.outputs else Symbol("updated")
-            nodes = speller.update(statement, self._new_variable(result))
+            nodes = builder.update(statement, self._new_variable(result))
             self._emit(nodes, self._reads, (result,))
 
     def _can_defer(self, statement: Statement) -> bool:
@@ -127,9 +127,9 @@ class BodyWriter:
     def _assign_deferred(self, count: int) -> None:
         for symbol in list(self._deferred)[:count]:
             node, reads, _ = self._deferred.pop(symbol)
-            self.speller.at = position(node.lineno)
-            target = self.speller.store(self._new_variable(symbol))
-            self._emit([ast.Assign([target], node, **self.speller.at)], reads, ())
+            self.builder.at = position(node.lineno)
+            target = self.builder.store(self._new_variable(symbol))
+            self._emit([ast.Assign([target], node, **self.builder.at)], reads, ())
 
     def _read(self, symbol: Symbol) -> ast.expr:
         self._reads += self._keeps_alive.get(symbol, ())
@@ -140,13 +140,13 @@ class BodyWriter:
         self._reads.append(symbol)
         is_last_read = self._reads_left[symbol] == 1
         if is_last_read and not symbol.named and symbol not in self._held and is_large(symbol):
-            return self.speller.take(self._variables[symbol])
-        return self.speller.load(self._variables[symbol])
+            return self.builder.take(self._variables[symbol])
+        return self.builder.load(self._variables[symbol])
 
     def _bind(self, statement: Statement, node: ast.expr) -> ast.stmt:
-        at = self.speller.at
+        at = self.builder.at
         targets: list[ast.expr] = [
-            self.speller.store(self._new_variable(output)) for output in statement.outputs
+            self.builder.store(self._new_variable(output)) for output in statement.outputs
         ]
         if statement.unpacks:
             targets = [ast.Tuple(targets, ast.Store(), **at)]
@@ -157,7 +157,7 @@ class BodyWriter:
         self._body += nodes
         for symbol in reads:
             self._reads_left[symbol] -= 1
-        at = self.speller.at
+        at = self.builder.at
         dead: list[ast.expr] = [
             ast.Name(self._variables[symbol], ast.Del(), **at)
             for symbol in dict.fromkeys((*reads, *defined))

@@ -72,7 +72,7 @@ def _basic_index_key(index: Any, parts: tuple[Any, ...]) -> Hashable:
     return tuple(key) if slice in map(type, parts) else None
 
 
-class Speller:
+class NodeBuilder:
     """Makes the nodes of one function, at the line in `at`, and collects its constants."""
 
     def __init__(self, read: Callable[[Symbol], ast.expr], line: int) -> None:

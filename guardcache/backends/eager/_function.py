@@ -13,23 +13,23 @@ from guardcache.sir.internal import Run, split_into_runs, symbols_in
 
 
 def generate_function(
-    inputs: Sequence[Symbol], statements: Sequence[Statement], result: Any, home: Location
+    inputs: Sequence[Symbol], statements: Sequence[Statement], result: Any, origin: Location
 ) -> Callable[..., Any]:
     held = frozenset(inputs)
-    if not all(_is_in_module_of(statement.location, home) for statement in statements):
-        statements = list(_outline_other_modules(statements, result, home, held))
-    return _compile(inputs, statements, result, home, held)
+    if not all(_is_in_module_of(statement.location, origin) for statement in statements):
+        statements = list(_outline_other_modules(statements, result, origin, held))
+    return _compile(inputs, statements, result, origin, held)
 
 
-def _is_in_module_of(location: Location | None, home: Location) -> bool:
+def _is_in_module_of(location: Location | None, origin: Location) -> bool:
     if location is None:
         return True
-    same_globals = location.globals is home.globals or location.globals is None
-    return location.file == home.file and same_globals
+    same_globals = location.globals is origin.globals or location.globals is None
+    return location.file == origin.file and same_globals
 
 
 def _outline_other_modules(
-    statements: Sequence[Statement], result: Any, home: Location, held: Collection[Symbol]
+    statements: Sequence[Statement], result: Any, origin: Location, held: Collection[Symbol]
 ) -> Iterator[Statement]:
     """Move each run of statements from another module into a function of its own.
 
@@ -38,19 +38,19 @@ def _outline_other_modules(
 
     def other_module(statement: Statement) -> tuple[str, int] | None:
         location = statement.location
-        if location is None or _is_in_module_of(location, home):
+        if location is None or _is_in_module_of(location, origin):
             return None
         return location.file, id(location.globals)
 
     for module, run in split_into_runs(statements, symbols_in(result), other_module):
-        yield from run.statements if module is None else [_outline(run, home, held)]
+        yield from run.statements if module is None else [_outline(run, origin, held)]
 
 
-def _outline(run: Run, home: Location, held: Collection[Symbol]) -> Statement:
+def _outline(run: Run, origin: Location, held: Collection[Symbol]) -> Statement:
     statements, inputs, outputs = run
-    location = call_site = statements[0].location or home
-    while not _is_in_module_of(call_site, home):
-        call_site = call_site.caller or home
+    location = call_site = statements[0].location or origin
+    while not _is_in_module_of(call_site, origin):
+        call_site = call_site.caller or origin
     result = outputs[0] if len(outputs) == 1 else outputs
     function = _compile(inputs, statements, result, location, held)
     return Statement(
@@ -75,7 +75,7 @@ def _compile(
     first_line = min([location.line, *(s.location.line for s in statements if s.location)])
     definition = _define(writer.parameters, writer.write(statements, result), first_line)
     # Constants live in cells: the globals are the user's, and the collector cannot see `co_consts`.
-    constants = writer.speller.constants
+    constants = writer.builder.constants
     enclosure = _define(list(constants), [definition], location.line)
     module = compile(ast.Module([enclosure], []), location.file, "exec", dont_inherit=True)
     code = _inner_code(_inner_code(module))

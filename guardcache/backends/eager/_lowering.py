@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from guardcache._ops.lowering import NotLoweredError, apply_lowering, lowering_for
+from guardcache._ops.reductions import REDUCING_UFUNCS
 from guardcache.backends.eager import _averages  # noqa: F401  # it adds its lowerings
 from guardcache.backends.eager._steps import (
     EXACT_IN_FLOAT32,
@@ -25,14 +26,6 @@ from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol
 from guardcache.sir.internal import IN_PLACE, is_array, is_large, meta_of, symbols_in
 
 _FLOAT32 = np.finfo(np.float32)
-_REDUCTIONS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "any": np.logical_or,
-    "all": np.logical_and,
-}
 _DOT, _RAVEL = Op.of_method("dot"), Op.of_method("ravel")
 _GETITEM = Op.of_function(operator.getitem)
 
@@ -43,22 +36,25 @@ def lower(statements: Sequence[Statement]) -> list[Statement]:
 
 def _lower(statement: Statement) -> Lowered:
     primitive = statement.primitive
-    if "eager" not in primitive.lowerings or statement.kind is not StatementKind.NUMPY:
+    if statement.kind is not StatementKind.NUMPY:
         return None
-    if primitive.ufunc is None:
-        first, *others = *statement.args, dict(statement.kwargs)
-        if not is_array(first) or (symbols_in(others) and primitive.name not in ("dot", "outer")):
-            return None
+    if primitive.name in ("add", "subtract", "multiply", "divide"):
+        return _convert_number(statement)
+    if "eager" not in primitive.lowerings:
+        return None
+    first, *others = *statement.args, dict(statement.kwargs)
+    if not is_array(first) or (symbols_in(others) and primitive.name not in ("dot", "outer")):
+        return None
     try:
         return apply_lowering("eager", statement, statement)  # type: ignore[no-any-return]
     except NotLoweredError:  # an option such as `where=`, which only the wrapper handles
         return None
 
 
-@lowering_for("add subtract multiply divide", "eager")
-def _convert_number(statement: Statement, x1: Any, x2: Any, out: Any) -> Lowered:
-    if len(statement.args) > 2 or statement.kwargs:
+def _convert_number(statement: Statement) -> Lowered:
+    if len(statement.args) != 2 or statement.kwargs:
         return None
+    x1, x2 = statement.args
     array, number = (x1, x2) if is_array(x1) else (x2, x1)
     if not is_array(array) or type(number) not in (int, float) or is_large(array):
         return None
@@ -74,9 +70,9 @@ def _convert_number(statement: Statement, x1: Any, x2: Any, out: Any) -> Lowered
     return [converted]
 
 
-@lowering_for(" ".join(_REDUCTIONS), "eager")
+@lowering_for(" ".join(REDUCING_UFUNCS), "eager")
 def _reduce(source: Statement, a: Symbol, axis: Any, keepdims: bool, dtype: Any = None) -> Lowered:
-    ufunc = _REDUCTIONS[source.primitive.name]
+    ufunc = REDUCING_UFUNCS[source.primitive.name]
     if dtype is None and ufunc in (np.logical_or, np.logical_and):
         dtype = bool
     args = a, shortest_axis(a, axis), dtype, None, keepdims

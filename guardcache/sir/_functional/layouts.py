@@ -40,7 +40,7 @@ class Layouts:
                     self._known[output] = layout
         return self._known.get(symbol)
 
-    def settle(self, statement: Statement) -> tuple[Relation, frozenset[Symbol]]:
+    def resolve_view(self, statement: Statement) -> tuple[Relation, frozenset[Symbol]]:
         """Resolve a `COPY_OR_VIEW`, if certain inputs are C-contiguous. Also returns those."""
         name, source, output = statement.primitive.name, statement.args[0], statement.outputs[0]
         undecided = Relation.COPY_OR_VIEW, frozenset[Symbol]()
@@ -71,7 +71,7 @@ class Layouts:
         if layout is None:
             return None
         if relation is Relation.COPY_OR_VIEW:
-            relation, _ = self.settle(statement)
+            relation, _ = self.resolve_view(statement)
             if relation is Relation.COPY:
                 return _c_order(output, layout.inputs)
         if relation is Relation.SAME:
@@ -104,7 +104,7 @@ class Layouts:
         inputs: set[Symbol] = set()
         for operand in filter(is_array, statement.inputs):
             layout = self._known.get(operand)
-            if layout is None or not _has_falling_strides(operand, layout):
+            if layout is None or not _has_decreasing_strides(operand, layout):
                 return None
             inputs |= layout.inputs
         return _c_order(output, frozenset(inputs))
@@ -146,7 +146,7 @@ def _is_contiguous(symbol: Symbol, layout: Layout) -> bool:
     return layout.strides is None or bool(stand_in(symbol, layout.strides).flags.c_contiguous)
 
 
-def _has_falling_strides(symbol: Symbol, layout: Layout) -> bool:
+def _has_decreasing_strides(symbol: Symbol, layout: Layout) -> bool:
     if layout.strides is None:
         return True
     pairs = zip(layout.strides, meta_of(symbol).shape, strict=True)

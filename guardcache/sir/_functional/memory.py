@@ -8,13 +8,8 @@ from typing import NoReturn
 
 from guardcache.sir._functional.graph import FunctionalizationError
 from guardcache.sir._functional.layouts import Layouts, depends_on_layout
-from guardcache.sir._functional.overlap import snapshot_is_exact
-from guardcache.sir._functional.views import (
-    VIEWS,
-    View,
-    is_immutable,
-    relation_of,
-)
+from guardcache.sir._functional.overlap import copy_gives_same_result
+from guardcache.sir._functional.views import VIEWS, View, is_immutable, relation_of
 from guardcache.sir._graph import Graph
 from guardcache.sir._meta import ValueKind
 from guardcache.sir._primitive import Relation
@@ -28,7 +23,7 @@ class Memory:
     """Sorts symbols into trees of certain views, each under a *base*.
 
     An array that may or may not be a view is a base, in one *group* with its sources. A write to
-    one base of a group leaves the others in doubt, so the graph is refused if those are used again.
+    one base may change the others of its group, so the graph is refused if those are used again.
     """
 
     def __init__(self, graph: Graph, *, may_assume_layouts: bool) -> None:
@@ -42,8 +37,9 @@ class Memory:
         self._bases: dict[Symbol, Symbol] = {}
         self._possible_views: dict[Symbol, View] = {}
         self._groups: dict[Symbol, set[Symbol]] = {}
-        self._doubts: dict[Symbol, Statement] = {}  # by base, the write that may have changed it
-        self._escapes: dict[Symbol, Statement] = {}  # by base, the Python code that may hold it
+        # By base: the write that may have changed it, and the Python code that may hold it.
+        self._uncertain_writes: dict[Symbol, Statement] = {}
+        self._escapes: dict[Symbol, Statement] = {}
         self._written: set[Symbol] = set()
         self._view_steps = 0
         self._changed_later = _connected_to_later_writes(graph)
@@ -79,9 +75,9 @@ class Memory:
                 continue
             relation = Relation.UNKNOWN if statement.mutates else relation_of(statement, output)
             if relation is Relation.COPY_OR_VIEW and statement in self._changed_later:
-                settled, inputs = self._layouts.settle(statement)
+                resolved, inputs = self._layouts.resolve_view(statement)
                 if self._may_assume_layouts or not inputs:
-                    relation = settled
+                    relation = resolved
                     self.assumed_contiguous |= inputs
                 if relation is Relation.COPY:
                     self.certain_copies.add(statement)
@@ -96,8 +92,11 @@ class Memory:
     def _check_reads(self, statement: Statement) -> None:
         for symbol in statement.inputs:
             base = self.base(symbol)
-            if base in self._doubts:
-                _refuse(self._doubts[base], f"it may or may not change {symbol}, which is read")
+            if base in self._uncertain_writes:
+                _refuse(
+                    self._uncertain_writes[base],
+                    f"it may or may not change {symbol}, which is read",
+                )
             written = self._group(symbol) & self._written
             if written and depends_on_layout(statement):
                 _refuse(statement, f"it depends on the layout of {symbol}, which was written to")
@@ -122,7 +121,7 @@ class Memory:
                     continue
                 if base in self._inputs:
                     _refuse(statement, f"{target} may or may not be a view of the input {base}")
-                self._doubts.setdefault(base, statement)
+                self._uncertain_writes.setdefault(base, statement)
 
     def _check_target(self, statement: Statement, target: Symbol) -> None:
         if not is_array(target) or statement.kind is StatementKind.PYTHON:
@@ -131,14 +130,14 @@ class Memory:
             for other in self._graph.inputs:
                 if other.meta and other.meta.kind is ValueKind.TENSOR:
                     _refuse(statement, f"{target} may share memory with the tensor {other}")
-        for view in self._ancestry(target):
+        for view in self._possible_chain(target):
             self._view_steps += 1
             if self._view_steps > MAX_VIEW_STEPS:
                 _refuse(statement, f"the writes go through more than {MAX_VIEW_STEPS} views in all")
             if view.relation in (Relation.OTHER_VIEW, Relation.UNKNOWN):
                 _refuse(statement, f"a write through `{view.statement.op}` is not followed")
 
-    def _ancestry(self, symbol: Symbol) -> Iterator[View]:
+    def _possible_chain(self, symbol: Symbol) -> Iterator[View]:
         """The certain and possible views from `symbol` upwards, as far as the first unknown one."""
         while view := self.views.get(symbol) or self._possible_views.get(symbol):
             yield view
@@ -149,15 +148,18 @@ class Memory:
     def _check_overlap(self, statement: Statement, target: Symbol, other: Symbol) -> None:
         chains = list(self.chain(target)), list(self.chain(other))
         has_same_base = self.base(other) is self.base(target)
-        if not snapshot_is_exact(statement, target, other, chains if has_same_base else None):
+        if not copy_gives_same_result(statement, target, other, chains if has_same_base else None):
             _refuse(statement, f"it writes to {target}, which may overlap its argument {other}")
 
     def _check_output(self, symbol: Symbol) -> None:
         base = self.base(symbol)
-        if base in self._doubts:
-            _refuse(self._doubts[base], f"it may or may not change {symbol}, which is returned")
+        if base in self._uncertain_writes:
+            _refuse(
+                self._uncertain_writes[base],
+                f"it may or may not change {symbol}, which is returned",
+            )
         if self._group(symbol) & self._inputs & self._written:
-            for view in self._ancestry(symbol):
+            for view in self._possible_chain(symbol):
                 if view.relation not in VIEWS:
                     _refuse(view.statement, "it may or may not return a view of a mutated input")
 

@@ -1,6 +1,6 @@
 """A call that writes to one view of an array and has another view of it as an argument.
 
-In the functional graph the other view is a snapshot, which misses the writes made during the call.
+In the functional graph the other view is a copy, which misses the writes made during the call.
 A *chain* is the views from a symbol up to the base that both have.
 """
 
@@ -32,7 +32,7 @@ _GETITEM = Op.of_function(operator.getitem)
 Step = tuple[object, int] | None  # an axis of some array, and a multiple of its stride
 
 
-def snapshot_is_exact(
+def copy_gives_same_result(
     statement: Statement,
     target: Symbol,
     other: Symbol,

@@ -65,8 +65,8 @@ class _Rewriter:
                 self._rewrite_write(statement)
             else:
                 self._rewrite_read(statement)
-        handed_back: dict[Symbol, Symbol] = {}
-        outputs = [self._hand_back(symbol, handed_back) for symbol in graph.outputs]
+        derived_outputs: dict[Symbol, Symbol] = {}
+        outputs = [self._output_value(symbol, derived_outputs) for symbol in graph.outputs]
         for target in graph.inputs:
             if (value := self._latest[target]) is not target:
                 self._add(Statement(operators.WRITE_BACK, (target, value), mutates=(target,)))
@@ -172,7 +172,7 @@ class _Rewriter:
             store = Statement(operators.PUT, (old, positions, value), mutates=(old,))
         return self._update(store)[0]
 
-    def _hand_back(self, symbol: Symbol, done: dict[Symbol, Symbol]) -> Symbol:
+    def _output_value(self, symbol: Symbol, done: dict[Symbol, Symbol]) -> Symbol:
         """An output. One that is or views an input has to do so in the caller's own memory."""
         value = self._memory.base(symbol)
         if value not in self._graph.inputs:
