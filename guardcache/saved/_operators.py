@@ -23,18 +23,14 @@ from guardcache.sir.internal import BUILD
 # With these, a file could read and write any address of the process.
 _UNCHECKED = (np.lib.stride_tricks.as_strided, np.ndarray)
 ARRAY_PARTS = ("flat", "flags")
-_OWN = {op.name: op for op in (BUILD, ops.SIZE_OF.op, SUM_OF.op)} | {
-    each.op.name: each.op
-    for each in map(
-        registry.FUNCTIONS.__getitem__, (GRID_ITEM, ops.flat_item, ops.set_flat_item, ops.read_flag)
-    )
-}
+_HELPERS = (GRID_ITEM, ops.flat_item, ops.set_flat_item, ops.read_flag)
+_OWN = (BUILD, ops.SIZE_OF.op, SUM_OF.op, *(registry.FUNCTIONS[each].op for each in _HELPERS))
 
 
 @functools.cache
 def _table() -> dict[str, Op]:
     """Every built-in operator under each of its names. Of two names, the first is written."""
-    table = {f"guardcache.{name}": op for name, op in _OWN.items()}
+    table = {f"guardcache.{op.name}": op for op in _OWN}
     table |= {f"method.{name}": each.op for name, each in registry.METHODS.items()}
     table |= {f"attribute.{name}": each.op for name, each in registry.ATTRIBUTES.items()}
     table |= {f"attribute.{name}": Op.of_attribute(name) for name in ARRAY_PARTS}
@@ -46,11 +42,8 @@ def _table() -> dict[str, Op]:
     declared = [each.removeprefix("np.") for each in registry.DECLARED if each.startswith("np.")]
     for name in (*vars(np), *declared):
         found = registry.numpy_op(name)
-        if (
-            found
-            and (known := ops.find_function(found.function))
-            and known.op.name.startswith("np.")
-        ):
+        known = ops.find_function(found.function) if found else None
+        if known and known.op.name.startswith("np."):
             table.setdefault(f"numpy.{name}", known.op)
     # Besides those with a rule, the executor applies these to dynamic numbers and in guards.
     extras = (operator.contains, operator.abs, pow)
