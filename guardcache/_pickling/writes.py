@@ -28,8 +28,11 @@ class Effects(NamedTuple):
 def effects_of(code: types.CodeType) -> Effects:
     names, rebound, altered = {*code.co_names, *code.co_freevars}, set(), set()
     roots: dict[object, str] = {}  # the outside variables, by where they start in the source
-    for op, name, start, _ in operations_of(code):
-        if op == "LOAD_GLOBAL" or (op == "LOAD_DEREF" and name in code.co_freevars):
+    operations = operations_of(code)
+    in_class_body = {each.arg for each in operations if each.op == "STORE_NAME"}
+    for op, name, start, _ in operations:
+        is_global = op == "LOAD_GLOBAL" and name not in in_class_body
+        if is_global or (op == "LOAD_DEREF" and name in code.co_freevars):
             roots[start] = name
         elif op in _REBINDS or (op in _REBINDS_CELL and name in code.co_freevars):
             rebound.add(name)

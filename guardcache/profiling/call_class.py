@@ -6,7 +6,7 @@ from guardcache.core.history.recorder import CallClass, Observer
 from guardcache.core.records import CheckFacts, Fact
 from guardcache.profiling.model import MAX_ENTRIES
 
-_HOT = 64  # hits that earn a class the memory for its SIR
+_MIN_HITS = 64  # from which a class keeps its SIR, however many others have
 
 
 class Description(NamedTuple):
@@ -51,7 +51,7 @@ class TrackedClass(CallClass):
 
     def keep_sir(self, detail: object) -> None:
         tracker = self.observer.recorder
-        has_room = tracker.sirs_kept < MAX_ENTRIES or self.hits >= _HOT
+        has_room = tracker.sirs_kept < MAX_ENTRIES or self.hits >= _MIN_HITS
         if detail is not None and self.sir is None and has_room:
             tracker.sirs_kept += 1
             self.sir = str(detail)

@@ -30,12 +30,12 @@ def candidates(
     together = defaultdict[Hashable, list[Path]](list)
     varying = set(failing)
     for path, _ in by_frequency.most_common(_MAX_PATHS):
-        demands = _demands(path, columns[path], classes)
+        facts = _facts_about(path, columns[path], classes)
         labels: dict[Hashable, int] = {}
-        pattern = tuple(labels.setdefault(demand, len(labels)) for demand in demands)
+        pattern = tuple(labels.setdefault(each, len(labels)) for each in facts)
         together[path if path in failing else pattern].append(path)
         # A path that some entries do not read at all has not varied for that.
-        read = Counter(observer for observer, numbers in set(demands) if numbers)
+        read = Counter(observer for observer, numbers in set(facts) if numbers)
         if any(count > 1 for count in read.values()):
             varying.add(path)
 
@@ -58,15 +58,15 @@ def _outermost(paths: set[Path]) -> tuple[Path, ...]:
     return tuple(sorted(p for p in paths if not any(p.is_within(other) for other in paths - {p})))
 
 
-def _demands(
+def _facts_about(
     path: Path, differences: dict[TrackedClass, set[int]], classes: list[TrackedClass]
 ) -> list[tuple[object, frozenset[int]]]:
-    """What each class demands of `path`, with its observer."""
+    """The facts about `path` that each class requires, with its observer."""
     firsts = {each.observer: each.first or each for each in classes}
-    demanded = {
+    of_first = {
         observer: frozenset(fact.number for fact in first.facts() if path in fact.paths)
         for observer, first in firsts.items()
     }
     return [
-        (each.observer, demanded[each.observer] ^ differences.get(each, set())) for each in classes
+        (each.observer, of_first[each.observer] ^ differences.get(each, set())) for each in classes
     ]

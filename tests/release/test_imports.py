@@ -180,3 +180,9 @@ def test_a_private_member_is_used_only_in_its_module():
         if (foreign := used & ours - defined)
     }
     assert found == {}
+
+
+def test_one_module_reads_bytecode():
+    pattern = re.compile(r"^ *(?:import|from) (?:dis|opcode)\b", re.MULTILINE)
+    readers = [p for p in PACKAGE.rglob("*.py") if pattern.search(p.read_text(encoding="utf-8"))]
+    assert readers == [PACKAGE / "_inspect" / "bytecode.py"]

@@ -62,7 +62,7 @@ class Log(Generic[Change]):
         return [self._entries[at][1] for at in positions[bisect.bisect_left(positions, start) :]]
 
     def latest(self, holder: Sourced) -> Change | None:
-        for other, change in reversed(self._entries[-_FEW_STORES:]):
+        for other, change in self._entries[-_FEW_STORES:][::-1]:
             if self._assume.same(other, holder):
                 return change
         positions = self._positions_of(holder) if len(self) > _FEW_STORES else []

@@ -44,6 +44,7 @@ class Environment:
     def __init__(self, function: types.FunctionType, captured: Captured) -> None:
         self._function = function
         self.walk = Walk(captured, Packages())
+        self._taken = 0  # how many of the walk's guards `take` has given
         self._search([], is_new=True)
 
     def follow(self, arguments: list[Sourced]) -> None:
@@ -72,10 +73,10 @@ class Environment:
                 if packages.is_consistent():
                     return
             packages.restart()
-            self.walk, is_new = Walk(self.walk.captured, packages), True
+            self.walk, self._taken, is_new = Walk(self.walk.captured, packages), 0, True
 
     def _start(self) -> None:
-        walk, function, self._taken = self.walk, self._function, 0
+        walk, function = self.walk, self._function
         walk.packages.add_kernel(function)
         walk.add_to_key(form_of((function.__qualname__, function.__code__)))
         for package in sorted(walk.packages.unsearchable):

@@ -8,14 +8,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from guardcache._inspect import kinds
-from guardcache._inspect.lookup import (
-    ABSENT,
-    find_in_mro,
-    instance_dict,
-    is_python_class,
-    is_special,
-)
+from guardcache._inspect import kinds, lookup
+from guardcache._inspect.lookup import ABSENT, find_in_mro, instance_dict
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import form_of
 from guardcache._specialize.environment.walk import Walk
@@ -62,7 +56,7 @@ def guard_instance(walk: Walk, found: Sourced) -> None:
     elif has_state:
         bases = [base for base in cls.__mro__[:-1] if base is not types.SimpleNamespace]
         native = native_type(cls)
-        if not all(map(is_python_class, bases)) or native.getters or native.has_methods:
+        if not all(map(lookup.is_python_class, bases)) or native.getters or native.has_methods:
             walk.add_to_key(None)  # it has state that Python does not show
     else:
         _guard_library_object(walk, found)
@@ -119,7 +113,7 @@ def _guard_state(walk: Walk, found: Sourced) -> None:
             walk.queue(stored if is_stored else state.item(name, held))
     for base in type(value).__mro__:
         for name, member in list(vars(base).items()):
-            if isinstance(member, types.MemberDescriptorType) and not is_special(name):
+            if isinstance(member, types.MemberDescriptorType) and not lookup.is_special(name):
                 walk.queue(found.attribute(name, ABSENT))
 
 

@@ -7,16 +7,9 @@ is guarded as a whole, but not with all that it holds, gets a guard for each suc
 import types
 from collections.abc import Iterable
 
+from guardcache._inspect import lookup
 from guardcache._inspect.kinds import is_plain
-from guardcache._inspect.lookup import (
-    ABSENT,
-    OPAQUE,
-    find_in_mro,
-    instance_dict,
-    is_descriptor,
-    is_python_class,
-    is_special,
-)
+from guardcache._inspect.lookup import ABSENT, OPAQUE, find_in_mro, instance_dict
 from guardcache._inspect.reads import Step
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import class_name, form_of
@@ -36,11 +29,12 @@ def guard_namespace(walk: Walk, owner: Sourced) -> None:
     elif walk.is_library(value):
         walk.add_to_key(form_of(value) or (None if "<locals>" in value.__qualname__ else ""))
         walk.add_to_key(class_name(value))
-    elif not is_python_class(value):  # from an extension, of whose code nothing is known
+    elif not lookup.is_python_class(value):  # from an extension, of whose code nothing is known
         walk.add_to_key(class_name(value))
     else:
         guard_user_class(walk, owner)
-    if not isinstance(value, type) or is_python_class(value):  # else nothing can be set on it
+    can_be_set = not isinstance(value, type) or lookup.is_python_class(value)
+    if can_be_set:
         walk.queue_attributes(owner)
 
 
@@ -68,7 +62,7 @@ def _is_read_by_any_name(walk: Walk, owner: object) -> bool:
     if not walk.is_reflective and walk.attributes.isdisjoint(("__dict__", "__getattribute__")):
         return False
     if isinstance(owner, types.FunctionType):
-        return not all(map(is_special, list(vars(owner))))
+        return not all(map(lookup.is_special, list(vars(owner))))
     return isinstance(owner, type | types.ModuleType) and not walk.is_library(owner)
 
 
@@ -77,12 +71,14 @@ def _read_among(walk: Walk, members: Iterable[str]) -> set[str]:
 
 
 def _ordinary(names: Iterable[str]) -> set[str]:
-    return {name for name in names if not is_special(name)}
+    return {name for name in names if not lookup.is_special(name)}
 
 
 def _names_for_class(walk: Walk, cls: type) -> set[str]:
     names = {name for base in cls.__mro__ for name in _read_among(walk, vars(base))}
-    names = {name for name in names if not is_special(name) or is_plain(find_in_mro(cls, name))}
+    names = {
+        name for name in names if not lookup.is_special(name) or is_plain(find_in_mro(cls, name))
+    }
     for name in _ordinary(walk.names.intersection(list(vars(cls)))):
         if hasattr(type(vars(cls).get(name)), "__set__"):  # assigning to it runs code
             names.add(name)
@@ -115,7 +111,7 @@ def _guard_on_module(walk: Walk, owner: Sourced, name: str) -> None:
 
 def _names_for_object(walk: Walk, owner: object) -> set[str]:
     names = _read_among(walk, instance_dict(owner))
-    for base in filter(is_python_class, type(owner).__mro__):
+    for base in filter(lookup.is_python_class, type(owner).__mro__):
         names |= _ordinary(_read_among(walk, vars(base)))
     if isinstance(owner, Dispatcher):
         names.discard("resolve")
@@ -134,9 +130,9 @@ def _guard_on_object(walk: Walk, owner: Sourced, name: str) -> None:
             walk.queue(held)
     else:
         # Any other descriptor may store what it gives, and that is no change.
-        if isinstance(inherited, types.FunctionType) or not is_descriptor(inherited):
+        if isinstance(inherited, types.FunctionType) or not lookup.is_descriptor(inherited):
             _guard_absence(walk, owner, name)
-        if inherited is not ABSENT and is_python_class(cls):
+        if inherited is not ABSENT and lookup.is_python_class(cls):
             guard_member(walk, owner.cls(), name)
 
 

@@ -6,17 +6,8 @@ import types
 
 import numpy as np
 
-from guardcache._inspect import kinds
-from guardcache._inspect.lookup import (
-    ABSENT,
-    LAZY_IMPORT,
-    OPAQUE,
-    cells_of,
-    find_in_mro,
-    instance_dict,
-    is_descriptor,
-    is_python_class,
-)
+from guardcache._inspect import kinds, lookup
+from guardcache._inspect.lookup import ABSENT, OPAQUE, find_in_mro, instance_dict
 from guardcache._inspect.packages import is_installed
 from guardcache._inspect.reads import Path, Step
 from guardcache._inspect.sourced import Sourced
@@ -40,7 +31,7 @@ def find_variable(walk: Walk, function: Sourced, path: Path, line: int) -> Sourc
     if path.scope == "cell":
         return find_cell(function, path.name)
     name, names, builtins = path.name, function.value.__globals__, function.value.__builtins__
-    if type(names.get(name)) is LAZY_IMPORT:
+    if type(names.get(name)) is lookup.LAZY_IMPORT:
         eval(name, names)  # reading it puts the real object in its place
     reader = walk.readers.setdefault((id(names), id(builtins)), function.source)
     is_root = isinstance(reader, FunctionExprNode)
@@ -51,7 +42,7 @@ def find_variable(walk: Walk, function: Sourced, path: Path, line: int) -> Sourc
 def find_cell(function: Sourced, name: str) -> Sourced:
     is_root = isinstance(function.source, FunctionExprNode)
     source = LocalVarExprNode(name) if is_root else CellExprNode(function.source, name)
-    return Sourced(cells_of(function.value).get(name, ABSENT), source)
+    return Sourced(lookup.cells_of(function.value).get(name, ABSENT), source)
 
 
 def follow_path(walk: Walk, found: Sourced, steps: tuple[Step, ...]) -> None:
@@ -95,10 +86,10 @@ def _attribute(walk: Walk, owner: Sourced, name: str) -> Sourced | None:
         return own
     if own.value is ABSENT and (inherited is not ABSENT or not _has_fallback(value)):
         walk.same_object(owner)
-        if inherited is ABSENT and not is_python_class(cls):  # which cannot gain it
+        if inherited is ABSENT and not lookup.is_python_class(cls):  # which cannot gain it
             return own
         walk.absent(own)
-        if not is_descriptor(inherited):
+        if not lookup.is_descriptor(inherited):
             return owner.cls().stored(name)._replace(value=inherited)
     if _is_method(own.value if is_stored else inherited):
         return None
@@ -119,11 +110,11 @@ def _has_fallback(owner: object) -> bool:
 def _binds_nothing(entry: object) -> bool:
     """Whether reading this entry from its class hands the class to no code."""
     is_function = isinstance(entry, types.FunctionType | staticmethod | Dispatcher)
-    return is_function or not is_descriptor(entry)
+    return is_function or not lookup.is_descriptor(entry)
 
 
 def _is_method(entry: object) -> bool:
     """Whether a class's entry hands the object to a method, or to a getter that can be followed."""
     if isinstance(entry, property):
         return not is_installed(entry.fget)
-    return is_descriptor(entry) and (callable(entry) or isinstance(entry, classmethod))
+    return lookup.is_descriptor(entry) and (callable(entry) or isinstance(entry, classmethod))

@@ -4,16 +4,9 @@ import enum
 import types
 from typing import Any
 
+from guardcache._inspect import lookup
 from guardcache._inspect.kinds import is_plain
-from guardcache._inspect.lookup import (
-    ABSENT,
-    ACCESSORS,
-    OPAQUE,
-    find_in_mro,
-    is_descriptor,
-    is_python_class,
-    is_special,
-)
+from guardcache._inspect.lookup import ABSENT, OPAQUE, find_in_mro
 from guardcache._inspect.packages import package_of
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import class_name, form_of
@@ -92,7 +85,7 @@ def _has_entry(cls: type, name: str) -> bool:
 
 def _is_library_accessor(walk: Walk, member: object) -> bool:
     """Such as a slot, or the field of a named tuple."""
-    is_accessor = is_descriptor(member) and not callable(member)
+    is_accessor = lookup.is_descriptor(member) and not callable(member)
     cls = type(member)
     return is_accessor and cls not in libraries.WRAPPER_FIELDS and walk.is_library(cls)
 
@@ -112,7 +105,7 @@ def _special_methods(cls: type) -> list[str]:
         name
         for base in cls.__mro__[:-1]
         for name, member in list(vars(base).items())
-        if type(name) is str and is_special(name) and _is_method(name, member)
+        if type(name) is str and lookup.is_special(name) and _is_method(name, member)
     }
     stems = [stem for stem in _OPERATORS if f"__{stem}__" in names]
     names.update([f"__{form}{stem}__" for stem in stems for form in "ir"])
@@ -120,22 +113,23 @@ def _special_methods(cls: type) -> list[str]:
 
 
 def _is_method(name: str, member: object) -> bool:
-    if name.startswith(("__annotate", "__subclasshook")) or isinstance(member, ACCESSORS):
+    if name.startswith(("__annotate", "__subclasshook")) or isinstance(member, lookup.ACCESSORS):
         return False
-    return callable(member) or is_descriptor(member)
+    return callable(member) or lookup.is_descriptor(member)
 
 
 def _used_by_library_bases(walk: Walk, cls: type) -> list[str]:
     """A library's base class may call any method, and read any setting."""
     bases = list(filter(walk.is_library, cls.__mro__[:-1]))
     reads_data = any(
-        is_python_class(base) and package_of(base) not in _BASES_THAT_READ_NO_DATA for base in bases
+        lookup.is_python_class(base) and package_of(base) not in _BASES_THAT_READ_NO_DATA
+        for base in bases
     )
     return [
         name
         for name, member in list(vars(cls).items())
         if bases
-        and not is_special(name)
+        and not lookup.is_special(name)
         and (holds_user_code(walk, member) or (reads_data and is_plain(member)))
     ]
 

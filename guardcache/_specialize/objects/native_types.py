@@ -9,14 +9,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from guardcache._inspect.lookup import (
-    ACCESSORS,
-    HEAP_TYPE_FLAG,
-    find_in_mro,
-    is_descriptor,
-    is_python_class,
-    is_special,
-)
+from guardcache._inspect import lookup
+from guardcache._inspect.lookup import find_in_mro
 from guardcache._inspect.packages import package_of
 
 Getter = Callable[[Any], object]
@@ -68,7 +62,7 @@ def native_type(cls: type) -> NativeType:
 
 def _is_native(cls: type) -> bool:
     """Binding tools make classes that look like Python's, but for their constructor or methods."""
-    if not is_python_class(cls):
+    if not lookup.is_python_class(cls):
         return True
     members = list(vars(cls).values())
     return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType) or any(
@@ -79,7 +73,7 @@ def _is_native(cls: type) -> bool:
 def _is_standard(cls: type) -> bool:
     package = package_of(cls)
     if package == "builtins":  # which a binding tool may leave as the module of its classes
-        return not cls.__flags__ & HEAP_TYPE_FLAG
+        return not cls.__flags__ & lookup.HEAP_TYPE_FLAG
     return package in sys.stdlib_module_names
 
 
@@ -112,20 +106,20 @@ def _examine(cls: Any) -> NativeType:
         _other_getters(cls, methods, is_hashed) if is_extension else _standard_getters(cls),
         is_extension,
         is_hashed and not is_writable,
-        any(not is_special(name) or name in ("__call__", "__getitem__") for name in methods),
+        any(not lookup.is_special(name) or name in ("__call__", "__getitem__") for name in methods),
     )
 
 
 def _is_field(name: str, member: object) -> bool:
-    if is_special(name):
+    if lookup.is_special(name):
         return False
     if isinstance(member, property):
         return not isinstance(member.fget, _NOT_NATIVE)
-    return isinstance(member, ACCESSORS)
+    return isinstance(member, lookup.ACCESSORS)
 
 
 def _is_native_method(member: object) -> bool:
-    is_method = callable(member) and is_descriptor(member)
+    is_method = callable(member) and lookup.is_descriptor(member)
     return is_method and not isinstance(member, (*_NOT_NATIVE, staticmethod))
 
 
