@@ -4,13 +4,23 @@ import itertools
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache._ops.indexing import slice_length
-from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_constant
+from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for
+from guardcache._ops.operands import normalize_axis
 from guardcache._ops.reductions import along
 from guardcache._ops.registry import rule_for
-from guardcache._ops.rule import Call, Shape, constant, describe, padded, refuse, replaced, stand_in
+from guardcache._ops.rule import (
+    Call,
+    Shape,
+    constant,
+    describe,
+    padded,
+    rank,
+    refuse,
+    replaced,
+    stand_in,
+)
 from guardcache._ops.shapes import at_least_dimensions
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize
 from guardcache.sir.internal import Relation, is_array, meta_of, product
@@ -35,7 +45,7 @@ def _join(call: Call, shapes: list[Shape], axis: Any) -> MetaInfo:
     return describe(call.example(), replaced(frame, position, length))
 
 
-@rule_for("concatenate", layout="K")
+@rule_for("concatenate", layout="K", normalize=lambda o: normalize_axis(o, rank(o["arrays"]) - 1))
 def _concatenate(call: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> MetaInfo:
     constant(dtype)
     shapes = _shapes_of(call, arrays)
@@ -44,7 +54,7 @@ def _concatenate(call: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None
     return _join(call, shapes, axis)
 
 
-@rule_for("stack")
+@rule_for("stack", normalize=lambda o: normalize_axis(o, rank(o["arrays"])))
 def _stack(call: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> MetaInfo:
     constant(dtype)
     shapes = _shapes_of(call, arrays)
@@ -56,8 +66,7 @@ def _stack(call: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> M
 def _lower_join(build: Builder, arrays: Any, axis: Any) -> Symbol:
     if not isinstance(arrays, tuple) or axis is None:
         raise NotLoweredError("only a list of arrays along an axis is lowered")
-    position = normalize_axis_index(require_constant(axis), build.result.ndim)
-    return build.call(build.primitive.name, list(map(build.tensor, arrays)), position)
+    return build.call(build.primitive.name, list(map(build.tensor, arrays)), axis)
 
 
 @rule_for("vstack")

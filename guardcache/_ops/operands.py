@@ -75,7 +75,7 @@ def _operator_of(statement: Statement) -> Operator | None:
 def parameters_of(rule: Any) -> tuple[list[str], str, Operands]:
     """Of the parameters after the first: the positional ones, the starred one, and the defaults."""
     spec = inspect.getfullargspec(rule)
-    defaults = dict(zip(spec.args[::-1], (spec.defaults or ())[::-1], strict=False))
+    defaults = dict(zip(spec.args[-len(spec.defaults or ()) :], spec.defaults or (), strict=False))
     starred = {spec.varargs: ()} if spec.varargs else {}
     return spec.args[1:], spec.varargs or "args", starred | defaults | (spec.kwonlydefaults or {})
 
@@ -95,14 +95,14 @@ def _bind(primitive: Primitive, /, *args: Any, **kwargs: Any) -> Operands:
     return operands
 
 
-def normalize_axes(operands: Operands) -> None:
-    """Make `axis` the sorted tuple of the axes of `a` that it stands for."""
-    ndim, axis = rank(operands["a"]), constant(operands["axis"])
+def normalize_axes(operands: Operands, array: str = "a") -> None:
+    """Make `axis` the sorted tuple of the axes of the array that it stands for."""
+    ndim, axis = rank(operands[array]), constant(operands["axis"])
     axes = range(ndim) if axis is None else normalize_axis_tuple(axis, ndim)
     operands["axis"] = tuple(sorted(axes))
 
 
-def normalize_axis(operands: Operands) -> None:
-    """Count `axis` from the first axis of `a`. None, for the flattened array, stays."""
-    if operands["axis"] is not None and (ndim := rank(operands["a"])):
+def normalize_axis(operands: Operands, ndim: int | None = None) -> None:
+    """Count `axis` from the first of `ndim` axes, or of those of `a`. None stays None."""
+    if operands["axis"] is not None and (ndim := rank(operands["a"]) if ndim is None else ndim):
         (operands["axis"],) = normalize_axis_tuple(constant(operands["axis"]), ndim)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_array
-from guardcache._ops.operands import normalize_axis
+from guardcache._ops.operands import normalize_axes, normalize_axis
 from guardcache._ops.registry import rule_for, spelling_of
 from guardcache._ops.rule import Call, Shape, constant, describe, padded, rank, refuse, replaced
 from guardcache.sir import MetaInfo, Symbol, SymbolicSize
@@ -152,7 +152,8 @@ def _rot90(call: Call, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     )
 
 
-@rule_for("flip fliplr flipud", view=Relation.SELECTION)
+@rule_for("flip", view=Relation.SELECTION, normalize=partial(normalize_axes, array="m"))
+@rule_for("fliplr flipud", view=Relation.SELECTION)
 def _flip(call: Call, m: Any, axis: Any = None) -> Any:
     constant(axis)
     return call.result(call.shape(m))

@@ -58,7 +58,9 @@ SPELLINGS = {
     "round": "x.round(); np.around(x, 0)",
     "copy": "x.copy(); np.copy(x, order='C')",
     "zeros": "np.zeros(3, float); np.zeros([3], dtype='f8')",
-    "concatenate": "np.concatenate([x, y]); np.concatenate((x, y), 0)",
+    "concatenate": "np.concatenate([x, y]); np.concatenate((x, y), -2)",
+    "stack": "np.stack([x, y], -1); np.stack((x, y), axis=2)",
+    "flip": "np.flip(x); np.flip(x, (-1, 0))",
 }
 
 
