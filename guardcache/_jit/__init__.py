@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from guardcache._inspect.lookup import find_in_mro
 from guardcache._jit.handler import MissHandler, Program
-from guardcache._jit.switch import PlainHandler, is_switched_off
 from guardcache._pickling import methods
 from guardcache.backends import registry
 from guardcache.core import CodeCache, Dispatcher, function_of, handler_of
@@ -86,8 +85,7 @@ def jit(
         if not isinstance(target, types.FunctionType):
             return decorate(_bound_call(target))
         cache = CodeCache(max_entries)
-        handler_class = PlainHandler if is_switched_off() else MissHandler
-        return Dispatcher(target, cache, handler_class(Program(cache, options), None))
+        return Dispatcher(target, cache, MissHandler(Program(cache, options), None))
 
     return decorate if fn is None else decorate(fn)
 

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 # The test suite sets it, for itself and the interpreters that it starts.
 _RAISE_INTERNAL_ERRORS = "_GUARDCACHE_RAISE_INTERNAL_ERRORS" in os.environ
 
+_SWITCH = "GUARDCACHE_DISABLE"
+
 SPARE_FRAMES = 300  # enough to inline as deeply as is allowed
 
 # A translation fails if another thread changes what it is reading, and the next one may not.
@@ -49,6 +51,7 @@ class Program:
         self.options = options  # as given to `jit`
         self.fullgraph: bool = options["fullgraph"]
         self.backend = None if options["backend"] == "eager" else options["backend"]
+        self.is_switched_off = os.environ.get(_SWITCH, "") not in ("", "0")
         self.call_budget = CallBudget()
         self.forget_parts()
 
@@ -87,7 +90,11 @@ class MissHandler(PicklableHandler):
         self._thrashing, self._dynamism = ThrashDetector(), None
 
     def on_miss(self, frame: Frame, cache: CacheControl) -> Answer | None:
-        code, fullgraph = code_of(frame), self._program.fullgraph
+        code, fullgraph = _code_of(frame), self._program.fullgraph
+        if self._program.is_switched_off:  # every call runs plain, even with `fullgraph`
+            reason = f"jit is switched off by {_SWITCH}"
+            _run_plain(cache, [DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
+            return None
         if not fullgraph and _is_near_recursion_limit():
             self._note_too_deep(code, cache)
             return None
@@ -132,6 +139,8 @@ class MissHandler(PicklableHandler):
         return decoration(function, dict(self._program.options))
 
     def predict_guards(self, frame: Frame, dynamic: bool) -> Prediction | None:
+        if self._program.is_switched_off:
+            return None
         from guardcache import _executor as executor
 
         dynamism = executor.Dynamism(True) if dynamic else self._dynamism
@@ -150,7 +159,7 @@ class MissHandler(PicklableHandler):
         dynamism = self._dynamism = self._dynamism or executor.Dynamism(self.dynamic)
         call_budget, whole = self._program.call_budget, self._program.cache
         for _ in range(_ATTEMPTS):
-            share = call_budget.next_share(code_of(frame), whole.stats(), self._start is None)
+            share = call_budget.next_share(_code_of(frame), whole.stats(), self._start is None)
             budget = executor.Budget(1 if self._program.fullgraph else share)
             try:
                 return self._translate_with(frame, dynamism, budget)
@@ -206,12 +215,12 @@ class MissHandler(PicklableHandler):
     def _refuse(self, refusal: Refusal, cache: CacheControl) -> None:
         must_raise = self._program.fullgraph and not refusal.is_own_error
         guards = [] if must_raise else refusal.guards
-        run_plain(cache, guards, refusal.file, refusal.line, refusal.reason)
+        _run_plain(cache, guards, refusal.file, refusal.line, refusal.reason)
         if must_raise:
             raise GraphBreakError(str(refusal))
 
 
-def run_plain(
+def _run_plain(
     cache: CacheControl, guards: list[GuardNodeBase], file: str, line: int, reason: str
 ) -> None:
     """Record why a call runs as plain Python. Later ones do so at once if they pass `guards`."""
@@ -244,11 +253,11 @@ def _is_near_recursion_limit() -> bool:
 def _refusal_of_all(frame: Frame, reason: str) -> Refusal:
     from guardcache._executor import Refusal
 
-    code = code_of(frame)
+    code = _code_of(frame)
     return Refusal([DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
 
 
-def code_of(frame: Frame) -> types.CodeType:
+def _code_of(frame: Frame) -> types.CodeType:
     assert frame.code is not None, "a dispatcher's frames have code"
     return frame.code
 

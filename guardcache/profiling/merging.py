@@ -25,7 +25,7 @@ _OTHERS = CacheProfile(name="other caches", kind="cache", file="", line=0, insta
 def merge_snapshots(snapshots: Sequence[Snapshot]) -> Snapshot:
     """The sum. Where rows look alike, the nth of one snapshot joins the nth of another."""
     rows = chain.from_iterable(_numbered(snapshot.caches) for snapshot in snapshots)
-    groups = _grouped(rows, lambda row: (row[0], identity_of(row[1])))
+    groups = grouped(rows, lambda row: (row[0], identity_of(row[1])))
     return Snapshot(
         limit_caches([merge_caches([cache for _, cache in group]) for group in groups]),
         seconds=max((snapshot.seconds for snapshot in snapshots), default=0.0),
@@ -101,7 +101,7 @@ def _merge_capacities(caches: Sequence[CacheProfile]) -> tuple[tuple[int, int], 
 
 
 def _merge_causes(causes: Iterable[Cause]) -> tuple[Cause, ...]:
-    groups = _grouped(causes, lambda cause: (cause.example.cause, cause.example.expression))
+    groups = grouped(causes, lambda cause: (cause.example.cause, cause.example.expression))
     sums = [Cause(sum(cause.count for cause in group), group[-1].example) for group in groups]
     return tuple(sorted(sums, key=lambda cause: -cause.count)[: model.MAX_CAUSES])
 
@@ -115,7 +115,7 @@ def _merge_guards(guards: Iterable[GuardProfile]) -> tuple[GuardProfile, ...]:
             # This is the time of one check, which noise can only lengthen.
             seconds=min((g.seconds for g in group if g.seconds is not None), default=None),
         )
-        for group in _grouped(guards, lambda guard: guard.text)
+        for group in grouped(guards, lambda guard: guard.text)
     ]
     sums.sort(key=lambda guard: (-guard.failures, -guard.passes * (guard.seconds or 0.0)))
     return tuple(sums[: model.MAX_GUARDS])
@@ -129,7 +129,7 @@ def _merge_entries(entries: Iterable[EntryProfile]) -> tuple[EntryProfile, ...]:
             is_fallback=all(entry.is_fallback for entry in group),
             sir=_first(entry.sir for entry in group),
         )
-        for group in _grouped(entries, lambda entry: (entry.guards, entry.resumes_at))
+        for group in grouped(entries, lambda entry: (entry.guards, entry.resumes_at))
     ]
     return tuple(sorted(sums, key=lambda entry: -entry.hits)[: model.MAX_ENTRIES])
 
@@ -137,7 +137,7 @@ def _merge_entries(entries: Iterable[EntryProfile]) -> tuple[EntryProfile, ...]:
 def _merge_advice(advice: Iterable[Advice]) -> tuple[Advice, ...]:
     sums = [
         dataclasses.replace(group[0], gained_hits=sum(each.gained_hits for each in group))
-        for group in _grouped(advice, lambda each: (each.subjects, each.change))
+        for group in grouped(advice, lambda each: (each.subjects, each.change))
     ]
     return tuple(sorted(sums, key=lambda each: -each.gained_hits)[: model.MAX_ADVICE])
 
@@ -146,7 +146,7 @@ def _sums(rows: Sequence[object], *fields: str) -> dict[str, Any]:
     return {field: sum(getattr(row, field) for row in rows) for field in fields}
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
     groups: defaultdict[Hashable, list[T]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -5,7 +5,7 @@ import time
 from guardcache._support.forks import on_fork_in_child
 from guardcache.core import CacheView, CodeCache
 from guardcache.core.history.observers import set_observer_factories
-from guardcache.profiling.merging import identity_of, limit_caches, merge_caches
+from guardcache.profiling.merging import grouped, identity_of, limit_caches, merge_caches
 from guardcache.profiling.model import CacheProfile, Snapshot
 from guardcache.profiling.summary import summarize
 from guardcache.profiling.tracking import Tracker, TrackingObserver, exclusive
@@ -54,7 +54,7 @@ class Session:
             return self._final
         seconds = (time.perf_counter_ns() - self._started) / 1e9
         rows = [*self._merged_rows, *_rows_of(self._trackers)]
-        return Snapshot(tuple(limit_caches(rows)), seconds)
+        return Snapshot(limit_caches(rows), seconds)
 
     def observer_for(self, cache: CodeCache) -> TrackingObserver | None:
         """Called by a cache, or by a part of one, the first time that it has something to tell."""
@@ -80,10 +80,8 @@ class Session:
             (dead if tracker.cache() is None else self._trackers).append(tracker)
         self._by_address = {id(tracker.cache()): tracker for tracker in self._trackers}
         self._next_merge = 2 * len(self._trackers) + _MAX_DEAD_CACHES
-        alike: dict[object, list[CacheProfile]] = {}
-        for row in (*self._merged_rows, *_rows_of(dead)):
-            alike.setdefault(identity_of(row), []).append(row)
-        self._merged_rows = tuple(limit_caches([merge_caches(rows) for rows in alike.values()]))
+        alike = grouped([*self._merged_rows, *_rows_of(dead)], identity_of)
+        self._merged_rows = limit_caches([merge_caches(rows) for rows in alike])
         for tracker in dead:
             tracker.break_cycles()
 

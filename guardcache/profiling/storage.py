@@ -7,7 +7,7 @@ import errno
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, get_args
 
@@ -33,6 +33,7 @@ VERSION = 1
 MAX_BYTES = 128 << 20
 
 _TOO_LARGE = f"larger than {MAX_BYTES >> 20} MiB"
+_OUTCOMES = ("hits", "misses", "fallbacks")
 
 # Fields that are stored just as the model has them, each with the method that reads it.
 _Fields = dict[str, Callable[[Value], Any]]
@@ -45,7 +46,7 @@ _IDENTITY: _Fields = {
     "instances": Value.positive,
 }
 _TOTALS: _Fields = {
-    **dict.fromkeys(("hits", "misses", "fallbacks", "evictions", "invalidations"), Value.count),
+    **dict.fromkeys((*_OUTCOMES, "evictions", "invalidations"), Value.count),
     **dict.fromkeys(("lookup_seconds", "compile_seconds", "fallback_seconds"), Value.seconds),
 }
 _MISS: _Fields = {
@@ -121,7 +122,7 @@ def loads(data: str | bytes) -> Snapshot:
     )
 
 
-def _write(record: object, fields: _Fields) -> dict[str, Any]:
+def _write(record: object, fields: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(record, name) for name in fields}
 
 
@@ -137,20 +138,14 @@ def _write_cache(cache: CacheProfile) -> dict[str, Any]:
         **_write(cache, _TOTALS),
         "timeline": {
             "period_seconds": cache.timeline.period_seconds,
-            "periods": [
-                {"hits": hits, "misses": misses, "fallbacks": fallbacks}
-                for hits, misses, fallbacks in cache.timeline.counts
-            ],
+            "periods": [dict(zip(_OUTCOMES, each, strict=True)) for each in cache.timeline.counts],
         },
         "causes": [{"count": each.count, **_write(each.example, _MISS)} for each in cache.causes],
         "guards": [_write(guard, _GUARD) for guard in cache.guards],
         "entries": [_write(entry, _ENTRY) for entry in cache.entries],
         "breaks": [_write(each, _BREAK) for each in cache.breaks],
         "capacities": [{"max_entries": size, "hits": hits} for size, hits in cache.capacities],
-        "what_ifs": [
-            {"subjects": each.subjects, "change": each.change, "gained_hits": each.gained_hits}
-            for each in cache.what_ifs
-        ],
+        "what_ifs": [_write(a, ("subjects", "change", "gained_hits")) for a in cache.what_ifs],
         "source": cache.source,
     }
 

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from guardcache._support.text import printable
 from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
-from guardcache.profiling.stability import ENOUGH_CALLS, GOOD_RATE, verdict
+from guardcache.profiling.reporting import ENOUGH_CALLS, GOOD_RATE, plural, verdict
 
 # The report stays a few screens long. The HTML and the JSON have the rest.
 _MAX_ROWS = 30
@@ -26,6 +26,13 @@ _WIDTH, _MIN_WIDTH = 100, 72
 _FAIR_RATE = 0.5
 
 _Columns = dict[str, Callable[[CacheProfile], str | Text]]
+
+_WATCHED_COLUMNS: _Columns = {
+    "calls": lambda cache: _count(cache.calls),
+    "would\nhit": lambda cache: _rate(cache.hit_rate),
+    "would\ncompile": lambda cache: _count(cache.misses),
+    "arguments": lambda cache: _text(verdict(cache)),
+}
 
 
 def as_text(snapshot: Snapshot, width: int = _WIDTH) -> str:
@@ -61,7 +68,7 @@ def _parts(snapshot: Snapshot) -> Iterator[RenderableType]:
         for cache in real[:_MAX_DETAILED]:
             yield from _details(cache)
     if watched:
-        yield from _table(watched, "watched function", _watched_columns())
+        yield from _table(watched, "watched function", _WATCHED_COLUMNS)
         unsteady = [c for c in watched if c.calls >= ENOUGH_CALLS and c.hit_rate < GOOD_RATE]
         for cache in unsteady[:_MAX_DETAILED]:
             yield from _details(cache)
@@ -74,7 +81,7 @@ def _headline(snapshot: Snapshot, real: Sequence[CacheProfile]) -> Text:
     title = ("guardcache: ", "bold")
     if not calls:
         return Text.assemble(title, f"no decorated function or CodeCache was called{span}")
-    return Text.assemble(title, _rate(hits / calls), f" of {_counted(calls, 'call')} hit{span}")
+    return Text.assemble(title, _rate(hits / calls), f" of {plural(calls, 'call')} hit{span}")
 
 
 def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
@@ -90,15 +97,6 @@ def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
     if not any(cache.fallbacks or cache.fallback_seconds for cache in caches):
         del columns["fallbacks"], columns["fallback\ntime"]
     return columns
-
-
-def _watched_columns() -> _Columns:
-    return {
-        "calls": lambda cache: _count(cache.calls),
-        "would\nhit": lambda cache: _rate(cache.hit_rate),
-        "would\ncompile": lambda cache: _count(cache.misses),
-        "arguments": lambda cache: _text(verdict(cache)),
-    }
 
 
 def _table(
@@ -119,7 +117,7 @@ def _table(
     yield Text()
     yield table
     if rest := caches[_MAX_ROWS:]:
-        calls = _counted(sum(cache.calls for cache in rest), "call")
+        calls = plural(sum(cache.calls for cache in rest), "call")
         yield Text(f"and {len(rest):,} more, with {calls}; --html and --json have them", "dim")
 
 
@@ -136,7 +134,7 @@ def _details(cache: CacheProfile) -> Iterator[RenderableType]:
     if not any(sections.values()):
         return
     facts = [cache.kind, _place(f"{cache.file}:{cache.line}")]
-    facts += [_counted(cache.evictions, "eviction")] if cache.evictions else []
+    facts += [plural(cache.evictions, "eviction")] if cache.evictions else []
     yield Text()
     yield Text.assemble(_text(cache.name, "bold"), _text(f" ({', '.join(facts)})"))
     for title, rows in sections.items():
@@ -166,7 +164,7 @@ def _causes(causes: Sequence[Cause]) -> Iterator[tuple[str, Text]]:
             if place:
                 yield "", _text(f"{label} {_place(place)}", "dim")
     if rest := causes[_MAX_CAUSES:]:
-        yield _count(sum(c.count for c in rest)), Text(_counted(len(rest), "other cause"), "dim")
+        yield _count(sum(c.count for c in rest)), Text(plural(len(rest), "other cause"), "dim")
 
 
 def _breaks(cache: CacheProfile) -> Iterator[tuple[str, Text]]:
@@ -187,7 +185,7 @@ def _costly(guards: Sequence[GuardProfile]) -> Iterator[tuple[str, Text]]:
     timed = [(guard.seconds, guard) for guard in guards if guard.seconds]
     timed.sort(key=lambda pair: -pair[0] * (pair[1].passes + pair[1].failures))
     for seconds, guard in timed[:_MAX_ITEMS]:
-        times = _counted(guard.passes + guard.failures, "time")
+        times = plural(guard.passes + guard.failures, "time")
         yield _duration(seconds), _guard(guard) + Text(f", {times}", "dim")
 
 
@@ -230,10 +228,6 @@ def _count(count: int) -> str:
         if count < 1000 * size:
             return f"{count / size:.1f}{unit}"
     return f"{count:.1e}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _duration(seconds: float) -> str:

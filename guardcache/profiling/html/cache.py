@@ -13,13 +13,12 @@ from guardcache.profiling.html.widgets import (
     panel,
     percent,
     place,
-    plural,
     share_of,
     side_by_side,
     table,
 )
 from guardcache.profiling.model import CacheProfile, GuardProfile
-from guardcache.profiling.stability import verdict
+from guardcache.profiling.reporting import plural, verdict
 
 OPEN_SECTIONS = 5
 EAGER_SECTIONS = 50

@@ -2,8 +2,9 @@
 
 from guardcache.profiling.html.guard_tree import entry_name
 from guardcache.profiling.html.markup import Content, Markup, tag
-from guardcache.profiling.html.widgets import panel, place, plural, side_by_side
+from guardcache.profiling.html.widgets import panel, place, side_by_side
 from guardcache.profiling.model import CacheProfile
+from guardcache.profiling.reporting import plural
 
 OPEN_GRAPHS = 2
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from guardcache.profiling.html.markup import Content, Markup, tag
-from guardcache.profiling.html.widgets import number_cell, place, plural, table
+from guardcache.profiling.html.widgets import number_cell, place, table
 from guardcache.profiling.model import CacheProfile, EntryProfile
+from guardcache.profiling.reporting import plural
 
 DEEPEST_INDENT = 8  # the style sheet has a class for each depth
 LONGEST_UNFOLDED = 4

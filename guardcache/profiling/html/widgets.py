@@ -25,10 +25,6 @@ def duration(seconds: float) -> str:
     return f"{amount:,.0f} {unit}" if 100 <= amount < 1e6 else f"{amount:.3g} {unit}"
 
 
-def plural(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def place(location: str | None) -> Content:
     """A "file:line" without its folder, which shows on hover. Other text stays whole."""
     if location is None:

@@ -1,4 +1,4 @@
-"""Judging a function under `--watch`, for the terminal and the HTML report alike."""
+"""What the terminal and the HTML report say alike."""
 
 from guardcache.profiling.model import CacheProfile
 
@@ -18,3 +18,7 @@ def verdict(watched: CacheProfile) -> str:
                 return "stable in a larger cache"
             return f"stable but for {', '.join(advice.subjects)}"
     return "unstable"
+
+
+def plural(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
