@@ -8,12 +8,10 @@ expression needs no line of its own. Outside programs use `guardcache`, `guardca
 # ruff: noqa: F403
 from guardcache.core.cache import *
 from guardcache.core.dispatcher import *
-from guardcache.core.exits import *
 from guardcache.core.exprs import *
 from guardcache.core.frame import *
 from guardcache.core.guard import *
 from guardcache.core.guards.arrays import *
-from guardcache.core.guards.class_guards import *
 from guardcache.core.guards.composite import *
 from guardcache.core.guards.objects import *
 from guardcache.core.guards.values import *
@@ -24,5 +22,4 @@ from guardcache.core.operators import *
 from guardcache.core.reflection import *
 from guardcache.core.tensors.guards import *
 from guardcache.core.tensors.nodes import *
-from guardcache.core.tensors.tensor_class import *
 from guardcache.core.tree import *

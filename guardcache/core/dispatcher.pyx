@@ -1,9 +1,10 @@
 """The callable that stands in for a decorated function: bind, look up, call."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
-from guardcache.core.arguments cimport wrong_type
+from guardcache.core.arguments cimport require_count, wrong_type
 from guardcache.core.binding cimport Signature, signature_of
 from guardcache.core.cache cimport CodeCache, count_call, is_profiling, look_up, this_thread
 from guardcache.core.capi cimport (
@@ -18,7 +19,6 @@ from guardcache.core.capi cimport (
     vectorcallfunc,
 )
 from guardcache.core.dynamo cimport HiddenFromDynamo
-from guardcache.core.exits cimport Exits, is_handover
 from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.history.observers cimport ObserverGroup, profiles_version
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
@@ -26,6 +26,7 @@ from guardcache.core.internal cimport CacheControl
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport note_use
 from guardcache.core.lookup.walk cimport quick_search
+from guardcache.core.stack cimport gc_call
 from guardcache.core.values cimport Values, as_tuple, init_values, release
 
 # In a C variable, which unlike a global outlasts the emptying of modules at exit.
@@ -41,11 +42,6 @@ from guardcache.core.records import Break
 
 # The attributes by which a guard's expression reaches what `function_of` and `handler_of` give.
 FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE = "_function", "_handler"
-
-
-cdef extern from "c_stack.h":
-    object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
-
 
 cdef enum Service:
     RESOLVE  # find or make the callable
@@ -287,6 +283,31 @@ cdef class PlainTimer:
     def __dealloc__(self):
         if self.group is not None:
             self.group.leave_plain(self.is_plain or self.cache.graphs == 0)
+
+
+@cython.final
+cdef class Exits:
+    """How a payload hands a call over to the next part of a function, without growing the stack.
+
+    A result `(exits, *arguments, choice)` has the dispatcher call `targets[choice](*arguments)`.
+    With `max_iterations`, the exits are in a loop and lead to dispatchers. Once a call has taken
+    that many such exits, it goes to the dispatcher's plain function instead.
+    """
+
+    cdef tuple targets
+    cdef Py_ssize_t max_iterations  # -1 unless the exits are in a loop
+
+    def __cinit__(self, tuple targets not None, max_iterations=None):
+        self.targets = targets
+        self.max_iterations = -1
+        if max_iterations is not None:
+            self.max_iterations = require_count("max_iterations", max_iterations)
+
+
+cdef inline bint is_handover(object result) noexcept:
+    if type(result) is not tuple or PyTuple_GET_SIZE(result) < 2:
+        return False
+    return <PyObject*>Py_TYPE(<object>PyTuple_GET_ITEM(result, 0)) == <PyObject*>Exits
 
 
 cdef object run_parts(CodeCache cache, tuple handover, Entry hit):

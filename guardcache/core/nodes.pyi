@@ -45,7 +45,6 @@ class ExprGuardNode(CheckGuardNode):
         *,
         origin: str | None = None,
     ) -> Self: ...
-    def get_guard_name(self) -> str: ...
 
 @final
 class DummyGuardNode(GuardNodeBase):

@@ -6,14 +6,11 @@ from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, 
 from guardcache.core.arguments cimport require_name, wrong_type
 from guardcache.core.exprs cimport ConstantExprNode, ExprNodeBase, require_expr
 from guardcache.core.frame cimport Frame
+from guardcache.core.stack cimport gc_call
 
 import operator
 
 from guardcache.core.wording import brief
-
-
-cdef extern from "c_stack.h":
-    object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
 
 cdef dict COMPARISONS = {
     "==": Py_EQ, "!=": Py_NE, "<": Py_LT, "<=": Py_LE, ">": Py_GT, ">=": Py_GE,

@@ -31,9 +31,6 @@ class Mismatch(NamedTuple):
     expected: str
     actual: str
 
-    def __str__(self) -> str:
-        return printable(f"{self.expression}: expected {self.expected}, got {self.actual}")
-
 
 def type_mismatch(name: str, expected: str, value: object) -> Mismatch:
     return Mismatch(f"type({name})", "type", expected, type_name(type(value)))

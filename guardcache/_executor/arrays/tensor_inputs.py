@@ -18,8 +18,7 @@ from guardcache.core import (
     ItemExprNode,
     ValueMatchGuard,
 )
-from guardcache.core.tensors.guards import StridesMatchGuard
-from guardcache.core.tensors.tensor_class import TensorClassGuard
+from guardcache.core.tensors.guards import StridesMatchGuard, TensorClassGuard
 from guardcache.frameworks import describe_tensor
 from guardcache.frameworks.capture import Capture, Strides, capture_of, framework_of, load_capture
 from guardcache.sir import MetaInfo, Op, Size

@@ -1,13 +1,11 @@
 from collections.abc import Iterable
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from guardcache.core.guard import GuardBase
 from guardcache.core.guards.values import SnapshotGuard
-
-_Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 @final
 class NumPyDtypeMatchGuard(GuardBase):
@@ -26,6 +24,12 @@ class ArrayMatchGuard(GuardBase):
         min_non_specialized_number: int = 0,
         *,
         strides: Iterable[int | None] | None = None,
+    ) -> Self: ...
+
+@final
+class ArrayClassGuard(GuardBase):
+    def __new__(
+        cls, array: NDArray[Any], ranges: Iterable[tuple[int, int]], align: int | None = None
     ) -> Self: ...
 
 @final

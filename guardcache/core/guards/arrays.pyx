@@ -2,38 +2,47 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from libc.stdint cimport INT32_MAX
 
-from guardcache.core.arguments cimport wrong_type
+from guardcache.core.arguments cimport require_count, wrong_type
 from guardcache.core.guard cimport GuardBase
-from guardcache.core.guards.array_support cimport (
-    explain_axes,
-    explain_dtype,
-    has_dtype,
-    offer_array_shortcut,
-    shape_of,
-    strides_of,
-)
 from guardcache.core.guards.digests cimport digest_value
-from guardcache.core.guards.dtypes cimport digest_dtype, dtype_key, require_dtype, same_dtype
+from guardcache.core.guards.dtypes cimport (
+    digest_dtype,
+    dtype_key,
+    frozen_dtype,
+    is_interchangeable,
+    require_dtype,
+    same_dtype,
+)
 from guardcache.core.guards.sizes cimport (
     Sizes,
     describe_sizes,
     digest_expected,
     digest_sizes,
+    explain_sizes,
     family_of,
     free_sizes,
+    parse_ranges,
     parse_shape,
     parse_strides,
     sizes_match,
 )
 from guardcache.core.guards.values cimport SnapshotGuard
+from guardcache.core.ref cimport Ref, refers_to
+from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES, Shortcut
 
 import numpy as np
 
-from guardcache.core.wording import Mismatch, brief, type_mismatch
+from guardcache.core.wording import Mismatch, brief, dtype_name, type_mismatch
 
 cnp.import_array()
+
+cdef enum:
+    LAYOUT_FLAGS = 0x3  # C and Fortran order
+    ACCESS_FLAGS = 0x500  # aligned for its dtype, and writeable
+    MAX_SHORTCUT_ALIGN = 0x10000
 
 cdef object NumPyScalar = np.generic
 
@@ -43,6 +52,43 @@ cdef inline cnp.ndarray as_array(object value):
     if cnp.PyArray_Check(value):
         return <cnp.ndarray>value
     return np.asarray(value) if PyObject_TypeCheck(value, <PyTypeObject*>NumPyScalar) else None
+
+
+cdef inline const Py_ssize_t* shape_of(cnp.ndarray array) noexcept:
+    return <const Py_ssize_t*>cnp.PyArray_DIMS(array)
+
+
+cdef inline const Py_ssize_t* strides_of(cnp.ndarray array) noexcept:
+    return <const Py_ssize_t*>cnp.PyArray_STRIDES(array)
+
+
+cdef inline bint has_dtype(cnp.ndarray array, cnp.dtype dtype) except -1:
+    if cnp.PyArray_DESCR(array) == <cnp.PyArray_Descr*>dtype:
+        return True
+    return is_interchangeable(array.descr, dtype)
+
+
+cdef void offer_array_shortcut(Shortcut* shortcut, cnp.dtype dtype, Sizes* shape) noexcept:
+    cdef int axis
+    if shape.ndim > GC_SHORTCUT_AXES:
+        return
+    for axis in range(shape.ndim):
+        if not shape.axes[axis].low <= min(shape.axes[axis].high, INT32_MAX):
+            return
+        shortcut.smallest[axis] = shape.axes[axis].low
+        shortcut.spread[axis] = min(shape.axes[axis].high - shape.axes[axis].low, INT32_MAX)
+    shortcut.kind, shortcut.ndim = GC_ARRAY, shape.ndim
+    shortcut.target, shortcut.dtype = <PyObject*>cnp.ndarray, <PyObject*>dtype
+
+
+cdef object explain_dtype(cnp.dtype expected, cnp.dtype actual, str name):
+    spellings = dtype_name(expected), dtype_name(actual)
+    if spellings[0] != spellings[1]:
+        return Mismatch(f"{name}.dtype", "dtype", *spellings)
+    if expected.char != actual.char:  # such as long and long long
+        return Mismatch(f"{name}.dtype.char", "dtype", expected.char, actual.char)
+    metadata = [brief(dict((<object>dtype).metadata or {})) for dtype in (expected, actual)]
+    return Mismatch(f"{name}.dtype.metadata", "dtype", *metadata)
 
 
 @cython.final
@@ -109,7 +155,7 @@ cdef class NumPyArrayShapeMatchGuard(GuardBase):
         array = as_array(value)
         if array is None:
             return type_mismatch(name, "ndarray", value)
-        return explain_axes(&self.shape, array.ndim, shape_of(array), name, "shape")
+        return explain_sizes(&self.shape, array.ndim, shape_of(array), name, "shape")
 
 
 @cython.final
@@ -178,8 +224,118 @@ cdef class ArrayMatchGuard(GuardBase):
         if not has_dtype(array, self.dtype):
             return explain_dtype(self.dtype, array.descr, name)
         if self.checks_strides and sizes_match(&self.shape, array.ndim, shape_of(array)):
-            return explain_axes(&self.strides, array.ndim, strides_of(array), name, "strides")
-        return explain_axes(&self.shape, array.ndim, shape_of(array), name, "shape")
+            return explain_sizes(&self.strides, array.ndim, strides_of(array), name, "strides")
+        return explain_sizes(&self.shape, array.ndim, shape_of(array), name, "shape")
+
+
+cdef inline int class_flags(cnp.ndarray array) noexcept:
+    cdef int flags = cnp.PyArray_FLAGS(array) & (LAYOUT_FLAGS | ACCESS_FLAGS)
+    return flags & ~cnp.NPY_ARRAY_F_CONTIGUOUS if flags & cnp.NPY_ARRAY_C_CONTIGUOUS else flags
+
+
+cdef str layout_name(int flags):
+    return ("strided", "C", "F")[flags & LAYOUT_FLAGS]
+
+
+@cython.final
+cdef class ArrayClassGuard(GuardBase):
+    """Passes arrays like `array` in type, dtype, layout, writeability and alignment.
+
+    Each size must be in its inclusive range. With `align`, the address must be a multiple of it if
+    and only if that of `array` is, so that no two classes overlap.
+    """
+
+    cdef Ref cls
+    cdef cnp.dtype dtype
+    cdef int flags
+    cdef size_t align_mask
+    cdef bint is_aligned
+    cdef Sizes shape
+
+    def __cinit__(self, array, ranges, align=None):
+        if not cnp.PyArray_Check(array):
+            raise wrong_type("array", "a NumPy array", array)
+        cdef Py_ssize_t boundary = 1 if align is None else require_count("align", align)
+        if boundary == 0 or boundary & (boundary - 1):
+            raise ValueError(f"align must be a power of two, not {align}")
+        self.cls = Ref(type(array))
+        self.refs = (self.cls,) if self.cls.is_weak else ()
+        self.is_native = True
+        self.dtype = frozen_dtype((<cnp.ndarray>array).descr)
+        self.flags, self.align_mask = class_flags(array), boundary - 1
+        self.is_aligned = self.on_boundary(array)
+        shape_key = parse_ranges(&self.shape, ranges)
+        self.key = (
+            self.cls.key(), dtype_key(self.dtype), shape_key, self.flags, boundary, self.is_aligned
+        )
+        self.family = (family_of(&self.shape), boundary)
+        self.digest = digest_expected(&self.shape, self.digest_all_but_shape(array))
+        if type(array) is cnp.ndarray and self.is_aligned and boundary <= MAX_SHORTCUT_ALIGN:
+            offer_array_shortcut(&self.shortcut, self.dtype, &self.shape)
+            self.shortcut.flags, self.shortcut.align_mask = self.flags, self.align_mask
+            self.shortcut.flag_mask = ACCESS_FLAGS | LAYOUT_FLAGS
+            if self.flags & cnp.NPY_ARRAY_C_CONTIGUOUS:
+                self.shortcut.flag_mask &= ~cnp.NPY_ARRAY_F_CONTIGUOUS
+
+    def __dealloc__(self):
+        free_sizes(&self.shape)
+
+    cdef inline bint on_boundary(self, cnp.ndarray array) noexcept:
+        return <size_t>cnp.PyArray_DATA(array) & self.align_mask == 0
+
+    cdef inline size_t digest_all_but_shape(self, cnp.ndarray array) noexcept:
+        cdef size_t type_num = cnp.PyArray_TYPE(array)
+        return (type_num << 16) + 2 * class_flags(array) + self.on_boundary(array)
+
+    cdef bint test(self, object value) except -1:
+        if not refers_to(self.cls, type(value)):
+            return False
+        array = <cnp.ndarray>value
+        return (
+            has_dtype(array, self.dtype)
+            and class_flags(array) == self.flags
+            and self.on_boundary(array) == self.is_aligned
+            and sizes_match(&self.shape, array.ndim, shape_of(array))
+        )
+
+    cdef size_t digest_of(self, object value) except? 0:
+        if not cnp.PyArray_Check(value):
+            return 0
+        cdef size_t digest = self.digest_all_but_shape(<cnp.ndarray>value)
+        cdef int ndim = (<cnp.ndarray>value).ndim
+        return digest_sizes(&self.shape, digest, ndim, shape_of(<cnp.ndarray>value))
+
+    cdef tuple size_ranges(self):
+        return self.key[2]
+
+    cdef str expectation(self):
+        text = f"a {self.dtype} array of shape {describe_sizes(&self.shape)}"
+        text += f", layout {layout_name(self.flags)}"
+        text += "" if self.flags & cnp.NPY_ARRAY_WRITEABLE else ", read-only"
+        return f"{text}, {self.alignment(self.is_aligned)}" if self.align_mask else text
+
+    cdef str alignment(self, bint is_aligned):
+        return f"{'' if is_aligned else 'not '}aligned to {self.align_mask + 1} bytes"
+
+    cdef object mismatch(self, object value, str name):
+        if not refers_to(self.cls, type(value)):
+            return type_mismatch(name, self.cls.describe(), value)
+        array = <cnp.ndarray>value
+        cdef int flags = class_flags(array)
+        if not has_dtype(array, self.dtype):
+            return explain_dtype(self.dtype, array.descr, name)
+        if not sizes_match(&self.shape, array.ndim, shape_of(array)):
+            return explain_sizes(&self.shape, array.ndim, shape_of(array), name, "shape")
+        if (flags ^ self.flags) & LAYOUT_FLAGS:
+            layouts = layout_name(self.flags), layout_name(flags)
+            return Mismatch(f"layout of {name}", "layout", *layouts)
+        if flags != self.flags:
+            bit = cnp.NPY_ARRAY_WRITEABLE
+            flag = "writeable" if (flags ^ self.flags) & bit else "aligned"
+            actual = getattr(cnp.ndarray.flags.__get__(array), flag)
+            return Mismatch(f"{name}.flags.{flag}", "layout", str(not actual), str(actual))
+        alignments = self.alignment(self.is_aligned), self.alignment(not self.is_aligned)
+        return Mismatch(f"address of {name}", "layout", *alignments)
 
 
 @cython.final

@@ -8,8 +8,7 @@ class LambdaGuard(GuardBase):
     def __new__(cls, guard_check_fn: Callable[[Any], object]) -> Self: ...
 
 @final
-class TruthGuard(GuardBase):
-    def __new__(cls) -> Self: ...
+class TruthGuard(GuardBase): ...
 
 @final
 class GuardGroup(GuardBase):

@@ -6,12 +6,9 @@ from cpython.object cimport PyObject, PyObject_IsTrue
 from guardcache.core.arguments cimport require_items, wrong_type
 from guardcache.core.guard cimport GuardBase, identity_of
 from guardcache.core.shortcut cimport GC_OBJECT
+from guardcache.core.stack cimport gc_call
 
 from guardcache.core.wording import brief
-
-
-cdef extern from "c_stack.h":
-    object gc_call(object function, PyObject** args, size_t nargsf, PyObject* names)
 
 cdef object TRUE = True  # cast to a pointer, the literal would be the number 1
 

@@ -26,7 +26,7 @@ cdef tuple parse_ranges(Sizes* sizes, object ranges)
 cdef void free_sizes(Sizes* sizes) noexcept
 cdef size_t digest_expected(Sizes* sizes, size_t digest) noexcept
 cdef str describe_sizes(Sizes* sizes)
-cdef object explain_sizes(Sizes* sizes, tuple actual, str name, str cause)
+cdef object explain_sizes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str name, str what)
 
 
 cdef inline object family_of(Sizes* sizes):

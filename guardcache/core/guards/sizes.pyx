@@ -84,13 +84,16 @@ cdef str describe_sizes(Sizes* sizes):
     return f"({', '.join(axes)}{',' if sizes.ndim == 1 else ''})"
 
 
-cdef object explain_sizes(Sizes* sizes, tuple actual, str name, str cause):
-    """The first axis that differs, or else the whole of `name`."""
-    cdef Range allowed
-    if len(actual) == sizes.ndim:
-        for axis in range(sizes.ndim):
-            allowed = sizes.axes[axis]
-            if not allowed.low <= actual[axis] <= allowed.high:
-                wanted = describe_range(allowed)
-                return Mismatch(f"{name}[{axis}]", cause, wanted, str(actual[axis]))
-    return Mismatch(name, cause, describe_sizes(sizes), str(actual))
+cdef object explain_sizes(Sizes* sizes, int ndim, const Py_ssize_t* actual, str name, str what):
+    """The first axis that differs, or else the whole. `what` is "shape" or "strides"."""
+    cdef Py_ssize_t axes[MAX_AXES]  # as making an object can run a finalizer that reshapes an array
+    cdef int axis
+    for axis in range(ndim):
+        axes[axis] = actual[axis]
+    if ndim == sizes.ndim:
+        for axis in range(ndim):
+            if not sizes.axes[axis].low <= axes[axis] <= sizes.axes[axis].high:
+                wanted = describe_range(sizes.axes[axis])
+                return Mismatch(f"{name}.{what}[{axis}]", what, wanted, str(axes[axis]))
+    found = "no fixed shape" if ndim < 0 else str(tuple([axes[axis] for axis in range(ndim)]))
+    return Mismatch(f"{name}.{what}", what, describe_sizes(sizes), found)

@@ -38,6 +38,10 @@ cdef class Snapshot:
 cdef class SameObject(Snapshot):
     cdef Ref target
 
+    def __cinit__(self, Ref target not None):
+        self.target, self.is_stable = target, True
+        self.key = ("is", target.key())
+
     cdef bint matches(self, object value) except -1:
         return refers_to(self.target, value)
 
@@ -48,6 +52,10 @@ cdef class Literal(Snapshot):
     """An int, a str or bytes."""
 
     cdef object expected
+
+    def __cinit__(self, value):
+        self.expected, self.is_stable = value, True
+        self.key = (type(value).__name__, value)
 
     cdef bint matches(self, object value) except -1:
         if type(value) is not type(self.expected):
@@ -60,6 +68,10 @@ cdef class Literal(Snapshot):
 cdef class Float(Snapshot):
     cdef double expected
 
+    def __cinit__(self, value):
+        self.expected, self.is_stable = value, True
+        self.key = ("float", struct.pack("d", value))
+
     cdef bint matches(self, object value) except -1:
         if type(value) is not float:
             return False
@@ -71,6 +83,11 @@ cdef class Float(Snapshot):
 @cython.internal
 cdef class Dtype(Snapshot):
     cdef cnp.dtype expected
+
+    def __cinit__(self, value):
+        self.expected = frozen_dtype(value)
+        self.is_stable = self.expected is value
+        self.key = ("dtype", dtype_key(value))
 
     cdef bint matches(self, object value) except -1:
         return isinstance(value, cnp.dtype) and is_interchangeable(value, self.expected)
@@ -134,6 +151,21 @@ cdef class Equal(Snapshot):
 
     cdef object expected
 
+    def __init__(self, value, str name):
+        problem = f"{name} holds a {type_name(type(value))}, which cannot be compared by value"
+        try:
+            self.expected = copy.deepcopy(value)
+            is_faithful = self.matches(value)
+        except Exception as error:
+            raise TypeError(f"{problem}: {error}") from error
+        if not is_faithful:
+            raise TypeError(f"{problem}: `==` with a copy of it does not give True")
+        try:
+            self.key = ("pickle", id(type(value)), pickle.dumps(self.expected))
+        except Exception:
+            self.key = ("copy", id(self.expected))
+        self.runs_user_code = True
+
     cdef bint matches(self, object value) except -1:
         return type(value) is type(self.expected) and is_true(self.expected == value)
 
@@ -165,9 +197,9 @@ cdef class SnapshotBuilder:
             raise ValueError(f"{self.name} contains itself or is nested more than {MAX_DEPTH} deep")
         cls = type(value)
         if cls is int or cls is str or cls is bytes:
-            return self.take_literal(value)
+            return Literal(value)
         if cls is float:
-            return self.take_float(value)
+            return Float(value)
         place, before = (id(value), depth), self.size
         if place in self.taken:
             self.count(self.taken[place][2])
@@ -191,49 +223,21 @@ cdef class SnapshotBuilder:
         if cls is set or cls is frozenset:
             return self.take_set(value, depth)
         if value is None or cls is bool or issubclass(cls, (enum.Enum, type)):
-            return self.take_identity(value)
+            return SameObject(self.hold(value))
         if issubclass(cls, np.dtype):
-            return self.take_dtype(value)
+            return Dtype(value)
         split = splitter_for(cls)
         if split is not None:
             return self.take_compound(value, split, depth)
         if cls.__eq__ is object.__eq__:
-            return self.take_identity(value)
-        return self.take_copy(value)
+            return SameObject(self.hold(value))
+        return Equal(value, self.name)
 
     cdef Ref hold(self, object target):
         cdef Ref ref = Ref(target)
         if ref.is_weak:
             self.refs.append(ref)
         return ref
-
-    cdef Snapshot take_identity(self, object value):
-        cdef SameObject snapshot = SameObject()
-        snapshot.target = self.hold(value)
-        snapshot.is_stable = True
-        snapshot.key = ("is", snapshot.target.key())
-        return snapshot
-
-    cdef Snapshot take_literal(self, object value):
-        cdef Literal snapshot = Literal()
-        snapshot.expected = value
-        snapshot.is_stable = True
-        snapshot.key = (type(value).__name__, value)
-        return snapshot
-
-    cdef Snapshot take_float(self, object value):
-        cdef Float snapshot = Float()
-        snapshot.expected = value
-        snapshot.is_stable = True
-        snapshot.key = ("float", struct.pack("d", value))
-        return snapshot
-
-    cdef Snapshot take_dtype(self, object value):
-        cdef Dtype snapshot = Dtype()
-        snapshot.expected = frozen_dtype(value)
-        snapshot.is_stable = snapshot.expected is value
-        snapshot.key = ("dtype", dtype_key(value))
-        return snapshot
 
     cdef Snapshot take_compound(self, object value, object split, int depth):
         cdef Compound snapshot = Compound()
@@ -265,23 +269,6 @@ cdef class SnapshotBuilder:
             keys.append(member.key)
         # Not a frozenset, which `marshal` writes twice over at each level of nesting.
         snapshot.key = (snapshot.cls.__name__, *sorted(keys, key=bytes_of))
-        return snapshot
-
-    cdef Snapshot take_copy(self, object value):
-        cdef Equal snapshot = Equal()
-        problem = f"{self.name} holds a {type_name(type(value))}, which cannot be compared by value"
-        try:
-            snapshot.expected = copy.deepcopy(value)
-            is_faithful = snapshot.matches(value)
-        except Exception as error:
-            raise TypeError(f"{problem}: {error}") from error
-        if not is_faithful:
-            raise TypeError(f"{problem}: `==` with a copy of it does not give True")
-        try:
-            snapshot.key = ("pickle", id(type(value)), pickle.dumps(snapshot.expected))
-        except Exception:
-            snapshot.key = ("copy", id(snapshot.expected))
-        snapshot.runs_user_code = True
         return snapshot
 
 

@@ -1,6 +1,7 @@
 from collections.abc import Iterable
-from typing import Self, final
+from typing import Any, Self, final
 
+import numpy as np
 from typing_extensions import disjoint_base
 
 from guardcache.core.guard import GuardBase
@@ -23,3 +24,12 @@ class DictKeysMatchGuard(SnapshotGuard):
 @final
 class LengthMatchGuard(GuardBase):
     def __new__(cls, length: int) -> Self: ...
+
+@final
+class IntClassGuard(GuardBase):
+    def __new__(
+        cls,
+        value: int | np.integer[Any],
+        equals_one: bool = False,
+        divisible_by: int | None = None,
+    ) -> Self: ...

@@ -2,9 +2,17 @@
 
 cimport cython
 from cpython.dict cimport PyDict_Keys, PyDict_Next
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject
 
-from guardcache.core.arguments cimport require_count, require_items, require_name
+from guardcache.core.arguments cimport (
+    require_count,
+    require_int,
+    require_items,
+    require_name,
+    wrong_type,
+)
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     gc_attribute,
@@ -16,7 +24,10 @@ from guardcache.core.capi cimport (
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.snapshot cimport take_snapshot
+from guardcache.core.ref cimport Ref, refers_to
 from guardcache.core.shortcut cimport GC_OBJECT
+
+import numpy as np
 
 from guardcache.core.wording import Mismatch, brief, type_mismatch, type_name
 
@@ -198,3 +209,54 @@ cdef inline Py_ssize_t length_of(object value) except -2:
         if getattr(value, "ndim", None) == 0:
             return -1
         raise
+
+
+@cython.final
+cdef class IntClassGuard(GuardBase):
+    """Passes integers of the type of `value` that are like it in being 1 and in divisibility."""
+
+    cdef Ref cls
+    cdef bint tells_one
+    cdef long long divisor
+    cdef int traits
+
+    def __cinit__(self, value, bint equals_one=False, divisible_by=None):
+        if not issubclass(type(value), (int, np.integer)):
+            raise wrong_type("value", "an integer", value)
+        self.divisor = 1 if divisible_by is None else require_int("divisible_by", divisible_by)
+        if self.divisor < 1:
+            raise ValueError(f"divisible_by must be at least 1, not {divisible_by}")
+        self.cls = Ref(type(value))
+        self.refs = (self.cls,) if self.cls.is_weak else ()
+        self.is_native = not self.cls.is_weak  # a subclass could define __index__
+        self.tells_one = equals_one
+        self.traits = self.traits_of(value)
+        self.key = (self.cls.key(), equals_one, self.divisor, self.traits)
+
+    cdef inline int traits_of(self, object value) except -1:
+        cdef int overflow
+        cdef long long number = PyLong_AsLongLongAndOverflow(value, &overflow)
+        cdef bint is_multiple
+        if overflow:
+            is_multiple = PyNumber_Index(value) % <object>self.divisor == 0
+        elif self.divisor & (self.divisor - 1):
+            is_multiple = number % self.divisor == 0
+        else:
+            is_multiple = number & (self.divisor - 1) == 0
+        return 2 * (self.tells_one and number == 1) + is_multiple
+
+    cdef bint test(self, object value) except -1:
+        return refers_to(self.cls, type(value)) and self.traits_of(value) == self.traits
+
+    cdef str expectation(self):
+        if self.traits & 2:
+            return "1"
+        traits = [f"any {self.cls.describe()}"] + ["other than 1"] * self.tells_one
+        if self.divisor > 1:
+            traits.append(f"{'' if self.traits & 1 else 'not '}divisible by {self.divisor}")
+        return ", ".join(traits)
+
+    cdef object mismatch(self, object value, str name):
+        if not refers_to(self.cls, type(value)):
+            return type_mismatch(name, self.cls.describe(), value)
+        return Mismatch(name, "value", self.expectation(), brief(value))

@@ -2,43 +2,59 @@
 
 cimport cython
 from cpython.exc cimport PyErr_SetString
-from cpython.object cimport PyObject
+from cpython.object cimport PyCallable_Check, PyObject
 from cpython.pystate cimport PyThreadState, PyThreadState_Get
 from cpython.ref cimport Py_XDECREF
 
 from guardcache.core.arguments cimport wrong_type
-from guardcache.core.capi cimport PyFunction_Check
-from guardcache.core.frame cimport Frame, blank_frame
-from guardcache.core.hook.eval_frame cimport (
-    RawFrame,
-    default_evaluator,
-    gc_discard_frame,
-    gc_evaluator,
-    gc_fail_frame,
-    gc_free_evaluator_at_fork,
-    gc_is_finalizing,
-    gc_lock_evaluator,
-    gc_raw_arguments,
-    gc_raw_builtins,
-    gc_raw_code,
-    gc_raw_function,
-    gc_raw_globals,
-    gc_raw_is_call,
-    gc_raw_is_resumable,
-    gc_raw_namespace,
-    gc_set_evaluator,
-    gc_stack_is_low,
-    gc_thread_entry,
-    gc_unlock_evaluator,
-)
-from guardcache.core.hook.replacement cimport Replacement, replacement_for
+from guardcache.core.capi cimport PyFunction_Check, gc_function_cell
+from guardcache.core.finalizing cimport gc_is_finalizing
+from guardcache.core.frame cimport CO_VARARGS, CO_VARKEYWORDS, Frame, blank_frame, parameters_of
 from guardcache.core.hook.selection cimport OFFER, SKIP, CodeRecord, Treatment, record_of
+from guardcache.core.stack cimport gc_stack_is_low
+
+import builtins
+
+
+# CPython's frame evaluation as the hook uses it. eval_frame.h documents the `gc_` functions.
+# Those that return `PyObject*` are unchecked, so an exception passes with its traceback untouched.
+cdef extern from "eval_frame.h":
+    ctypedef struct RawFrame "gc_raw_frame":
+        pass
+
+    ctypedef PyObject* (*Evaluator "_PyFrameEvalFunction")(PyThreadState*, RawFrame*, int) noexcept
+
+    PyObject* default_evaluator "_PyEval_EvalFrameDefault"(PyThreadState*, RawFrame*, int) noexcept
+    Evaluator gc_evaluator()
+    void gc_set_evaluator(Evaluator evaluator)
+    void gc_lock_evaluator()
+    void gc_unlock_evaluator()
+    void gc_free_evaluator_at_fork()
+
+    PyObject* gc_raw_code(RawFrame* frame)
+    PyObject* gc_raw_function(RawFrame* frame)
+    PyObject* gc_raw_globals(RawFrame* frame)
+    PyObject* gc_raw_builtins(RawFrame* frame)
+    PyObject* gc_raw_namespace(RawFrame* frame)
+    bint gc_raw_is_call(RawFrame* frame)
+    bint gc_raw_is_resumable(RawFrame* frame)
+    tuple gc_raw_arguments(RawFrame* frame, Py_ssize_t count)
+
+    PyObject* gc_fail_frame(PyThreadState* thread, RawFrame* frame)
+    void gc_discard_frame(PyThreadState* thread, RawFrame* frame)
+    PyObject* gc_thread_entry(PyThreadState* thread, object key)
 
 
 cdef extern from "Python.h":
     ctypedef struct PyTypeObject:
         void* tp_getattro
 
+    ctypedef struct PyCodeObject:
+        int co_argcount, co_kwonlyargcount, co_flags, co_nfreevars
+
+    bint PyCode_Check(object value)
+    object PyFunction_New(object code, object module_names)
+    int PyFunction_SetClosure(object function, object cells) except -1
     PyObject* PyExc_RecursionError
     PyObject* PyThreadState_GetDict()
     PyObject* PyObject_GenericGetAttr(PyObject* owner, PyObject* name)
@@ -67,6 +83,17 @@ cdef class ThreadHook:
     def __dealloc__(self):
         if self.callback is not None:
             count_threads(-1, False)
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Replacement:
+    """The call `target(*arguments, **keywords)`, which is made in place of a frame."""
+
+    cdef object target
+    cdef tuple arguments
+    cdef dict keywords  # or None
 
 
 cdef bint count_threads(int change, bint needs_evaluator) noexcept:
@@ -207,3 +234,65 @@ cdef PyObject* run_replacement(ThreadHook hook, Replacement call) noexcept:
     cdef PyObject* result = unchecked_call(call.target, call.arguments, keywords)
     hook.exempt = outer
     return result
+
+
+cdef Replacement replacement_for(Frame frame, object function, object answer):
+    """`function` is the one that the frame runs; CPython makes one for a module or class too."""
+    cdef Replacement call = Replacement.__new__(Replacement)
+    call.target, call.arguments = answer, frame._arguments
+    if not PyCode_Check(answer):
+        if not PyCallable_Check(answer):
+            raise wrong_type("the callback's result", "None, a code object or a callable", answer)
+        return call
+    cells = cells_for(answer, function)
+    if frame._locals is not None:  # the body of a module or class
+        call.target, call.arguments = builtins.eval, (answer, frame._globals, frame._locals)
+        if cells is not None:  # which only `exec` takes
+            call.target, call.keywords = builtins.exec, {"closure": cells}
+        return call
+    call.target = PyFunction_New(answer, frame._globals)
+    if cells is not None:
+        PyFunction_SetClosure(call.target, cells)
+    if has_same_parameter_kinds(<PyCodeObject*>answer, <PyCodeObject*>frame._code):
+        unbind(call, answer)
+    return call
+
+
+cdef tuple cells_for(object code, object function):
+    """The cells of `function` that `code` names as its free variables, or None if it has none."""
+    if (<PyCodeObject*>code).co_nfreevars == 0:
+        return None
+    cells = []
+    for name in code.co_freevars:
+        cell = gc_function_cell(function, name, None)
+        if cell is None:
+            raise TypeError(
+                f"the code of {code.co_qualname} cannot replace {function.__qualname__}, "
+                f"which has no free variable {name!r}"
+            )
+        cells.append(cell)
+    return tuple(cells)
+
+
+cdef bint has_same_parameter_kinds(PyCodeObject* one, PyCodeObject* other) noexcept:
+    return (
+        one.co_argcount == other.co_argcount
+        and one.co_kwonlyargcount == other.co_kwonlyargcount
+        and (one.co_flags ^ other.co_flags) & (CO_VARARGS | CO_VARKEYWORDS) == 0
+    )
+
+
+cdef int unbind(Replacement call, object code) except -1:
+    """Spread bound arguments out again, so that each lands in the same parameter of `code`."""
+    cdef PyCodeObject* kinds = <PyCodeObject*>code
+    cdef tuple bound = call.arguments
+    cdef Py_ssize_t positional = kinds.co_argcount, named = positional + kinds.co_kwonlyargcount
+    if positional == len(bound):
+        return 0
+    call.arguments = bound[:positional]
+    call.keywords = dict(zip(parameters_of(code)[positional:named], bound[positional:named]))
+    if kinds.co_flags & CO_VARARGS:
+        call.arguments += bound[named]
+    if kinds.co_flags & CO_VARKEYWORDS:
+        call.keywords.update(bound[-1])
+    return 0
