@@ -15,6 +15,7 @@ def custom_op(schema: str) -> Callable[[Callable[P, R_co]], Operator[P, R_co]]:
     `schema` is torch-style: `"demo::scale_(Tensor(a!) x, *, float by=2.0) -> ()"`.
     """
     # The operator tables take longer to load than the rest of the package.
+    import guardcache._ops  # noqa: F401  # before its parts, or racing threads could deadlock
     from guardcache._ops.custom import CustomOp
     from guardcache._ops.custom.parser import parse
 
