@@ -8,22 +8,11 @@ Start at `translation`. Each of these packages imports only those that are liste
     state/      what one path knows: variables, frames, stores, guards and statements
 """
 
-from guardcache._executor import builtins  # noqa: F401
+# ruff: noqa: F401
+from guardcache._executor import builtins
 from guardcache._executor.python.breaks import Parts
 from guardcache._executor.python.resume import Point, part_function
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.translation import Refusal, Translation, translate
 from guardcache._inspect.bytecode import IS_SUPPORTED
-
-__all__ = [
-    "IS_SUPPORTED",
-    "Budget",
-    "Dynamism",
-    "Parts",
-    "Point",
-    "Refusal",
-    "Translation",
-    "part_function",
-    "translate",
-]

@@ -13,8 +13,8 @@ class NeedsFrame(Unsupported):
     """The rest of the call has to run in real frames, for a debugger or for `exec`."""
 
 
-class NeedsRealObjects(Unsupported):
-    """The answer depends on which equal objects are one, and a graph break would lose that."""
+class RunsPlain(Unsupported):
+    """The whole part has to run as plain Python, because a graph break would not help."""
 
 
 class TooLong(Unsupported):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from guardcache._executor.errors import (
     NeedsFrame,
-    NeedsRealObjects,
+    RunsPlain,
     TooLong,
     Unsupported,
     WouldRaise,
@@ -33,10 +33,6 @@ from guardcache.sir.internal import symbols_in
 _MAX_REWINDS = 6  # to the instructions that made objects which cannot be rebuilt
 _MAX_REPEATS = 2  # of a whole budget, after which no rewind begins
 _GIVING_UP = (Unsupported, RecursionError, TooLarge)
-
-
-class _NoGain(Unsupported):
-    """The call has been translated, but is better run plain."""
 
 
 @dataclass
@@ -90,7 +86,7 @@ def translate(
         is_caught = any(each.instruction.is_protected for each in interpreter.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
         refusal = Refusal(interpreter.assume.chain(), *interpreter.location(), reason, is_own_error)
-        if parts is None or not interpreter.time or failure in (NeedsRealObjects, _NoGain):
+        if parts is None or not interpreter.time or failure is RunsPlain:
             return refusal
         translation = _until_break(interpreter, failure, beginning, parts)
         return refusal if translation is None else replace(translation, stop=refusal)
@@ -140,7 +136,7 @@ def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Tr
         list(inputs.values()), outputs, builder.statements.copy(), re.sub(r"\W", "_", code.co_name)
     )
     if parts and parts.is_eager and is_slower_than_plain(graph, interpreter.instructions_run):
-        raise _NoGain("its stores and copies, made item by item, would be slower than plain Python")
+        raise RunsPlain("its item-by-item stores and copies would be slower than plain Python")
     namespace = interpreter.function.__globals__
     location = Location(code.co_filename, code.co_firstlineno, code.co_name, namespace)
     return Translation(interpreter.assume.chain(), list(inputs), graph, result, location)

@@ -92,8 +92,9 @@ class MissHandler(PicklableHandler):
     def on_miss(self, frame: Frame, cache: CacheControl) -> Answer | None:
         code, fullgraph = _code_of(frame), self._program.fullgraph
         if self._program.is_switched_off:  # every call runs plain, even with `fullgraph`
-            reason = f"jit is switched off by {_SWITCH}"
-            _run_plain(cache, [DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
+            _run_plain(
+                cache, [DummyGuardNode()], *_place(code), f"jit is switched off by {_SWITCH}"
+            )
             return None
         if not fullgraph and _is_near_recursion_limit():
             self._note_too_deep(code, cache)
@@ -103,7 +104,7 @@ class MissHandler(PicklableHandler):
         if not executor.IS_SUPPORTED:
             _warn_of_unknown_python()
             reason = f"jit cannot translate Python {platform.python_version()}"
-            self._refuse(_refusal_of_all(frame, reason), cache)
+            self._refuse(executor.Refusal([DummyGuardNode()], *_place(code), reason), cache)
             return None
         # A function that asks for a graph must never run plain, however much that costs.
         if not fullgraph and self._thrashing.should_give_up(code, cache.stats()):
@@ -131,7 +132,7 @@ class MissHandler(PicklableHandler):
             self._has_noted_depth = True
             limit = sys.getrecursionlimit()
             reason = f"a call came too near the recursion limit, {limit}, to be translated"
-            cache.record_break(code.co_filename, code.co_firstlineno, reason)
+            cache.record_break(*_place(code), reason)
 
     def decoration(self, function: types.FunctionType) -> Decoration:
         from guardcache._jit import decoration
@@ -235,10 +236,11 @@ def _raise_under_test(error: Exception) -> None:
 
 
 def _internal_error(frame: Frame, error: Exception) -> Refusal:
+    """No guards say which calls would fail again, so this refusal makes no entry."""
+    from guardcache._executor import Refusal
+
     _raise_under_test(error)
-    refusal = _refusal_of_all(frame, f"internal error in guardcache: {error!r}")
-    refusal.guards = []  # none say which calls would fail again, so no entry is made
-    return refusal
+    return Refusal([], *_place(_code_of(frame)), f"internal error in guardcache: {error!r}")
 
 
 def _is_near_recursion_limit() -> bool:
@@ -250,11 +252,8 @@ def _is_near_recursion_limit() -> bool:
     return True
 
 
-def _refusal_of_all(frame: Frame, reason: str) -> Refusal:
-    from guardcache._executor import Refusal
-
-    code = _code_of(frame)
-    return Refusal([DummyGuardNode()], code.co_filename, code.co_firstlineno, reason)
+def _place(code: types.CodeType) -> tuple[str, int]:
+    return code.co_filename, code.co_firstlineno
 
 
 def _code_of(frame: Frame) -> types.CodeType:

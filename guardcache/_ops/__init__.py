@@ -1,12 +1,7 @@
 """The primitives that `jit` can capture, each with its spellings, its rules and its lowering.
 
-    operator = find_function(np.sum)        # or find_method(meta, "sum"), find_attribute(meta, "T")
-    inference = infer(operator, (x,), {"axis": 0}, oracle)      # x is a Symbol
-    outputs = [Symbol(new_name(), meta) for meta in inference.metas]
-    statements.append(inference.statement(outputs, location))
-
-Sizes are not attributes here: fold `shape`, `ndim`, `dtype` and `len` from the meta, and get a
-symbol for a symbolic size from `SIZE_OF`, whose arguments are an array and an axis.
+`find_function`, `find_method` and `find_attribute` give the operator for a spelling, and `infer`
+applies its rule to symbols and constants. Shapes and lengths are read from metas, not by operators.
 """
 
 # ruff: noqa: F401

@@ -1,6 +1,7 @@
 """Writing a file so that a failure leaves the old one whole."""
 
 import contextlib
+import errno
 import os
 import secrets
 import stat
@@ -9,15 +10,43 @@ from collections.abc import Iterator
 from typing import IO
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Write `text` as UTF-8, in which a lone surrogate can only be spelled as its escape."""
+    require_writable(path)
+    with replacing(os.fsdecode(path)) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Raise the `OSError` that `write_text` would, and change nothing."""
+    name = os.fsdecode(path)
+    with _errors_naming(name):
+        if not name:
+            raise _error(errno.ENOENT)
+        if os.path.isdir(name) or not os.path.basename(name):
+            raise _error(errno.EISDIR)
+        if _is_stream(name):
+            return  # opening a pipe to try it would end its reader's input
+        if os.path.exists(name) and not os.access(name, os.W_OK):
+            raise _error(errno.EACCES)
+        trial = _temporary_beside(name)
+        open(trial, "xb").close()
+        os.unlink(trial)
+
+
+def _error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block succeeds. Streams are written directly."""
-    with errors_naming(path), _open_stream(path) if is_stream(path) else _staged(path) as file:
+    with _errors_naming(path), _open_stream(path) if _is_stream(path) else _staged(path) as file:
         yield file
 
 
 @contextlib.contextmanager
-def errors_naming(path: str) -> Iterator[None]:
+def _errors_naming(path: str) -> Iterator[None]:
     """Report failures with the path that the user gave, not a temporary or resolved one."""
     try:
         yield
@@ -27,7 +56,7 @@ def errors_naming(path: str) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, path) from None
 
 
-def is_stream(path: str) -> bool:
+def _is_stream(path: str) -> bool:
     """Whether `path` is a pipe, a device or where this process prints: none can be replaced."""
     try:
         mode = os.stat(path).st_mode
@@ -36,7 +65,7 @@ def is_stream(path: str) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or _descriptor_of(path) is not None
 
 
-def temporary_beside(path: str) -> str:
+def _temporary_beside(path: str) -> str:
     folder = os.path.dirname(os.path.realpath(path))
     return os.path.join(folder, f".guardcache-{secrets.token_hex(8)}.tmp")
 
@@ -44,7 +73,7 @@ def temporary_beside(path: str) -> str:
 @contextlib.contextmanager
 def _staged(path: str) -> Iterator[IO[bytes]]:
     path = os.path.realpath(path)  # write through a link, not over it
-    temporary = temporary_beside(path)
+    temporary = _temporary_beside(path)
     try:
         with open(temporary, "xb") as file:
             with contextlib.suppress(FileNotFoundError):

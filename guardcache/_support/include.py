@@ -5,4 +5,4 @@ import os
 
 def get_include() -> str:
     """The directory to give Cython and the C compiler, for an extension that defines a guard."""
-    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    return os.path.abspath(os.path.join(__file__, "../../.."))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from guardcache.backends import registry
-from guardcache.backends._offload import place
+from guardcache.backends._offload.fusion import place
 from guardcache.backends.eager import compile_function
 from guardcache.sir import (
     Graph,

@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from guardcache.backends._offload import Target
+    from guardcache.backends._offload.target import Target
 
 
 class _Requirements(NamedTuple):

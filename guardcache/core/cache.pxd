@@ -3,8 +3,7 @@ from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState, PyThreadState_Get
 from libc.stdint cimport uint64_t
 
-from guardcache.core.capi cimport gc_count
-from guardcache.core.finalizing cimport gc_is_finalizing
+from guardcache.core.capi cimport gc_count, gc_is_finalizing
 from guardcache.core.frame cimport Frame
 from guardcache.core.history.observers cimport ObserverGroup, profiles_version
 from guardcache.core.history.recorder cimport Outcome

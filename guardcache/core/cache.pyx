@@ -6,7 +6,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from guardcache.core.arguments cimport require_int, wrong_type
 from guardcache.core.dynamo cimport HiddenFromDynamo
 from guardcache.core.exprs cimport LocalVarExprNode
-from guardcache.core.finalizing cimport gc_is_finalizing
+from guardcache.core.capi cimport gc_is_finalizing
 from guardcache.core.frame cimport as_frame
 from guardcache.core.history.observers cimport observer_group_for
 from guardcache.core.history.facts cimport dead_check, explain_miss, fingerprint_of

@@ -34,6 +34,7 @@ cdef extern from "compat.h":
     void gc_enable_vectorcall(object instance, vectorcallfunc* field, bint is_method)
     bint gc_pause_collector()
     void gc_resume_collector(bint was_enabled)
+    bint gc_is_finalizing()
     long long gc_now()
     void gc_prefetch(const void* address)
     void gc_count(Py_ssize_t* counter, Py_ssize_t amount)

@@ -149,6 +149,15 @@ static inline void gc_enable_vectorcall(PyObject *instance, vectorcallfunc *fiel
 #define gc_resume_collector(was_enabled) ((void)(was_enabled))
 #endif
 
+/* Whether the interpreter is exiting, and past its `atexit` handlers. From then on nothing can be
+ * imported, modules are emptied one by one, and daemon threads have stopped for good with whatever
+ * locks they held. Finalizers can still call us. */
+#if PY_VERSION_HEX >= 0x030D0000
+#define gc_is_finalizing() Py_IsFinalizing()
+#else
+#define gc_is_finalizing() _Py_IsFinalizing()
+#endif
+
 /* `time.perf_counter_ns()` */
 static inline long long gc_now(void) {
 #if PY_VERSION_HEX >= 0x030D0000

@@ -16,10 +16,10 @@ from guardcache.core.capi cimport (
     gc_count,
     gc_enable_vectorcall,
     gc_function_code,
+    gc_is_finalizing,
     vectorcallfunc,
 )
 from guardcache.core.dynamo cimport HiddenFromDynamo
-from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.history.observers cimport ObserverGroup, profiles_version
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
 from guardcache.core.internal cimport CacheControl

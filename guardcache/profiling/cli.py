@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from guardcache._errors import LoadError
+from guardcache._support.files import require_writable
 from guardcache._support.text import printable
 from guardcache.profiling import html, program, storage, terminal, threshold, watch
-from guardcache.profiling.files import require_writable
 from guardcache.profiling.merging import merge_snapshots
 from guardcache.profiling.model import Snapshot
 from guardcache.profiling.profile import profile, snapshot_of

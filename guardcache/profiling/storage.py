@@ -12,9 +12,9 @@ from itertools import pairwise
 from typing import Any, get_args
 
 from guardcache._errors import LoadError
+from guardcache._support.files import write_text
 from guardcache.core.records import Break, Miss
 from guardcache.profiling.document import Value, or_none, parse
-from guardcache.profiling.files import write_text
 from guardcache.profiling.model import (
     MAX_ADVICE,
     SHORTEST_PERIOD,

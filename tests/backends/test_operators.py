@@ -9,8 +9,8 @@ import pytest
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache._ops import UnsupportedCallError, find_function, infer
 from guardcache.backends import registry
-from guardcache.backends._offload import place
 from guardcache.backends._offload.builder import is_lowered_as_view
+from guardcache.backends._offload.fusion import place
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Graph, Statement, Symbol
 from guardcache.sir.internal import IN_PLACE

@@ -11,6 +11,10 @@ from guardcache.exprs import LocalVarExprNode
 from guardcache.guards import GuardNode
 
 
+def test_the_declarations_are_under_the_include_directory():
+    assert Path(guardcache.get_include(), "guardcache/core/guard.pxd").is_file()
+
+
 def test_an_outside_extension_defines_a_guard(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parent / "extension", tmp_path, dirs_exist_ok=True)
     build = subprocess.run(

@@ -214,7 +214,9 @@ def test_rule_agrees_with_numpy(operator):
     is_ufunc = operator.rule.__name__.startswith("_ufunc")
     accepted = accepts_anything(operator, rng.sample(DTYPES, 1) if is_ufunc else DTYPES, rng)
     if not accepted and operator.op.name not in TAKES_NO_NUMBERS:
-        assert accepts_anything(operator, DTYPES, rng) or operator.op.name.startswith("np.ldexp.")
+        accepted = accepts_anything(operator, DTYPES, rng)
+        hint = "the rule refused every sample; jit(fullgraph=True) on one of them says why"
+        assert accepted or operator.op.name.startswith("np.ldexp."), hint
 
 
 def test_random_indices_agree_with_numpy():

@@ -37,19 +37,13 @@ def call(
     trace.assume.also(callee.source, IdMatchGuard(operator))
     trace.examine(trace.field(callee, "revision"))
     try:
-        bound = schema.bind(args, kwargs, _default)
+        bound = schema.bind(args, kwargs, literal)
     except TypeError as error:
         raise WouldRaise(str(error)) from None
     if operator.meta_rule is None and not all(each.type.is_mutated for each in schema.results):
         raise Unsupported(f"{schema.name} has no meta rule: give it one with `register_meta`")
     operands = Operands(trace, schema.name, lambda operand: True)
     return _emit(operands, *operands.infer(partial(_infer, operator, bound)))
-
-
-def _default(value: Any) -> Variable:
-    if type(value) is list:
-        return Sequence(Constant(list), [literal(item) for item in value])
-    return literal(value)
 
 
 def _fits(trace: Trace, kind: Type, variable: Variable, is_item: bool = False) -> bool:
@@ -124,7 +118,7 @@ def _emit(
     )
     outputs = operands.emit(statement, metas)
     if tensors:
-        trace.tensors.flag_changes.append(NONE)  # only the body knows what needs a gradient
+        trace.flag_changes.append(NONE)  # only the body knows what needs a gradient
 
     new = zip(outputs, metas, strict=True)
     results: list[Variable] = []

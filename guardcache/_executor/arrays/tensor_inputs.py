@@ -26,12 +26,12 @@ from guardcache.sir import MetaInfo, Op, Size
 
 def assume_modes(trace: Trace, capture: Capture) -> Hashable:
     """Assume that the framework's modes stay as they are, and return their values."""
-    if capture not in trace.tensors.modes:
+    if capture not in trace.modes:
         values = tuple(assume_mode(trace, mode) for mode in capture.modes())
         if reason := capture.why_unavailable():
             raise Unsupported(reason)
-        trace.tensors.modes[capture] = values
-    return trace.tensors.modes[capture]
+        trace.modes[capture] = values
+    return trace.modes[capture]
 
 
 def assume_mode(trace: Trace, mode: ExprNodeBase) -> Hashable:
@@ -42,7 +42,7 @@ def assume_mode(trace: Trace, mode: ExprNodeBase) -> Hashable:
 
 def assume_strides(trace: Trace, tensor: Tensor) -> Strides | None:
     """The strides of an input of a fixed shape, or of a view of one. Others' are not known."""
-    known = trace.tensors.strides
+    known = trace.strides
     if tensor not in known and tensor.source is not None:
         info = describe_tensor(tensor.source.eval(trace.frame))
         if info is None or info.strides is None or info.shape != tensor.meta.shape:

@@ -28,7 +28,6 @@ from guardcache._inspect.lookup import ABSENT, find_in_mro
 from guardcache._support.quiet import quietly
 from guardcache.core import StoredAttributeExprNode
 from guardcache.frameworks.capture import (
-    SET_ATTRIBUTE,
     CannotCaptureError,
     Capture,
     Inference,
@@ -45,7 +44,7 @@ _PIECE_STEPS = 8
 
 
 def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
-    capture, changes = tensor.capture, trace.tensors.flag_changes
+    capture, changes = tensor.capture, trace.flag_changes
     if name == capture.grad_attribute and changes not in ([], [tensor]):
         raise Unsupported(f"`{name}` is read after it was changed in place for some tensor")
     kind = capture.member_kind(tensor.meta.python_type, name)
@@ -57,10 +56,6 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
         return ArrayMethod(tensor, name)
     whose = "the instance" if find_in_mro(tensor.meta.python_type, name) is ABSENT else "the tensor"
     raise Unsupported(f"there is no rule for `{name}`, an attribute of {whose}")
-
-
-def store_attribute(trace: Trace, tensor: Tensor, name: str, content: Variable) -> None:
-    emit(trace, tensor.capture, SET_ATTRIBUTE, (tensor, Constant(name), content), {})
 
 
 def apply(trace: Trace, function: Callable[..., Any], *args: Variable) -> Variable:
@@ -109,7 +104,7 @@ def emit(
     if inference.is_query:
         tensors = [each for each in named.values() if isinstance(each, Tensor)]
         return _answer(trace, inference.result, tensors)
-    changes = trace.tensors.flag_changes
+    changes = trace.flag_changes
     if not inference.has_certain_flags or (changes and inference.mutates):
         changes.append(NONE)
     for name, meta in inference.changed.items():
@@ -121,7 +116,7 @@ def emit(
     parts = trace.items_of(result) if isinstance(result, Sequence) else [result]
     for part, known in zip(parts, inference.view_strides, strict=False):
         if known is not None:
-            trace.tensors.strides[part] = known
+            trace.strides[part] = known
     return result
 
 
@@ -148,7 +143,7 @@ def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
     ):
         raise Unsupported("the shape or type of a tensor is changed in place")
     tensor.meta = meta
-    trace.tensors.flag_changes.append(tensor)
+    trace.flag_changes.append(tensor)
 
 
 def _define(operands: Operands, capture: Capture, statement: Statement, result: Any) -> Variable:
@@ -213,7 +208,7 @@ def _infer(
     if args and isinstance(layer := args[0], Layer):
         lowered = (LayerOperand(lowered[0].name, layer.value, layer.key), *lowered[1:])
     more = [assume_mode(trace, each) for each in capture.modes_of_call(op, lowered, keywords)]
-    modes = trace.tensors.modes[capture], *more
+    modes = trace.modes[capture], *more
     try:
         inference = quietly(capture.infer, op, lowered, keywords, modes, strides)
     except CannotCaptureError as error:
@@ -221,7 +216,7 @@ def _infer(
     except (NotSupportedTensorArgumentError, TypeError) as error:
         raise NeedsConstants(f"{capture.name} cannot infer `{op}`: {error}", error) from None
     # Equal calls get one cached object. Earlier translations must not lower the charge.
-    if id(inference) not in trace.tensors.inferences:
-        trace.tensors.inferences[id(inference)] = inference
+    if id(inference) not in trace.inferences:
+        trace.inferences[id(inference)] = inference
         trace.budget.spend(_INFERENCE_STEPS)
     return inference, statement

@@ -44,14 +44,9 @@ def _setdefault(
 
 def _update(
     trace: Trace, mapping: Variable, other: Variable | None = None, /, **entries: Variable
-) -> Variable:
+) -> None:
     for addition in filter(None, (other, Mapping(entries))):
         containers.dict_update(trace, as_dict(trace, mapping), addition)
-    return NONE
-
-
-def _view_rule(part: str) -> Rule:
-    return lambda trace, mapping, /: MappingView(as_dict(trace, mapping), part)
 
 
 def _get_entry(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
@@ -69,21 +64,18 @@ def _get_entry(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
     return content
 
 
-def _set_entry(trace: Trace, mapping: Variable, key: Variable, content: Variable, /) -> Variable:
+def _set_entry(trace: Trace, mapping: Variable, key: Variable, content: Variable, /) -> None:
     containers.dict_set(trace, as_dict(trace, mapping), key, content)
-    return NONE
 
 
-def _delete_entry(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
+def _delete_entry(trace: Trace, mapping: Variable, key: Variable, /) -> None:
     _pop_entry(trace, mapping, key)
-    return NONE
 
 
-def _clear(trace: Trace, mapping: Variable, /) -> Variable:
+def _clear(trace: Trace, mapping: Variable, /) -> None:
     entries = as_dict(trace, mapping)
     for key in containers.keys_of(trace, entries):
         containers.dict_pop(trace, entries, containers.key_variable(trace, key))
-    return NONE
 
 
 @rule_for(dict.fromkeys)
@@ -114,7 +106,9 @@ _DICT_METHODS: dict[str, Rule] = {
     "clear": _clear,
     "setdefault": _setdefault,
     "update": _update,
-    **{part: _view_rule(part) for part in ("keys", "values", "items")},
+    "keys": lambda trace, mapping, /: MappingView(as_dict(trace, mapping), "keys"),
+    "values": lambda trace, mapping, /: MappingView(as_dict(trace, mapping), "values"),
+    "items": lambda trace, mapping, /: MappingView(as_dict(trace, mapping), "items"),
 }
 
 
@@ -124,7 +118,7 @@ def _dict_rule(method: Any, rule: Rule) -> Rule:
     @functools.wraps(rule)
     def checked(
         trace: Trace, mapping: Variable, /, *args: Variable, **kwargs: Variable
-    ) -> Variable:
+    ) -> Variable | None:
         as_dict(trace, mapping)
         if find_in_mro(trace.class_of(mapping).value, method.__name__) is not method:
             raise Unsupported(f"{trace.describe(mapping)} has its own {method.__name__}")
@@ -137,7 +131,7 @@ def _copy(trace: Trace, original: Variable, /) -> Variable:
     return Mapping(containers.entries_of(trace, as_dict(trace, original)))
 
 
-_RULES: dict[object, Rule] = {
+RULES |= {
     dict: lambda trace, other=None, /, **entries: _filled(trace, Mapping({}), other, entries),
     OrderedDict: lambda trace, other=None, /, **entries: _filled(
         trace, trace.graph.new_builtin(OrderedDict), other, entries
@@ -152,4 +146,3 @@ _RULES: dict[object, Rule] = {
         for name, rule in _DICT_METHODS.items()
     },
 }
-RULES.update(_RULES)

@@ -149,7 +149,7 @@ def _sorted(
 @rule_for(list.sort)
 def _sort(
     trace: Trace, target: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
-) -> Variable:
+) -> None:
     target = containers.as_list(trace, target)
     items = new_tuple(trace.items_of(target))
     statements = len(trace.graph.statements)
@@ -160,7 +160,6 @@ def _sort(
     if trace.items_of(target) or (key is not NONE and len(trace.graph.statements) > statements):
         raise Unsupported("the key of a sort has side effects")
     containers.extend_list(trace, target, ordered)
-    return NONE
 
 
 @rule_for(filter)

@@ -41,7 +41,6 @@ def _tool_rule(tool: Callable[..., Any]) -> Rule:
 
 _TOOLS = (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations)
 RULES.update({tool: _tool_rule(tool) for tool in (*_TOOLS, itertools.cycle)})
-RULES[itertools.chain] = lambda trace, /, *iterables: _chain(trace, new_tuple(iterables))
 RULES[itertools.repeat] = lambda trace, item, /, *times: _start(
     trace, itertools.repeat, item, *map(trace.known, times)
 )
@@ -54,6 +53,9 @@ RULES[itertools.zip_longest] = lambda trace, /, *iterables, fillvalue=NONE: _sta
 def _chain(trace: Trace, iterables: Variable, /) -> Variable:
     parts = iterate(trace, iterables)
     return Iterator(item for part in parts for item in iterate(trace, part))
+
+
+RULES[itertools.chain] = lambda trace, /, *iterables: _chain(trace, new_tuple(iterables))
 
 
 @rule_for(itertools.product)

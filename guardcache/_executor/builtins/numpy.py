@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from guardcache._executor.arrays import ndarrays
 from guardcache._executor.arrays.array_parts import FLAT_RULES
@@ -53,7 +52,7 @@ def _of_the_same_type(trace: Trace, subject: Variable) -> Variable:
     return Constant(example if meta.kind is ValueKind.ARRAY else example[()])
 
 
-def _type_query(function: Callable[..., object]) -> Rule:
+def _type_query(function: Callable[..., object]) -> Callable[..., Variable]:
     def rule(trace: Trace, /, *subjects: Variable, **options: Variable) -> Variable:
         examples = [_of_the_same_type(trace, subject) for subject in subjects]
         return fold(trace, function, *examples, **options)
@@ -93,10 +92,6 @@ def _naming_results(function: Callable[..., object]) -> Rule:
     return rule
 
 
-def _folded(function: Callable[..., object]) -> Rule:
-    return lambda trace, /, *args, **kwargs: fold(trace, function, *args, **kwargs)
-
-
 def _kind_query(function: Callable[..., object]) -> Rule:
     def rule(trace: Trace, subject: Variable, /) -> Variable:
         subject = trace.symbolic(subject)
@@ -120,7 +115,7 @@ _COPY_MODE = getattr(np, "_CopyMode", None)
 _TYPE_QUERIES: tuple[Any, ...] = (np.iscomplexobj, np.isrealobj, np.can_cast, np.promote_types)
 _WITH_NAMED_RESULTS = (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
 
-_RULES: dict[object, Rule] = {
+RULES |= {
     np.ndim: _attribute_rule(np.ndim, "ndim"),
     np.shape: _attribute_rule(np.shape, "shape"),
     np.size: _attribute_rule(np.size, "size"),
@@ -129,9 +124,7 @@ _RULES: dict[object, Rule] = {
     **FLAT_RULES,
     np.isscalar: _kind_query(np.isscalar),
     np.iterable: _kind_query(np.iterable),
-    normalize_axis_index: _folded(normalize_axis_index),
     type(np.mgrid).__getitem__: _grid_item,
     **{function: _type_query(function) for function in _TYPE_QUERIES},
     **{function: _naming_results(function) for function in _WITH_NAMED_RESULTS},
 }
-RULES.update(_RULES)

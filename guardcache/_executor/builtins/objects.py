@@ -113,23 +113,21 @@ def _hasattr(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
 
 
 @rule_for(setattr)
-def _setattr(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> Variable:
+def _setattr(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> None:
     store_attribute(trace, owner, _name_of(trace, name), content)
-    return NONE
-
-
-RULES[delattr] = lambda trace, owner, name, /: _setattr(trace, owner, name, DELETED)
-RULES[object.__delattr__] = lambda trace, owner, name, /: _set_plainly(trace, owner, name, DELETED)
 
 
 @rule_for(object.__setattr__)
-def _set_plainly(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> Variable:
+def _set_plainly(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> None:
     owner = trace.examine(owner)
     real = object.__delattr__ if content is DELETED else object.__setattr__
     if not isinstance(owner, Instance | NewInstance):
         raise Unsupported(f"{real.__qualname__} is applied to {trace.describe(owner)}")
     store_plainly(trace, owner, _name_of(trace, name), content, real)
-    return NONE
+
+
+RULES[delattr] = lambda trace, owner, name, /: _setattr(trace, owner, name, DELETED)
+RULES[object.__delattr__] = lambda trace, owner, name, /: _set_plainly(trace, owner, name, DELETED)
 
 
 @rule_for(vars)

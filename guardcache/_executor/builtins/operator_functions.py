@@ -11,7 +11,7 @@ from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_f
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.operators import truth
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NONE, Constant, Instance, Tensor, Variable
+from guardcache._executor.state.variables import Constant, Instance, Tensor, Variable
 from guardcache.sir.internal import BINARY, COMPARISON, IN_PLACE
 
 
@@ -40,9 +40,8 @@ def _len(trace: Trace, sized: Variable, /) -> Variable:
 
 
 @rule_for(operator.setitem)
-def _setitem(trace: Trace, container: Variable, key: Variable, content: Variable, /) -> Variable:
+def _setitem(trace: Trace, container: Variable, key: Variable, content: Variable, /) -> None:
     operators.set_item(trace, container, key, content)
-    return NONE
 
 
 def _comparing_rule(method: Any) -> Rule:

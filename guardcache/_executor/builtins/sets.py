@@ -6,7 +6,7 @@ from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import containers
 from guardcache._executor.python.builtin_calls import RULES, rule_for
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NONE, Constant, Mapping, NewBuiltin, Variable
+from guardcache._executor.state.variables import Constant, Mapping, NewBuiltin, Variable
 
 
 def members_of(trace: Trace, made: Variable) -> dict[Any, Variable]:
@@ -25,7 +25,7 @@ def _new_set(trace: Trace, iterable: Variable | None = None, /) -> Variable:
 
 
 @rule_for(set.update)
-def _add_all(trace: Trace, made: Variable, iterable: Variable, /) -> Variable:
+def _add_all(trace: Trace, made: Variable, iterable: Variable, /) -> None:
     members, iterable = members_of(trace, made), trace.examine(iterable)
     if isinstance(iterable, Mapping | Constant):  # these may size the table ahead
         trace.graph.effect(set.update, made, iterable)
@@ -34,14 +34,12 @@ def _add_all(trace: Trace, made: Variable, iterable: Variable, /) -> Variable:
     else:
         for item in containers.iterate(trace, iterable):
             _add(trace, made, item)
-    return NONE
 
 
 @rule_for(set.add)
-def _add(trace: Trace, made: Variable, item: Variable, /) -> Variable:
+def _add(trace: Trace, made: Variable, item: Variable, /) -> None:
     members_of(trace, made).setdefault(containers.key_of(trace, item), item)
     trace.graph.effect(set.add, made, item)
-    return NONE
 
 
 RULES[set.__len__] = lambda trace, made, /: Constant(len(members_of(trace, made)))

@@ -25,6 +25,7 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 from guardcache._inspect.lookup import ABSENT, find_in_mro
+from guardcache.frameworks.capture import SET_ATTRIBUTE
 
 
 def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
@@ -34,7 +35,7 @@ def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable)
     if isinstance(owner, Class) and content is not DELETED:
         _store_in_class(trace, owner, name, content)
     elif isinstance(owner, Tensor) and content is not DELETED:
-        tensors.store_attribute(trace, owner, name, content)
+        tensors.emit(trace, owner.capture, SET_ATTRIBUTE, (owner, Constant(name), content), {})
     elif not isinstance(owner, Instance | NewInstance):
         raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
     elif inherits(trace, owner.cls, hook, *PLAIN_OWNERS):

@@ -7,6 +7,7 @@ import math
 import operator
 import types
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,24 +17,26 @@ from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import operators
 from guardcache._executor.python.folding import fold
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
-from guardcache._executor.state.variables import Constant, GraphValue, Tensor, Variable
+from guardcache._executor.state.variables import NONE, Constant, GraphValue, Tensor, Variable
 
-Rule = Callable[..., Variable]
+Rule = Callable[..., Variable | None]  # None stands for Python's None
+_R = TypeVar("_R", bound=Rule)
 RULES: dict[object, Rule] = {}
 ZERO, FALSE = Constant(0), Constant(False)
 
 _PURE = frozenset(
     {abs, ascii, bin, chr, complex, divmod, float, format, hex, int, oct, ord, pow, range, repr}
     | {round, slice, str, operator.index, np.dtype, np.issubdtype, np.finfo, np.iinfo}
+    | {np.lib.array_utils.normalize_axis_index}
     | {f for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType}
 )
 _signature = functools.cache(inspect.signature)
 
 
-def rule_for(*functions: object) -> Callable[[Rule], Rule]:
+def rule_for(*functions: object) -> Callable[[_R], _R]:
     """Register a model. It takes the trace, and then the arguments of its builtin as variables."""
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: _R) -> _R:
         RULES.update(dict.fromkeys(functions, rule))
         return rule
 
@@ -53,7 +56,7 @@ def call_builtin(
             raise Unsupported(
                 f"there is no rule for this call of {trace.describe(callee)}"
             ) from None
-        return RULES[function](trace, *args, **kwargs)
+        return RULES[function](trace, *args, **kwargs) or NONE
     if function is abs and len(args) == 1 and isinstance(trace.symbolic(args[0]), Tensor):
         return operators.unary(trace, operator.abs, *args)
     is_pure = function in _PURE or getattr(function, "__objclass__", None) in SCALAR_TYPES

@@ -10,11 +10,10 @@ from guardcache._executor.python import calls
 from guardcache._executor.python.opcodes import HANDLERS
 from guardcache._executor.python.real_frames import refuse_breakpoints
 from guardcache._executor.python.resume import Point
-from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.budget import Budget, Loop, will_end
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.graph_builder import MAX_STATEMENTS
-from guardcache._executor.state.loops import Loop, will_end
 from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from guardcache._executor.arrays import ndarrays, tensors
-from guardcache._executor.errors import NeedsRealObjects, Unsupported, WouldRaise
+from guardcache._executor.errors import RunsPlain, Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, containers
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.folding import fold, try_out
@@ -349,7 +349,7 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
         # One variable stands for a size, however often the function has computed it.
         is_size = isinstance(one, Number) and type(one.value) is int
         if is_size and other is not NONE and trace.class_of(other).value is int:
-            raise NeedsRealObjects("`is` compares two ints, of which one varies")
+            raise RunsPlain("`is` compares two ints, of which one varies")
     if left is right:
         return True
     if left.source is not None and right.source is not None:
@@ -364,8 +364,9 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
         is_unique = isinstance(left.value, _UNIQUE_TYPES)
         if is_unique or left.value != right.value == right.value:
             return left.value is right.value
+    # A break would hand over equal values, and lose which of them are one object.
     is_value = is_one_of(trace.class_of(left).value, (*SCALAR_TYPES, tuple))
-    error = NeedsRealObjects if is_value else Unsupported
+    error = RunsPlain if is_value else Unsupported
     raise error(f"`is` compares {trace.describe(left)} with {trace.describe(right)}")
 
 

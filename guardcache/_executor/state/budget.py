@@ -1,5 +1,7 @@
 """What a translation may cost. All of its work is charged here, where possible in advance."""
 
+from dataclasses import dataclass
+
 from guardcache._executor.errors import TooLong
 
 MAX_STEPS = 100_000  # a step takes from 2 to 10 microseconds
@@ -8,6 +10,7 @@ MAX_BYTES = 32 * 2**20  # of text and of copies of containers, whether they are 
 _BYTES_PER_STEP = 1024  # that are read or written in C
 _STEPS_PER_GUARD = 8
 _POINTER_BYTES = 8
+_SAMPLE = 0.05  # of a budget: a loop may be left early, so nothing is foreseen from less
 
 
 class Budget:
@@ -49,3 +52,23 @@ class Budget:
     def copy(self, items: int) -> None:
         """Charge for a container of so many items that is filled in C."""
         self.allocate(items * _POINTER_BYTES)
+
+
+@dataclass(eq=False)
+class Loop:
+    """A running loop over a range."""
+
+    length: int
+    spent_before: float  # as a share of the budget
+    started: int = 0  # iterations
+
+
+def will_end(loops: list[Loop], spent: float) -> bool:
+    """Whether all the nested `loops`, outermost first, may end within the budget."""
+    progress = 0.0
+    for loop in reversed(loops):
+        progress = (max(loop.started - 1, 0) + progress) / loop.length
+        so_far = spent - loop.spent_before
+        if so_far > _SAMPLE and so_far > progress > 0:
+            return False
+    return True

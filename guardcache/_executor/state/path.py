@@ -1,6 +1,5 @@
 """All that one path through a function knows, and copies of it to come back to."""
 
-import dataclasses
 import functools
 import types
 from collections import defaultdict
@@ -8,12 +7,11 @@ from collections.abc import Hashable
 from typing import Any
 
 from guardcache._executor.errors import Unsupported
-from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.budget import Budget, Loop
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.graph_builder import GraphBuilder
 from guardcache._executor.state.heap import Heap, Layout, Log
-from guardcache._executor.state.loops import Loop
 from guardcache._executor.state.nesting import Nesting
 from guardcache._executor.state.numbers import Numbers
 from guardcache._executor.state.variables import Class, External, GlobalScope, Iterator, Variable
@@ -26,16 +24,6 @@ from guardcache.sir.internal import SizeOracle, UnknownSizes
 _NOT_OURS = ("value", "instructions")  # fields that hold the user's objects, or never change
 
 
-@dataclasses.dataclass
-class TensorState:
-    modes: dict[Capture, Hashable] = dataclasses.field(default_factory=dict)
-    # A gradient flag that changes in place may change for any view or alias of that tensor too.
-    # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
-    flag_changes: list[Variable] = dataclasses.field(default_factory=list)
-    strides: dict[Variable, Strides] = dataclasses.field(default_factory=dict)  # that guards fix
-    inferences: dict[int, object] = dataclasses.field(default_factory=dict)  # paid for, by id
-
-
 class PathState:
     def __init__(self, code: types.CodeType, dynamism: Dynamism, budget: Budget) -> None:
         self.budget = budget
@@ -46,7 +34,12 @@ class PathState:
         self.graph = GraphBuilder(self.frames, budget)
         self.numbers = Numbers(self.assume, self.graph, dynamism)
         self.nesting = Nesting(budget)
-        self.tensors = TensorState()
+        self.modes: dict[Capture, Hashable] = {}  # of each framework
+        # A gradient flag that changes in place may change for any view or alias of that tensor too.
+        # Here are the tensors that had such a change, and NONE for any other doubt about the flags.
+        self.flag_changes: list[Variable] = []
+        self.strides: dict[Variable, Strides] = {}  # of tensors, where guards fix them
+        self.inferences: dict[int, object] = {}  # on tensors that are paid for, by id
         self.externals: dict[ExprNodeBase, External] = {}
         self.classes: dict[int, Class] = {}  # by id
         self.scopes: dict[tuple[int, ...], GlobalScope] = {}  # by the ids of their dicts
@@ -60,7 +53,7 @@ def _location(code: types.CodeType, frames: list[SymbolicFrame]) -> tuple[str, i
 
 # Not `Assumptions` and `Budget`: every path adds to one chain of guards, and to one total.
 _COPIED = (
-    *(PathState, TensorState, Variable, SymbolicFrame, Loop, Heap, Log, Layout),
+    *(PathState, Variable, SymbolicFrame, Loop, Heap, Log, Layout),
     *(GraphBuilder, Numbers, SizeOracle, UnknownSizes, Nesting),
 )
 

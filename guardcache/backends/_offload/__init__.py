@@ -5,9 +5,3 @@ gathered into kernels, which read arrays and return new ones. Every store, and e
 outlives its kernel, is left to NumPy, so aliasing, overlap and read-only arrays need no care here.
 Only `fusion` goes further: it functionalizes the stores, and checks the inputs of each call.
 """
-
-from guardcache.backends._offload.fusion import place
-from guardcache.backends._offload.placement import PlacedGraph
-from guardcache.backends._offload.target import Target
-
-__all__ = ["PlacedGraph", "Target", "place"]

@@ -2,7 +2,7 @@
 #ifndef GUARDCACHE_EVAL_FRAME_H
 #define GUARDCACHE_EVAL_FRAME_H
 
-#include "finalizing.h"
+#include "compat.h"
 #include <Python.h>
 
 #ifndef Py_BUILD_CORE

@@ -7,8 +7,7 @@ from cpython.pystate cimport PyThreadState, PyThreadState_Get
 from cpython.ref cimport Py_XDECREF
 
 from guardcache.core.arguments cimport wrong_type
-from guardcache.core.capi cimport PyFunction_Check, gc_function_cell
-from guardcache.core.finalizing cimport gc_is_finalizing
+from guardcache.core.capi cimport PyFunction_Check, gc_function_cell, gc_is_finalizing
 from guardcache.core.frame cimport CO_VARARGS, CO_VARKEYWORDS, Frame, blank_frame, parameters_of
 from guardcache.core.hook.selection cimport OFFER, SKIP, CodeRecord, Treatment, record_of
 from guardcache.core.stack cimport gc_stack_is_low

@@ -13,9 +13,13 @@ from cpython.dict cimport PyDict_Values
 from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
 from cpython.tuple cimport PyTuple_GET_ITEM
 
-from guardcache.core.capi cimport GC_FREE_THREADED, gc_pause_collector, gc_resume_collector
+from guardcache.core.capi cimport (
+    GC_FREE_THREADED,
+    gc_is_finalizing,
+    gc_pause_collector,
+    gc_resume_collector,
+)
 from guardcache.core.exprs cimport evaluate
-from guardcache.core.finalizing cimport gc_is_finalizing
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport passes
 from guardcache.core.lookup.runs cimport (

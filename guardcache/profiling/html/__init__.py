@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib import resources
 
-from guardcache.profiling.files import write_text
+from guardcache._support.files import write_text
 from guardcache.profiling.html.cache import WATCHED, anchor, kind_of, rate, section
 from guardcache.profiling.html.markup import Content, Markup, tag
 from guardcache.profiling.html.widgets import duration, figures, percent, place, table

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from guardcache.profiling.files import require_writable, write_text
+from guardcache._support.files import require_writable, write_text
 
 
 def test_text_is_utf_8_and_a_surrogate_is_escaped(tmp_path):
@@ -43,7 +43,7 @@ def test_a_pipe_stays_a_pipe(tmp_path):
 
 
 def run(program, **options):
-    prelude = "from guardcache.profiling.files import write_text\n"
+    prelude = "from guardcache._support.files import write_text\n"
     return subprocess.run([sys.executable, "-c", prelude + program], text=True, **options)
 
 

@@ -1,2 +1,0 @@
-cdef extern from "finalizing.h":
-    bint gc_is_finalizing()
