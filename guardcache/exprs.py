@@ -20,4 +20,4 @@ from guardcache.core import TypeExprNode as TypeExprNode
 from guardcache.core import UnaryExprNode as UnaryExprNode
 
 if not _typing.TYPE_CHECKING:  # type checkers go by the `as`
-    __all__ = [name for name in dir() if not name.startswith("_")]
+    __all__ = [name for name in dir() if name[0].isalpha()]  # pytest adds names with "@"

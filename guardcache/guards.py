@@ -41,4 +41,4 @@ from guardcache.core import WeakRefMatchGuard as WeakRefMatchGuard
 from guardcache.core import merge_guard as merge_guard
 
 if not _typing.TYPE_CHECKING:  # type checkers go by the `as`
-    __all__ = [name for name in dir() if not name.startswith("_")]
+    __all__ = [name for name in dir() if name[0].isalpha()]  # pytest adds names with "@"

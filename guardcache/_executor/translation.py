@@ -132,9 +132,8 @@ def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Tr
     outputs = list(dict.fromkeys(symbols_in(result)))
     used = {*outputs, *(symbol for each in builder.statements for symbol in each.inputs)}
     inputs = {source: symbol for source, symbol in builder.inputs.items() if symbol in used}
-    graph = Graph(
-        list(inputs.values()), outputs, builder.statements.copy(), re.sub(r"\W", "_", code.co_name)
-    )
+    name = re.sub(r"\W", "_", code.co_name)
+    graph = Graph(list(inputs.values()), outputs, builder.statements.copy(), name)
     if parts and parts.is_eager and is_slower_than_plain(graph, interpreter.instructions_run):
         raise RunsPlain("its item-by-item stores and copies would be slower than plain Python")
     namespace = interpreter.function.__globals__

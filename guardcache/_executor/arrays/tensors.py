@@ -138,9 +138,8 @@ def _strides_for(
 def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
     assert isinstance(tensor, Tensor)
     # Any other tensor may be this very one, so only a break can tell which shapes have changed.
-    if meta != dataclasses.replace(
-        current_meta(trace, tensor.meta), requires_grad=meta.requires_grad
-    ):
+    before = current_meta(trace, tensor.meta)
+    if meta != dataclasses.replace(before, requires_grad=meta.requires_grad):
         raise Unsupported("the shape or type of a tensor is changed in place")
     tensor.meta = meta
     trace.flag_changes.append(tensor)

@@ -53,9 +53,8 @@ def call_builtin(
         try:
             _signature(RULES[function]).bind(trace, *args, **kwargs)
         except TypeError:
-            raise Unsupported(
-                f"there is no rule for this call of {trace.describe(callee)}"
-            ) from None
+            name = trace.describe(callee)
+            raise Unsupported(f"there is no rule for this call of {name}") from None
         return RULES[function](trace, *args, **kwargs) or NONE
     if function is abs and len(args) == 1 and isinstance(trace.symbolic(args[0]), Tensor):
         return operators.unary(trace, operator.abs, *args)

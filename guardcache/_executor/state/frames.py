@@ -9,9 +9,8 @@ class SymbolicFrame:
     def __init__(self, function: Function, arguments: dict[str, Variable]) -> None:
         self.function = function
         self.instructions = decode(function.code)
-        self.locals = arguments | dict(
-            zip(function.code.co_freevars, function.closure, strict=True)
-        )
+        cells = zip(function.code.co_freevars, function.closure, strict=True)
+        self.locals = arguments | dict(cells)
         self.stack: list[Variable] = []
         self.position = 0  # of the instruction that is running
         self.caller: Location | None = None
@@ -42,10 +41,8 @@ class SymbolicFrame:
         return next(each for each in self.stack[-operands - 2 :] if each is not NULL)
 
     def location(self) -> Location:
-        code, namespace = self.function.code, self.function.scope.function.__globals__
-        return Location(
-            code.co_filename, self.instruction.line, code.co_name, namespace, self.caller
-        )
+        code, names = self.function.code, self.function.scope.function.__globals__
+        return Location(code.co_filename, self.instruction.line, code.co_name, names, self.caller)
 
     def push(self, variable: Variable) -> None:
         self.stack.append(variable)

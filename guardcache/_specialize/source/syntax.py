@@ -62,6 +62,13 @@ def parse(text: str) -> list[ast.stmt]:
         return []
 
 
+def _walk(top: ast.AST) -> list[ast.AST]:
+    """Like `ast.walk`, which needs an import and so fails while the interpreter exits."""
+    for node in (nodes := [top]):
+        nodes += ast.iter_child_nodes(node)
+    return nodes
+
+
 def read_function(code: types.CodeType, node: Function, around: Iterable[Function]) -> SourceReads:
     enclosing = {name: varies for outer in around for name, varies in _bound_in(outer).items()}
     context = _context_of(code, enclosing)
@@ -71,7 +78,7 @@ def read_function(code: types.CodeType, node: Function, around: Iterable[Functio
         *_body(node, context),
     ]
     reads = _scan(tasks)
-    reads.form = digest(form_of([_describe(each) for top, _ in tasks for each in ast.walk(top)]))
+    reads.form = digest(form_of([_describe(each) for top, _ in tasks for each in _walk(top)]))
     return reads
 
 
@@ -245,7 +252,7 @@ def _children(node: ast.AST, context: _Context) -> Iterator[_Task]:
             elif isinstance(node, ast.ClassDef):
                 context = context._replace(class_name=node.name)
             elif isinstance(node, _Comprehension):
-                targets = [each for loop in node.generators for each in ast.walk(loop.target)]
+                targets = [each for loop in node.generators for each in _walk(loop.target)]
                 names = [each.id for each in targets if isinstance(each, ast.Name)]
                 context = context._replace(local_names=context.local_names.union(names))
             yield from [(child, context) for child in ast.iter_child_nodes(node)]
