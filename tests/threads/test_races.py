@@ -18,6 +18,7 @@ from guardcache.hook import set_eval_frame, sot_set_with_graph
 from tests.threads.subjects import SUBJECTS, branching
 from tests.threads.support import (
     PATIENCE,
+    THREADS,
     Background,
     at_step,
     calls_in,
@@ -41,7 +42,7 @@ def look_at(cached, most_calls):
     """Whenever it is taken, an explanation is of a state that the cache could be in."""
     explanation = explain(cached)
     counts, text = explanation.stats, str(explanation)
-    assert counts.entries <= LIMIT
+    assert counts.entries <= LIMIT + THREADS  # each thread adds its entry, and then evicts one
     for count in (counts.hits, counts.misses, counts.fallbacks, counts.calls):
         assert count in range(most_calls + 1)
     assert f"calls {counts.calls}, hits {counts.hits} " in text

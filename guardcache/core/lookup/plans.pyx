@@ -13,14 +13,7 @@ from guardcache.core.frame cimport OPAQUE
 from guardcache.core.lookup.stamps cimport skipping_is_on
 from guardcache.core.lookup.steps cimport check_step, is_stale, step_for
 from guardcache.core.lookup.terms cimport Check, Term, fetch
-from guardcache.core.lookup.witness cimport (
-    EAGER_RENEWALS,
-    OTHER,
-    Witness,
-    access_of,
-    read_plainly,
-    confirms,
-)
+from guardcache.core.lookup.witness cimport OTHER, Witness, access_of, confirms, read_plainly
 
 cdef enum:
     CHECKS_PER_RENEWAL = 12  # that take as long
@@ -115,12 +108,10 @@ cdef Py_ssize_t follow(Plan plan, Walk* walk) except -1:
         return UNDECIDED
     for i in range(plan.length):
         if plan.steps[i].term == NULL:
-            if not confirms(<Witness>plan.steps[i].guard, &walk.scope) or is_stale(walk):
+            if not confirms(<Witness>plan.steps[i].guard, &walk.scope, &changing) or is_stale(walk):
                 return UNDECIDED
-            if (<Witness>plan.steps[i].guard).renewals > EAGER_RENEWALS:
-                changing += 1
-                if changing > plan.max_renewing:
-                    plan.max_renewing = -1
         elif not check_step(&plan.steps[i], walk):
             return plan.positions[i]
+    if changing > plan.max_renewing:
+        plan.max_renewing = -1
     return ALL_PASSED

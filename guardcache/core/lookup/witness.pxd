@@ -55,11 +55,12 @@ cdef inline PyObject* unchanged_dict(Witness witness, PyObject* owner) noexcept:
     return namespace if namespace != NULL and is_unchanged(&witness.first, namespace) else NULL
 
 
-cdef inline bint confirms(Witness witness, Scope* scope) except -1:
+cdef inline bint confirms(Witness witness, Scope* scope, Py_ssize_t* changing) except -1:
     """Whether all its checks pass. If so, it hands later steps the values they need."""
     cdef PyObject* owner = scope.frame if witness.owner is None else fetch(witness.owner, scope)
     if witness.is_valid and witness.dict_offset and witness.saved_count == 0:
         if unchanged_dict(witness, owner) != NULL:
             witness.renewals = 0
             return True
+    changing[0] += witness.renewals > EAGER_RENEWALS  # its owner has changed on each recent call
     return confirm_or_renew(witness, owner, scope)
