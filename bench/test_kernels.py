@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import guardcache
-from guardcache._ops import infer
+from guardcache._ops import inference
 from tests.conftest import assert_same
 
 RNG = np.random.default_rng(0)
@@ -182,7 +182,7 @@ def test_first_calls(benchmark, report):
     def run():
         seconds = {}
         for name, (function, args) in KERNELS.items():
-            infer._outcomes.clear()  # or the other benchmarks have inferred every meta
+            inference._outcomes.clear()  # or the other benchmarks have inferred every meta
             seconds[name] = first_call_seconds(function, args)
         return seconds
 
