@@ -182,7 +182,7 @@ def test_first_calls(benchmark, report):
     def run():
         seconds = {}
         for name, (function, args) in KERNELS.items():
-            inference._outcomes.clear()  # or the other benchmarks have inferred every meta
+            inference._cache.clear()  # or the other benchmarks have inferred every meta
             seconds[name] = first_call_seconds(function, args)
         return seconds
 
