@@ -1,5 +1,7 @@
 """The interpreter exits cleanly, whatever the caches and other threads are doing."""
 
+import sysconfig
+
 import pytest
 
 # Finalizers live apart from `__main__`, whose globals a daemon thread's stack keeps for ever.
@@ -110,6 +112,8 @@ def test_daemon_threads_that_are_stuck_in_a_build_or_a_guard(printed_by):
 
 @pytest.mark.parametrize("setting", ["pass", "hook.set_eval_frame(replace)", "profile.__enter__()"])
 def test_daemon_threads_that_hit_and_miss_to_the_end(printed_by, setting):
+    # Without the GIL, CPython can hand a contended lock to a daemon thread that it has stopped.
+    late_functions = 0 if sysconfig.get_config_var("Py_GIL_DISABLED") else 3
     script = f"""
         functions = [guardcache.jit(scale), guardcache.jit(with_break), specialized(scale)]
         running, replace = threading.Semaphore(0), lambda frame: frame.code
@@ -133,6 +137,8 @@ def test_daemon_threads_that_hit_and_miss_to_the_end(printed_by, setting):
             in_daemon(lambda ranks=ranks: work(ranks))
         for _ in range(4):
             running.acquire()
-        once_imports_fail([*calls(functions, 2), Late(hook.set_eval_frame, None)])
+        late_calls = calls(functions[:{late_functions}], 2)
+        once_imports_fail([*late_calls, Late(hook.set_eval_frame, None)])
+        del late_calls
     """
-    assert sorted(printed_by(IMPORTS, script)) == ["3.0"] * 6 + ["None"]
+    assert sorted(printed_by(IMPORTS, script)) == ["3.0"] * 2 * late_functions + ["None"]
