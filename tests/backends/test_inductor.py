@@ -159,7 +159,8 @@ EMBEDDING = torch.nn.Embedding(10, 64)
     ],
 )
 def test_a_bad_index_or_divisor_raises_torchs_own_error(function):
-    w, i = torch.ones(10, 64), torch.arange(64) * 100
+    # There is one bad index, as torch names whichever one of its threads meets first.
+    w, i = torch.ones(10, 64), torch.arange(64) % 2 * 1000
     with pytest.raises((IndexError, RuntimeError)) as plain:
         function(w, i)
     wrapper = jit(function, backend="inductor")
