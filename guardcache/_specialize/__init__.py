@@ -17,6 +17,7 @@ The classifier and the environment rely on these, and on `guardcache._inspect`:
 
 from __future__ import annotations
 
+import keyword
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -34,6 +35,10 @@ def specialize(
     build: Callable[[Request], Callable[..., Any]],
     *,
     params: Mapping[str, Spec] | None = None,
+    default: Spec | None = None,
+    options: Mapping[str, object] | None = None,
+    subscript: bool = False,
+    globals: Mapping[str, Spec] | None = None,
     context: Iterable[Callable[[], object]] = (),
     max_entries: int | None = 1024,
     on_global_change: Literal["recompile", "raise", "ignore"] = "recompile",
@@ -55,9 +60,15 @@ def specialize(
         raise ValueError(
             f"on_global_change must be 'recompile', 'raise' or 'ignore', not {on_global_change!r}"
         )
-    options = {
+    if not isinstance(subscript, bool):
+        raise TypeError(f"subscript must be True or False, not {subscript!r}")
+    settings = {
         "build": build,
         "params": require_specs(params),
+        "default": default,
+        "options": _require_options(options),
+        "subscript": subscript,
+        "globals": globals,
         "context": _require_context(context),
         "max_entries": max_entries,
         "on_global_change": on_global_change,
@@ -73,11 +84,22 @@ def specialize(
             raise TypeError(
                 f"specialize takes a Python function or method, not {type(target).__name__}"
             )
-        wrapper = Dispatcher(target, CodeCache(max_entries), MissHandler(target, options))
+        wrapper = Dispatcher(target, CodeCache(max_entries), MissHandler(target, settings))
         vars(wrapper)["resolve"] = Resolver(wrapper)
         return wrapper
 
     return decorate
+
+
+def _require_options(options: object) -> dict[str, object]:
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise TypeError(f"options must map names to defaults, not be a {type(options).__name__}")
+    for name in options:
+        if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
+            raise ValueError(f"options: {name!r} cannot be the name of a keyword argument")
+    return dict(options)
 
 
 def _require_context(context: object) -> tuple[Callable[[], object], ...]:

@@ -94,9 +94,9 @@ class MissHandler(PicklableHandler):
 
     kind = "specialize"
 
-    def __init__(self, function: types.FunctionType, options: dict[str, Any]) -> None:
-        self._function, self._options = function, options  # as `specialize` has checked them
-        self._specs, self._on_change = options["params"], options["on_global_change"]
+    def __init__(self, function: types.FunctionType, settings: dict[str, Any]) -> None:
+        self._function, self._settings = function, settings  # as `specialize` has checked them
+        self._specs, self._on_change = settings["params"], settings["on_global_change"]
         self._state = self._new_state(function.__code__)
         self.array_specs = {n: spec for n, spec in self._specs.items() if isinstance(spec, Array)}
         layers = [each for each in unwrap(function) if isinstance(each, types.FunctionType)]
@@ -119,7 +119,7 @@ class MissHandler(PicklableHandler):
             state = self._state = self._new_state(code)
 
         classifier, arguments, classes = Classifier(), {}, {}
-        for probe in self._options["context"]:
+        for probe in self._settings["context"]:
             classifier.context(probe)
         for name, expr, slot, is_starred in state.parameters:
             classify = classifier.starred if is_starred else classifier.argument
@@ -137,10 +137,10 @@ class MissHandler(PicklableHandler):
     def decoration(self, function: types.FunctionType) -> Decoration:
         from guardcache._specialize import specialize
 
-        return specialize, function, dict(self._options)
+        return specialize, function, dict(self._settings)
 
     def _new_state(self, code: types.CodeType) -> _State:
-        return _State(code, self._options["max_entries"])
+        return _State(code, self._settings["max_entries"])
 
     def _add_entry(
         self,
@@ -184,7 +184,7 @@ class MissHandler(PicklableHandler):
     def _compile(self, request: Request, cache: CacheControl) -> tuple[Callable[..., Any], _Chain]:
         started = time.perf_counter()
         try:
-            built = self._options["build"](request)
+            built = self._settings["build"](request)
         finally:
             extra = close(request)
             cache.record_compile(time.perf_counter() - started)
