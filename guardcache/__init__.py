@@ -44,6 +44,7 @@ __all__ = [
     "Key",
     "Layer",
     "LoadError",
+    "Native",
     "NotSupportedTensorArgumentError",
     "Profile",
     "SaveError",
@@ -61,6 +62,7 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from guardcache._specialize.native import Native
     from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key
 else:
     # The specs load on first use: making their classes would be a fifth of this import.
@@ -68,9 +70,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from guardcache._specialize import specs
+        from guardcache._specialize import native, specs
 
-        return globals().setdefault(name, getattr(specs, name))
+        return globals().setdefault(name, getattr(native if name == "Native" else specs, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

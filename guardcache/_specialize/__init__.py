@@ -7,6 +7,7 @@ A miss goes through these modules:
     environment/    the automatic guards, on all that the function reads besides its arguments
     single_flight   lets one thread build while the others wait
     request         what the compiler is told
+    native          a C function as what it returns
 
 The classifier and the environment rely on these, and on `guardcache._inspect`:
 
@@ -26,13 +27,14 @@ from guardcache._pickling import methods
 from guardcache.core import CodeCache, Dispatcher, Resolver
 
 if TYPE_CHECKING:
+    from guardcache._specialize.native import Native
     from guardcache._specialize.request import Request
     from guardcache._specialize.specs import Spec
     from guardcache._support.decorator_types import P, R_co, Specialized
 
 
 def specialize(
-    build: Callable[[Request], Callable[..., Any]],
+    build: Callable[[Request], Callable[..., Any] | Native],
     *,
     params: Mapping[str, Spec] | None = None,
     default: Spec | None = None,

@@ -15,6 +15,7 @@ from guardcache._specialize.canonical import Form
 from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment import Environment
 from guardcache._specialize.environment.packages import unwrap
+from guardcache._specialize.native import Native, bind
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
 from guardcache._specialize.specs import Array
@@ -188,6 +189,9 @@ class MissHandler(PicklableHandler):
         finally:
             extra = close(request)
             cache.record_compile(time.perf_counter() - started)
+        if isinstance(built, Native):
+            names = [None] * self._settings["subscript"] + [*request.arguments]
+            built = bind(built, self._name, names)
         if not callable(built):
             raise TypeError(
                 f"build must return a callable for {self._name}, not {type(built).__name__}"
