@@ -28,6 +28,12 @@ class TensorInfo(NamedTuple):
     traits: tuple[str, ...] = ()  # whatever else sets its class apart, such as "weak type"
 
 
+class StandIn(TensorInfo):
+    """A `TensorInfo` given to `resolve`, which guards take for the array that it describes."""
+
+    reading: Any
+
+
 class DistInfo(NamedTuple):
     """How a distributed tensor is spread over processes."""
 
