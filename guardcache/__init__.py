@@ -28,10 +28,12 @@ from guardcache.saved import FunctionInfo, Layer, load, save
 
 __all__ = [
     "Array",
+    "ByType",
     "CacheMissError",
     "CodeCache",
     "Const",
     "CustomOpError",
+    "Fields",
     "Frame",
     "FunctionInfo",
     "GlobalChangeError",
@@ -63,7 +65,16 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from guardcache._specialize.native import Native
-    from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key
+    from guardcache._specialize.specs import (
+        Array,
+        ByType,
+        Const,
+        Fields,
+        Identity,
+        Ignore,
+        Int,
+        Key,
+    )
 else:
     # The specs load on first use: making their classes would be a fifth of this import.
 

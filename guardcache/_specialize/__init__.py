@@ -54,7 +54,7 @@ def specialize(
     """
     # Only now, to keep `import guardcache` quick.
     from guardcache._specialize.handler import MissHandler
-    from guardcache._specialize.specs import require_specs
+    from guardcache._specialize.specs import require_spec, require_specs
 
     if not callable(build):
         raise TypeError(f"build must be callable, not {type(build).__name__}")
@@ -67,7 +67,7 @@ def specialize(
     settings = {
         "build": build,
         "params": require_specs(params),
-        "default": default,
+        "default": None if default is None else require_spec("default", default),
         "options": _require_options(options),
         "subscript": subscript,
         "globals": globals,

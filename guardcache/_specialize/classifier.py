@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import numbers
 import types
 from collections.abc import Callable, Mapping
@@ -16,11 +17,23 @@ from guardcache._inspect.packages import is_installed
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.arrays import classify_array, reject_unusable_array
 from guardcache._specialize.canonical import Form, class_name, form_of
+from guardcache._specialize.integers import classify_int
 from guardcache._specialize.objects.libraries import is_module_state, items_of_array
 from guardcache._specialize.objects.native_state import argument_state_checks, state_checks
 from guardcache._specialize.request import ArrayClass, IntClass
-from guardcache._specialize.specs import Array, Const, Identity, Ignore, Int, Key, Spec
-from guardcache._support.extent import TooLarge, count_parts
+from guardcache._specialize.specs import (
+    Array,
+    ByType,
+    Const,
+    Fields,
+    Identity,
+    Ignore,
+    Int,
+    Key,
+    Spec,
+    listed_base,
+)
+from guardcache._support.extent import PartsOf, TooLarge, count_parts
 from guardcache.core import (
     AbsenceGuard,
     CallExprNode,
@@ -55,12 +68,12 @@ class Classifier:
         if isinstance(spec, Key):
             return self._by_value_and_code(Sourced(value, expr).apply(spec.fn))
         if spec is None or isinstance(spec, Const):
-            _require_within_limits(expr, value)
+            _require_within_limits(expr, value, _parts_of)
         return self.by_kind(Sourced(value, expr), spec)
 
     def starred(self, expr: ExprNodeBase, value: Any, spec: Spec | None) -> object:
         """The same for `*args` or `**kwargs`, where a spec for single values goes to each item."""
-        if isinstance(spec, Array | Int | Identity):
+        if isinstance(spec, Array | Int | Identity | Fields | ByType):
             return self._by_items(Sourced(value, expr), spec)
         return self.argument(expr, value, spec)
 
@@ -77,6 +90,10 @@ class Classifier:
             return self._by_identity(found)
         if isinstance(spec, Array | Int):
             return self._as_specified(found, spec)
+        if isinstance(spec, Fields):
+            return self._by_fields(found, spec)
+        if isinstance(spec, ByType):
+            return self._by_base(found, spec)
         # From here on a spec is a Const, which takes numbers and arrays by value.
         value, cls = found.value, type(found.value)
         if spec is None and (cls is int or cls is float):
@@ -135,15 +152,33 @@ class Classifier:
         return described
 
     def _int(self, found: Sourced, spec: Int) -> IntClass | None:
-        value, divisor = found.value, spec.divisible_by
+        value = found.value
         if not isinstance(value, int | np.integer) or isinstance(value, bool | np.timedelta64):
             return None
-        is_one = int(value) == 1 if spec.equals_one else None
-        is_divisible = None if divisor is None else int(value) % divisor == 0
+        described, form = classify_int(value, spec)
         self._follow_subclass(found)
-        form = f"{class_name(type(value))} {is_one} {divisor} {is_divisible}"
-        self.add(IntClassGuard(value, spec.equals_one, divisor), found, form)
-        return IntClass(type(value), is_one, is_divisible)
+        self.add(IntClassGuard(value, spec.equals_one, spec.divisible_by, spec.bounds), found, form)
+        return described
+
+    def _by_fields(self, found: Sourced, spec: Fields) -> object:
+        if found.value is None and spec.paths:
+            return self._by_value(found)
+        self._by_type(found)
+        self.forms.append(f"fields {spec.paths}")
+        return {path: self._by_value_and_code(_field(found, path)) for path in spec.paths}
+
+    def _by_base(self, found: Sourced, spec: ByType) -> object:
+        value = found.value
+        base, guards = listed_base(spec, value)
+        # The base's spec may not tell types apart. Besides, this lets one hash pick the branch.
+        self.checks += [(guard, found.source) for guard in guards]
+        self.forms.append("unlisted" if base is None else f"under {class_name(base)}")
+        if len(guards) > 1:
+            self.forms.append(class_name(type(value)))
+        if base is not None or not _is_tuple(value):
+            return self.argument(found.source, value, None if base is None else spec.specs[base])
+        _require_within_limits(found.source, value, functools.partial(_unlisted_parts, spec))
+        return self._by_items(found, spec)
 
     def _array(self, found: Sourced, spec: Array) -> ArrayClass | None:
         if (classified := classify_array(found.source, found.value, spec)) is None:
@@ -287,9 +322,29 @@ def _pairs(mapping: Mapping[Any, Any]) -> tuple[tuple[object, object], ...]:
     return tuple(mapping.items())
 
 
-def _require_within_limits(expr: ExprNodeBase, value: object) -> None:
+def _field(found: Sourced, path: str) -> Sourced:
+    for name in path.split("."):
+        try:
+            found = found.attribute(name)
+        except AttributeError as error:
+            raise TypeError(
+                f"{found.source} is a {type(found.value).__qualname__} without the attribute "
+                f"{name!r}, which its spec Fields({path!r}) reads"
+            ) from error
+    return found
+
+
+def _is_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and not is_label(value)
+
+
+def _unlisted_parts(spec: ByType, value: object) -> list[object]:
+    return _parts_of(value) if _is_tuple(value) and listed_base(spec, value)[0] is None else []
+
+
+def _require_within_limits(expr: ExprNodeBase, value: object, parts_of: PartsOf) -> None:
     try:
-        count_parts(value, _parts_of, MAX_DEPTH, MAX_PARTS)
+        count_parts(value, parts_of, MAX_DEPTH, MAX_PARTS)
     except TooLarge as error:
         raise ValueError(
             f"{expr} {error}. Say in params how to class it: Identity(), Key(fn) or Ignore()"

@@ -125,7 +125,7 @@ class MissHandler(PicklableHandler):
         for name, expr, slot, is_starred in state.parameters:
             classify = classifier.starred if is_starred else classifier.argument
             arguments[name] = value = frame.arguments[slot]
-            classes[name] = classify(expr, value, self._specs.get(name))
+            classes[name] = classify(expr, value, self._specs.get(name, self._settings["default"]))
         values = tuple(arguments.values())
 
         def find_or_build() -> Callable[..., Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, final
 
 from guardcache._specialize.canonical import Form, digest, join
+from guardcache._support.records import loads_older_pickles
 from guardcache.core import GuardNodeBase, GuardTree
 
 
@@ -30,13 +31,18 @@ class ArrayClass:
         return len(self.shape)
 
 
+@loads_older_pickles
 @dataclass(frozen=True, slots=True)
 class IntClass:
-    """What the integers of one class have in common. What the spec does not ask is None."""
+    """What the integers of one class have in common. What the spec does not ask is None.
+
+    `between` is the interval `(a, b)` with `a <= n < b`, in which None is an open end.
+    """
 
     type: type
     equals_one: bool | None
     divisible: bool | None
+    between: tuple[int | None, int | None] | None = None
 
 
 @final

@@ -1,10 +1,17 @@
 """The specs: how the values of a parameter are sorted into classes."""
 
+import itertools
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from abc import ABCMeta
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
 from typing import Any, final
+
+from guardcache._support.records import loads_older_pickles
+from guardcache.core import ClassTable, GuardBase, NearestBaseGuard, TypeMatchGuard
+from guardcache.core.wording import brief
 
 _AXIS_RULES = ("exact", "any", "pow2")
 
@@ -46,12 +53,17 @@ class Array(Spec):
 
 
 @final
+@loads_older_pickles
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Int(Spec):
-    """Sorts integers by type and, if asked, by whether they are 1 or a multiple of a number."""
+    """Sorts integers by type and, if asked, by whether they are 1 or a multiple of a number.
+
+    `bounds` cut the integers into intervals `a <= n < b`, with an open one at each end.
+    """
 
     equals_one: bool = False
     divisible_by: int | None = None
+    bounds: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.equals_one, bool):
@@ -59,6 +71,7 @@ class Int(Spec):
         if self.divisible_by is not None:
             divisor = _require_positive("divisible_by", self.divisible_by)
             object.__setattr__(self, "divisible_by", divisor)
+        object.__setattr__(self, "bounds", _require_bounds(self.bounds))
 
 
 @final
@@ -91,20 +104,106 @@ class Ignore(Spec):
     """All values are one class."""
 
 
-def require_specs(params: object) -> dict[str, Spec]:
-    if params is None:
+@final
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Fields(Spec):
+    """Sorts values by their type and the attributes at `paths`, such as `"device.ordinal"`."""
+
+    paths: tuple[str, ...]
+
+    def __init__(self, *paths: str) -> None:
+        for path in paths:
+            if not isinstance(path, str):
+                raise TypeError(f"Fields takes each name as a str, not a {type(path).__name__}")
+            if not all(name.isidentifier() for name in path.split(".")):
+                raise ValueError(f"Fields takes names such as 'device.ordinal', not {path!r}")
+        object.__setattr__(self, "paths", tuple(dict.fromkeys(map(str.__str__, paths))))
+
+    def __repr__(self) -> str:
+        return f"Fields({', '.join(map(repr, self.paths))})"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class ByType(Spec):
+    """Sorts a value by the spec of its nearest base class in `specs`. A bool is not an int.
+
+    Of the values that have none, a tuple is sorted item by item, and the rest as without a spec.
+    """
+
+    specs: Mapping[type, Spec]
+    _table: ClassTable = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.specs, Mapping):
+            raise TypeError(f"ByType takes a dict of specs, not a {type(self.specs).__name__}")
+        specs = dict(self.specs)
+        for cls, spec in specs.items():
+            if not issubclass(type(cls), type):
+                raise TypeError(f"each key of ByType must be one class, not {cls!r}")
+            require_spec(f"the spec of {cls.__qualname__} in ByType", spec)
+        object.__setattr__(self, "specs", MappingProxyType(specs))
+        object.__setattr__(self, "_table", ClassTable(list(specs)))
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.specs.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ByType, (dict(self.specs),)
+
+    def __repr__(self) -> str:
+        pairs = (f"{cls.__qualname__}: {spec!r}" for cls, spec in self.specs.items())
+        return f"ByType({{{', '.join(pairs)}}})"
+
+
+def listed_base(spec: ByType, value: object) -> tuple[type | None, list[GuardBase]]:
+    """The class whose spec the value gets, if any, and the guards under which another does too.
+
+    A virtual base comes after every true one but `object`. The core knows nothing of those, so
+    where one could apply, the exact type is guarded as well.
+    """
+    base = spec._table.nearest_base(value)
+    guards: list[GuardBase] = [NearestBaseGuard(spec._table, value)]
+    if base is None or base is object:
+        abstract = [cls for cls in spec.specs if isinstance(cls, ABCMeta)]
+        guards += [TypeMatchGuard(type(value))] if abstract else []
+        for cls in abstract if type(value) is not bool else ():
+            if issubclass(type(value), cls) and (base is None or issubclass(cls, base)):
+                base = cls
+    return base, guards
+
+
+def require_spec(name: str, spec: object) -> Spec:
+    if isinstance(spec, type) and issubclass(spec, Spec):
+        raise TypeError(f"{name} is a class: write {spec.__name__}(...)")
+    if not isinstance(spec, Array | Int | Const | Identity | Key | Ignore | Fields | ByType):
+        raise TypeError(
+            f"{name} must be an Array, Int, Const, Identity, Key, Ignore, Fields or ByType, "
+            f"not {type(spec).__name__}"
+        )
+    return spec
+
+
+def require_specs(specs: object, name: str = "params") -> dict[str, Spec]:
+    if specs is None:
         return {}
-    if not isinstance(params, Mapping):
-        raise TypeError(f"params must map names to specs, not be a {type(params).__name__}")
-    for name, spec in params.items():
-        if isinstance(spec, type) and issubclass(spec, Spec):
-            raise TypeError(f"params[{name!r}] is a class: write {spec.__name__}(...)")
-        if not isinstance(spec, Array | Int | Const | Identity | Key | Ignore):
-            raise TypeError(
-                f"params[{name!r}] must be an Array, Int, Const, Identity, Key or Ignore, "
-                f"not {type(spec).__name__}"
-            )
-    return dict(params)
+    if not isinstance(specs, Mapping):
+        raise TypeError(f"{name} must map names to specs, not be a {type(specs).__name__}")
+    return {key: require_spec(f"{name}[{key!r}]", spec) for key, spec in specs.items()}
+
+
+def _require_bounds(bounds: Any) -> tuple[int, ...]:
+    if not isinstance(bounds, Iterable) or isinstance(bounds, str | bytes):
+        raise TypeError(f"bounds must be a tuple of ints, not {type(bounds).__name__}")
+    numbers: list[int] = []
+    for bound in bounds:
+        if isinstance(bound, bool) or not hasattr(type(bound), "__index__"):
+            raise TypeError(f"bounds must hold ints, not a {type(bound).__name__}")
+        numbers.append(operator.index(bound))
+    for low, high in itertools.pairwise(numbers):
+        if low >= high:
+            raise ValueError(f"bounds must ascend, but {brief(high)} comes after {brief(low)}")
+    return tuple(numbers)
 
 
 def _require_positive(name: str, value: Any) -> int:

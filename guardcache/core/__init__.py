@@ -12,6 +12,7 @@ from guardcache.core.exprs import *
 from guardcache.core.frame import *
 from guardcache.core.guard import *
 from guardcache.core.guards.arrays import *
+from guardcache.core.guards.bases import *
 from guardcache.core.guards.composite import *
 from guardcache.core.guards.objects import *
 from guardcache.core.guards.values import *

@@ -32,4 +32,5 @@ class IntClassGuard(GuardBase):
         value: int | np.integer[Any],
         equals_one: bool = False,
         divisible_by: int | None = None,
+        bounds: Iterable[int] = (),
     ) -> Self: ...

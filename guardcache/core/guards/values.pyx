@@ -3,8 +3,10 @@
 cimport cython
 from cpython.dict cimport PyDict_Keys, PyDict_Next
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.number cimport PyNumber_Index
-from cpython.object cimport PyObject
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
+from libc.limits cimport LLONG_MAX, LLONG_MIN
 
 from guardcache.core.arguments cimport (
     require_count,
@@ -17,6 +19,7 @@ from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     gc_attribute,
     gc_has_length,
+    gc_is_heap_type,
     gc_pause_collector,
     gc_resume_collector,
     mix,
@@ -27,9 +30,21 @@ from guardcache.core.guards.snapshot cimport take_snapshot
 from guardcache.core.ref cimport Ref, refers_to
 from guardcache.core.shortcut cimport GC_OBJECT
 
+# In C variables, which unlike globals outlast the emptying of modules at exit.
+cdef object bisect_right, NumPyInteger
+
+from bisect import bisect_right
+
 import numpy as np
 
 from guardcache.core.wording import Mismatch, brief, type_mismatch, type_name
+
+NumPyInteger = np.integer
+
+cdef enum:  # the traits of an integer
+    IS_MULTIPLE = 1
+    IS_ONE = 2
+    INTERVAL = 4
 
 
 cdef class SnapshotGuard(GuardBase):
@@ -212,51 +227,117 @@ cdef inline Py_ssize_t length_of(object value) except -2:
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class IntClassGuard(GuardBase):
-    """Passes integers of the type of `value` that are like it in being 1 and in divisibility."""
+    """Passes integers of the type of `value` that are like it in being 1 and in divisibility.
+
+    They must also lie between the same two of the ascending `bounds`, the lower one included.
+    """
 
     cdef Ref cls
     cdef bint tells_one
     cdef long long divisor
-    cdef int traits
+    cdef tuple bounds
+    cdef long long* small_bounds  # those that fit, which `bounds_below` others come before
+    cdef Py_ssize_t small_count, bounds_below
+    cdef Py_ssize_t traits
 
-    def __cinit__(self, value, bint equals_one=False, divisible_by=None):
+    def __cinit__(self, value, bint equals_one=False, divisible_by=None, bounds=()):
         if not issubclass(type(value), (int, np.integer)):
             raise wrong_type("value", "an integer", value)
         self.divisor = 1 if divisible_by is None else require_int("divisible_by", divisible_by)
         if self.divisor < 1:
             raise ValueError(f"divisible_by must be at least 1, not {divisible_by}")
+        self.set_bounds(bounds)
         self.cls = Ref(type(value))
         self.refs = (self.cls,) if self.cls.is_weak else ()
         self.is_native = not self.cls.is_weak  # a subclass could define __index__
         self.tells_one = equals_one
         self.traits = self.traits_of(value)
-        self.key = (self.cls.key(), equals_one, self.divisor, self.traits)
+        self.family = (equals_one, self.divisor, self.bounds)
+        self.key = (self.cls.key(), self.family, self.traits)
+        self.digest = self.digest_of(value)
 
-    cdef inline int traits_of(self, object value) except -1:
+    def __dealloc__(self):
+        PyMem_Free(self.small_bounds)
+
+    cdef int set_bounds(self, object bounds) except -1:
+        self.bounds = tuple([int.__int__(each) for each in require_items("bounds", bounds, int)])
+        if list(self.bounds) != sorted(set(self.bounds)):
+            raise ValueError(f"bounds must be in ascending order, not {brief(self.bounds)}")
+        self.small_bounds = <long long*>PyMem_Calloc(len(self.bounds) + 1, sizeof(long long))
+        if self.small_bounds == NULL:
+            raise MemoryError()
+        for bound in self.bounds:
+            if bound < LLONG_MIN:
+                self.bounds_below += 1
+            elif bound <= LLONG_MAX:
+                self.small_bounds[self.small_count] = bound
+                self.small_count += 1
+        return 0
+
+    @cython.cdivision(True)
+    cdef inline Py_ssize_t traits_of(self, object value) except -1:
+        """Two bits, and above them the number of bounds that the value has reached."""
         cdef int overflow
         cdef long long number = PyLong_AsLongLongAndOverflow(value, &overflow)
+        cdef Py_ssize_t low = 0, high = self.small_count, middle
         cdef bint is_multiple
         if overflow:
-            is_multiple = PyNumber_Index(value) % <object>self.divisor == 0
-        elif self.divisor & (self.divisor - 1):
+            return self.traits_of_large(PyNumber_Index(value))
+        if self.divisor & (self.divisor - 1):
             is_multiple = number % self.divisor == 0
         else:
             is_multiple = number & (self.divisor - 1) == 0
-        return 2 * (self.tells_one and number == 1) + is_multiple
+        while low < high:
+            middle = (low + high) >> 1
+            if number < self.small_bounds[middle]:
+                high = middle
+            else:
+                low = middle + 1
+        return (
+            (self.bounds_below + low) * INTERVAL
+            + (self.tells_one and number == 1) * IS_ONE
+            + is_multiple * IS_MULTIPLE
+        )
+
+    cdef Py_ssize_t traits_of_large(self, object number) except -1:
+        cdef bint is_multiple = number % <object>self.divisor == 0
+        return <Py_ssize_t>bisect_right(self.bounds, number) * INTERVAL + is_multiple * IS_MULTIPLE
 
     cdef bint test(self, object value) except -1:
         return refers_to(self.cls, type(value)) and self.traits_of(value) == self.traits
 
+    cdef size_t digest_of(self, object value) except? 0:
+        cdef size_t digest = <size_t>Py_TYPE(value)
+        if isinstance(value, int) or is_numpy_integer(value):
+            digest += <size_t>self.traits_of(value) << 4 * sizeof(size_t)
+        return mix(0, digest)
+
     cdef str expectation(self):
-        if self.traits & 2:
+        if self.traits & IS_ONE:
             return "1"
+        cdef Py_ssize_t reached = self.traits // INTERVAL
         traits = [f"any {self.cls.describe()}"] + ["other than 1"] * self.tells_one
+        if reached > 0:
+            traits.append(f"at least {brief(self.bounds[reached - 1])}")
+        if reached < len(self.bounds):
+            traits.append(f"below {brief(self.bounds[reached])}")
         if self.divisor > 1:
-            traits.append(f"{'' if self.traits & 1 else 'not '}divisible by {self.divisor}")
+            negation = "" if self.traits & IS_MULTIPLE else "not "
+            traits.append(f"{negation}divisible by {self.divisor}")
         return ", ".join(traits)
 
     cdef object mismatch(self, object value, str name):
         if not refers_to(self.cls, type(value)):
             return type_mismatch(name, self.cls.describe(), value)
         return Mismatch(name, "value", self.expectation(), brief(value))
+
+
+cdef inline bint is_numpy_integer(object value) noexcept:
+    """Whether it is one of NumPy's own, whose `__index__` is safe to ask. A timedelta has none."""
+    return (
+        PyObject_TypeCheck(value, <PyTypeObject*>NumPyInteger)
+        and not gc_is_heap_type(type(value))
+        and PyIndex_Check(value)
+    )
