@@ -1,4 +1,7 @@
-"""Numba behind `specialize`: changing a global recompiles, where Numba alone keeps the old value.
+"""Numba behind `specialize`: each class of calls gets a `cfunc`, which `Native` calls.
+
+Changing a global recompiles, where Numba alone keeps the old value. A kernel takes NumPy arrays and
+real numbers, and returns a real number or None. It cannot raise: a `cfunc` only prints exceptions.
 
 Run it with `python examples/numba_kernel.py`. It needs `pip install numba`. It prints:
 
@@ -9,17 +12,49 @@ Run it with `python examples/numba_kernel.py`. It needs `pip install numba`. It 
 
 import numba
 import numpy as np
+from numba import types
+from numpy.lib.stride_tricks import as_strided
 
 import guardcache
-from guardcache import Array, specialize
+from guardcache import Array, ByType, Native, specialize
 
 GAIN = 2.0
 
 
 def build(request):
     """Compile for this call's types. Numba freezes the globals as they are now."""
-    signature = tuple(numba.typeof(value) for value in request.arguments.values())
-    return numba.njit(signature)(request.function)
+    kinds = {name: numba.typeof(value) for name, value in request.arguments.items()}
+    compiled = numba.njit(tuple(kinds.values()))(request.function)
+    arguments, c_types = [], []
+
+    def receive(argument, c_type=types.int64):
+        """Add an argument to the C function, and give its name there."""
+        arguments.append(argument)
+        c_types.append(c_type)
+        return f"c{len(arguments) - 1}"
+
+    def rebuild(name, kind):
+        """The expression by which the C function gets a parameter back."""
+        if not isinstance(kind, types.Array):
+            return receive(f"{name}: {kind}", kind)
+        data, axes = receive(f"{name}.data", types.CPointer(kind.dtype)), range(kind.ndim)
+        shape = "".join(receive(f"{name}.shape[{axis}]") + ", " for axis in axes)
+        if kind.layout != "A":
+            return f"numba.{kind.layout.lower()}array({data}, ({shape}))"
+        size = request.arguments[name].itemsize
+        strides = "".join(f"{size} * {receive(f'{name}.strides[{axis}]')}, " for axis in axes)
+        return f"as_strided(numba.carray({data}, 1), ({shape}), ({strides}))"
+
+    values = ", ".join(rebuild(name, kind) for name, kind in kinds.items())
+    names = ", ".join(f"c{position}" for position in range(len(arguments)))
+    scope = {"compiled": compiled, "numba": numba, "as_strided": as_strided}
+    result = types.unliteral(compiled.nopython_signatures[0].return_type)
+    entry = numba.cfunc(result(*c_types))(eval(f"lambda {names}: compiled({values})", scope))
+    returns = None if result == types.none else str(result)
+    return Native(entry.address, arguments, result=returns, keep=entry)
+
+
+kernel = specialize(build, default=ByType({np.ndarray: Array(shape="rank")}))
 
 
 def amplified_sum(samples):
@@ -31,9 +66,7 @@ def amplified_sum(samples):
 
 def main():
     global GAIN
-    alone = numba.njit(amplified_sum)
-    guarded = specialize(build, params={"samples": Array(shape="rank")})(amplified_sum)
-
+    alone, guarded = numba.njit(amplified_sum), kernel(amplified_sum)
     samples = np.array([1.0, 2.0, 3.0])
     for gain in (2.0, 10.0, 2.0):
         GAIN = gain

@@ -4,7 +4,7 @@ import operator
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn, SupportsIndex, final
 
 from guardcache.core.native import C_TYPES, CALLS_DIRECTLY, MAX_ARGUMENTS, NativeCall
@@ -58,7 +58,7 @@ class Native:
         release_gil: bool = False,
     ) -> None:
         number = _require_address(address)
-        if isinstance(arguments, str | bytes | Set) or not isinstance(arguments, Iterable):
+        if isinstance(arguments, str | bytes | Set | Mapping) or not isinstance(arguments, Iterable):
             raise TypeError(f"arguments must be a list of str, not {type(arguments).__name__}")
         parsed = tuple(_parse(f"arguments[{i}]", text) for i, text in enumerate(arguments))
         if len(parsed) > MAX_ARGUMENTS:
