@@ -58,7 +58,9 @@ class Native:
         release_gil: bool = False,
     ) -> None:
         number = _require_address(address)
-        if isinstance(arguments, str | bytes | Set | Mapping) or not isinstance(arguments, Iterable):
+        if isinstance(arguments, str | bytes | Set | Mapping) or not isinstance(
+            arguments, Iterable
+        ):
             raise TypeError(f"arguments must be a list of str, not {type(arguments).__name__}")
         parsed = tuple(_parse(f"arguments[{i}]", text) for i, text in enumerate(arguments))
         if len(parsed) > MAX_ARGUMENTS:

@@ -18,6 +18,7 @@ import numpy as np
 
 # In C variables, which unlike globals outlast the emptying of modules at exit.
 cdef object BOOL_SCALAR = np.bool_
+cdef object DURATION = np.timedelta64  # which NumPy counts among its integers
 cdef tuple REALS = (float, np.floating, np.integer, int, Real)  # only the last runs Python code
 
 
@@ -209,7 +210,7 @@ cdef class NativeCall:
             return self.put_integer(step, 0, word)
         if isinstance(value, BOOL_SCALAR):
             return self.put_integer(step, <bint>value, word)
-        if wants_float and isinstance(value, REALS):
+        if wants_float and isinstance(value, REALS) and not isinstance(value, DURATION):
             try:
                 real = value
             except OverflowError:

@@ -125,7 +125,9 @@ def test_random_signatures_pass_what_ctypes_passes(library):
         order = rng.sample(range(len(types)), len(types))
         arguments = [f"a{i}: {name}" for i, name in enumerate(types)]
         parameters = ", ".join(f"a{i}" for i in order)
-        kernel = kernel_of(function, arguments, parameters, result=result, release_gil=number % 2 > 0)
+        kernel = kernel_of(
+            function, arguments, parameters, result=result, release_gil=number % 2 > 0
+        )
         for _ in range(4):
             values = [random_value(rng, name) for name in types]
             expected, memory = outcome(function, values)
@@ -164,7 +166,18 @@ def test_none_is_only_a_pointer(echo):
 def test_a_float_is_any_real_number_in_range(echo, name):
     kernel, largest = echo(f"x: {name}", name), float(np.finfo(name).max)
     scalars = [np.float16(0.5), np.float32(0.1), np.float64(0.1), np.longdouble(2), np.uint64(7)]
-    for value in (0.1, largest, -math.inf, 1e-320, 3, 2**70, True, np.True_, Fraction(1, 4), *scalars):
+    for value in (
+        0.1,
+        largest,
+        -math.inf,
+        1e-320,
+        3,
+        2**70,
+        True,
+        np.True_,
+        Fraction(1, 4),
+        *scalars,
+    ):
         assert kernel(value) == float(np.dtype(name).type(value))
     assert math.isnan(kernel(math.nan))
     for value in (10**400, -2 * int(largest), 1e39 if name == "float32" else Fraction(10**400)):
@@ -180,7 +193,9 @@ def test_a_narrow_result_is_only_the_low_bits_of_its_register(library):
         return kernel_of(library.echo_uint64, ["x: uint64"], result=name)(value)
 
     for name in INTEGERS:
-        assert returned_as(name, 0x1234_5678_9ABC_DEF0) == IN_CTYPES[name](0x1234_5678_9ABC_DEF0).value
+        assert (
+            returned_as(name, 0x1234_5678_9ABC_DEF0) == IN_CTYPES[name](0x1234_5678_9ABC_DEF0).value
+        )
     assert returned_as("bool", 0x100) is False
     assert returned_as(None, 1) is None
 
@@ -292,7 +307,9 @@ def test_an_array_is_read_after_the_numbers_that_could_move_it(library):
         ({"release_gil": 1}, TypeError, "release_gil must be a bool"),
         *(
             ({"arguments": [text]}, ValueError, r"arguments\[0\] must be like")
-            for text in "|x.ndim|x.shape|x.shape[i]|x.data[0]|x.y.data|1: int8|n:|x.size + 1".split("|")
+            for text in "|x.ndim|x.shape|x.shape[i]|x.data[0]|x.y.data|1: int8|n:|x.size + 1".split(
+                "|"
+            )
         ),
     ],
 )
@@ -319,7 +336,7 @@ def test_one_native_serves_kernels_of_any_signature(subtract):
     starred = kernel(lambda a, /, *rest, b, **others: None)
 
     class Thing:
-        @kernel
+        @specialize(lambda request: subtract, params={"self": Ignore()})
         def method(self, b, a): ...
 
     thing = Thing()
@@ -348,7 +365,9 @@ def test_a_hit_runs_no_python(library):
 
 @pytest.mark.parametrize("release_gil", [False, True])
 def test_the_gil_is_released_on_request(release_gil):
-    check = kernel_of(ctypes.pythonapi.PyGILState_Check, [], "", result="int32", release_gil=release_gil)
+    check = kernel_of(
+        ctypes.pythonapi.PyGILState_Check, [], "", result="int32", release_gil=release_gil
+    )
     assert [check(), check()] == [not release_gil] * 2
 
 
@@ -366,7 +385,9 @@ class Owner:
 @pytest.mark.parametrize("release_gil", [False, True])
 @pytest.mark.parametrize("earlier_calls", [0, 1], ids=["miss", "hit"])
 @pytest.mark.parametrize("removal", ["clear", "evict"])
-def test_keep_outlasts_an_entry_that_goes_during_the_call(library, removal, earlier_calls, release_gil):
+def test_keep_outlasts_an_entry_that_goes_during_the_call(
+    library, removal, earlier_calls, release_gil
+):
     owners = []
 
     def build(request):
