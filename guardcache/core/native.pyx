@@ -1,6 +1,7 @@
 """The callable behind `Native`: it turns a kernel's parameters into C values, and calls C."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
@@ -9,12 +10,21 @@ from cpython.object cimport PyObject
 from libc.math cimport isinf
 from libc.stdint cimport INT64_MAX, UINT64_MAX, int64_t, uint64_t, uintptr_t
 
-from guardcache.core.capi cimport PyVectorcall_Call, PyVectorcall_NARGS, gc_enable_vectorcall, vectorcallfunc
-from guardcache.core.tensors.views cimport WITH_ADDRESS, Kind, View, read_array_or_tensor
+from guardcache.core.capi cimport (
+    PyVectorcall_Call,
+    PyVectorcall_NARGS,
+    gc_enable_vectorcall,
+    vectorcallfunc,
+)
+from guardcache.core.tensors.array_view cimport WITH_OWNER, ArrayView
+from guardcache.core.tensors.arrays cimport read_array
+from guardcache.core.tensors.views cimport WITH_ADDRESS, Kind, View
 
 from numbers import Real
 
 import numpy as np
+
+cnp.import_array()
 
 # In C variables, which unlike globals outlast the emptying of modules at exit.
 cdef object BOOL_SCALAR = np.bool_
@@ -144,7 +154,7 @@ cdef class NativeCall:
             step.type, step.part = c_type(argument.type), PARTS[argument.part]
             step.parameter, step.axis = parameters.index(argument.name), argument.axis
             step.position = position
-            step.wanted = WITH_ADDRESS if argument.name in with_data else 0
+            step.wanted = WITH_ADDRESS | WITH_OWNER if argument.name in with_data else 0
             if place > 0 and order[place - 1][:2] == order[place][:2]:
                 step.wanted = -1
             if step.type.category < FLOAT32 and integers < GC_INTEGER_REGISTERS:
@@ -170,6 +180,9 @@ cdef class NativeCall:
 
     cdef int refuse(self, Step* step, object error, str reason) except -1:
         raise error(f"Native cannot pass {self.arguments[step.position].text!r}: {reason}")
+
+    cdef int refuse_array(self, Step* step, object value) except -1:
+        return self.refuse(step, TypeError, f"this {type(value).__name__} is no usable array")
 
     cdef int overflow(self, Step* step, object number) except -1:
         # Python refuses to print a very long int.
@@ -232,40 +245,42 @@ cdef class NativeCall:
         word.bits = number
         return 0
 
-    @cython.cdivision(True)
-    cdef inline int put_part(self, Step* step, View* view, gc_word* word) except -1:
-        cdef int axis = step.axis + (view.ndim if step.axis < 0 else 0)
-        cdef Py_ssize_t number = 1
-        if step.part == DATA:
-            if not view.has_address:
-                return self.refuse(step, TypeError, "the tensor has no dense memory of its own")
-            if (<Kind>view.kind).is_conj or (<Kind>view.kind).is_neg:
-                return self.refuse(step, TypeError, "the tensor is lazily conjugated or negated")
-            word.bits = view.address
-            return 0
+    cdef inline size_t address_of(self, Step* step, View* view) except? 1:
+        if not view.has_address:
+            self.refuse(step, TypeError, "the array has no dense memory of its own")
+        if (<Kind>view.kind).is_conj or (<Kind>view.kind).is_neg:
+            self.refuse(step, TypeError, "the tensor is lazily conjugated or negated")
+        return view.address
+
+    cdef inline Py_ssize_t measure(self, Step* step, View* view) except? -1:
+        cdef int axis
+        cdef Py_ssize_t size = 1
         if view.ndim < 0:
-            return self.refuse(step, TypeError, "the tensor has no fixed shape")
+            return self.refuse(step, TypeError, "the array has no fixed shape")
         if step.part == SIZE:
             for axis in range(view.ndim):
-                number *= view.shape[axis]
-        elif not 0 <= axis < view.ndim:
-            return self.refuse(step, TypeError, f"the array has no such axis, as its ndim is {view.ndim}")
-        elif step.part == SHAPE:
-            number = view.shape[axis]
-        elif view.strides == NULL:
-            return self.refuse(step, TypeError, "the tensor has no strides")
-        elif view.item_stride == 0 or view.strides[axis] != view.item_stride:
-            number = view.strides[axis]
-            if view.item_stride == 0 or number % view.item_stride:
-                reason = f"{number} bytes are no whole number of items of {view.item_stride} bytes"
-                return self.refuse(step, TypeError, reason)
-            number //= view.item_stride
-        return self.put_integer(step, number, word)
+                size *= view.shape[axis]
+            return size
+        axis = step.axis + view.ndim if step.axis < 0 else step.axis
+        if not 0 <= axis < view.ndim:
+            return self.refuse(step, TypeError, "the array has no such axis")
+        return view.shape[axis] if step.part == SHAPE else self.stride_of(step, view, axis)
+
+    @cython.cdivision(True)
+    cdef Py_ssize_t stride_of(self, Step* step, View* view, int axis) except? -1:
+        if view.strides == NULL:
+            return self.refuse(step, TypeError, "the array has no strides")
+        cdef Py_ssize_t stride = view.strides[axis], item = view.item_stride
+        if item == 0 or stride % item:
+            reason = f"{stride} bytes are no whole number of items of {item} bytes"
+            return self.refuse(step, TypeError, reason)
+        return stride // item
 
     cdef object call_portably(self, gc_word* words):
         values = [None] * self.step_count
         for i in range(self.step_count):
-            values[self.steps[i].position] = to_python(&self.steps[i].type, words[self.steps[i].word])
+            step = &self.steps[i]
+            values[step.position] = to_python(&step.type, words[step.word])
         result = self.portable(*values)
         return result or 0 if self.result.category == POINTER else result
 
@@ -289,20 +304,29 @@ cdef object call(NativeCall self, PyObject** args, size_t nargsf, PyObject* name
     cdef gc_word words[REGISTERS + GC_MAX_ARGUMENTS]
     cdef gc_word word
     cdef gc_result result
-    cdef View view
+    cdef ArrayView array
     cdef Step* step
+    cdef PyObject* value
+    cdef tuple exports = None  # the buffers and capsules that keep memory in place, as a chain
     cdef int i
     if PyVectorcall_NARGS(nargsf) != self.parameter_count or names != NULL and len(<tuple>names):
         raise TypeError(f"{self!r} takes {self.parameter_count} arguments, all by position")
     for i in range(self.step_count):
         step = &self.steps[i]
+        value = args[step.parameter]
         if step.part == NUMBER:
-            self.put_number(step, <object>args[step.parameter], &words[step.word])
+            self.put_number(step, <object>value, &words[step.word])
             continue
-        if step.wanted >= 0 and not read_array_or_tensor(<object>args[step.parameter], &view, step.wanted):
-            given = type(<object>args[step.parameter]).__name__
-            self.refuse(step, TypeError, f"this {given} is no array or tensor that can be read")
-        self.put_part(step, &view, &words[step.word])
+        if step.wanted >= 0:
+            owner = read_array(<object>value, &array, step.wanted)
+            if owner is None:
+                self.refuse_array(step, <object>value)
+            if <PyObject*>owner != value:
+                exports = (owner, exports)
+        if step.part == DATA:
+            words[step.word].bits = self.address_of(step, &array.view)
+        else:
+            self.put_integer(step, self.measure(step, &array.view), &words[step.word])
 
     if self.portable is not None:
         return self.call_portably(words)

@@ -1,5 +1,6 @@
 """`Native` against real C functions, both directly and through the portable path."""
 
+import array
 import ctypes
 import gc
 import math
@@ -242,6 +243,39 @@ def test_torch_views_and_tensors_without_memory(library, echo):
         echo("x.strides[0]", "int64")(x.to_sparse())
 
 
+def exported_by(*names):
+    members = {name: property(lambda self, name=name: getattr(self.array, name)) for name in names}
+    return lambda x: type("Foreign", (), members | {"array": x})()
+
+
+@pytest.mark.parametrize(
+    "export",
+    [memoryview, exported_by("__array_interface__"), exported_by("__dlpack__", "__dlpack_device__")],
+    ids=["buffer", "array interface", "DLPack"],
+)
+def test_foreign_arrays(library, export):
+    kernel, x = kernel_of(library.total, MATRIX, result="float64"), np.arange(24.0).reshape(4, 6)
+    for view in (x, x.T, x[::-1, 1::2]):
+        assert kernel(export(view)) == weighted(view)
+
+
+def test_buffers_stay_in_place_until_the_function_returns():
+    buffers, refused = [bytearray(8), array.array("b", [1])], []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    def resize(*pointers):
+        for buffer in buffers:
+            try:
+                buffer.extend(bytes(1000))
+            except BufferError:
+                refused.append(buffer)
+
+    kernel_of(resize, ["x.data", "y.data"], "x, y", release_gil=True)(*buffers)
+    assert refused == buffers
+    resize(None, None)
+    assert [len(buffer) for buffer in buffers] == [1008, 1001]
+
+
 def test_parts_of_an_array(echo):
     x = np.zeros((2, 3, 200), np.int16)
     assert echo("x.data", "pointer")(x[1]) == x[1].ctypes.data
@@ -255,15 +289,15 @@ def test_parts_of_an_array(echo):
 @pytest.mark.parametrize(
     ("argument", "value", "error", "message"),
     [
-        ("x.shape[1]", np.ones(3), TypeError, "no such axis, as its ndim is 1"),
+        ("x.shape[1]", np.ones(3), TypeError, "no such axis"),
         ("x.shape[-2]", np.ones(3), TypeError, "no such axis"),
         ("x.strides[0]", np.array(1.0), TypeError, "no such axis"),
         ("x.strides[0]", np.zeros(3, "f8,i4")["f0"], TypeError, "12 bytes are no whole number"),
         ("x.strides[0]", np.zeros(3, []), TypeError, "no whole number of items of 0 bytes"),
         ("x.strides[0]: uint64", np.ones(3)[::-1], OverflowError, "-1 does not fit uint64"),
         ("x.size: int8", np.ones(128), OverflowError, "128 does not fit int8"),
-        ("x.data", [1.0], TypeError, "this list is no array"),
-        ("x.size", 3, TypeError, "this int is no array"),
+        ("x.data", [1.0], TypeError, "this list is no usable array"),
+        ("x.size", 3, TypeError, "this int is no usable array"),
     ],
 )
 def test_an_array_that_does_not_fit(echo, argument, value, error, message):
