@@ -532,6 +532,7 @@ def test_a_small_stack_and_a_raised_recursion_limit():
 # The page
 
 STATED = {
+    "arguments of a `Native`": "core.native.MAX_ARGUMENTS",
     "depth of an expression": "core.exprs.MAX_DEPTH",
     "digits of an integer": "_ops.custom.parser._MAX_DIGITS",
     "nodes of an expression": "core.exprs.MAX_SIZE",

@@ -250,7 +250,11 @@ def exported_by(*names):
 
 @pytest.mark.parametrize(
     "export",
-    [memoryview, exported_by("__array_interface__"), exported_by("__dlpack__", "__dlpack_device__")],
+    [
+        memoryview,
+        exported_by("__array_interface__"),
+        exported_by("__dlpack__", "__dlpack_device__"),
+    ],
     ids=["buffer", "array interface", "DLPack"],
 )
 def test_foreign_arrays(library, export):
