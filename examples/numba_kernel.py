@@ -16,7 +16,7 @@ from numba import types
 from numpy.lib.stride_tricks import as_strided
 
 import guardcache
-from guardcache import Array, ByType, Native, specialize
+from guardcache import Array, ByType, Fields, Int, Native, specialize
 
 GAIN = 2.0
 
@@ -54,7 +54,9 @@ def build(request):
     return Native(entry.address, arguments, result=returns, keep=entry)
 
 
-kernel = specialize(build, default=ByType({np.ndarray: Array(shape="rank")}))
+# Calls share an entry if Numba gives their arguments the same types.
+SPECS = {np.ndarray: Array(shape="rank"), int: Int(bounds=(2**63,)), bool: Fields()}
+kernel = specialize(build, default=ByType(SPECS))
 
 
 def amplified_sum(samples):

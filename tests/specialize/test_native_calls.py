@@ -345,9 +345,17 @@ def test_an_array_is_read_after_the_numbers_that_could_move_it(library):
         ({"release_gil": 1}, TypeError, "release_gil must be a bool"),
         *(
             ({"arguments": [text]}, ValueError, r"arguments\[0\] must be like")
-            for text in "|x.ndim|x.shape|x.shape[i]|x.data[0]|x.y.data|1: int8|n:|x.size + 1".split(
-                "|"
-            )
+            for text in [
+                "",
+                "x.ndim",
+                "x.shape",
+                "x.shape[i]",
+                "x.data[0]",
+                "x.y.data",
+                "1: int8",
+                "n:",
+                "x.size + 1",
+            ]
         ),
     ],
 )
