@@ -4,6 +4,7 @@ import ctypes
 
 import numba
 import numpy as np
+import pytest
 import torch
 
 import guardcache
@@ -23,28 +24,46 @@ def add_to_in_c(x, y, size):
         y[i] += x[i]
 
 
-def launcher():
-    native = Native(add_to_in_c.address, ["x.data", "y.data", "x.size"], keep=add_to_in_c)
+def add_first(x, y):
+    y[0] += x[0]
+
+
+@numba.cfunc(numba.void(POINTER, POINTER))
+def add_first_in_c(x, y):
+    y[0] += x[0]
+
+
+KERNELS = {
+    "reads no global": (add_first, add_first_in_c, ["x.data", "y.data"]),
+    "reads range": (add_to, add_to_in_c, ["x.data", "y.data", "x.size"]),  # one more guard
+}
+
+
+def launcher(function, in_c, arguments):
+    native = Native(in_c.address, arguments, keep=in_c)
     params = dict.fromkeys("xy", Array(shape="rank"))
-    return guardcache.specialize(lambda request: native, params=params)(add_to)
+    return guardcache.specialize(lambda request: native, params=params)(function)
 
 
-def test_two_arrays_against_numba(race, report):
-    ours, theirs, x = launcher(), numba.njit(add_to), np.arange(4.0)
+@pytest.mark.parametrize("kind", KERNELS)
+def test_two_arrays_against_numba(race, report, kind):
+    function, x = KERNELS[kind][0], np.arange(1.0, 5.0)
+    ours, theirs = launcher(*KERNELS[kind]), numba.njit(function)
+    function(x, expected := np.ones(4))
     for launch in (ours, ours, theirs):
         launch(x, y := np.ones(4))
-        assert y.tolist() == [1, 2, 3, 4]
+        assert (y == expected).all()
     names = {"ours": ours, "theirs": theirs, "x": x, "y": y}
     times = race(names, native="ours(x, y)", numba="theirs(x, y)")
     assert guardcache.stats(ours).misses == 1
     ratio = times["numba"] / times["native"]
-    report("a Native launch on two arrays, speed against Numba", ratio, "at least 3", times)
+    report(f"a Native kernel that {kind}, speed against Numba", ratio, "at least 3", times)
 
 
 def test_two_tensors_against_ctypes(race, report):
     prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
     names = {name: torch.ones(4, dtype=torch.float64) for name in "xy"}
-    names |= {"ours": launcher(), "theirs": prototype(add_to_in_c.address)}
+    names |= {"ours": launcher(*KERNELS["reads range"]), "theirs": prototype(add_to_in_c.address)}
     times = race(names, native="ours(x, y)", ctypes="theirs(x.data_ptr(), y.data_ptr(), x.numel())")
     assert guardcache.stats(names["ours"]).misses == 1
     ratio = times["ctypes"] / times["native"]

@@ -9,6 +9,7 @@ import random
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 import weakref
 from fractions import Fraction
@@ -401,11 +402,13 @@ def test_a_hit_runs_no_python(library):
     kernel, x = kernel_of(library.total, MATRIX, result="float64"), np.ones((2, 2))
     kernel(x)
     events, before = [], sys.getprofile()
+    gc.disable()  # a collection can run anybody's code
     sys.setprofile(lambda frame, event, _: events.append(event))
     try:
         kernel(x)
     finally:
         sys.setprofile(before)
+        gc.enable()
     assert "call" not in events
 
 
@@ -455,6 +458,8 @@ def test_keep_outlasts_an_entry_that_goes_during_the_call(
         kernel.resolve(1, "a")
         assert owners[0]() is not None
     assert kernel(address(during_the_call), "a") == 11
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        gc.collect()  # what another thread has dropped is freed later
     assert owners[0]() is None
 
 
