@@ -58,6 +58,7 @@ __all__ = [
     "jit",
     "load",
     "profile",
+    "register_stable_form",
     "save",
     "specialize",
     "stats",
@@ -65,6 +66,7 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from guardcache._specialize.native import Native
+    from guardcache._specialize.objects.stable_forms import register_stable_form
     from guardcache._specialize.specs import (
         Array,
         ByType,
@@ -82,8 +84,10 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from guardcache._specialize import native, specs
+        from guardcache._specialize.objects import stable_forms
 
-        return globals().setdefault(name, getattr(native if name == "Native" else specs, name))
+        module = {"Native": native, "register_stable_form": stable_forms}.get(name, specs)
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

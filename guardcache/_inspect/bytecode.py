@@ -14,7 +14,9 @@ Before an instruction that has a `real` one, the stack is exactly what CPython's
 can therefore take over there.
 """
 
+import bisect
 import dis
+import inspect
 import opcode
 import operator
 import sys
@@ -81,6 +83,38 @@ def operations_of(code: CodeType) -> list[Operation]:
         start = (raw.positions or dis.Positions())[::2]
         operations.append(Operation(op, arg, start, real[0].is_jump_target))
     return operations
+
+
+def meaning_of(code: CodeType) -> tuple[object, ...]:
+    """Its flags, instructions and handlers, as they are whatever its docstring and line numbers.
+
+    A docstring shifts the indices of constants, and a line that does nothing leaves a NOP.
+    """
+    listing: Any = dis.Bytecode(code)
+    raws = [raw for raw in listing if raw.opname not in ("NOP", "EXTENDED_ARG")]
+    notes = {
+        at
+        for index, raw in enumerate(raws)
+        if raw.opname == "STORE_NAME" and raw.argval in ("__doc__", "__firstlineno__")
+        if _SYNONYMS.get(name := raws[index - 1].opname, name) == "LOAD_CONST"
+        for at in (index - 1, index)
+    }
+    raws = [raw for index, raw in enumerate(raws) if index not in notes]
+    offsets = [raw.offset for raw in raws]
+
+    def argument(raw: dis.Instruction) -> object:
+        if raw.opcode in dis.hasconst:
+            return code.co_consts[raw.arg or 0]
+        if raw.opcode in dis.hasname:  # the rest of the number is flags, which `dis` spells
+            return raw.argrepr
+        return bisect.bisect_left(offsets, raw.argval) if raw.opcode in dis.hasjrel else raw.arg
+
+    handlers = [
+        (*[bisect.bisect_left(offsets, offset) for offset in entry[:3]], *entry[3:])
+        for entry in listing.exception_entries
+    ]
+    flags = code.co_flags & ~getattr(inspect, "CO_HAS_DOCSTRING", 0)
+    return flags, [raw.opname for raw in raws], [argument(raw) for raw in raws], handlers
 
 
 # Decoding

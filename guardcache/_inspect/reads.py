@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from guardcache._inspect.bytecode import Operation, operations_of
 from guardcache._inspect.per_code import nested_code, once_per_code
 
+_PACKING = {"LOAD_CONST", "BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"}
+
 
 class Step(NamedTuple):
     """`.key` or `[key]`."""
@@ -50,7 +52,7 @@ def reads_of(code: CodeType) -> Reads:
     for each in nested_code(code):
         reads.names.update(each.co_names)
         if "getattr" in each.co_names or "hasattr" in each.co_names:
-            texts = [constant for constant in each.co_consts if type(constant) is str]
+            texts = _texts_in(operations_of(each))
             reads.optional_attributes.update(filter(str.isidentifier, texts))
     if "AttributeError" in reads.names:
         reads.optional_attributes |= reads.attributes
@@ -73,12 +75,23 @@ def _scan(code: CodeType, outer_cells: set[str], reads: Reads) -> None:
             level, members = (each.arg for each in operations[position - 3 : position - 1])
             reads.imports.append(Import(name, level, members if type(members) is tuple else ()))
     has_class_pattern = any(each.op == "MATCH_CLASS" for each in operations)
+    for text in _texts_in(operations):
+        reads.attributes.update(names_in_template(text))
     for constant in code.co_consts:
-        reads.attributes.update(names_in_template(constant))
         if type(constant) is CodeType:
             _scan(constant, outer_cells.intersection(constant.co_freevars), reads)
         elif type(constant) is tuple and has_class_pattern:  # its attributes are constants
             reads.attributes.update(name for name in constant if type(name) is str)
+
+
+def _texts_in(operations: list[Operation]) -> list[str]:
+    """The string constants that they use, which leaves out docstrings."""
+    stores = [(each.op, each.arg) == ("STORE_NAME", "__doc__") for each in operations]
+    return [
+        each.arg
+        for each, is_docstring in zip(operations, [*stores[1:], False], strict=True)
+        if each.op.endswith("_CONST") and type(each.arg) is str and not is_docstring
+    ]
 
 
 def _steps_from(operations: list[Operation], position: int) -> Iterator[Step]:
@@ -94,6 +107,32 @@ def _steps_from(operations: list[Operation], position: int) -> Iterator[Step]:
             position += 2
         else:
             return
+
+
+def paths_returned_by(code: CodeType) -> tuple[list[tuple[Step, ...]], object] | None:
+    """For code like `lambda f: (f.fn, f.options["a"], 2)`, the paths from its one parameter.
+
+    With them comes plain data for what it makes of them. For any other code, the result is None.
+    """
+    if code.co_argcount != 1 or len(code.co_varnames) != 1:
+        return None
+    operations, position = operations_of(code), 0
+    paths: list[tuple[Step, ...]] = []
+    layout: list[object] = []
+    while position < len(operations):
+        op, arg, _, _ = operations[position]
+        position += 1
+        if op in ("LOAD_FAST", "LOAD_FAST_BORROW"):
+            if not (steps := tuple(_steps_from(operations, position))):
+                return None
+            paths.append(steps)
+            layout.append([tuple(step) for step in steps])
+            position += sum(1 if step.is_attribute else 2 for step in steps)
+        elif op in _PACKING:
+            layout.append((op, arg))
+        elif op not in ("RESUME", "NOP", "RETURN_VALUE"):
+            return None
+    return paths, layout
 
 
 def names_in_template(value: object) -> list[str]:

@@ -12,6 +12,7 @@ A miss goes through these modules:
 The classifier and the environment rely on these, and on `guardcache._inspect`:
 
     canonical       the text that stands for a value in `request.key`
+    problems        why a value has none, for `request.key_problem`
     objects/        what can be read of the objects of libraries and of extension modules
     source/         what a function reads according to its source, which its bytecode may lack
 """
@@ -70,7 +71,7 @@ def specialize(
         "default": None if default is None else require_spec("default", default),
         "options": _require_options(options),
         "subscript": subscript,
-        "globals": globals,
+        "globals": _require_globals(globals),
         "context": _require_context(context),
         "max_entries": max_entries,
         "on_global_change": on_global_change,
@@ -102,6 +103,16 @@ def _require_options(options: object) -> dict[str, object]:
         if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
             raise ValueError(f"options: {name!r} cannot be the name of a keyword argument")
     return dict(options)
+
+
+def _require_globals(specs: object) -> dict[str, Spec]:
+    from guardcache._specialize.specs import require_specs
+
+    checked = require_specs(specs, "globals")
+    for name in checked:
+        if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
+            raise ValueError(f"globals: {name!r} is not the name of a variable")
+    return checked
 
 
 def _require_context(context: object) -> tuple[Callable[[], object], ...]:

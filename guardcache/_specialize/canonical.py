@@ -1,7 +1,7 @@
 """Canonical forms: text that stands for a value, and is the same in every process.
 
-`request.key` is a digest of forms. A form is None where there is no such text, and so is whatever
-is made from it.
+`request.key` is a digest of forms. Where there is no such text, the form is None, which whoever
+knows the name of the value turns into a `KeyProblem`. Whatever is made from either is the same.
 """
 
 import copyreg
@@ -12,40 +12,53 @@ import struct
 import sys
 import types
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from guardcache._inspect.bytecode import meaning_of
 from guardcache._inspect.kinds import is_framework_constant
 from guardcache._inspect.lookup import instance_dict
 from guardcache._inspect.packages import is_installed, package_of
+from guardcache._inspect.per_code import once_per_code
+from guardcache._specialize.objects.stable_forms import registered_form
 
-Form = str | None
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class KeyProblem:
+    """Which value has no form, and what to do about it."""
+
+    text: str
+
+
+Form = str | KeyProblem | None
+_Missing = TypeVar("_Missing", None, KeyProblem | None)
 
 _MAX_DEPTH = 100
 _FAITHFUL_REPRS = {"fractions.Fraction", "decimal.Decimal"}
 
 
-def join(tag: str, parts: Iterable[Form]) -> Form:
+def join(tag: str, parts: Iterable[str | _Missing]) -> str | _Missing:
     """One form for several. Lengths keep the parts from running into each other."""
     texts = []
     for part in parts:
-        if part is None:
-            return None
+        if not isinstance(part, str):
+            return part
         texts.append(f"{len(part)}:{part}")
     return f"{tag}({''.join(texts)})"
 
 
-def digest(form: Form) -> Form:
-    if form is None:
-        return None
+def digest(form: str | _Missing) -> str | _Missing:
+    if not isinstance(form, str):
+        return form
     return hashlib.sha256(form.encode(errors="surrogatepass")).hexdigest()
 
 
-def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
+def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> str | None:
     """The form of data, or else of something that can be imported by name.
 
     A name stands for the user's own code only if the caller also takes a form of that code.
+    The same goes for the name of a class whose instances have a registered form.
     """
     cls = type(value)
     if cls is int:
@@ -56,6 +69,10 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
         return repr(value)
     if cls in (bool, str, bytes, bytearray) or class_name(cls) in _FAITHFUL_REPRS:
         return repr(value)
+    if cls is types.CodeType:
+        return _form_of_code(value)
+    if registered_form(value) is not None:
+        return f"a {class_name(cls)}" if names_own_code else None
     if package_of(cls) == "dataclasses" and not instance_dict(value):  # a marker such as MISSING
         return class_name(cls)
     if is_framework_constant(value):
@@ -73,7 +90,7 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> Form:
         names_own_code = False
     if depth > _MAX_DEPTH:
         return None
-    forms: Iterable[Form] = (form_of(part, depth + 1, names_own_code) for part in parts)
+    forms: Iterable[str | None] = (form_of(part, depth + 1, names_own_code) for part in parts)
     if isinstance(value, set | frozenset):  # their order depends on the hash seed
         forms = sorted(forms, key=str)
     return join(class_name(cls), forms)
@@ -107,8 +124,6 @@ def _parts_of(value: Any) -> Iterable[object] | None:
         return value.real, value.imag
     if isinstance(value, slice | range):
         return value.start, value.stop, value.step
-    if isinstance(value, types.CodeType):
-        return _parts_of_code(value)
     if isinstance(value, types.SimpleNamespace):
         return [state]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -144,26 +159,16 @@ def _parts_of_library_value(value: Any) -> Iterable[object] | None:
     return None if isinstance(recipe, str) else (cls, *recipe)
 
 
-def _parts_of_code(code: types.CodeType) -> Iterable[object]:
+@once_per_code
+def _form_of_code(code: types.CodeType) -> str | None:
     """All that decides what the code does, and not where it is: a moved file keeps its key."""
-    return (
-        sys.implementation.cache_tag,
-        code.co_name,
-        code.co_code,
-        code.co_consts,
-        code.co_names,
-        code.co_varnames,
-        code.co_freevars,
-        code.co_cellvars,
-        code.co_exceptiontable,
-        code.co_argcount,
-        code.co_posonlyargcount,
-        code.co_kwonlyargcount,
-        code.co_flags,
-    )
+    variables = code.co_varnames, code.co_freevars, code.co_cellvars
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    parts = sys.implementation.cache_tag, code.co_name, variables, counts, meaning_of(code)
+    return digest(form_of(parts))
 
 
-def _imported_name(value: Any) -> Form:
+def _imported_name(value: Any) -> str | None:
     if isinstance(value, types.ModuleType):
         return f"module {instance_dict(value).get('__name__')} {_version_of(value)}"
     if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):

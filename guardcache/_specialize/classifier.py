@@ -7,7 +7,7 @@ import functools
 import numbers
 import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from guardcache._specialize.canonical import Form, class_name, form_of
 from guardcache._specialize.integers import classify_int
 from guardcache._specialize.objects.libraries import is_module_state, items_of_array
 from guardcache._specialize.objects.native_state import argument_state_checks, state_checks
+from guardcache._specialize.objects.stable_forms import parts_of_form, registered_form
+from guardcache._specialize.problems import only_identity, without_form
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import (
     Array,
@@ -36,6 +38,7 @@ from guardcache._specialize.specs import (
 from guardcache._support.extent import PartsOf, TooLarge, count_parts
 from guardcache.core import (
     AbsenceGuard,
+    BinaryExprNode,
     CallExprNode,
     DictKeysMatchGuard,
     ExprNodeBase,
@@ -55,7 +58,11 @@ _WHOLE_SHAPE = Array()
 class Classifier:
     """Collects the checks that tell one call's class, and the code that its arguments bring."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, option: Literal["params", "globals"] = "params", origin: str | None = None
+    ) -> None:
+        self._option, self._origin = option, origin  # for the wording of a missing form
+        self._wrappers: dict[int, Sourced] = {}  # those met inside one stable form, by id
         self.checks: list[tuple[GuardBase, ExprNodeBase]] = []
         self.forms: list[Form] = []
         self.to_follow: list[Sourced] = []
@@ -82,7 +89,10 @@ class Classifier:
 
     def add(self, guard: GuardBase, found: Sourced, form: Form) -> None:
         self.checks.append((guard, found.source))
-        self.forms.append(form)
+        self.forms.append(self._without_form(found) if form is None else form)
+
+    def _without_form(self, found: Sourced) -> Form:
+        return without_form(found, self._option, self._origin)
 
     def by_kind(self, found: Sourced, spec: Spec | None) -> object:
         """Class a value, or a part of one, in the way that suits what it is."""
@@ -98,6 +108,8 @@ class Classifier:
         value, cls = found.value, type(found.value)
         if spec is None and (cls is int or cls is float):
             return self._by_type(found)
+        if registered_form(value) is not None:
+            return self._by_stable_form(found)
         if is_label(value) or (spec is not None and is_plain(value)):
             self._follow_subclass(found)
             return self._by_value(found)
@@ -202,14 +214,30 @@ class Classifier:
                 self._by_identity(found.attribute("__func__"))
             else:
                 self._by_value(found.attribute("__name__"))
-        elif is_code(value):
+        elif is_code(value) or registered_form(value) is not None:
             self.add(IdMatchGuard(value), found, "code")
             self.to_follow.append(found)
         else:
-            self.add(IdMatchGuard(value), found, "None" if value is None else None)
+            self.add(IdMatchGuard(value), found, "None" if value is None else only_identity(found))
             if is_python_class(type(value)):  # for its methods
                 self.to_follow.append(found.cls())
         return value
+
+    def _by_stable_form(self, found: Sourced) -> object:
+        """Class an instance of a registered class by what stands for it."""
+        met, is_outermost = self._wrappers, not self._wrappers
+        if (first := met.setdefault(id(found.value), found)) is not found:  # as in a cycle
+            is_same = Sourced(True, BinaryExprNode(found.source, first.source, "is"))
+            self.add(ValueMatchGuard(True), is_same, f"wrapper {list(met).index(id(first.value))}")
+            return found.value
+        self._by_type(found)
+        parts, layout = parts_of_form(found)
+        self.forms.append(form_of(layout))
+        for value, source in parts:
+            self.argument(source, value, Const())
+        if is_outermost:
+            met.clear()
+        return found.value
 
     def _by_value(self, found: Sourced) -> object:
         try:
@@ -290,7 +318,9 @@ class Classifier:
         value = found.value
         if is_plain(value):
             return
-        if is_bound(value):  # a new object each time that it is fetched
+        if registered_form(value) is not None:
+            self._by_stable_form(found)
+        elif is_bound(value):  # a new object each time that it is fetched
             if isinstance(value, types.MethodType):
                 self._follow_code_in(found.attribute("__func__"))
             self._by_state_of_owner(found)
@@ -299,7 +329,7 @@ class Classifier:
         elif isinstance(value, dict | types.MappingProxyType):
             self._follow_code_in(found.apply(_pairs))
         elif isinstance(value, set | frozenset):
-            self.forms.append(None)  # the order of its items differs between processes
+            self.forms.append(self._without_form(found))
             self._follow_code_in(found.apply(tuple))
         elif isinstance(value, np.ndarray):
             if value.dtype == object:
@@ -308,7 +338,7 @@ class Classifier:
             for index, item in enumerate(value):
                 self._follow_code_in(found.item(index, item))
         elif find_in_mro(type(value), "__eq__") is object.__eq__:
-            self.forms.append(None)  # only its identity is guarded, whatever its fields say
+            self.forms.append(self._without_form(found))  # whatever its fields say
             self._by_native_state(found)
         elif dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace):
             fields = getattr(value, "__dataclass_fields__", ())
@@ -353,7 +383,7 @@ def _require_within_limits(expr: ExprNodeBase, value: object, parts_of: PartsOf)
 
 def _parts_of(value: Any) -> list[object]:
     """What `Classifier` goes on to, when it classes a value by its kind."""
-    if is_label(value):
+    if is_label(value) or registered_form(value) is not None:
         return []
     if isinstance(value, tuple | list | dict):
         items = value.values() if isinstance(value, dict) else value

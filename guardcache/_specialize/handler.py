@@ -11,11 +11,12 @@ from guardcache._errors import GlobalChangeError
 from guardcache._inspect.sourced import Sourced
 from guardcache._pickling.handler import Decoration, PicklableHandler
 from guardcache._specialize import single_flight
-from guardcache._specialize.canonical import Form
+from guardcache._specialize.canonical import Form, KeyProblem
 from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment import Environment
 from guardcache._specialize.environment.packages import unwrap
 from guardcache._specialize.native import Native, bind
+from guardcache._specialize.objects.stable_forms import registrations
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
 from guardcache._specialize.specs import Array
@@ -51,12 +52,15 @@ class _AutomaticGuards:
     def __init__(self, nodes: _Chain, form: Form, files: Mapping[str, object] = {}) -> None:
         self.nodes, self.form, self._files = nodes, form, dict(files)
         self._tree = GuardTree([nodes]) if nodes else None
+        self._registrations = registrations()
 
     def holds(self, frame: Frame) -> bool:
         return self._tree is None or self._tree.lookup(frame) is not None
 
-    def has_current_source(self) -> bool:
-        return all(files.stamp_of(name) == stamp for name, stamp in self._files.items())
+    def is_current(self) -> bool:
+        """Whether a new walk would read the same source, and know the same stable forms."""
+        is_unedited = all(files.stamp_of(name) == stamp for name, stamp in self._files.items())
+        return is_unedited and self._registrations == registrations()
 
     def describe_change(self, frame: Frame) -> str:
         probe = private_cache(1)
@@ -108,6 +112,12 @@ class MissHandler(PicklableHandler):
                 raise ValueError(
                     f"params names {name!r}, but the parameters of {function.__qualname__} are: "
                     f"{', '.join(names) or 'none'}"
+                )
+        for name in settings["globals"]:
+            if name in names:
+                raise ValueError(
+                    f"globals names {name!r}, which is a parameter of {function.__qualname__}: "
+                    "give its spec in params"
                 )
 
     def reset(self) -> None:
@@ -203,16 +213,21 @@ class MissHandler(PicklableHandler):
     ) -> tuple[_AutomaticGuards, _AutomaticGuards]:
         """The automatic guards of the function, and of the code among its arguments."""
         latest = state.latest
-        if not code and latest is not None and latest.holds(frame) and latest.has_current_source():
+        if not code and latest is not None and latest.holds(frame) and latest.is_current():
             return latest, _NOTHING
         try:
-            environment = Environment(self._function, self._captured)
+            environment = Environment(self._function, self._captured, self._settings["globals"])
             own = _AutomaticGuards(*environment.take(), environment.walk.files)
             environment.follow(code)
-        except ValueError:
+        except ValueError as error:
             if self._on_change != "ignore":
                 raise
-            return _AutomaticGuards([], None), _NOTHING  # only the key needed it
+            return _AutomaticGuards([], KeyProblem(str(error))), _NOTHING  # only the key needed it
+        for name in environment.walk.specified.unknown_names():
+            raise ValueError(
+                f"globals names {name!r}, but {self._name} has no such global, and nothing that it "
+                "calls reads one"
+            )
         if self._on_change != "ignore":
             for reason in environment.walk.unguarded:
                 _warn(f"{reason}, so {self._name} may read globals that are not guarded. Add "

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, final
 
-from guardcache._specialize.canonical import Form, digest, join
+from guardcache._specialize.canonical import Form, KeyProblem, digest, join
 from guardcache._support.records import loads_older_pickles
+from guardcache._support.text import printable
 from guardcache.core import GuardNodeBase, GuardTree
 
 
@@ -65,7 +66,17 @@ class Request:
     @property
     def key(self) -> str | None:
         """A digest of all that the entry stands for, or None if some of it has no stable form."""
-        return digest(join("request", self._forms))
+        form = digest(join("request", self._forms))
+        return form if isinstance(form, str) else None
+
+    @property
+    def key_problem(self) -> str | None:
+        """None if there is a `key`, or else a sentence on the value that prevents one."""
+        form = join("request", self._forms)
+        if isinstance(form, str):
+            return None
+        has_no_name = "the class of an argument has no description that holds across processes"
+        return printable(f"{form.text if isinstance(form, KeyProblem) else has_no_name}.")
 
     def guard(self, node: GuardNodeBase) -> None:
         """Use what is being built only while `node` passes too. It is no part of `key`."""

@@ -5,6 +5,7 @@ import types
 import pytest
 
 from guardcache import specialize
+from guardcache._specialize.objects import stable_forms
 
 
 class Compiler:
@@ -26,6 +27,12 @@ class Compiler:
 @pytest.fixture
 def compiler():
     return Compiler()
+
+
+@pytest.fixture
+def own_forms(monkeypatch):
+    """Start with no stable forms, and leave none behind."""
+    monkeypatch.setattr(stable_forms, "_forms", {})
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ which may find more to guard. Each guard also adds a canonical form to the key.
 
     walk            the guards and forms so far, and the queues of what is still to be visited
     packages        which packages are searched, and which are libraries, trusted not to change
+    specified       which variables `globals` has given a spec
     paths           from a global or a cell to the end of a path
     functions       a function's code, defaults and source, and the paths that it reads
     annotations     what stands in an annotation
@@ -15,18 +16,23 @@ which may find more to guard. Each guard also adds a canonical form to the key.
 """
 
 import types
+from collections.abc import Mapping
 
 from guardcache._inspect import kinds
 from guardcache._inspect.lookup import ABSENT, instance_dict
 from guardcache._inspect.reads import names_in_template
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import Form, digest, form_of, join
+from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment.functions import guard_fields, guard_function, guard_reads
 from guardcache._specialize.environment.instances import guard_instance
 from guardcache._specialize.environment.namespaces import guard_attributes, guard_namespace
 from guardcache._specialize.environment.packages import Packages
+from guardcache._specialize.environment.specified import Specified
 from guardcache._specialize.environment.walk import Captured, Walk
 from guardcache._specialize.objects import libraries
+from guardcache._specialize.objects.stable_forms import is_behind_wrapper, registered_form
+from guardcache._specialize.specs import Const, Spec
 from guardcache._support.extent import TooLarge
 from guardcache.core import (
     Dispatcher,
@@ -41,9 +47,11 @@ from guardcache.core import (
 class Environment:
     """Walks what `function` can reach."""
 
-    def __init__(self, function: types.FunctionType, captured: Captured) -> None:
+    def __init__(
+        self, function: types.FunctionType, captured: Captured, specs: Mapping[str, Spec]
+    ) -> None:
         self._function = function
-        self.walk = Walk(captured, Packages())
+        self.walk = Walk(captured, Packages(), Specified(function, specs))
         self._taken = 0  # how many of the walk's guards `take` has given
         self._search([], is_new=True)
 
@@ -73,15 +81,17 @@ class Environment:
                 if packages.is_consistent():
                     return
             packages.restart()
-            self.walk, self._taken, is_new = Walk(self.walk.captured, packages), 0, True
+            self.walk = Walk(self.walk.captured, packages, self.walk.specified)
+            self._taken, is_new = 0, True
 
     def _start(self) -> None:
         walk, function = self.walk, self._function
+        walk.subject = Sourced(function, FunctionExprNode())
         walk.packages.add_kernel(function)
         walk.add_to_key(form_of((function.__qualname__, function.__code__)))
         for package in sorted(walk.packages.unsearchable):
             walk.report_unguarded(f"the package {package} cannot be searched")
-        guard_reads(walk, Sourced(function, FunctionExprNode()))
+        guard_reads(walk, walk.subject)
 
 
 def _empty_queues(walk: Walk) -> None:
@@ -99,6 +109,8 @@ def _empty_queues(walk: Walk) -> None:
             guard_fields(walk, walk.pending_structs.popleft())
         for owner, guarded in walk.namespaces:
             guard_attributes(walk, owner, guarded)
+        while walk.documented and ("__doc__" in walk.attributes or "getdoc" in walk.names):
+            walk.queue(walk.documented.pop().attribute("__doc__"))
         if not walk.pending:
             return
 
@@ -110,6 +122,14 @@ def _root_of(expr: ExprNodeBase) -> ExprNodeBase:
 
 
 def _guard_whole(walk: Walk, found: Sourced) -> None:
+    walk.subject, spec = found, walk.specified.by_source.get(found.source)
+    if spec is None or found.value is ABSENT:
+        _guard_automatically(walk, found)
+    else:
+        _guard_by_spec(walk, found, spec)
+
+
+def _guard_automatically(walk: Walk, found: Sourced) -> None:
     value, cls = found.value, type(found.value)
     walk.is_reflective |= libraries.is_reflective(value)
     if value is ABSENT:
@@ -119,7 +139,13 @@ def _guard_whole(walk: Walk, found: Sourced) -> None:
         walk.attributes.update(names_in_template(value))
     elif not walk.visit(found):
         return
-    elif isinstance(value, types.FunctionType) and not walk.is_library(value):
+    elif registered_form(value) is not None:
+        _guard_by_spec(walk, found, Const())
+        if not walk.is_library(cls):  # the methods that code calls by name
+            walk.queue_attributes(found.cls())
+    elif type(value) is types.FunctionType and (
+        not walk.is_library(value) or is_behind_wrapper(value)
+    ):
         walk.packages.count_function(value)
         guard_function(walk, found)
     elif cls in libraries.WRAPPER_FIELDS:
@@ -135,3 +161,17 @@ def _guard_whole(walk: Walk, found: Sourced) -> None:
         guard_namespace(walk, found)
     else:
         guard_instance(walk, found)
+
+
+def _guard_by_spec(walk: Walk, found: Sourced, spec: Spec) -> None:
+    """Guard it as if it were an argument."""
+    classifier = Classifier("globals", walk.origin)
+    classifier.argument(found.source, found.value, spec)
+    for guard, source in classifier.checks:
+        walk.assumptions.also(source, guard)
+    walk.add_to_key(join("classed", classifier.forms))
+    for each in classifier.to_follow:
+        if each.source == found.source:  # which must not go by its spec again
+            _guard_automatically(walk, each)
+        else:
+            walk.queue(each)

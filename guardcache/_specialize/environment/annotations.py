@@ -42,6 +42,9 @@ def follow_annotation(
             break
         found, steps = reached, steps[1:]
     value = found.value
+    if found.source in walk.specified.by_source:
+        walk.queue(found)
+        return [], False
     if steps and isinstance(value, types.ModuleType):
         walk.same_object(found)
         return [], False

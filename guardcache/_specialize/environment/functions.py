@@ -7,7 +7,7 @@ import types
 from guardcache._inspect.lookup import ABSENT, instance_dict, is_one_of
 from guardcache._inspect.reads import Import, Path, Step, reads_of
 from guardcache._inspect.sourced import Sourced
-from guardcache._specialize.canonical import form_of
+from guardcache._specialize.canonical import KeyProblem, form_of
 from guardcache._specialize.environment.annotations import follow_annotation, guard_parts
 from guardcache._specialize.environment.paths import find_variable, follow_path
 from guardcache._specialize.environment.walk import Walk
@@ -28,6 +28,7 @@ def guard_function(walk: Walk, function: Sourced) -> None:
         if defaults.value:  # more defaults would only let more calls succeed
             walk.queue(defaults)
     walk.queue_attributes(function)
+    walk.documented.append(function)
     guard_reads(walk, function)
 
 
@@ -86,7 +87,14 @@ def _guard_source(walk: Walk, function: Sourced) -> None:
                 source = ExternVarExprNode(name, captured[name])
                 follow_annotation(walk, Sourced(captured[name], source), steps)
             elif is_variable:  # two closures may differ in it alone
-                walk.add_to_key(None)
+                walk.add_to_key(_uncaptured(name, function.value))
+
+
+def _uncaptured(name: str, function: types.FunctionType) -> KeyProblem:
+    return KeyProblem(
+        f"{name} is a variable around {function.__qualname__} that only an annotation names, so "
+        "Python did not keep its value: use it in the body too, or make it a global"
+    )
 
 
 def _evaluate_annotations(walk: Walk, owner: Sourced) -> Sourced | None:

@@ -110,7 +110,10 @@ def _guard_state(walk: Walk, found: Sourced) -> None:
         walk.check(DictKeysMatchGuard(copy), state.source, form_of(tuple(copy)))
         for name, held in copy.items():
             is_stored = type(name) is str and (stored := found.stored(name)).value is held
-            walk.queue(stored if is_stored else state.item(name, held))
+            if name == "__doc__" and is_stored and type(held) in (str, types.NoneType):
+                walk.documented.append(found)  # which `functools.wraps` has copied
+            else:
+                walk.queue(stored if is_stored else state.item(name, held))
     for base in type(value).__mro__:
         for name, member in list(vars(base).items()):
             if isinstance(member, types.MemberDescriptorType) and not lookup.is_special(name):

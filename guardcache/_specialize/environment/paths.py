@@ -29,14 +29,15 @@ def find_variable(walk: Walk, function: Sourced, path: Path, line: int) -> Sourc
     """The global or the cell at which a path starts."""
     walk.origin = f"{function.value.__code__.co_filename}:{line}"
     if path.scope == "cell":
-        return find_cell(function, path.name)
+        return walk.specified.note(path.name, find_cell(function, path.name), function.value)
     name, names, builtins = path.name, function.value.__globals__, function.value.__builtins__
     if type(names.get(name)) is lookup.LAZY_IMPORT:
         eval(name, names)  # reading it puts the real object in its place
     reader = walk.readers.setdefault((id(names), id(builtins)), function.source)
     is_root = isinstance(reader, FunctionExprNode)
     source = GlobalVarExprNode(name) if is_root else FunctionGlobalExprNode(reader, name)
-    return Sourced(names.get(name, builtins.get(name, ABSENT)), source)
+    found = Sourced(names.get(name, builtins.get(name, ABSENT)), source)
+    return walk.specified.note(name, found, names)
 
 
 def find_cell(function: Sourced, name: str) -> Sourced:
@@ -56,10 +57,13 @@ def follow_path(walk: Walk, found: Sourced, steps: tuple[Step, ...]) -> None:
 def take_step(walk: Walk, owner: Sourced, step: Step) -> Sourced | None:
     """Where the step leads, or None if only the whole of `owner` can answer for it."""
     value = owner.value
-    if value is ABSENT:
+    if value is ABSENT or owner.source in walk.specified.by_source:
         return None
     if step.is_attribute:
-        return _attribute(walk, owner, str(step.key))
+        found = _attribute(walk, owner, str(step.key))
+        if found is not None and found.value is not ABSENT and isinstance(value, types.ModuleType):
+            walk.specified.note(str(step.key), found, instance_dict(value))
+        return found
     if type(value) is dict:
         item = value.get(step.key, ABSENT)
     elif (type(value) is list or type(value) is tuple) and type(step.key) is int:

@@ -5,8 +5,10 @@ import types
 
 from guardcache._inspect.assumptions import Assumptions
 from guardcache._inspect.sourced import Sourced
-from guardcache._specialize.canonical import Form, class_name, form_of, join
+from guardcache._specialize.canonical import Form, KeyProblem, class_name, form_of, join
 from guardcache._specialize.environment.packages import Packages
+from guardcache._specialize.environment.specified import Specified
+from guardcache._specialize.problems import without_form
 from guardcache.core import (
     AbsenceGuard,
     ExprNodeBase,
@@ -23,9 +25,11 @@ Captured = dict[types.FunctionType, dict[str, object]]
 class Walk:
     """What has been found so far, and what is still to be visited."""
 
-    def __init__(self, captured: Captured, packages: Packages) -> None:
+    def __init__(self, captured: Captured, packages: Packages, specified: Specified) -> None:
         self.captured, self.packages, self.is_library = captured, packages, packages.is_library
+        self.specified = specified
         self.origin: str | None = None  # the line that the next guards are blamed on
+        self.subject = Sourced.constant(None)  # the value that a missing form is blamed on
         self.assumptions = Assumptions(lambda: self.origin)
         self.forms: list[Form] = []
         self.unguarded: list[str] = []  # the reasons why some globals may have no guard
@@ -39,6 +43,7 @@ class Walk:
         self.pending: collections.deque[tuple[Sourced, str | None]] = collections.deque()
         self.pending_structs: collections.deque[Sourced] = collections.deque()
         self.namespaces: list[tuple[Sourced, set[str]]] = []  # with the names that have guards
+        self.documented: list[Sourced] = []  # those whose `__doc__` has no guard, as none reads it
         self._visited: dict[int, tuple[int, object]] = {}
         self._structs: dict[int, type] = {}
 
@@ -59,10 +64,13 @@ class Walk:
             self.pending_structs.append(struct)
 
     def add_to_key(self, form: Form) -> None:
+        if form is None:
+            form = without_form(self.subject, "globals", self.origin)
         self.forms.append(form)
 
     def report_unguarded(self, reason: str) -> None:
-        self.add_to_key(None)
+        remedy = "name what it needs directly, so that the search can follow"
+        self.add_to_key(KeyProblem(f"{reason}, so not all that is read is known: {remedy}"))
         self.unguarded.append(reason)
 
     def check(self, guard: GuardBase, source: ExprNodeBase, form: Form) -> None:

@@ -50,7 +50,10 @@ def _contents(wrapper: Sourced) -> Iterator[Sourced]:
     value = wrapper.value
     yield from map(wrapper.attribute, wrapper_fields(value))
     for name, held in list(instance_dict(value).items()):
-        yield Sourced(held, AttributeExprNode(wrapper.source, name))
+        yield (member := Sourced(held, AttributeExprNode(wrapper.source, name)))
+        if type(held) in (dict, list, tuple):  # such as the overloads of a function
+            items = list(held.items() if type(held) is dict else enumerate(held))
+            yield from [member.item(*item) for item in items if _can_run(item[1])]
     if isinstance(value, types.FunctionType):
         yield from [find_cell(wrapper, name) for name in value.__code__.co_freevars]
         for index, held in enumerate(value.__defaults__ or ()):

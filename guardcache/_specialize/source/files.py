@@ -10,6 +10,7 @@ import types
 from guardcache._inspect.per_code import once_per_code
 from guardcache._specialize.source.syntax import Function, SourceReads, parse, read_function
 
+_Documented = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _Definition = tuple[Function, tuple[Function, ...]]  # with the functions around it
 
 
@@ -96,6 +97,8 @@ def _definitions_in(text: str) -> dict[str, list[_Definition]]:
     pending: list[tuple[ast.AST, tuple[Function, ...]]] = [(node, ()) for node in parse(text)]
     while pending:
         node, around = pending.pop()
+        if isinstance(node, _Documented) and ast.get_docstring(node, clean=False) is not None:
+            del node.body[0]  # it is no part of the key
         if isinstance(node, Function):
             found.setdefault(getattr(node, "name", "<lambda>"), []).append((node, around))
             around = (*around, node)

@@ -79,6 +79,13 @@ _SPLITTERS_BY_NAME: dict[tuple[str, str], Callable[[Any], Parts]] = {
 }
 
 
+def is_pure_python(cls: type) -> bool:
+    """Whether its instances hold nothing but their attributes."""
+    own = [vars(base).get("__new__") for base in cls.__mro__[:-1]]
+    is_native = any(isinstance(each, types.BuiltinFunctionType) for each in own)
+    return not is_native and isinstance(cls.__eq__, types.FunctionType)
+
+
 def splitter_for(cls: type) -> Callable[[Any], Parts] | None:
     """The function that takes instances of `cls` apart, or None if their insides are unknown."""
     if id(cls) in _SPLITTERS_BY_ID:

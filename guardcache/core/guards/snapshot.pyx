@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.dict cimport PyDict_Items
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from libc.string cimport memcmp
 
@@ -19,7 +20,7 @@ import struct
 
 import numpy as np
 
-from guardcache.core.guards.parts import splitter_for
+from guardcache.core.guards.parts import is_pure_python, splitter_for
 from guardcache.core.wording import type_name
 
 cnp.import_array()
@@ -170,6 +171,35 @@ cdef class Equal(Snapshot):
         return type(value) is type(self.expected) and is_true(self.expected == value)
 
 
+@cython.final
+@cython.internal
+cdef class Kept(Snapshot):
+    """An object that cannot be copied, compared by its own `==` for as long as it is unchanged."""
+
+    cdef object expected
+    cdef object read_state
+    cdef Snapshot state
+
+    cdef bint matches(self, object value) except -1:
+        if type(value) is not type(self.expected) or not is_true(self.expected == value):
+            return False
+        return self.state.matches(self.read_state(self.expected))
+
+
+cdef object state_reader(object value):
+    """A function that shows a change to the value, or None. A hash by value promises none."""
+    cls = type(value)
+    try:
+        if not is_true(value == value):
+            return None
+        if cls.__hash__ not in (None, object.__hash__):
+            hash(value)
+            return hash
+    except Exception:
+        return None
+    return object.__getstate__ if is_pure_python(cls) else None
+
+
 cdef bint is_true(object result) noexcept:
     return result is True or result is np.True_
 
@@ -180,6 +210,10 @@ def bytes_of(key):
 
 def split_complex(value):
     return value.real, value.imag
+
+
+def split_dict(value):
+    return tuple([part for pair in PyDict_Items(value) for part in pair])
 
 
 @cython.final
@@ -220,6 +254,8 @@ cdef class SnapshotBuilder:
             return self.take_compound(value, None, depth)
         if cls is complex:
             return self.take_compound(value, split_complex, depth)
+        if cls is dict:
+            return self.take_compound(value, split_dict, depth)
         if cls is set or cls is frozenset:
             return self.take_set(value, depth)
         if value is None or cls is bool or issubclass(cls, (enum.Enum, type)):
@@ -231,7 +267,19 @@ cdef class SnapshotBuilder:
             return self.take_compound(value, split, depth)
         if cls.__eq__ is object.__eq__:
             return SameObject(self.hold(value))
-        return Equal(value, self.name)
+        try:
+            return Equal(value, self.name)
+        except TypeError:
+            if (read_state := state_reader(value)) is None:
+                raise
+        return self.keep(value, read_state, depth)
+
+    cdef Snapshot keep(self, object value, object read_state, int depth):
+        cdef Kept snapshot = Kept()
+        snapshot.expected, snapshot.read_state, snapshot.runs_user_code = value, read_state, True
+        snapshot.state = self.take(read_state(value), depth + 1)
+        snapshot.key = ("kept", id(value), snapshot.state.key)
+        return snapshot
 
     cdef Ref hold(self, object target):
         cdef Ref ref = Ref(target)

@@ -1,0 +1,52 @@
+"""Wording why a value has no form, and what its user can do, for `request.key_problem`."""
+
+import types
+from typing import Literal
+
+from guardcache._inspect.sourced import Sourced
+from guardcache._specialize.canonical import KeyProblem, form_of
+from guardcache._specialize.objects.stable_forms import can_have_form
+
+_MAX_DEPTH = 8
+
+
+def without_form(
+    found: Sourced, option: Literal["params", "globals"], origin: str | None = None
+) -> KeyProblem:
+    """`option` is the argument of `specialize` in which it could be given a spec."""
+    value, source = _part_without_form(found)
+    cls = type(value)
+    remedy = f"give it a spec in {option}, such as a Key(fn) that returns plain data"
+    if isinstance(value, set | frozenset):
+        fault, remedy = "whose order differs between processes", "use a tuple in its place"
+    elif isinstance(value, types.FunctionType | type):
+        fault = "which other processes cannot find by its name"
+    else:
+        fault = "which has no description that holds across processes"
+        if can_have_form(cls):
+            register = f"guardcache.register_stable_form({cls.__qualname__}, form)"
+            remedy = f"say what stands for it with {register}, or {remedy}"
+    place = f" (read at {origin})" if origin else ""
+    return KeyProblem(f"{source}{place} is a {cls.__qualname__}, {fault}: {remedy}")
+
+
+def only_identity(found: Sourced) -> KeyProblem:
+    cls = type(found.value).__qualname__
+    return KeyProblem(
+        f"{found.source} is a {cls} that is known only by its identity, which does not hold across "
+        "processes: class it with Array(), Fields(...) or Key(fn), or say what stands for it with "
+        f"guardcache.register_stable_form({cls}, form)"
+    )
+
+
+def _part_without_form(found: Sourced) -> Sourced:
+    for _ in range(_MAX_DEPTH):
+        value = found.value
+        if type(value) not in (tuple, list, dict):
+            break
+        items = list(value.items() if type(value) is dict else enumerate(value))
+        culprit = next((item for item in items if form_of(item[1]) is None), None)
+        if culprit is None:
+            break
+        found = found.item(*culprit)
+    return found
