@@ -19,7 +19,6 @@ from guardcache._specialize.native import Native, bind
 from guardcache._specialize.objects.stable_forms import registrations
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
-from guardcache._specialize.specs import Array
 from guardcache._support.text import printable
 from guardcache.core import (
     CacheControl,
@@ -103,10 +102,10 @@ class MissHandler(PicklableHandler):
         self._function, self._settings = function, settings  # as `specialize` has checked them
         self._specs, self._on_change = settings["params"], settings["on_global_change"]
         self._state = self._new_state(function.__code__)
-        self.array_specs = {n: spec for n, spec in self._specs.items() if isinstance(spec, Array)}
         layers = [each for each in unwrap(function) if isinstance(each, types.FunctionType)]
         self._captured = {layer: files.capture(layer) for layer in layers}
         names = [parameter.name for parameter in self._state.parameters]
+        self.specs = {name: self._specs.get(name, settings["default"]) for name in names}
         for name in self._specs:
             if name not in names:
                 raise ValueError(

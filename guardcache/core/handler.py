@@ -42,7 +42,7 @@ class Handler(ABC):
     # Profiles base their advice on the rest.
 
     dynamic: bool | None = None  # False if sizes stay fixed only because the user said so
-    array_specs: Mapping[str, Any] = {}  # the `Array` specs that the user gave, by parameter
+    specs: Mapping[str, Any] = {}  # the spec that the user gave each parameter, or None
 
     def predict_guards(self, frame: Frame, dynamic: bool) -> Prediction | None:
         """The entry that this call would get, if known, and with `dynamic` if sizes could vary.

@@ -221,7 +221,7 @@ class TrackingObserver(Observer):
     def handled(self, frame: Frame, handler: Handler, cache: CodeCache) -> None:
         """A dispatcher's handler has dealt with this thread's miss, with or without an entry."""
         pending = self._pending.pop(threading.get_ident(), None)
-        self.recorder.specs = dict(handler.array_specs)
+        self.recorder.specs = dict(handler.specs)
         if pending is None:
             return
         call = pending.call
