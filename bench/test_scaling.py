@@ -43,6 +43,31 @@ def test_1000_entries_against_one(race, report):
     report("1,000 entries in random order, time against one", ratio, "at most 1.6", times)
 
 
+def thousand_classes():
+    """For each spec, 1,000 values of different classes."""
+    types = [type(f"Kind{n}", (), {}) for n in range(1000)]
+    by_type = guardcache.ByType(dict.fromkeys(types, guardcache.Ignore()))
+    return {
+        "Int": (guardcache.Int(bounds=range(1, 1000)), [*range(1000)]),
+        "ByType": (by_type, [cls() for cls in types]),
+        "Fields": (guardcache.Fields("size"), [SimpleNamespace(size=n) for n in range(1000)]),
+    }
+
+
+@pytest.mark.parametrize("name", ["Int", "ByType", "Fields"])
+def test_1000_classes_of_a_spec_against_one(race, report, name):
+    spec, values = thousand_classes()[name]
+    decorate = guardcache.specialize(lambda request: trivial, params={"x": spec})
+    one, many = decorate(trivial), decorate(trivial)
+    for x in values:
+        many(x, None)
+    names = {"one": one, "many": many, "x": values[500]}
+    times = race(names, many="many(x, None)", one="one(x, None)")
+    assert (guardcache.stats(many).misses, guardcache.stats(one).misses) == (1000, 1)
+    ratio = times["many"] / times["one"]
+    report(f"1,000 classes of {name}, time against one", ratio, "at most 1.6", times)
+
+
 # Each workload takes a count and a folder. It sets things up, and returns the work to be measured.
 WORKLOADS = {}
 

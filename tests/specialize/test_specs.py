@@ -227,6 +227,21 @@ def test_a_field_that_changes_in_place_is_noticed():
     assert stats(kernel).misses == 3
 
 
+def test_a_field_that_is_a_subclass_of_tuple_is_compared_in_full():
+    class Masked(tuple):
+        __slots__ = ()
+        __len__, __iter__ = (lambda self: 9), (lambda self: iter(()))
+
+    class Tagged(tuple): ...
+
+    tagged = Tagged([1])
+    tagged.unit = "m"
+    dtypes = [Masked([1]), Masked([1]), Masked([1.0]), Masked([1, 2]), (1,), Tagged([1]), tagged]
+    kernel = sorter(Fields("dtype"))
+    requests = [kernel(thing(dtype)) for dtype in dtypes]
+    assert [requests.index(request) for request in requests] == [0, 0, 2, 3, 4, 5, 6]
+
+
 def test_a_missing_field_is_named():
     kernel, value = sorter(Fields("device.ordinal")), thing()
     kernel(value)
@@ -238,7 +253,8 @@ def test_a_missing_field_is_named():
 def test_a_hit_runs_no_python():
     spec = ByType({int: WIDTHS, np.ndarray: Array("rank"), Base: Ignore(), object: Fields("dtype")})
     kernel, calls = specialize(lambda request: id, default=spec)(lambda *args: None), []
-    launches = [(n, np.ones(2), Leaf(), thing(t)) for n in (0, 2**40, 2**70) for t in ("a", int)]
+    dtypes = ("a", int, Pair(1, 2), Pair(1, 3))
+    launches = [(n, np.ones(2), Leaf(), thing(t)) for n in (0, 2**40, 2**70) for t in dtypes]
     for arguments in launches:
         kernel(*arguments)
     previous = sys.getprofile()
@@ -248,7 +264,7 @@ def test_a_hit_runs_no_python():
             kernel(*arguments)
     finally:
         sys.setprofile(previous)
-    assert (calls, stats(kernel).hits) == ([], 6)
+    assert (calls, stats(kernel).hits) == ([], 12)
 
 
 @pytest.mark.parametrize(

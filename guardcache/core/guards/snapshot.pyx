@@ -100,14 +100,14 @@ cdef class Compound(Snapshot):
     """A value of one class whose parts match, in order."""
 
     cdef Ref cls
-    cdef object split  # None for a list or a tuple, which is its own parts
+    cdef object split  # None for a list or a bare tuple, which is its own parts
     cdef tuple parts
 
     cdef bint matches(self, object value) except -1:
         if not refers_to(self.cls, type(value)):
             return False
         parts = value if self.split is None else self.split(value)
-        if len(parts) != len(self.parts):
+        if (len(parts) if type(parts) is list else len(<tuple>parts)) != len(self.parts):
             return False
         cdef Py_ssize_t i
         for i in range(len(self.parts)):
@@ -204,6 +204,11 @@ cdef bint is_true(object result) noexcept:
     return result is True or result is np.True_
 
 
+cdef bint is_bare_tuple(object cls) except -1:
+    """Whether instances hold nothing but their items, as a named tuple or a `torch.Size` does."""
+    return issubclass(cls, tuple) and not cls.__dictoffset__
+
+
 def bytes_of(key):
     return marshal.dumps(key, 2)  # the last version in which equal keys give equal bytes
 
@@ -250,7 +255,7 @@ cdef class SnapshotBuilder:
 
     cdef Snapshot take_object(self, object value, int depth):
         cls = type(value)
-        if cls is tuple or cls is list:
+        if cls is list or is_bare_tuple(cls):
             return self.take_compound(value, None, depth)
         if cls is complex:
             return self.take_compound(value, split_complex, depth)
@@ -289,7 +294,10 @@ cdef class SnapshotBuilder:
 
     cdef Snapshot take_compound(self, object value, object split, int depth):
         cdef Compound snapshot = Compound()
-        parts = tuple(value) if split is None else split(value)
+        if split is not None:
+            parts = split(value)
+        else:  # whatever a subclass overrides
+            parts = tuple(value if type(value) is list else tuple.__iter__(value))
         self.count(len(parts))
         snapshot.cls = self.hold(type(value))
         snapshot.split = split
