@@ -33,6 +33,7 @@ __all__ = [
     "CodeCache",
     "Const",
     "CustomOpError",
+    "DiskCache",
     "Fields",
     "Frame",
     "FunctionInfo",
@@ -65,6 +66,7 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from guardcache._disk import DiskCache
     from guardcache._specialize.native import Native
     from guardcache._specialize.objects.stable_forms import register_stable_form
     from guardcache._specialize.specs import (
@@ -78,16 +80,19 @@ if _typing.TYPE_CHECKING:
         Key,
     )
 else:
-    # The specs load on first use: making their classes would be a fifth of this import.
+    # These load on first use: the classes of the specs alone would be a fifth of this import.
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from guardcache._specialize import native, specs
-        from guardcache._specialize.objects import stable_forms
+        from importlib import import_module
 
-        module = {"Native": native, "register_stable_form": stable_forms}.get(name, specs)
-        return globals().setdefault(name, getattr(module, name))
+        module = {
+            "DiskCache": "_disk",
+            "Native": "_specialize.native",
+            "register_stable_form": "_specialize.objects.stable_forms",
+        }.get(name, "_specialize.specs")
+        return globals().setdefault(name, getattr(import_module(f"guardcache.{module}"), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -3,12 +3,13 @@
 cimport cython
 
 from guardcache.core.arguments cimport require_items
-from guardcache.core.cache cimport this_thread
+from guardcache.core.cache cimport count_call, is_profiling, this_thread
 from guardcache.core.capi cimport PySequence_Fast_ITEMS, gc_count
 from guardcache.core.exprs cimport ExprNodeBase
 from guardcache.core.frame cimport Frame
 from guardcache.core.guard cimport identity_of
 from guardcache.core.history.observers cimport describe_chain
+from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.terms cimport Check
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
@@ -16,7 +17,7 @@ from guardcache.core.nodes cimport GuardNodeBase, require_chain
 import weakref
 
 from guardcache.core.history.journal import Journal, Owner
-from guardcache.core.records import Break, EntryReport
+from guardcache.core.records import Break, EntryReport, Miss
 
 
 @cython.final
@@ -101,6 +102,34 @@ def private_cache(max_entries):
     cdef CodeCache cache = CodeCache(max_entries)
     cache.journal.owner = Owner.of_code("private", "", None)
     return cache
+
+
+@cython.final
+cdef class Counters:
+    """For a cache that keeps its entries elsewhere. An empty `CodeCache` does its counting."""
+
+    cdef CodeCache cache
+
+    def __cinit__(self, CodeCache cache not None):
+        self.cache = cache
+
+    def record_hit(self):
+        count_call(self.cache, HIT, 1)
+
+    def record_miss(self, str cause not None, bint is_fallback=False):
+        """Raises `CacheMissError` if the cache is frozen."""
+        cdef CodeCache cache = self.cache
+        miss = cache.journal.note_miss(Miss(cause), None, True)
+        if is_profiling():
+            cache.observer_group().report_miss(miss, None, None, True)
+        cache.refuse_if_frozen(cache.journal.owner.name)
+        count_call(cache, FALLBACK if is_fallback else MISS, 1)
+
+    def record_removals(self, Py_ssize_t evictions, Py_ssize_t invalidations):
+        gc_count(&self.cache.evictions, evictions)
+        gc_count(&self.cache.invalidations, invalidations)
+        for observer in self.cache.observers():
+            observer.recorder.lost(evictions, invalidations)
 
 
 @cython.final

@@ -5,10 +5,14 @@ import types
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from guardcache._support.text import printable
 from guardcache.core import CacheView, CodeCache, Dispatcher, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
+
+if TYPE_CHECKING:
+    from guardcache._disk import DiskView
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +56,12 @@ class Explanation:
 
 
 def stats(f: object) -> Stats:
-    """The counters of a decorated function or a `CodeCache`."""
+    """The counters of a decorated function or a cache."""
     return view_of(f).stats()
 
 
 def explain(f: object) -> Explanation:
-    """What a decorated function or a `CodeCache` holds, and why its recent calls missed."""
+    """What a decorated function or a cache holds, and why its recent calls missed."""
     cache = view_of(f)
     journal = cache.journal
     name = getattr(f, "__qualname__", journal.owner.name)
@@ -67,7 +71,7 @@ def explain(f: object) -> Explanation:
 
 
 def clear(f: object) -> None:
-    """Drop the entries and the counters of a decorated function or a `CodeCache`."""
+    """Drop the entries and the counters of a decorated function or a cache."""
     view_of(f).clear()
 
 
@@ -82,12 +86,17 @@ def frozen(f: object) -> Iterator[None]:
         cache.freeze(-1)
 
 
-def view_of(f: object) -> CacheView:
+def view_of(f: object) -> "CacheView | DiskView":
     owner = f.__func__ if isinstance(f, types.MethodType) else f
     if isinstance(owner, Dispatcher):
         return CacheView(cache_of(owner))
     if isinstance(owner, CodeCache):
         return CacheView(owner)
+    from guardcache._disk import DiskCache, DiskView  # loaded on first use
+
+    if isinstance(owner, DiskCache):
+        return DiskView(owner)
     raise TypeError(
-        f"f must be a function decorated by guardcache or a CodeCache, not {type(f).__name__}"
+        "f must be a DiskCache, a function decorated by guardcache or a CodeCache, "
+        f"not {type(f).__name__}"
     )

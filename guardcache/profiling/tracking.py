@@ -78,6 +78,11 @@ class Tracker(Recorder):
         self.compile_seconds += seconds
         self.is_graphless &= not graphs
 
+    @exclusive
+    def lost(self, evictions: int, invalidations: int) -> None:
+        self.evictions += evictions
+        self.invalidations += invalidations
+
     def broke(self, found: Break) -> None:
         if len(self.breaks) < model.MAX_BREAKS:
             self.breaks[found] = None

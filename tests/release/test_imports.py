@@ -15,7 +15,7 @@ PACKAGE = Path(guardcache.__file__).parent
 LAYERS = [
     "__init__ __main__ guards exprs hook ops executor",
     "profiling",
-    "_jit _specialize _custom_op",
+    "_jit _specialize _custom_op _disk",
     "_pickling",
     "_executor",
     "saved",
