@@ -1,8 +1,15 @@
-"""Run a NumPy transformer under `guardcache.jit`, and show what the cache did."""
+"""Run a NumPy transformer under `jit` and a small kernel language under `specialize`."""
 
+import os
+import shutil
+import subprocess
 import sys
+import tempfile
+import textwrap
+from pathlib import Path
 
 import numpy as np
+from tiny_language import CC
 from transformer import Config, Transformer
 
 import guardcache
@@ -40,6 +47,21 @@ def show_first_entry() -> None:
     print(f"      ... {len(body) - LINES_OF_SIR} more lines; guardcache.explain() has them all")
 
 
+def show_kernel_language() -> None:
+    print("\nA kernel language that emits C (examples/tiny_language.py):")
+    if shutil.which(CC[0]) is None:
+        print(
+            f"  Skipped, because there is no C compiler called {CC[0]!r}. Install one, or set CC."
+        )
+        return
+    command = [sys.executable, str(Path(__file__).with_name("tiny_kernels.py"))]
+    with tempfile.TemporaryDirectory() as directory:
+        environment = os.environ | {"TINY_CACHE": directory}
+        first, second = (subprocess.check_output(command, env=environment, text=True) for _ in "12")
+    print(textwrap.indent(first, "  "), end="")
+    print(f"The same program in a second process:\n  {second.splitlines()[-1]}")
+
+
 def main() -> None:
     model = Transformer(Config())
     print("A two-layer transformer, on three input shapes:")
@@ -60,6 +82,7 @@ def main() -> None:
     )
     if stats.fallbacks:
         sys.exit(str(explanation))
+    show_kernel_language()
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ def run(tmp_path):
 
     def run(program):
         environment = os.environ | {"PYTHONPATH": str(Path(guardcache.__file__).parents[1])}
+        environment["OPENBLAS_NUM_THREADS"] = "1"  # or forking warns of its threads
         command = [sys.executable, "-W", "error", "-c", PROLOGUE + textwrap.dedent(program)]
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
