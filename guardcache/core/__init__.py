@@ -17,7 +17,9 @@ from guardcache.core.guards.composite import *
 from guardcache.core.guards.objects import *
 from guardcache.core.guards.values import *
 from guardcache.core.handler import *
+from guardcache.core.handover import *
 from guardcache.core.internal import *
+from guardcache.core.launch import *
 from guardcache.core.nodes import *
 from guardcache.core.operators import *
 from guardcache.core.reflection import *

@@ -40,7 +40,7 @@ cdef class CodeCache(Trie):
     cdef Frame template(self)
     cdef ObserverGroup observer_group(self)
     cdef tuple observers(self)
-    cdef int store(self, object chain, Entry entry, tuple inputs, object pool=*) except -1
+    cdef int store(self, object chain, Entry entry, tuple inputs, list permit=*) except -1
     cdef list make_room(self, Entry added)
     cdef Py_ssize_t least_recently_used(self) except -2
     cdef int refuse_if_frozen(self, str name) except -1

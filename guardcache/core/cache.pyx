@@ -82,8 +82,8 @@ cdef class CodeCache(Trie):
         with cython.critical_section(self):
             return self.pool.template
 
-    cdef int store(self, object chain, Entry entry, tuple inputs, object pool=None) except -1:
-        """Given a `pool`, nothing is stored unless that is still the cache's own."""
+    cdef int store(self, object chain, Entry entry, tuple inputs, list permit=None) except -1:
+        """Given a `permit`, nothing is stored unless that still holds the cache's pool."""
         cdef Entry added
         cdef Frame template = self.template()
         cdef tuple nodes = require_chain("chain", chain)
@@ -95,10 +95,10 @@ cdef class CodeCache(Trie):
                 inputs = None
         entry.nodes = nodes
         with cython.critical_section(self):
-            if pool is not None and pool is not self.pool:
+            if permit is not None and self.pool not in permit:
                 return 0
             added = self.add(entry, inputs, True)
-            if pool is not None and pool is not self.pool:  # a finalizer let a `clear` in
+            if permit is not None and self.pool not in permit:  # a finalizer let a `clear` in
                 self.remove(entry.serial)
                 return 0
         if added is None:

@@ -1,14 +1,14 @@
 from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any, Self, final
+from typing import Any, Self
 
 from guardcache.core.cache import CodeCache
+from guardcache.core.frame import Frame
 from guardcache.core.handler import Handler
 
 FUNCTION_ATTRIBUTE: str
 HANDLER_ATTRIBUTE: str
 
-@final
 class Dispatcher:
     __qualname__: str
     __code__: CodeType
@@ -25,14 +25,6 @@ class Dispatcher:
 def function_of(dispatcher: Dispatcher) -> FunctionType: ...
 def handler_of(dispatcher: Dispatcher) -> Handler: ...
 def cache_of(dispatcher: Dispatcher) -> CodeCache: ...
-
-@final
-class Resolver:
-    def __new__(cls, dispatcher: Dispatcher) -> Self: ...
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
-@final
-class Exits:
-    def __new__(
-        cls, targets: tuple[Callable[..., object], ...], max_iterations: int | None = None
-    ) -> Self: ...
+def frame_of_call(
+    dispatcher: Dispatcher, args: tuple[object, ...], kwargs: dict[str, object]
+) -> Frame: ...

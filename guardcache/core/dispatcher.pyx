@@ -1,26 +1,30 @@
 """The callable that stands in for a decorated function: bind, look up, call."""
 
 cimport cython
-from cpython.object cimport Py_TYPE, PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
-from guardcache.core.arguments cimport require_count, wrong_type
-from guardcache.core.binding cimport Signature, signature_of
-from guardcache.core.cache cimport CodeCache, count_call, is_profiling, look_up, this_thread
+from guardcache.core.arguments cimport wrong_type
+from guardcache.core.binding cimport Bound, bind, init_bound, release_bound, signature_of
+from guardcache.core.cache cimport count_call, is_profiling, look_up, this_thread
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
     PyFunction_Check,
     PySequence_Fast_ITEMS,
     PyVectorcall_Call,
     PyVectorcall_NARGS,
-    gc_count,
     gc_enable_vectorcall,
     gc_function_code,
     gc_is_finalizing,
-    vectorcallfunc,
 )
 from guardcache.core.dynamo cimport HiddenFromDynamo
-from guardcache.core.history.observers cimport ObserverGroup, profiles_version
+from guardcache.core.handover cimport (
+    Exits,
+    PlainTimer,
+    is_handover,
+    note_iteration_limit,
+    recount,
+    take_mark,
+)
+from guardcache.core.history.observers cimport profiles_version
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
 from guardcache.core.internal cimport CacheControl
 from guardcache.core.lookup.runs cimport Entry
@@ -28,6 +32,10 @@ from guardcache.core.lookup.trie cimport note_use
 from guardcache.core.lookup.walk cimport quick_search
 from guardcache.core.stack cimport gc_call
 from guardcache.core.values cimport Values, as_tuple, init_values, release
+
+
+cdef extern from "Python.h":
+    const size_t PY_VECTORCALL_ARGUMENTS_OFFSET
 
 # In a C variable, which unlike a global outlasts the emptying of modules at exit.
 cdef object MethodType
@@ -38,33 +46,14 @@ from types import MethodType
 from guardcache._support.text import printable
 from guardcache.core.handler import Handler
 from guardcache.core.history.journal import Owner
-from guardcache.core.records import Break
 
 # The attributes by which a guard's expression reaches what `function_of` and `handler_of` give.
 FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE = "_function", "_handler"
 
-cdef enum Service:
-    RESOLVE  # find or make the callable
-    ONE_PART  # and call it
-    WHOLE_CALL  # and run the parts that it hands over to
 
-cdef enum:
-    GRAPHLESS_HITS = 8  # before an entry that only ever leads to breaks becomes a fallback
-
-
-@cython.final
 @cython.trashcan(True)
 cdef class Dispatcher:
     """Serves calls of `function` from `cache`, which becomes its own, and misses by `handler`."""
-
-    cdef vectorcallfunc vectorcall
-    cdef Signature signature
-    cdef readonly object _function
-    cdef readonly object _handler
-    cdef CodeCache cache
-    cdef Py_ssize_t generation  # of the cache, when the handler was last reset
-    cdef dict __dict__
-    cdef object __weakref__
 
     def __cinit__(self, function, CodeCache cache not None, handler):
         if not PyFunction_Check(function):
@@ -74,7 +63,9 @@ cdef class Dispatcher:
         if cache.pool.template is not None:
             raise ValueError("cache already belongs to another dispatcher")
         self._function, self.cache, self._handler = function, cache, handler
-        self.signature = signature_of(function)
+        self.options = dict(handler.keyword_options)
+        self.is_specialized = handler.kind == "specialize"
+        self.signature = signature_of(function, self.options)
         cache.reset(self.signature.frame)
         if cache.whole is None:
             name = str(function.__qualname__)
@@ -134,16 +125,8 @@ cdef class Dispatcher:
     def __repr__(self):
         return f"<guarded function {printable(self._function.__qualname__)}>"
 
-    cdef inline Signature current_signature(self):
-        cdef Signature signature
-        with cython.critical_section(self):
-            signature = self.signature
-        if gc_function_code(self._function) == signature.code:
-            return signature
-        return self.follow_new_code()
-
     cdef Signature follow_new_code(self):
-        cdef Signature signature = signature_of(self._function)
+        cdef Signature signature = signature_of(self._function, self.options)
         self.cache.restart(signature.frame)
         with cython.critical_section(self):
             if self.cache.template() is signature.frame:  # or a racing thread's has won
@@ -155,9 +138,7 @@ cdef class Dispatcher:
             count_call(self.cache, FALLBACK, 1)
             return None
         self.cache.refuse_if_frozen(self._function.__qualname__)
-        frame = signature.frame.with_arguments(
-            as_tuple(arguments, len(signature.frame.parameters))
-        )
+        frame = signature.frame.with_arguments(as_tuple(arguments, signature.total))
         cdef Outcome outcome = MISS
         control, generation = CacheControl(self.cache, frame), self.cache.generation
         try:
@@ -193,46 +174,116 @@ def cache_of(Dispatcher dispatcher not None):
     return dispatcher.cache
 
 
-cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
-    """Serve the simplest hits at once: nothing to bind, fetch or release."""
-    cdef PyObject* cache = <PyObject*>self.cache
+cdef inline Signature current_signature(Dispatcher self):
+    cdef Signature signature
+    with cython.critical_section(self):
+        signature = self.signature
+    if gc_function_code(self._function) == signature.code:
+        return signature
+    return self.follow_new_code()
+
+
+def frame_of_call(Dispatcher dispatcher not None, tuple args not None, dict kwargs not None):
+    """The frame that a handler would get for this call."""
+    cdef Signature signature = current_signature(dispatcher)
+    cdef Bound bound
+    values, names = (*args, *kwargs.values()), tuple(kwargs)
+    init_bound(&bound)
+    try:
+        bind(signature, PySequence_Fast_ITEMS(values), len(args), <PyObject*>names, &bound)
+        return signature.frame.with_arguments(as_tuple(bound.slots, signature.total))
+    finally:
+        release_bound(&bound)
+
+
+cdef inline PyObject* quick_hit(PyObject* cache, PyObject* frame, PyObject** slots) except? NULL:
+    """The entry, counted as hit, if the hit is of the simplest kind: nothing to fetch or lock."""
     cdef PyObject* entry
     if (
-        not GC_FREE_THREADED  # which needs the locks that `serve` takes
-        and not profiles_version
+        GC_FREE_THREADED
+        or profiles_version
+        or (<CodeCache>cache).pool.register_count != 0
+        or <PyObject*>(<CodeCache>cache).pool.template != frame
+    ):
+        return NULL
+    entry = quick_search(<PyObject*>(<CodeCache>cache).root, slots)
+    if entry == NULL or (<Entry>entry).inputs is not None or (<Entry>entry).is_fallback:
+        return NULL
+    note_use(<CodeCache>cache, <Entry>entry)
+    (<CodeCache>cache).calls[<int>HIT] += 1
+    return entry
+
+
+cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
+    """Serve at once the simplest hits that need no binding."""
+    cdef PyObject* entry
+    if (
+        not GC_FREE_THREADED  # which needs the lock that `serve` takes
         and names == NULL
         and PyVectorcall_NARGS(nargsf) == self.signature.plain_count
         and gc_function_code(self._function) == self.signature.code
-        and (<CodeCache>cache).pool.register_count == 0
-        and (<CodeCache>cache).pool.template is self.signature.frame
+        and args != NULL
     ):
-        entry = quick_search(<PyObject*>(<CodeCache>cache).root, args)
-        if entry != NULL and (<Entry>entry).inputs is None and not (<Entry>entry).is_fallback:
-            note_use(<CodeCache>cache, <Entry>entry)
-            (<CodeCache>cache).calls[<int>HIT] += 1
-            kept = <Entry>entry
-            result = gc_call(kept.payload, args, nargsf, NULL)
-            return run_parts(self.cache, result, kept) if is_handover(result) else result
-    return serve(self, args, nargsf, names, WHOLE_CALL)
+        entry = quick_hit(<PyObject*>self.cache, <PyObject*>self.signature.frame, args)
+        if entry == NULL:
+            signature = self.signature
+            return serve_bound(self, signature, NULL, args, args, nargsf, NULL, WHOLE_CALL)
+        kept = <Entry>entry
+        result = gc_call(kept.payload, args, nargsf, NULL)
+        return run_parts(self.cache, result, kept) if is_handover(result) else result
+    return serve(self, NULL, args, nargsf, names, WHOLE_CALL)
 
 
-cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names, Service what):
-    cdef Signature signature = self.current_signature()
-    cdef Py_ssize_t count = PyVectorcall_NARGS(nargsf)
-    cdef PyObject** arguments = args
-    cdef Values bound, inputs
+cdef object serve(
+    Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names,
+    Service what,
+):
+    """Bind a call and serve it. The `subscript`, unless NULL, is passed before the parameters."""
+    cdef Signature signature = current_signature(self)
+    cdef Bound bound
+    cdef PyObject* entry
+    init_bound(&bound)
+    try:
+        bind(signature, args, PyVectorcall_NARGS(nargsf), names, &bound)
+        entry = quick_hit(<PyObject*>self.cache, <PyObject*>signature.frame, bound.slots)
+        if entry == NULL:
+            return serve_bound(self, signature, subscript, bound.slots, args, nargsf, names, what)
+        kept = <Entry>entry
+        if what == RESOLVE:
+            return kept.payload
+        result = call_with_slots(
+            kept, subscript, bound.slots, signature.passed | PY_VECTORCALL_ARGUMENTS_OFFSET
+        )
+    finally:
+        release_bound(&bound)
+    if what == WHOLE_CALL and is_handover(result):
+        return run_parts(self.cache, result, kept)
+    return result
+
+
+cdef inline object call_with_slots(
+    Entry entry, PyObject* subscript, PyObject** slots, size_t nargsf
+):
+    if subscript != NULL:  # so the slots are those of a `Bound`, with room before them
+        slots, nargsf = slots - 1, nargsf + 1
+        slots[0] = subscript
+    return gc_call(entry.payload, slots, nargsf, NULL)
+
+
+cdef object serve_bound(
+    Dispatcher self, Signature signature, PyObject* subscript, PyObject** slots,
+    PyObject** args, size_t nargsf, PyObject* names, Service what,
+):
+    """Serve any call. A fallback gets the arguments as they came, and all else the `slots`."""
+    cdef Values inputs
     cdef Entry entry
     cdef bint is_plain
     answer = None
-    init_values(&bound)
     init_values(&inputs)
     try:
-        if names != NULL or count != signature.plain_count or args == NULL:
-            signature.bind(args, count, names, &bound)
-            arguments, count = bound.items, bound.count
-        entry = look_up(self.cache, signature.frame, arguments, &inputs)
+        entry = look_up(self.cache, signature.frame, slots, &inputs)
         if entry is None:
-            answer = self.ask_handler(signature, arguments)
+            answer = self.ask_handler(signature, slots)
         else:
             count_call(self.cache, FALLBACK if entry.is_fallback else HIT, 1)
         is_plain = answer is None if entry is None else entry.is_fallback
@@ -240,23 +291,25 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
             _timer = PlainTimer(self.cache, is_plain)  # until this function returns
         if is_plain:
             release(&inputs)
-            release(&bound)
-            if what == RESOLVE:
-                return self._function
-            result = gc_call(self._function, args, nargsf, names)
+            result = self._function
+            if what != RESOLVE:
+                result = gc_call(self._function, args, nargsf, names)
         elif entry is None:
-            compiled, values = answer
-            result = compiled if what == RESOLVE else compiled(*values)
+            result, values = answer
+            if what != RESOLVE:
+                result = result(*(values if subscript == NULL else (<object>subscript, *values)))
             answer = values = None
         elif what == RESOLVE:
             result = entry.payload
         elif entry.inputs is None:
-            result = gc_call(entry.payload, arguments, count, NULL)
-        else:
+            result = call_with_slots(entry, subscript, slots, signature.passed)
+        elif subscript == NULL:
             result = gc_call(entry.payload, inputs.items, inputs.count, NULL)
+        else:
+            values = (<object>subscript, *as_tuple(inputs.items, inputs.count))
+            result = gc_call(entry.payload, PySequence_Fast_ITEMS(values), inputs.count + 1, NULL)
     finally:
         release(&inputs)
-        release(&bound)
     if what == WHOLE_CALL and is_handover(result):
         return run_parts(self.cache, result, entry)
     return result
@@ -264,50 +317,6 @@ cdef object serve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* nam
 
 cdef inline bint may_be_graphless(CodeCache cache) noexcept:
     return cache.graphs == 0 and cache.breaks > 0
-
-
-@cython.final
-@cython.internal
-@cython.no_gc_clear
-cdef class PlainTimer:
-    """Adds its lifetime to the time in fallback, if the call turns out to have been one."""
-
-    cdef CodeCache cache
-    cdef ObserverGroup group
-    cdef bint is_plain
-
-    def __cinit__(self, CodeCache cache not None, bint is_plain):
-        self.cache, self.is_plain, self.group = cache, is_plain, cache.observer_group()
-        self.group.enter_plain()
-
-    def __dealloc__(self):
-        if self.group is not None:
-            self.group.leave_plain(self.is_plain or self.cache.graphs == 0)
-
-
-@cython.final
-cdef class Exits:
-    """How a payload hands a call over to the next part of a function, without growing the stack.
-
-    A result `(exits, *arguments, choice)` has the dispatcher call `targets[choice](*arguments)`.
-    With `max_iterations`, the exits are in a loop and lead to dispatchers. Once a call has taken
-    that many such exits, it goes to the dispatcher's plain function instead.
-    """
-
-    cdef tuple targets
-    cdef Py_ssize_t max_iterations  # -1 unless the exits are in a loop
-
-    def __cinit__(self, tuple targets not None, max_iterations=None):
-        self.targets = targets
-        self.max_iterations = -1
-        if max_iterations is not None:
-            self.max_iterations = require_count("max_iterations", max_iterations)
-
-
-cdef inline bint is_handover(object result) noexcept:
-    if type(result) is not tuple or PyTuple_GET_SIZE(result) < 2:
-        return False
-    return <PyObject*>Py_TYPE(<object>PyTuple_GET_ITEM(result, 0)) == <PyObject*>Exits
 
 
 cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
@@ -328,7 +337,9 @@ cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
                     target = (<Dispatcher>target)._function
                     note_iteration_limit(cache, target.__code__, exits.max_iterations)
             if type(target) is Dispatcher:
-                result = serve(<Dispatcher>target, arguments, len(handover) - 2, NULL, ONE_PART)
+                result = serve(
+                    <Dispatcher>target, NULL, arguments, len(handover) - 2, NULL, ONE_PART
+                )
             else:
                 result = gc_call(target, arguments, len(handover) - 2, NULL)
             if not is_handover(result):
@@ -337,66 +348,3 @@ cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
     finally:
         if cache.whole is None:
             recount(cache, hit)
-
-
-cdef int note_iteration_limit(CodeCache cache, object code, Py_ssize_t iterations) except -1:
-    cache = cache.whole_or_self()
-    if not cache.has_hit_iteration_limit:
-        cache.has_hit_iteration_limit = True
-        reason = f"loops broke {iterations} times in one call, so the rest runs as plain Python"
-        cache.record_break(Break(code.co_filename, code.co_firstlineno, reason))
-    return 0
-
-
-cdef int recount(CodeCache cache, Entry hit) except -1:
-    """A call was counted by its first part. Correct that by what the others did."""
-    cdef Outcome counted = MISS if hit is None else HIT
-    cdef Outcome actual = counted
-    if take_mark(cache.missed_threads):
-        actual = MISS
-    if cache.graphs == 0:
-        actual = FALLBACK
-        if hit is not None and hit.hits >= GRAPHLESS_HITS:
-            hit.is_fallback = True
-        for observer in cache.observers():
-            observer.recorder.is_graphless = True
-    if actual == counted:
-        return 0
-    with cython.critical_section(cache):
-        if cache.calls[<int>counted] == 0:  # a `clear` has come in between
-            return 0
-        gc_count(&cache.calls[<int>counted], -1)
-        gc_count(&cache.calls[<int>actual], 1)
-    if is_profiling():
-        group = cache.observer_group()
-        group.count(counted, -1)
-        group.count(actual, 1)
-    return 0
-
-
-cdef inline bint take_mark(set threads) except -1:
-    """Whether this thread is among them. Afterwards it is not."""
-    if not threads or this_thread() not in threads:
-        return False
-    threads.discard(this_thread())
-    return True
-
-
-@cython.final
-cdef class Resolver:
-    """Takes the arguments of a call, and returns the callable that would serve it."""
-
-    cdef vectorcallfunc vectorcall
-    cdef Dispatcher dispatcher
-
-    def __cinit__(self, Dispatcher dispatcher not None):
-        self.dispatcher = dispatcher
-        self.vectorcall = <vectorcallfunc>resolve
-        gc_enable_vectorcall(self, &self.vectorcall, False)
-
-    def __call__(self, *args, **kwargs):
-        return PyVectorcall_Call(self, args, kwargs)
-
-
-cdef object resolve(Resolver self, PyObject** args, size_t nargsf, PyObject* names):
-    return serve(self.dispatcher, args, nargsf, names, RESOLVE)

@@ -27,6 +27,9 @@ class Handler(ABC):
     kind: Literal["cache", "jit", "specialize", "private"] = "cache"
     # Whether the dispatcher behaves as the function. If so, the function may run in its place.
     preserves_behaviour = False
+    # Keywords that calls may add, with their defaults. In a frame they follow the parameters, and
+    # no payload gets them. The function would refuse them, so such a handler never falls back.
+    keyword_options: Mapping[str, object] = {}
 
     @abstractmethod
     def on_miss(self, frame: Frame, cache: CacheControl) -> Answer | None:

@@ -1,9 +1,13 @@
 cimport cython
 
 from guardcache.core.cache cimport CodeCache
+from guardcache.core.frame cimport Frame
+from guardcache.core.lookup.runs cimport Entry
 
 
 @cython.final
 cdef class CacheControl:
     cdef CodeCache cache
-    cdef object pool  # of the cache when this was made; False if that is already out of date
+    cdef list permit  # the cache's pool when this was made; empty if it may add nothing
+
+    cdef Entry entry_for(self, Frame frame)

@@ -6,12 +6,10 @@ from guardcache.core.arguments cimport require_items
 from guardcache.core.cache cimport count_call, is_profiling, this_thread
 from guardcache.core.capi cimport PySequence_Fast_ITEMS, gc_count
 from guardcache.core.exprs cimport ExprNodeBase
-from guardcache.core.frame cimport Frame
 from guardcache.core.guard cimport identity_of
 from guardcache.core.history.observers cimport describe_chain
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS
-from guardcache.core.lookup.runs cimport Entry
-from guardcache.core.lookup.terms cimport Check
+from guardcache.core.lookup.terms cimport Check, Term
 from guardcache.core.nodes cimport GuardNodeBase, require_chain
 
 import weakref
@@ -24,14 +22,14 @@ from guardcache.core.records import Break, EntryReport, Miss
 cdef class CacheControl:
     """A handler's access to the cache of a dispatcher, made for the call in `frame` if given.
 
-    It adds no entry once a `clear` or new code for the function has made it out of date.
+    It adds no entry once `revoke`, a `clear` or new code for the function has made it out of date.
     """
 
     def __cinit__(self, CodeCache cache not None, Frame frame=None):
         self.cache = cache
         with cython.critical_section(cache):
             is_current = frame is None or is_call_of(frame, cache.pool.template)
-            self.pool = cache.pool if is_current else False
+            self.permit = [cache.pool] if is_current else []
 
     def add(self, chain, payload, *, inputs=None, detail=None):
         """Store an entry whose hits call `payload(*inputs)`, by default with the bound arguments.
@@ -41,18 +39,48 @@ cdef class CacheControl:
         cdef Entry entry = Entry.__new__(Entry)
         entry.payload, entry.is_fallback, entry.detail = payload, payload is None, detail
         exprs = None if inputs is None else require_items("inputs", inputs, ExprNodeBase)
-        self.cache.store(chain, entry, exprs, self.pool)
+        self.cache.store(chain, entry, exprs, self.permit)
+
+    def revoke(self):
+        """Let `add` do nothing from now on. Any thread may call this."""
+        with cython.critical_section(self.cache):
+            del self.permit[:]
+
+    def replace(self, Frame frame not None, payload):
+        """Give the entry that serves this call another payload. False if there is no entry."""
+        cdef Entry old, new = Entry.__new__(Entry)  # a running hit reads the old without a lock
+        while (old := self.entry_for(frame)) is not None:
+            new.nodes, new.payload = old.nodes, payload
+            new.hits = old.hits - 1  # finding it was no hit
+            inputs = None if old.inputs is None else tuple([(<Term>t).expr for t in old.inputs])
+            with cython.critical_section(self.cache):
+                if self.cache.entries.get(old.serial) is old:
+                    self.cache.add(new, inputs, True)
+                    return True
+        return False
+
+    def discard(self, Frame frame not None):
+        """Remove every entry that would serve this call. False if there is none."""
+        cdef Entry entry
+        cdef bint has_removed = False
+        while (entry := self.entry_for(frame)) is not None:
+            if self.cache.remove(entry.serial) is not None:
+                self.cache.journal.note_discard()
+                self.cache.record_death(entry, ())
+                has_removed = True
+        return has_removed
+
+    cdef Entry entry_for(self, Frame frame):
+        cdef Frame template = self.cache.template()
+        arguments = frame._arguments
+        if arguments and is_call_of(frame, template):
+            return self.cache.find(template, PySequence_Fast_ITEMS(arguments), NULL, False)
+        return self.cache.find(frame, NULL, NULL, False)
 
     def look_up_again(self, Frame frame not None):
         """The payload that another thread has added meanwhile, which makes this a hit; or None."""
         cdef CodeCache cache = self.cache
-        cdef Frame template = cache.template()
-        cdef Entry entry
-        arguments = frame._arguments
-        if arguments and is_call_of(frame, template):
-            entry = cache.find(template, PySequence_Fast_ITEMS(arguments), NULL, False)
-        else:
-            entry = cache.find(frame, NULL, NULL, False)
+        cdef Entry entry = self.entry_for(frame)
         if entry is None or entry.is_fallback:
             return None
         cache.journal.retract_miss()

@@ -151,6 +151,9 @@ class Journal:
             "dead object", guarded, "an object that has died", "another", origin, made_at
         )
 
+    def note_discard(self) -> None:
+        self._why_empty = Miss("discarded")
+
     def note_break(self, found: Break) -> None:
         self.breaks.append(found)
         self._log(_INFO, "graph break at %s", found)

@@ -1,0 +1,134 @@
+"""The other ways into a dispatcher: `kernel[s](...)`, `kernel.resolve(...)`, and from C."""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_New
+
+from guardcache.core.arguments cimport wrong_type
+from guardcache.core.capi cimport PyVectorcall_Call, gc_enable_vectorcall, vectorcallfunc
+from guardcache.core.dispatcher cimport ONE_PART, RESOLVE, Dispatcher, serve
+
+
+cdef extern from *:
+    """
+    /* Cython also fills this slot, with which `iter` and `in` would count from 0 for ever. */
+    #define gc_deny_sequence(type) (((PyTypeObject *)(type))->tp_as_sequence->sq_item = NULL)
+    """
+    void gc_deny_sequence(object cls)
+    object PyMethod_New(object function, object instance)
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class SubscriptDispatcher(Dispatcher):
+    """Is called as `dispatcher[s](...)`, which passes `s` to the payload before all else."""
+
+    def __cinit__(self, *args):
+        self.vectorcall = <vectorcallfunc>refuse_call
+        gc_enable_vectorcall(self, &self.vectorcall, False)
+
+    def __getitem__(self, subscript):
+        cdef Launcher launcher = Launcher.__new__(Launcher)
+        launcher.dispatcher, launcher.subscript = self, subscript
+        return launcher
+
+    def __get__(self, instance, owner):
+        return self if instance is None else SubscriptMethod(self, instance)
+
+
+cdef object refuse_call(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
+    name = self._function.__qualname__
+    raise TypeError(f"{name} has subscript=True, so it is called as {name}[...](...)")
+
+
+@cython.final
+@cython.internal
+@cython.freelist(8)
+@cython.no_gc_clear
+cdef class Launcher:
+    """`dispatcher[subscript]`. It never changes, so it can be kept and shared."""
+
+    cdef vectorcallfunc vectorcall
+    cdef Dispatcher dispatcher
+    cdef object subscript
+
+    def __cinit__(self):
+        self.vectorcall = <vectorcallfunc>launch
+
+    def __call__(self, *args, **kwargs):
+        return PyVectorcall_Call(self, args, kwargs)
+
+    def __reduce__(self):
+        from operator import getitem
+
+        return getitem, (self.dispatcher, self.subscript)
+
+    def __repr__(self):
+        return f"{self.dispatcher!r}[{self.subscript!r}]"
+
+
+cdef object launch(Launcher self, PyObject** args, size_t nargsf, PyObject* names):
+    if self.dispatcher is None:
+        raise TypeError("a launcher is made by kernel[...]")
+    return serve(self.dispatcher, <PyObject*>self.subscript, args, nargsf, names, ONE_PART)
+
+
+@cython.final
+cdef class SubscriptMethod:
+    """A bound method that can be subscripted, which one of Python's own cannot."""
+
+    cdef readonly SubscriptDispatcher __func__
+    cdef readonly object __self__
+
+    def __cinit__(self, SubscriptDispatcher function not None, instance not None):
+        self.__func__, self.__self__ = function, instance
+
+    def __getitem__(self, subscript):
+        return PyMethod_New(self.__func__[subscript], self.__self__)
+
+    def __call__(self, *args, **kwargs):
+        return refuse_call(self.__func__, NULL, 0, NULL)
+
+    def __getattr__(self, name):
+        return getattr(self.__func__, name)
+
+    def __reduce__(self):
+        return SubscriptMethod, (self.__func__, self.__self__)
+
+    def __repr__(self):
+        return f"<bound {self.__func__!r} of {self.__self__!r}>"
+
+
+@cython.final
+cdef class Resolver:
+    """Takes the arguments of a call, and returns the callable that would serve it."""
+
+    cdef vectorcallfunc vectorcall
+    cdef Dispatcher dispatcher
+
+    def __cinit__(self, Dispatcher dispatcher not None):
+        self.dispatcher = dispatcher
+        self.vectorcall = <vectorcallfunc>resolve
+        gc_enable_vectorcall(self, &self.vectorcall, False)
+
+    def __call__(self, *args, **kwargs):
+        return PyVectorcall_Call(self, args, kwargs)
+
+
+cdef object resolve(Resolver self, PyObject** args, size_t nargsf, PyObject* names):
+    return serve(self.dispatcher, NULL, args, nargsf, names, RESOLVE)
+
+
+cdef object resolve_from_c(object kernel, PyObject** args, size_t nargsf, PyObject* names):
+    """`guardcache_resolve` of api.h. The payloads of other handlers take other arguments."""
+    if not isinstance(kernel, Dispatcher) or not (<Dispatcher>kernel).is_specialized:
+        raise wrong_type("kernel", "a function decorated by specialize", kernel)
+    return serve(<Dispatcher>kernel, NULL, args, nargsf, names, RESOLVE)
+
+
+_resolve = PyCapsule_New(<void*>resolve_from_c, "guardcache.core.launch._resolve", NULL)
+
+gc_deny_sequence(SubscriptDispatcher)
+gc_deny_sequence(SubscriptMethod)
+cdef Launcher sample = Launcher.__new__(Launcher)  # which spares each later one this step
+gc_enable_vectorcall(sample, &sample.vectorcall, False)
