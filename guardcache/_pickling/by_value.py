@@ -96,7 +96,7 @@ def _survey(base: Any, root: object, decorated_as: str, keep_bytes: bool = False
     decorated: list[Dispatcher] = []
 
     def reduce(obj: Any) -> Any:
-        if type(obj) is not Dispatcher or not decorations.decoration_of(obj):
+        if not issubclass(type(obj), Dispatcher) or not decorations.decoration_of(obj):
             reduced = base.reducer_override(pickler, obj)
             if isinstance(obj, types.FunctionType) and reduced is not NotImplemented:
                 functions.append(obj)

@@ -57,18 +57,23 @@ def attributes_of(dispatcher: Dispatcher) -> tuple[dict[str, Any], type | None]:
         is_copied = hasattr(function, name) and (
             getattr(function, name) is value or name in ("__name__", "__annotations__")
         )
-        if not is_copied and name not in ("__wrapped__", "resolve"):
+        if not is_copied and name not in ("__wrapped__", *_own_attributes(dispatcher)):
             changed[name] = value
     return changed, methods.owner_of(dispatcher)
 
 
 def restore(dispatcher: Dispatcher, attributes: tuple[dict[str, Any], type | None]) -> None:
     changed, owner = attributes
-    own = {name: value for name, value in vars(dispatcher).items() if name == "resolve"}
+    own = {name: vars(dispatcher)[name] for name in _own_attributes(dispatcher)}
     functools.update_wrapper(dispatcher, function_of(dispatcher))
     vars(dispatcher).update(changed | own)
     if owner is not None:
         methods.mark_as_method(dispatcher, owner)
+
+
+def _own_attributes(dispatcher: Dispatcher) -> tuple[str, ...]:
+    handler = handler_of(dispatcher)
+    return handler.own_attributes if isinstance(handler, PicklableHandler) else ()
 
 
 def find(module: str, name: str) -> Any:

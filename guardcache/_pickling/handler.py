@@ -12,6 +12,8 @@ Decoration = tuple[Callable[..., Any], Any, dict[str, Any]]
 
 
 class PicklableHandler(Handler):
+    own_attributes: tuple[str, ...] = ()  # what decorating sets, so that pickles leave it out
+
     @abstractmethod
     def decoration(self, function: types.FunctionType) -> Decoration:
         """How to decorate `function` again."""

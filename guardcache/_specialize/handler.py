@@ -19,6 +19,7 @@ from guardcache._specialize.native import Native, bind
 from guardcache._specialize.objects.stable_forms import registrations
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
+from guardcache._specialize.specs import Const
 from guardcache._support.text import printable
 from guardcache.core import (
     CacheControl,
@@ -89,18 +90,37 @@ class _State:
         self.assumed_by_class = private_cache(max_entries)
 
 
+class _Call(NamedTuple):
+    """A call, sorted into its class."""
+
+    state: _State
+    classifier: Classifier
+    arguments: dict[str, Any]
+    classes: dict[str, Any]
+    options: dict[str, Any]
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for the calls of one class."""
+        return tuple(self.classifier.checks)
+
+
 class MissHandler(PicklableHandler):
     """Has a callable built for a call that missed.
 
     A chain starts with the function's automatic guards, which entries share. Then come the
-    context, the arguments, the automatic guards of code among them, and the compiler's own.
+    context, the arguments and options, the automatic guards of code among them, and the
+    compiler's own.
     """
 
     kind = "specialize"
+    own_attributes = ("resolve", "replace", "discard")
 
     def __init__(self, function: types.FunctionType, settings: dict[str, Any]) -> None:
         self._function, self._settings = function, settings  # as `specialize` has checked them
         self._specs, self._on_change = settings["params"], settings["on_global_change"]
+        self.keyword_options = settings["options"]
+        self._building: dict[CacheControl, tuple[object, ...]] = {}  # the class of each build
         self._state = self._new_state(function.__code__)
         layers = [each for each in unwrap(function) if isinstance(each, types.FunctionType)]
         self._captured = {layer: files.capture(layer) for layer in layers}
@@ -123,6 +143,43 @@ class MissHandler(PicklableHandler):
         self._state = self._new_state(self._state.code)
 
     def on_miss(self, frame: Frame, cache: CacheControl) -> Answer:
+        call = self._classify(frame)
+
+        def find_or_build() -> Callable[..., Any]:
+            try:
+                self._building[cache] = call.key  # before looking: see `replace`
+                if (built := cache.look_up_again(frame)) is not None:
+                    return built
+                return self._add_entry(frame, cache, call, None)
+            finally:
+                self._building.pop(cache, None)
+
+        values = tuple(call.arguments.values())
+        return single_flight.run((self, *call.key), find_or_build), values
+
+    def replace(self, frame: Frame, cache: CacheControl, built: object) -> None:
+        """It waits for no build, since that build may be waiting for it."""
+        call = self._classify(frame)
+        payload = self._callable(built, call, "replace must be given")
+        if not cache.replace(frame, payload):
+            self._add_entry(frame, cache, call, payload)
+        # A build that starts from now on finds an entry, and an earlier one may have added its own.
+        self._abandon_builds(call)
+        cache.replace(frame, payload)
+
+    def discard(self, frame: Frame, cache: CacheControl) -> bool:
+        self._abandon_builds(self._classify(frame))
+        return cache.discard(frame)
+
+    def decoration(self, function: types.FunctionType) -> Decoration:
+        from guardcache._specialize import specialize
+
+        return specialize, function, dict(self._settings)
+
+    def _new_state(self, code: types.CodeType) -> _State:
+        return _State(code, self._settings["max_entries"])
+
+    def _classify(self, frame: Frame) -> _Call:
         state, code = self._state, frame.code
         assert code is not None, "a dispatcher's frames have code"
         if state.code is not code:
@@ -135,40 +192,34 @@ class MissHandler(PicklableHandler):
             classify = classifier.starred if is_starred else classifier.argument
             arguments[name] = value = frame.arguments[slot]
             classes[name] = classify(expr, value, self._specs.get(name, self._settings["default"]))
-        values = tuple(arguments.values())
+        options = dict(zip(self.keyword_options, frame.arguments[len(arguments) :], strict=True))
+        for name in sorted(options):  # the key does not depend on the order of their declaration
+            classifier.forms.append(f"option {name}")
+            classifier.argument(LocalVarExprNode(name), options[name], Const())
+        return _Call(state, classifier, arguments, classes, options)
 
-        def find_or_build() -> Callable[..., Any]:
-            if (built := cache.look_up_again(frame)) is not None:
-                return built
-            return self._add_entry(frame, cache, state, classifier, arguments, classes)
-
-        return single_flight.run((self, *classifier.checks), find_or_build), values
-
-    def decoration(self, function: types.FunctionType) -> Decoration:
-        from guardcache._specialize import specialize
-
-        return specialize, function, dict(self._settings)
-
-    def _new_state(self, code: types.CodeType) -> _State:
-        return _State(code, self._settings["max_entries"])
+    def _abandon_builds(self, call: _Call) -> None:
+        """Those in progress for this class will serve their own calls, and add no entry."""
+        for cache, key in self._building.copy().items():
+            if key == call.key:
+                cache.revoke()
 
     def _add_entry(
-        self,
-        frame: Frame,
-        cache: CacheControl,
-        state: _State,
-        classifier: Classifier,
-        arguments: dict[str, Any],
-        classes: dict[str, Any],
+        self, frame: Frame, cache: CacheControl, call: _Call, built: Callable[..., Any] | None
     ) -> Callable[..., Any]:
+        """Add an entry for the call's class. Unless its callable is given, it is built."""
+        state, classifier = call.state, call.classifier
         selection: _Chain = [GuardNode(guard, [expr]) for guard, expr in classifier.checks]
         if self._on_change == "raise":
             self._require_unchanged(frame, state.assumed)
             self._require_unchanged(frame, state.assumed_by_class.lookup(frame, _NOTHING))
         own, of_arguments = self._automatic_guards(frame, state, classifier.to_follow)
-        forms = [own.form, *classifier.forms, of_arguments.form]
-        request = Request(self._function, arguments, classes, forms)
-        built, extra = self._compile(request, cache)
+        extra: _Chain = []
+        if built is None:
+            forms = [own.form, *classifier.forms, of_arguments.form]
+            request = Request(self._function, call.arguments, call.classes, forms, call.options)
+            result, extra = self._compile(request, cache)
+            built = self._callable(result, call, "build must return")
 
         if self._on_change == "ignore":
             own = of_arguments = _NOTHING
@@ -191,21 +242,22 @@ class MissHandler(PicklableHandler):
     def _name(self) -> str:
         return self._function.__qualname__
 
-    def _compile(self, request: Request, cache: CacheControl) -> tuple[Callable[..., Any], _Chain]:
+    def _compile(self, request: Request, cache: CacheControl) -> tuple[object, _Chain]:
         started = time.perf_counter()
         try:
             built = self._settings["build"](request)
         finally:
             extra = close(request)
             cache.record_compile(time.perf_counter() - started)
+        return built, extra
+
+    def _callable(self, built: object, call: _Call, demand: str) -> Callable[..., Any]:
         if isinstance(built, Native):
-            names = [None] * self._settings["subscript"] + [*request.arguments]
+            names = [None] * self._settings["subscript"] + [*call.arguments]
             built = bind(built, self._name, names)
         if not callable(built):
-            raise TypeError(
-                f"build must return a callable for {self._name}, not {type(built).__name__}"
-            )
-        return built, extra
+            raise TypeError(f"{demand} a callable for {self._name}, not {type(built).__name__}")
+        return built
 
     def _automatic_guards(
         self, frame: Frame, state: _State, code: list[Sourced]

@@ -56,10 +56,12 @@ class Request:
         arguments: dict[str, Any],
         classes: dict[str, Any],
         forms: list[Form],
+        options: dict[str, Any],
     ) -> None:
         self.function = function
         self.arguments = arguments
         self.classes = classes
+        self.options = options
         self._forms = forms
         self._nodes: list[GuardNodeBase] | None = []
 

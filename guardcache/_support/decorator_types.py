@@ -52,11 +52,30 @@ class _BindsAsMethod(Protocol[P, R_co]):
     def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
 
 
-class Specialized(_BindsAsMethod[P, R_co], Protocol[P, R_co]):
-    """What `specialize` makes of a function."""
-
+class _HasEntries(Protocol[P, R_co]):
     def resolve(self, *args: P.args, **kwargs: P.kwargs) -> Callable[..., R_co]:
         """The built callable for these arguments, uncalled."""
+
+    def replace(self, built: object, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """From now on `built`, a callable or a `Native`, serves the class of this call."""
+
+    def discard(self, *args: P.args, **kwargs: P.kwargs) -> bool:
+        """Drop the entry that would serve this call, and tell whether there was one."""
+
+
+class Specialized(_BindsAsMethod[P, R_co], _HasEntries[P, R_co], Protocol[P, R_co]):
+    """What `specialize` makes of a function."""
+
+
+class Subscripted(_HasEntries[P, R_co], Protocol[P, R_co]):
+    """What `specialize` makes of a function with `subscript=True`."""
+
+    __name__: str
+
+    def __getitem__(self, subscript: Any, /) -> Callable[P, R_co]: ...
+
+    def __get__(self, instance: object, owner: type | None = None, /) -> "Subscripted[..., R_co]":
+        """The arguments of a method are not checked."""
 
 
 class Operator(_BindsAsMethod[P, R_co], Protocol[P, R_co]):

@@ -17,6 +17,7 @@ class Evidence(NamedTuple):
     chains: list[tuple[CheckFacts, ...]]
     varying: set[Path]
     specs: dict[str, Any]
+    options: tuple[str, ...]
 
 
 def change_for(subjects: tuple[Path, ...], evidence: Evidence) -> str:

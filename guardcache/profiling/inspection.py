@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from guardcache._support.text import printable
-from guardcache.core import CacheView, CodeCache, Dispatcher, cache_of
+from guardcache.core import CacheView, CodeCache, Dispatcher, SubscriptMethod, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def frozen(f: object) -> Iterator[None]:
 
 
 def view_of(f: object) -> "CacheView | DiskView":
-    owner = f.__func__ if isinstance(f, types.MethodType) else f
+    owner = f.__func__ if isinstance(f, types.MethodType | SubscriptMethod) else f
     if isinstance(owner, Dispatcher):
         return CacheView(cache_of(owner))
     if isinstance(owner, CodeCache):

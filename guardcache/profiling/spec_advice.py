@@ -21,6 +21,8 @@ def specialize_steps(subjects: tuple[Path, ...], evidence: Evidence) -> list[str
         spec, argument = evidence.specs.get(root), _Argument(root, paths, others, evidence.chains)
         if not root.isidentifier():
             steps.append(f"take `{root.removesuffix('()')}` out of `context`")
+        elif root in evidence.options:
+            steps.append(f"make the option `{root}` a parameter with `Ignore()`")
         elif any(path.text == root for path in paths):
             params.append(f'"{root}": Ignore()')
         elif isinstance(spec, ByType) and (entries := argument.looser_entries(spec)):

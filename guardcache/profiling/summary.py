@@ -122,7 +122,7 @@ def _what_ifs(tracker: Tracker, classes: list[TrackedClass], missed: int) -> tup
     replay.run_log()
     varying = {path for scenario in replay.scenarios.values() for path in scenario.subjects}
     chains = [each.checks for each in classes]
-    evidence = advice.Evidence(tracker.owner.kind, chains, varying, tracker.specs)
+    evidence = advice.Evidence(tracker.owner.kind, chains, varying, tracker.specs, tracker.options)
     found = [
         Advice(
             tuple(path.text for path in scenario.subjects),

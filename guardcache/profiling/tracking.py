@@ -227,6 +227,7 @@ class TrackingObserver(Observer):
         """A dispatcher's handler has dealt with this thread's miss, with or without an entry."""
         pending = self._pending.pop(threading.get_ident(), None)
         self.recorder.specs = dict(handler.specs)
+        self.recorder.options = tuple(handler.keyword_options)
         if pending is None:
             return
         call = pending.call

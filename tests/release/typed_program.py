@@ -26,6 +26,16 @@ def kernel(x: float, *, times: int = 1) -> str:
     raise NotImplementedError
 
 
+@specialize(build, subscript=True, max_entries=8)
+def on_grid(x: float) -> str:
+    raise NotImplementedError
+
+
+@specialize(build, subscript=True, options={"warps": 4})
+def tuned(x: float) -> str:
+    raise NotImplementedError
+
+
 @custom_op("typed::operator(float x, *, int times=1) -> str")
 def operator(x: float, *, times: int = 1) -> str:
     return str(x * times)
@@ -65,6 +75,10 @@ def right_calls(model: Model) -> None:
     assert_type(with_options(1.0, times=2), str)
     assert_type(kernel(1.0, times=2), str)
     assert_type(kernel.resolve(1.0)(1.0, 1), str)
+    assert_type(kernel.replace(build(None), 1.0, times=2), None)
+    assert_type(on_grid.discard(1.0), bool)
+    assert_type(on_grid[4, 4](1.0), str)
+    assert_type(tuned[4](1.0, warps=8), str)
     assert_type(kernel.__name__, str)
     assert_type(operator(1.0, times=2), str)
     assert_type(converter(1.0, times=2), str)
@@ -84,6 +98,10 @@ def wrong_calls(model: Model) -> None:
     with_options(1.0, time=2)  # type: ignore[call-arg]
     kernel("one")  # type: ignore[arg-type]
     kernel.resolve()  # type: ignore[call-arg]
+    kernel.replace(build(None), "one")  # type: ignore[arg-type]
+    kernel[4](1.0)  # type: ignore[index]
+    on_grid(1.0)  # type: ignore[operator]
+    on_grid[4]("one")  # type: ignore[arg-type]
     operator(1.0, times="two")  # type: ignore[arg-type]
     model.jitted("one")  # type: ignore[arg-type]
     model.specialized("one")  # type: ignore[arg-type]

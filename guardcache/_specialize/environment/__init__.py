@@ -149,7 +149,7 @@ def _guard_automatically(walk: Walk, found: Sourced) -> None:
         walk.packages.count_function(value)
         guard_function(walk, found)
     elif cls in libraries.WRAPPER_FIELDS:
-        if cls is Dispatcher:
+        if issubclass(cls, Dispatcher):
             walk.packages.add_kernel(function_of(value))
         walk.queue(*map(found.attribute, libraries.WRAPPER_FIELDS[cls]))
         if instance_dict(value):

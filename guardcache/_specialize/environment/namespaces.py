@@ -114,7 +114,7 @@ def _names_for_object(walk: Walk, owner: object) -> set[str]:
     for base in filter(lookup.is_python_class, type(owner).__mro__):
         names |= _ordinary(_read_among(walk, vars(base)))
     if isinstance(owner, Dispatcher):
-        names.discard("resolve")
+        names -= {"resolve", "replace", "discard"}
     return names | _ordinary(walk.optional_attributes)
 
 

@@ -17,7 +17,7 @@ from guardcache._inspect.kinds import is_bound
 from guardcache._inspect.lookup import instance_dict, is_one_of
 from guardcache._inspect.packages import package_of
 from guardcache._specialize.canonical import Form, form_of
-from guardcache.core import FUNCTION_ATTRIBUTE, Dispatcher
+from guardcache.core import FUNCTION_ATTRIBUTE, Dispatcher, SubscriptDispatcher
 from guardcache.frameworks import TensorInfo, describe_tensor
 from guardcache.frameworks.loading import import_part
 
@@ -33,6 +33,7 @@ WRAPPER_FIELDS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     super: ("__thisclass__", "__self__"),
     Dispatcher: (FUNCTION_ATTRIBUTE,),
+    SubscriptDispatcher: (FUNCTION_ATTRIBUTE,),
 }
 COLLECTIONS = (tuple, list, set, frozenset, collections.deque, collections.UserList, Mapping)
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
