@@ -274,11 +274,13 @@ def test_a_read_only_directory_serves_what_it_has_and_builds_the_rest_elsewhere(
     assert not Path(elsewhere).parents[4].exists()
 
 
-def test_a_hit_does_not_import_filelock_and_a_build_adds_no_audit_hook(run):
-    program = """
+def test_a_build_adds_no_audit_hook_and_a_hit_does_not_import_filelock(run):
+    building = """
+        import filelock  # its older versions add their hook here
         events = set()
         sys.addaudithook(lambda event, _: events.add(event))
         read("k", "")
-        print("filelock" in sys.modules, "sys.addaudithook" in events)
+        print("os.rename" in events, "sys.addaudithook" in events)
     """
-    assert run(program) + run(program) == ["True False", "False False"]
+    assert run(building) == ["True False"]
+    assert run('read("k", ""); print("filelock" in sys.modules)') == ["False"]
