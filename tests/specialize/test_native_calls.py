@@ -398,6 +398,29 @@ def test_one_native_serves_kernels_of_any_signature(subtract):
             swapped.resolve(1, None)(*args, **kwargs)
 
 
+def test_a_subscript_and_options_are_not_passed(subtract):
+    decorate = specialize(lambda request: subtract, subscript=True, options={"warps": 4})
+    kernel = decorate(lambda b, a: None)
+    for _ in ("miss", "hit"):
+        assert kernel[100](1, 5) == kernel["grid"](a=5, warps=8, b=1) == 4
+    assert kernel.resolve(1, 5)("grid", 2, 8) == 6
+    with pytest.raises(ValueError, match=r"names 'a', but the parameters .* are: b$"):
+        specialize(lambda request: subtract, options={"a": 4})(lambda b: None)(1)
+
+
+@pytest.mark.parametrize("subscript", [False, True])
+def test_replace_takes_a_native(library, subtract, subscript):
+    kernel = specialize(lambda request: subtract, subscript=subscript)(lambda a, b: None)
+    launch = kernel[0] if subscript else kernel
+    assert launch(5, 1) == 4
+    swapped = Native(address(library.subtract), ["b: int64", "a: int64"], result="int64")
+    kernel.replace(swapped, 0, b=0)
+    assert launch(5, 1) == -4
+    with pytest.raises(ValueError, match="names 'c'"):
+        kernel.replace(Native(1, ["c: int8"]), 0, 0)
+    assert launch(5, 1) == -4
+
+
 def test_a_hit_runs_no_python(library):
     kernel, x = kernel_of(library.total, MATRIX, result="float64"), np.ones((2, 2))
     kernel(x)
@@ -433,7 +456,7 @@ class Owner:
 
 @pytest.mark.parametrize("release_gil", [False, True])
 @pytest.mark.parametrize("earlier_calls", [0, 1], ids=["miss", "hit"])
-@pytest.mark.parametrize("removal", ["clear", "evict"])
+@pytest.mark.parametrize("removal", ["clear", "evict", "discard"])
 def test_keep_outlasts_an_entry_that_goes_during_the_call(
     library, removal, earlier_calls, release_gil
 ):
@@ -445,7 +468,11 @@ def test_keep_outlasts_an_entry_that_goes_during_the_call(
         return Native(function, ["f: pointer"], result="int64", keep=owner, release_gil=release_gil)
 
     kernel = specialize(build, max_entries=1)(lambda f, tag: None)
-    remove = {"clear": lambda: guardcache.clear(kernel), "evict": lambda: kernel.resolve(1, "b")}
+    remove = {
+        "clear": lambda: guardcache.clear(kernel),
+        "evict": lambda: kernel.resolve(1, "b"),
+        "discard": lambda: kernel.discard(1, "a"),
+    }
 
     @ctypes.CFUNCTYPE(ctypes.c_int64)
     def during_the_call():
