@@ -91,9 +91,13 @@ static inline PyObject *gc_call(PyObject *function, PyObject *const *args, size_
         checked_page = (uintptr_t)&marker >> 12;
     }
     Py_INCREF(function);
-    vectorcallfunc call = PyObject_Vectorcall;
-    if (PyFunction_Check(function)) call = ((PyFunctionObject *)function)->vectorcall;
-    PyObject *result = call(function, args, nargsf, names);
+    PyTypeObject *type = Py_TYPE(function);
+    vectorcallfunc call = NULL;
+    if (PyType_HasFeature(type, Py_TPFLAGS_HAVE_VECTORCALL))
+        call = *(vectorcallfunc *)((char *)function + type->tp_vectorcall_offset);
+    PyObject *result = (call ? call : PyObject_Vectorcall)(function, args, nargsf, names);
+    if (!result && !PyErr_Occurred())
+        PyErr_Format(PyExc_SystemError, "%R returned NULL without setting an exception", function);
     Py_DECREF(function);
     return result;
 }

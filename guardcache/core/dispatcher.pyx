@@ -196,17 +196,19 @@ def frame_of_call(Dispatcher dispatcher not None, tuple args not None, dict kwar
         release_bound(&bound)
 
 
-cdef inline PyObject* quick_hit(PyObject* cache, PyObject* frame, PyObject** slots) except? NULL:
+cdef inline PyObject* quick_hit(Dispatcher self, PyObject* frame, PyObject** slots) except? NULL:
     """The entry, counted as hit, if the hit is of the simplest kind: nothing to fetch or lock."""
+    cdef PyObject* cache = <PyObject*>self.cache
     cdef PyObject* entry
     if (
         GC_FREE_THREADED
         or profiles_version
-        or (<CodeCache>cache).pool.register_count != 0
+        # An entry of `jit` has inputs to fetch, which would show only after all its checks.
+        or not (self.is_specialized or (<CodeCache>cache).pool.register_count == 0)
         or <PyObject*>(<CodeCache>cache).pool.template != frame
     ):
         return NULL
-    entry = quick_search(<PyObject*>(<CodeCache>cache).root, slots)
+    entry = quick_search(<PyObject*>(<CodeCache>cache).root, frame, slots)
     if entry == NULL or (<Entry>entry).inputs is not None or (<Entry>entry).is_fallback:
         return NULL
     note_use(<CodeCache>cache, <Entry>entry)
@@ -224,7 +226,7 @@ cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* 
         and gc_function_code(self._function) == self.signature.code
         and args != NULL
     ):
-        entry = quick_hit(<PyObject*>self.cache, <PyObject*>self.signature.frame, args)
+        entry = quick_hit(self, <PyObject*>self.signature.frame, args)
         if entry == NULL:
             signature = self.signature
             return serve_bound(self, signature, NULL, args, args, nargsf, NULL, WHOLE_CALL)
@@ -245,7 +247,7 @@ cdef object serve(
     init_bound(&bound)
     try:
         bind(signature, args, PyVectorcall_NARGS(nargsf), names, &bound)
-        entry = quick_hit(<PyObject*>self.cache, <PyObject*>signature.frame, bound.slots)
+        entry = quick_hit(self, <PyObject*>signature.frame, bound.slots)
         if entry == NULL:
             return serve_bound(self, signature, subscript, bound.slots, args, nargsf, names, what)
         kept = <Entry>entry

@@ -6,11 +6,12 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.capi cimport gc_prefetch
 from guardcache.core.frame cimport MISSING, OPAQUE
-from guardcache.core.guard cimport GuardBase
+from guardcache.core.guard cimport GuardBase, passes
 from guardcache.core.lookup.plans cimport ALL_PASSED, UNDECIDED, follow
 from guardcache.core.lookup.runs cimport Fork, Run
 from guardcache.core.lookup.steps cimport Step, Walk, check_step, is_stale, surely_passes
-from guardcache.core.lookup.terms cimport fetch
+from guardcache.core.lookup.terms cimport Term, fetch
+from guardcache.core.lookup.witness cimport Handed, Witness, handed_value, still_holds
 
 
 cdef enum Verdict:
@@ -115,24 +116,48 @@ cdef inline Verdict search(PyObject* run, Walk* walk) except RAISED:
         run = following
 
 
-cdef inline PyObject* quick_search(PyObject* run, PyObject** arguments) except? NULL:
+cdef inline bint passes_quickly(PyObject* run, PyObject* frame, PyObject** arguments) except -1:
+    """False also where the answer would take a fetch or user code."""
+    cdef Step* step = (<Run>run).steps
+    cdef Step* end = step + (<Run>run).length
+    cdef PyObject* value
+    cdef Handed handed
+    handed.is_filled = 0
+    if (<Run>run).plan is not None:
+        step = (<Run>run).plan.steps
+        end = step + (<Run>run).plan.length
+    while step != end:
+        if step.term == NULL:
+            if not still_holds(<Witness>step.guard, frame, &handed):
+                return False
+        else:
+            if step.slot >= 0:
+                value = arguments[step.slot]
+            else:
+                value = handed_value(&handed, (<Term>step.term).register)
+                if value == NULL:
+                    return False
+            if not surely_passes(&step.shortcut, value):
+                if step.verdict >= 0 or not passes(<GuardBase>step.guard, <object>value):
+                    return False
+        step += 1
+    return True
+
+
+cdef inline PyObject* quick_search(
+    PyObject* run, PyObject* frame, PyObject** arguments
+) except? NULL:
     """The answer of `search` in the commonest case, without its bookkeeping; otherwise NULL.
 
-    It is for trees without registers, that is, with only native guards on arguments. The case is
-    that the first path leads to the oldest entry.
+    The case is that the first path leads to the oldest entry, and that the checks on it need no
+    user code and read only arguments or what witnesses stand for.
     """
-    cdef Py_ssize_t i, oldest_other = PY_SSIZE_T_MAX  # no entry on another path is older
-    cdef Step* steps
-    cdef PyObject* value
+    cdef Py_ssize_t oldest_other = PY_SSIZE_T_MAX  # no entry on another path is older
     cdef PyObject* fork
     cdef size_t digest
     while True:
-        steps = (<Run>run).steps
-        for i in range((<Run>run).length):
-            value = arguments[steps[i].slot]
-            if not surely_passes(&steps[i].shortcut, value):
-                if not (<GuardBase>steps[i].guard).test(<object>value):
-                    return NULL
+        if not passes_quickly(run, frame, arguments):
+            return NULL
         fork = (<Run>run).first_fork
         if (<Run>run).entry is not None:
             if fork != NULL:
@@ -144,6 +169,8 @@ cdef inline PyObject* quick_search(PyObject* run, PyObject** arguments) except? 
             oldest_other = min(oldest_other, (<Fork>(<Fork>fork).following).oldest)
         run = (<Fork>fork).only
         if run == NULL:
+            if (<Fork>fork).term.slot < 0 or not (<Fork>fork).sample.is_native:
+                return NULL
             digest = (<Fork>fork).sample.digest_of(<object>arguments[(<Fork>fork).term.slot])
             run = first_with_digest(fork, digest)
             if run == NULL or with_digest((<Run>run).next_in_bucket, digest) != NULL:

@@ -1,5 +1,6 @@
 cimport cython
 from cpython.object cimport Py_TYPE, PyObject
+from libc.stdint cimport uint64_t
 
 from guardcache.core.lookup.stamps cimport Stamp, gc_dict_at, gc_type_version, is_unchanged
 from guardcache.core.lookup.terms cimport Scope, Term, fetch
@@ -26,6 +27,12 @@ cdef struct SavedValue:
     Py_ssize_t register  # where to put it, or -1
 
 
+# What witnesses have handed over in a search that has no registers. It too is borrowed.
+cdef struct Handed:
+    uint64_t is_filled  # a bit for each of the first registers
+    PyObject* values[64]
+
+
 @cython.final
 cdef class Witness:
     cdef Access access
@@ -45,6 +52,14 @@ cdef class Witness:
 cdef Access access_of(Term term) noexcept
 cdef object read_plainly(Term term, object owner, Scope* scope)
 cdef bint confirm_or_renew(Witness witness, PyObject* owner, Scope* scope) except -1
+cdef bint still_holds(Witness witness, PyObject* frame, Handed* handed) noexcept
+
+
+cdef inline PyObject* handed_value(Handed* handed, Py_ssize_t register) noexcept:
+    """NULL unless a witness has handed it over."""
+    if 0 <= register < 64 and handed.is_filled >> register & 1:
+        return handed.values[register]
+    return NULL
 
 
 cdef inline PyObject* unchanged_dict(Witness witness, PyObject* owner) noexcept:

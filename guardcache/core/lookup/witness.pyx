@@ -8,6 +8,7 @@ from cpython.dict cimport PyDict_CheckExact, PyDict_GetItem
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.module cimport PyModule_CheckExact
 from cpython.object cimport Py_TYPE
+from libc.stdint cimport uint64_t
 
 from guardcache.core.capi cimport (
     PyFunction_Check,
@@ -106,21 +107,44 @@ cdef bint confirm_or_renew(Witness witness, PyObject* owner, Scope* scope) excep
 
 
 cdef inline bint holds(Witness witness, PyObject* owner, Scope* scope) noexcept:
-    cdef PyObject* namespace = owner
+    cdef PyObject* namespace = unchanged_namespace(witness, owner)
+    return namespace != NULL and hand_over(witness, namespace, scope)
+
+
+cdef bint still_holds(Witness witness, PyObject* frame, Handed* handed) noexcept:
+    """`holds` for `quick_search`. It gives up where that would fetch or look up a value."""
+    cdef PyObject* owner = frame
+    cdef SavedValue* saved
+    cdef Py_ssize_t i
+    if witness.owner is not None:
+        owner = handed_value(handed, witness.owner.register)
+    if not witness.is_valid or owner == NULL or unchanged_namespace(witness, owner) == NULL:
+        return False
+    for i in range(witness.saved_count):
+        saved = &witness.saved_values[i]
+        if saved.name != NULL or saved.register >= 64:
+            return False
+        handed.values[saved.register] = saved.value
+        handed.is_filled |= <uint64_t>1 << saved.register
+    witness.renewals = 0
+    return True
+
+
+cdef inline PyObject* unchanged_namespace(Witness witness, PyObject* owner) noexcept:
+    """The owner, or its `__dict__` if it is an instance; NULL if a stamp is out of date."""
     cdef bint is_same
     if witness.access == GLOBALS:
         is_same = globals_hold(witness, owner)
     elif witness.access == ITEMS:
         is_same = is_unchanged_dict(&witness.first, owner)
     elif witness.dict_offset:
-        namespace = unchanged_dict(witness, owner)
-        is_same = namespace != NULL
+        return unchanged_dict(witness, owner)
     else:
         is_same = (
             gc_type_version(<PyObject*>Py_TYPE(<object>owner)) == witness.type_version
             and gc_type_version(owner) == witness.class_version
         )
-    return is_same and hand_over(witness, namespace, scope)
+    return owner if is_same else NULL
 
 
 cdef inline bint is_unchanged_dict(Stamp* stamp, PyObject* value) noexcept:
