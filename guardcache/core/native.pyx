@@ -144,9 +144,11 @@ cdef class NativeCall:
             raise MemoryError()
 
         # Numbers go first, as converting one can run code that moves an array. Then each array is
-        # read once, for all that is passed of it.
-        order = sorted([(a.part is not None, a.name, i) for i, a in enumerate(self.arguments)])
-        places = {entry[2]: place for place, entry in enumerate(order)}
+        # read once, for all that is passed of it. Its address, which may need no reading, is last.
+        order = sorted(
+            [(bool(a.part), a.name, a.part == "data", i) for i, a in enumerate(self.arguments)]
+        )
+        places = {entry[3]: place for place, entry in enumerate(order)}
         with_data = {argument.name for argument in self.arguments if argument.part == "data"}
         for position, argument in enumerate(self.arguments):
             place = places[position]
@@ -314,6 +316,9 @@ cdef object call(NativeCall self, PyObject** args, size_t nargsf, PyObject* name
     for i in range(self.step_count):
         step = &self.steps[i]
         value = args[step.parameter]
+        if step.part == DATA and cnp.PyArray_CheckExact(<object>value):
+            words[step.word].bits = <size_t>cnp.PyArray_DATA(<cnp.ndarray>value)
+            continue
         if step.part == NUMBER:
             self.put_number(step, <object>value, &words[step.word])
             continue
