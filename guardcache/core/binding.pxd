@@ -15,7 +15,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     INLINE_SLOTS = 48
-    SPARE_SLOTS = 2  # before the first: for a subscript, and for a callee to put its `self` in
+    SPARE_SLOTS = 1  # before the first: for a subscript, or for a callee to put its `self` in
 
 
 # A call's parameters in the order of `co_varnames`, and then its options.
@@ -61,6 +61,22 @@ cdef inline void release_bound(Bound* bound) noexcept:
         Py_XDECREF(bound.slots[slot])
     if bound.slots != &bound.storage[<int>SPARE_SLOTS]:
         PyMem_Free(bound.slots - <int>SPARE_SLOTS)
+
+
+cdef inline bint is_bound_already(PyObject* signature, Py_ssize_t count, PyObject* names) noexcept:
+    """Whether the call gives every parameter and option, and in their order."""
+    if names == NULL:
+        return count == (<Signature>signature).plain_count
+    cdef Py_ssize_t i, keywords = PyTuple_GET_SIZE(<object>names)
+    if count + keywords != (<Signature>signature).total:
+        return False
+    if not (<Signature>signature).positional_only <= count <= (<Signature>signature).quick_count:
+        return False
+    cdef PyObject** wanted = items_of(<PyObject*>(<Signature>signature).frame.parameters) + count
+    for i in range(keywords):
+        if items_of(names)[i] != wanted[i]:
+            return False
+    return True
 
 
 cdef inline int bind(

@@ -5,12 +5,6 @@ from guardcache.core.cache cimport CodeCache
 from guardcache.core.capi cimport vectorcallfunc
 
 
-cdef enum Service:
-    RESOLVE  # find or make the callable
-    ONE_PART  # and call it
-    WHOLE_CALL  # and run the parts that it hands over to
-
-
 cdef class Dispatcher:
     cdef vectorcallfunc vectorcall
     cdef Signature signature
@@ -27,7 +21,7 @@ cdef class Dispatcher:
     cdef tuple ask_handler(self, Signature signature, PyObject** arguments)
 
 
-cdef object serve(
-    Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names,
-    Service what,
+cdef object resolve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names)
+cdef object launch(
+    Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names
 )

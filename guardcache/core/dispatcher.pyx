@@ -3,7 +3,14 @@
 cimport cython
 
 from guardcache.core.arguments cimport wrong_type
-from guardcache.core.binding cimport Bound, bind, init_bound, release_bound, signature_of
+from guardcache.core.binding cimport (
+    Bound,
+    bind,
+    init_bound,
+    is_bound_already,
+    release_bound,
+    signature_of,
+)
 from guardcache.core.cache cimport count_call, is_profiling, look_up, this_thread
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
@@ -34,7 +41,14 @@ from guardcache.core.stack cimport gc_call
 from guardcache.core.values cimport Values, as_tuple, init_values, release
 
 
-cdef extern from "Python.h":
+cdef extern from *:
+    """
+    /* The compiler would leave a hit in six functions, which makes it a tenth slower. */
+    #if defined(__GNUC__) && defined(__OPTIMIZE__)
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #endif
+    """
     const size_t PY_VECTORCALL_ARGUMENTS_OFFSET
 
 # In a C variable, which unlike a global outlasts the emptying of modules at exit.
@@ -46,6 +60,11 @@ from types import MethodType
 from guardcache._support.text import printable
 from guardcache.core.handler import Handler
 from guardcache.core.history.journal import Owner
+
+cdef enum Service:
+    RESOLVE  # find or make the callable
+    ONE_PART  # and call it
+    WHOLE_CALL  # and run the parts that it hands over to
 
 # The attributes by which a guard's expression reaches what `function_of` and `handler_of` give.
 FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE = "_function", "_handler"
@@ -217,30 +236,46 @@ cdef inline PyObject* quick_hit(Dispatcher self, PyObject* frame, PyObject** slo
 
 
 cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
-    """Serve at once the simplest hits that need no binding."""
-    cdef PyObject* entry
-    if (
-        not GC_FREE_THREADED  # which needs the lock that `serve` takes
-        and names == NULL
-        and PyVectorcall_NARGS(nargsf) == self.signature.plain_count
-        and gc_function_code(self._function) == self.signature.code
-        and args != NULL
-    ):
-        entry = quick_hit(self, <PyObject*>self.signature.frame, args)
-        if entry == NULL:
-            signature = self.signature
-            return serve_bound(self, signature, NULL, args, args, nargsf, NULL, WHOLE_CALL)
-        kept = <Entry>entry
-        result = gc_call(kept.payload, args, nargsf, NULL)
-        return run_parts(self.cache, result, kept) if is_handover(result) else result
     return serve(self, NULL, args, nargsf, names, WHOLE_CALL)
 
 
-cdef object serve(
+cdef object launch(
+    Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names
+):
+    """Make the call, with `subscript` before the parameters."""
+    return serve(self, subscript, args, nargsf, names, ONE_PART)
+
+
+cdef object resolve(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
+    """The callable that would serve the call."""
+    return serve(self, NULL, args, nargsf, names, RESOLVE)
+
+
+cdef inline object serve(
     Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names,
     Service what,
 ):
-    """Bind a call and serve it. The `subscript`, unless NULL, is passed before the parameters."""
+    """Serve a call from the caller's own array, if that has all the slots in order."""
+    cdef size_t has_room = nargsf & PY_VECTORCALL_ARGUMENTS_OFFSET  # before the first argument
+    cdef PyObject* entry
+    if (
+        GC_FREE_THREADED  # which needs the lock that `bind_and_serve` takes
+        or not is_bound_already(<PyObject*>self.signature, PyVectorcall_NARGS(nargsf), names)
+        or gc_function_code(self._function) != self.signature.code
+        or args == NULL
+        or (subscript != NULL and not has_room)
+    ):
+        return bind_and_serve(self, subscript, args, nargsf, names, what)
+    entry = quick_hit(self, <PyObject*>self.signature.frame, args)
+    if entry == NULL:
+        return serve_bound(self, self.signature, subscript, args, args, nargsf, names, what)
+    return use_entry(self, <Entry>entry, subscript, args, self.signature.passed | has_room, what)
+
+
+cdef object bind_and_serve(
+    Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names,
+    Service what,
+):
     cdef Signature signature = current_signature(self)
     cdef Bound bound
     cdef PyObject* entry
@@ -250,14 +285,19 @@ cdef object serve(
         entry = quick_hit(self, <PyObject*>signature.frame, bound.slots)
         if entry == NULL:
             return serve_bound(self, signature, subscript, bound.slots, args, nargsf, names, what)
-        kept = <Entry>entry
-        if what == RESOLVE:
-            return kept.payload
-        result = call_with_slots(
-            kept, subscript, bound.slots, signature.passed | PY_VECTORCALL_ARGUMENTS_OFFSET
-        )
+        nargsf = signature.passed | PY_VECTORCALL_ARGUMENTS_OFFSET
+        return use_entry(self, <Entry>entry, subscript, bound.slots, nargsf, what)
     finally:
         release_bound(&bound)
+
+
+cdef inline object use_entry(
+    Dispatcher self, Entry entry, PyObject* subscript, PyObject** slots, size_t nargsf, Service what
+):
+    if what == RESOLVE:
+        return entry.payload
+    kept = entry  # which the call may evict
+    result = call_with_slots(kept, subscript, slots, nargsf)
     if what == WHOLE_CALL and is_handover(result):
         return run_parts(self.cache, result, kept)
     return result
@@ -266,10 +306,15 @@ cdef object serve(
 cdef inline object call_with_slots(
     Entry entry, PyObject* subscript, PyObject** slots, size_t nargsf
 ):
-    if subscript != NULL:  # so the slots are those of a `Bound`, with room before them
-        slots, nargsf = slots - 1, nargsf + 1
-        slots[0] = subscript
-    return gc_call(entry.payload, slots, nargsf, NULL)
+    """The `subscript`, unless it is NULL, borrows the place before the slots."""
+    if subscript == NULL:
+        return gc_call(entry.payload, slots, nargsf, NULL)
+    cdef PyObject* displaced = slots[-1]
+    slots[-1] = subscript
+    try:
+        return gc_call(entry.payload, slots - 1, PyVectorcall_NARGS(nargsf) + 1, NULL)
+    finally:
+        slots[-1] = displaced
 
 
 cdef object serve_bound(
@@ -323,7 +368,7 @@ cdef inline bint may_be_graphless(CodeCache cache) noexcept:
 
 cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
     """Run part after part until one gives the result. `hit` is the first one's entry, or None."""
-    cdef Py_ssize_t iterations = 0
+    cdef Py_ssize_t count, iterations = 0
     cdef Exits exits
     cdef PyObject** arguments
     if hit is None and cache.whole is None:
@@ -332,18 +377,16 @@ cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
     try:
         while True:
             exits, arguments = handover[0], PySequence_Fast_ITEMS(handover) + 1
-            target = exits.targets[handover[-1]]
+            target, count = exits.targets[handover[-1]], len(handover) - 2
             if type(target) is Dispatcher and exits.max_iterations >= 0:
                 iterations += 1
                 if iterations > exits.max_iterations:
                     target = (<Dispatcher>target)._function
                     note_iteration_limit(cache, target.__code__, exits.max_iterations)
             if type(target) is Dispatcher:
-                result = serve(
-                    <Dispatcher>target, NULL, arguments, len(handover) - 2, NULL, ONE_PART
-                )
+                result = serve(<Dispatcher>target, NULL, arguments, count, NULL, ONE_PART)
             else:
-                result = gc_call(target, arguments, len(handover) - 2, NULL)
+                result = gc_call(target, arguments, count, NULL)
             if not is_handover(result):
                 return result
             handover = result

@@ -3,10 +3,16 @@
 cimport cython
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_New
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
 from guardcache.core.arguments cimport wrong_type
-from guardcache.core.capi cimport PyVectorcall_Call, gc_enable_vectorcall, vectorcallfunc
-from guardcache.core.dispatcher cimport ONE_PART, RESOLVE, Dispatcher, serve
+from guardcache.core.capi cimport (
+    GC_FREE_THREADED,
+    PyVectorcall_Call,
+    gc_enable_vectorcall,
+    vectorcallfunc,
+)
+from guardcache.core.dispatcher cimport Dispatcher, launch, resolve
 
 
 cdef extern from *:
@@ -16,6 +22,8 @@ cdef extern from *:
     """
     void gc_deny_sequence(object cls)
     object PyMethod_New(object function, object instance)
+    bint PyLong_CheckExact(PyObject* value)
+    Py_ssize_t Py_REFCNT(PyObject* value)
 
 
 @cython.final
@@ -23,17 +31,43 @@ cdef extern from *:
 cdef class SubscriptDispatcher(Dispatcher):
     """Is called as `dispatcher[s](...)`, which passes `s` to the payload before all else."""
 
+    cdef Launcher last  # or None; its subscript keeps nothing of the caller's alive
+
     def __cinit__(self, *args):
         self.vectorcall = <vectorcallfunc>refuse_call
         gc_enable_vectorcall(self, &self.vectorcall, False)
 
     def __getitem__(self, subscript):
-        cdef Launcher launcher = Launcher.__new__(Launcher)
-        launcher.dispatcher, launcher.subscript = self, subscript
-        return launcher
+        if GC_FREE_THREADED:
+            return new_launcher(self, subscript)
+        if self.last is None or self.last.subscript is not subscript:
+            if not is_sizes(subscript):
+                return new_launcher(self, subscript)
+            if self.last is not None and Py_REFCNT(<PyObject*>self.last) == 1:  # only ours
+                self.last.subscript = subscript
+            else:
+                self.last = new_launcher(self, subscript)
+        return self.last
 
     def __get__(self, instance, owner):
         return self if instance is None else SubscriptMethod(self, instance)
+
+
+cdef inline bint is_sizes(object subscript) noexcept:
+    """Whether it is an int or a tuple of them, as most grids are."""
+    cdef Py_ssize_t i
+    if type(subscript) is not tuple:
+        return type(subscript) is int
+    for i in range(PyTuple_GET_SIZE(subscript)):
+        if not PyLong_CheckExact(PyTuple_GET_ITEM(subscript, i)):
+            return False
+    return True
+
+
+cdef inline Launcher new_launcher(Dispatcher dispatcher, object subscript):
+    cdef Launcher launcher = Launcher.__new__(Launcher)
+    launcher.dispatcher, launcher.subscript = dispatcher, subscript
+    return launcher
 
 
 cdef object refuse_call(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
@@ -46,14 +80,14 @@ cdef object refuse_call(Dispatcher self, PyObject** args, size_t nargsf, PyObjec
 @cython.freelist(8)
 @cython.no_gc_clear
 cdef class Launcher:
-    """`dispatcher[subscript]`. It never changes, so it can be kept and shared."""
+    """`dispatcher[subscript]`. It never changes while someone holds it, so it can be shared."""
 
     cdef vectorcallfunc vectorcall
     cdef Dispatcher dispatcher
     cdef object subscript
 
     def __cinit__(self):
-        self.vectorcall = <vectorcallfunc>launch
+        self.vectorcall = <vectorcallfunc>call_launcher
 
     def __call__(self, *args, **kwargs):
         return PyVectorcall_Call(self, args, kwargs)
@@ -67,10 +101,10 @@ cdef class Launcher:
         return f"{self.dispatcher!r}[{self.subscript!r}]"
 
 
-cdef object launch(Launcher self, PyObject** args, size_t nargsf, PyObject* names):
+cdef object call_launcher(Launcher self, PyObject** args, size_t nargsf, PyObject* names):
     if self.dispatcher is None:
         raise TypeError("a launcher is made by kernel[...]")
-    return serve(self.dispatcher, <PyObject*>self.subscript, args, nargsf, names, ONE_PART)
+    return launch(self.dispatcher, <PyObject*>self.subscript, args, nargsf, names)
 
 
 @cython.final
@@ -108,22 +142,22 @@ cdef class Resolver:
 
     def __cinit__(self, Dispatcher dispatcher not None):
         self.dispatcher = dispatcher
-        self.vectorcall = <vectorcallfunc>resolve
+        self.vectorcall = <vectorcallfunc>call_resolver
         gc_enable_vectorcall(self, &self.vectorcall, False)
 
     def __call__(self, *args, **kwargs):
         return PyVectorcall_Call(self, args, kwargs)
 
 
-cdef object resolve(Resolver self, PyObject** args, size_t nargsf, PyObject* names):
-    return serve(self.dispatcher, NULL, args, nargsf, names, RESOLVE)
+cdef object call_resolver(Resolver self, PyObject** args, size_t nargsf, PyObject* names):
+    return resolve(self.dispatcher, args, nargsf, names)
 
 
 cdef object resolve_from_c(object kernel, PyObject** args, size_t nargsf, PyObject* names):
     """`guardcache_resolve` of api.h. The payloads of other handlers take other arguments."""
     if not isinstance(kernel, Dispatcher) or not (<Dispatcher>kernel).is_specialized:
         raise wrong_type("kernel", "a function decorated by specialize", kernel)
-    return serve(<Dispatcher>kernel, NULL, args, nargsf, names, RESOLVE)
+    return resolve(<Dispatcher>kernel, args, nargsf, names)
 
 
 _resolve = PyCapsule_New(<void*>resolve_from_c, "guardcache.core.launch._resolve", NULL)
