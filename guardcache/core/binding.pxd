@@ -63,16 +63,16 @@ cdef inline void release_bound(Bound* bound) noexcept:
         PyMem_Free(bound.slots - <int>SPARE_SLOTS)
 
 
-cdef inline bint is_bound_already(PyObject* signature, Py_ssize_t count, PyObject* names) noexcept:
+cdef inline bint is_bound_already(Signature signature, Py_ssize_t count, PyObject* names) noexcept:
     """Whether the call gives every parameter and option, and in their order."""
     if names == NULL:
-        return count == (<Signature>signature).plain_count
+        return count == signature.plain_count
     cdef Py_ssize_t i, keywords = PyTuple_GET_SIZE(<object>names)
-    if count + keywords != (<Signature>signature).total:
+    if count + keywords != signature.total:
         return False
-    if not (<Signature>signature).positional_only <= count <= (<Signature>signature).quick_count:
+    if not signature.positional_only <= count <= signature.quick_count:
         return False
-    cdef PyObject** wanted = items_of(<PyObject*>(<Signature>signature).frame.parameters) + count
+    cdef PyObject** wanted = items_of(<PyObject*>signature.frame.parameters) + count
     for i in range(keywords):
         if items_of(names)[i] != wanted[i]:
             return False

@@ -78,8 +78,8 @@ static inline int gc_stack_is_low(void) {
 
 /* A vectorcall that cannot overflow the stack.
  * `function` may be borrowed from an entry that the call evicts. */
-static inline PyObject *gc_call(PyObject *function, PyObject *const *args, size_t nargsf,
-                                PyObject *names) {
+static inline Py_ALWAYS_INLINE PyObject *gc_call(PyObject *function, PyObject *const *args,
+                                                 size_t nargsf, PyObject *names) {
     /* The reserve is many pages deep, so one look for each page that calls reach is enough. */
     static uintptr_t checked_page;
     char marker;

@@ -43,7 +43,7 @@ from guardcache.core.values cimport Values, as_tuple, init_values, release
 
 cdef extern from *:
     """
-    /* The compiler would leave a hit in six functions, which makes it a tenth slower. */
+    /* The compiler would spread a hit over several functions, which makes it a fifth slower. */
     #if defined(__GNUC__) && defined(__OPTIMIZE__)
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
@@ -255,51 +255,36 @@ cdef inline object serve(
     Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names,
     Service what,
 ):
-    """Serve a call from the caller's own array, if that has all the slots in order."""
-    cdef size_t has_room = nargsf & PY_VECTORCALL_ARGUMENTS_OFFSET  # before the first argument
-    cdef PyObject* entry
-    if (
-        GC_FREE_THREADED  # which needs the lock that `bind_and_serve` takes
-        or not is_bound_already(<PyObject*>self.signature, PyVectorcall_NARGS(nargsf), names)
-        or gc_function_code(self._function) != self.signature.code
-        or args == NULL
-        or (subscript != NULL and not has_room)
-    ):
-        return bind_and_serve(self, subscript, args, nargsf, names, what)
-    entry = quick_hit(self, <PyObject*>self.signature.frame, args)
-    if entry == NULL:
-        return serve_bound(self, self.signature, subscript, args, args, nargsf, names, what)
-    return use_entry(self, <Entry>entry, subscript, args, self.signature.passed | has_room, what)
-
-
-cdef object bind_and_serve(
-    Dispatcher self, PyObject* subscript, PyObject** args, size_t nargsf, PyObject* names,
-    Service what,
-):
+    """Bind the call unless the caller's array will do, and serve the simplest hits at once."""
     cdef Signature signature = current_signature(self)
+    cdef Py_ssize_t count = PyVectorcall_NARGS(nargsf)
+    cdef size_t has_room = nargsf & PY_VECTORCALL_ARGUMENTS_OFFSET  # before the first slot
+    cdef PyObject** slots = args
+    cdef PyObject* found
     cdef Bound bound
-    cdef PyObject* entry
-    init_bound(&bound)
+    cdef bint is_copied = False
     try:
-        bind(signature, args, PyVectorcall_NARGS(nargsf), names, &bound)
-        entry = quick_hit(self, <PyObject*>signature.frame, bound.slots)
-        if entry == NULL:
-            return serve_bound(self, signature, subscript, bound.slots, args, nargsf, names, what)
-        nargsf = signature.passed | PY_VECTORCALL_ARGUMENTS_OFFSET
-        return use_entry(self, <Entry>entry, subscript, bound.slots, nargsf, what)
+        if (
+            args == NULL
+            or (subscript != NULL and not has_room)
+            or not is_bound_already(signature, count, names)
+        ):
+            is_copied = True
+            init_bound(&bound)
+            bind(signature, args, count, names, &bound)
+            slots, has_room = bound.slots, PY_VECTORCALL_ARGUMENTS_OFFSET
+        found = quick_hit(self, <PyObject*>signature.frame, slots)
+        if found == NULL:
+            return serve_bound(self, signature, subscript, slots, args, nargsf, names, what)
+        entry = <Entry>found
+        if what == RESOLVE:
+            return entry.payload
+        result = call_with_slots(entry, subscript, slots, signature.passed | has_room)
     finally:
-        release_bound(&bound)
-
-
-cdef inline object use_entry(
-    Dispatcher self, Entry entry, PyObject* subscript, PyObject** slots, size_t nargsf, Service what
-):
-    if what == RESOLVE:
-        return entry.payload
-    kept = entry  # which the call may evict
-    result = call_with_slots(kept, subscript, slots, nargsf)
+        if is_copied:
+            release_bound(&bound)
     if what == WHOLE_CALL and is_handover(result):
-        return run_parts(self.cache, result, kept)
+        return run_parts(self.cache, result, entry)
     return result
 
 

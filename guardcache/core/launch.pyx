@@ -25,6 +25,9 @@ cdef extern from *:
     bint PyLong_CheckExact(PyObject* value)
     Py_ssize_t Py_REFCNT(PyObject* value)
 
+# A call through this type leaves an exception pending, so that it can be compiled to a jump.
+ctypedef PyObject* (*UncheckedLaunch)(PyObject*, PyObject*, PyObject**, size_t, PyObject*) noexcept
+
 
 @cython.final
 @cython.trashcan(True)
@@ -66,6 +69,7 @@ cdef inline bint is_sizes(object subscript) noexcept:
 
 cdef inline Launcher new_launcher(Dispatcher dispatcher, object subscript):
     cdef Launcher launcher = Launcher.__new__(Launcher)
+    launcher.vectorcall = <vectorcallfunc>call_launcher
     launcher.dispatcher, launcher.subscript = dispatcher, subscript
     return launcher
 
@@ -86,9 +90,6 @@ cdef class Launcher:
     cdef Dispatcher dispatcher
     cdef object subscript
 
-    def __cinit__(self):
-        self.vectorcall = <vectorcallfunc>call_launcher
-
     def __call__(self, *args, **kwargs):
         return PyVectorcall_Call(self, args, kwargs)
 
@@ -101,10 +102,11 @@ cdef class Launcher:
         return f"{self.dispatcher!r}[{self.subscript!r}]"
 
 
-cdef object call_launcher(Launcher self, PyObject** args, size_t nargsf, PyObject* names):
-    if self.dispatcher is None:
-        raise TypeError("a launcher is made by kernel[...]")
-    return launch(self.dispatcher, <PyObject*>self.subscript, args, nargsf, names)
+cdef PyObject* call_launcher(
+    Launcher self, PyObject** args, size_t nargsf, PyObject* names
+) noexcept:
+    cdef PyObject* dispatcher = <PyObject*>self.dispatcher
+    return (<UncheckedLaunch>launch)(dispatcher, <PyObject*>self.subscript, args, nargsf, names)
 
 
 @cython.final
