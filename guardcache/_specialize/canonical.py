@@ -21,7 +21,7 @@ from guardcache._inspect.kinds import is_framework_constant
 from guardcache._inspect.lookup import instance_dict
 from guardcache._inspect.packages import is_installed, package_of
 from guardcache._inspect.per_code import once_per_code
-from guardcache._specialize.objects.stable_forms import registered_form
+from guardcache._specialize.objects.stable_forms import language_of, registered_form
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -175,6 +175,9 @@ def _imported_name(value: Any) -> str | None:
         return join(value.__name__, [_imported_name(value.__objclass__)])
     if isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)"):
         return f"ufunc {value.__name__} {value.types} {np.__version__}"
+    if isinstance(value, types.FunctionType) and language_of(value) is not None:
+        name = f"{value.__module__}:{value.__qualname__} {_version_of(value)}"
+        return join(name, [_form_of_code(value.__code__)])
     if not callable(value):
         return None
     module = getattr(value, "__module__", None)

@@ -42,6 +42,7 @@ from guardcache.core import (
     CallExprNode,
     DictKeysMatchGuard,
     ExprNodeBase,
+    FieldsMatchGuard,
     GuardBase,
     IdMatchGuard,
     IntClassGuard,
@@ -177,7 +178,19 @@ class Classifier:
             return self._by_value(found)
         self._by_type(found)
         self.forms.append(f"fields {spec.paths}")
-        return {path: self._by_value_and_code(_field(found, path)) for path in spec.paths}
+        fields = {path: _field(found, path) for path in spec.paths}
+        first = len(self.checks)
+        for field in fields.values():
+            self._by_value(field)
+        if (stored := FieldsMatchGuard(found.value, fields)).paths:  # one quick check for those
+            checks = zip(fields, self.checks[first:], strict=True)
+            others = [check for path, check in checks if path not in stored.paths]
+            self.checks[first:] = [(stored, found.source), *others]
+        for field in fields.values():
+            # The guard pins a class, so what the search finds in it need not be fetched from here.
+            is_fixed = isinstance(field.value, type) and is_installed(field.value)
+            self._follow_code_in(Sourced.constant(field.value) if is_fixed else field)
+        return {path: field.value for path, field in fields.items()}
 
     def _by_base(self, found: Sourced, spec: ByType) -> object:
         value = found.value
@@ -232,7 +245,7 @@ class Classifier:
             return found.value
         self._by_type(found)
         parts, layout = parts_of_form(found)
-        self.forms.append(form_of(layout))
+        self.forms += [form_of(type(found.value)) or "", form_of(layout)]  # with its version
         for value, source in parts:
             self.argument(source, value, Const())
         if is_outermost:

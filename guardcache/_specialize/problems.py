@@ -6,6 +6,7 @@ from typing import Literal
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import KeyProblem, form_of
 from guardcache._specialize.objects.stable_forms import can_have_form
+from guardcache.core import ConstantExprNode
 
 _MAX_DEPTH = 8
 
@@ -16,7 +17,9 @@ def without_form(
     """`option` is the argument of `specialize` in which it could be given a spec."""
     value, source = _part_without_form(found)
     cls = type(value)
+    is_unnamed = isinstance(source, ConstantExprNode)
     remedy = f"give it a spec in {option}, such as a Key(fn) that returns plain data"
+    remedy = "write the annotation with plain types" if is_unnamed else remedy
     if isinstance(value, set | frozenset):
         fault, remedy = "whose order differs between processes", "use a tuple in its place"
     elif isinstance(value, types.FunctionType | type):
@@ -26,15 +29,16 @@ def without_form(
         if can_have_form(cls):
             register = f"guardcache.register_stable_form({cls.__qualname__}, form)"
             remedy = f"say what stands for it with {register}, or {remedy}"
+    name = f"{source} in an annotation" if is_unnamed else source
     place = f" (read at {origin})" if origin else ""
-    return KeyProblem(f"{source}{place} is a {cls.__qualname__}, {fault}: {remedy}")
+    return KeyProblem(f"{name}{place} is of type {cls.__qualname__}, {fault}: {remedy}")
 
 
 def only_identity(found: Sourced) -> KeyProblem:
     cls = type(found.value).__qualname__
     return KeyProblem(
-        f"{found.source} is a {cls} that is known only by its identity, which does not hold across "
-        "processes: class it with Array(), Fields(...) or Key(fn), or say what stands for it with "
+        f"{found.source} is known only by its identity, which does not hold across processes: "
+        "class it with Array(), Fields(...) or Key(fn), or say what stands for it with "
         f"guardcache.register_stable_form({cls}, form)"
     )
 

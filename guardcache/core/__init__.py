@@ -14,6 +14,7 @@ from guardcache.core.guard import *
 from guardcache.core.guards.arrays import *
 from guardcache.core.guards.bases import *
 from guardcache.core.guards.composite import *
+from guardcache.core.guards.fields import *
 from guardcache.core.guards.objects import *
 from guardcache.core.guards.values import *
 from guardcache.core.handler import *

@@ -25,7 +25,7 @@ def test_identity_overlooks_the_contents_and_sees_another_object(source, module,
     kernels.TABLE = kernels.TABLE.copy()
     assert kernel(0) == 2
     assert compiler.keys == [None, None]
-    assert compiler.requests[0].key_problem.startswith("TABLE is a ndarray that is known only by")
+    assert compiler.requests[0].key_problem.startswith("TABLE is known only by")
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,10 @@ def test_a_docstring_that_the_code_reads_counts(read, key_of):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("def kernel(x): return LOCK", ["LOCK (read at kernels.py:1) is a lock", "in globals"]),
+        (
+            "def kernel(x): return LOCK",
+            ["LOCK (read at kernels.py:1) is of type lock", "in globals"],
+        ),
         ("def f(): return [T]\nT = {'a': (1, LOCK)}\ndef kernel(x): f()", ["T['a'][1] (read at"]),
         ("S = {abs, len}\ndef kernel(x): return S", ["S (read at", "use a tuple"]),
         ("def kernel(x): return eval(x)", ["kernel uses eval()"]),
@@ -120,9 +123,9 @@ class Opaque:
 @pytest.mark.parametrize(
     ("spec", "value", "words"),
     [
-        (Identity(), Opaque(), "x is a Opaque that is known only by its identity"),
-        (Const(), (1, Opaque()), r"x[1] is a Opaque"),
-        (Key(tuple), [1, Opaque()], "tuple(x)[1] is a Opaque"),
+        (Identity(), Opaque(), "x is known only by its identity"),
+        (Const(), (1, Opaque()), "x[1] is of type Opaque"),
+        (Key(tuple), [1, Opaque()], "tuple(x)[1] is of type Opaque"),
     ],
 )
 def test_the_problem_names_an_argument(spec, value, words, compiler):

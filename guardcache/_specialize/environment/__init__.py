@@ -20,6 +20,7 @@ from collections.abc import Mapping
 
 from guardcache._inspect import kinds
 from guardcache._inspect.lookup import ABSENT, instance_dict
+from guardcache._inspect.packages import package_of
 from guardcache._inspect.reads import names_in_template
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import Form, digest, form_of, join
@@ -31,7 +32,7 @@ from guardcache._specialize.environment.packages import Packages
 from guardcache._specialize.environment.specified import Specified
 from guardcache._specialize.environment.walk import Captured, Walk
 from guardcache._specialize.objects import libraries
-from guardcache._specialize.objects.stable_forms import is_behind_wrapper, registered_form
+from guardcache._specialize.objects.stable_forms import language_of, registered_form
 from guardcache._specialize.specs import Const, Spec
 from guardcache._support.extent import TooLarge
 from guardcache.core import (
@@ -143,9 +144,7 @@ def _guard_automatically(walk: Walk, found: Sourced) -> None:
         _guard_by_spec(walk, found, Const())
         if not walk.is_library(cls):  # the methods that code calls by name
             walk.queue_attributes(found.cls())
-    elif type(value) is types.FunctionType and (
-        not walk.is_library(value) or is_behind_wrapper(value)
-    ):
+    elif isinstance(value, types.FunctionType) and _is_searched(walk, value):
         walk.packages.count_function(value)
         guard_function(walk, found)
     elif cls in libraries.WRAPPER_FIELDS:
@@ -161,6 +160,14 @@ def _guard_automatically(walk: Walk, found: Sourced) -> None:
         guard_namespace(walk, found)
     else:
         guard_instance(walk, found)
+
+
+def _is_searched(walk: Walk, function: types.FunctionType) -> bool:
+    """So is an installed helper in a kernel language, unless it is one of the language's own."""
+    return not walk.is_library(function) or language_of(function) not in (
+        None,
+        package_of(function),
+    )
 
 
 def _guard_by_spec(walk: Walk, found: Sourced, spec: Spec) -> None:

@@ -81,14 +81,17 @@ def _attribute(walk: Walk, owner: Sourced, name: str) -> Sourced | None:
     if name == "__dict__" or (isinstance(value, enum.EnumType) and name in value.__members__):
         return None
     inherited = find_in_mro(cls, name)
+    has_fallback = _has_fallback(value)
     if isinstance(value, types.ModuleType) or isinstance(inherited, functools.cached_property):
-        getattr(value, name, None)  # the first read may store it
+        is_missing = not hasattr(value, name)  # the first read may also store it
+        if is_missing and isinstance(value, types.ModuleType) and walk.is_library(value):
+            has_fallback = False  # as for `wp.tid`, which only Warp's compiler knows
     own = owner.stored(name)
     is_stored = own.value is not ABSENT and own.value is not OPAQUE
     if is_stored and (not isinstance(value, type) or _binds_nothing(own.value)):
         walk.same_object(owner)
         return own
-    if own.value is ABSENT and (inherited is not ABSENT or not _has_fallback(value)):
+    if own.value is ABSENT and (inherited is not ABSENT or not has_fallback):
         walk.same_object(owner)
         if inherited is ABSENT and not lookup.is_python_class(cls):  # which cannot gain it
             return own

@@ -11,6 +11,7 @@ from guardcache._specialize.environment.specified import Specified
 from guardcache._specialize.problems import without_form
 from guardcache.core import (
     AbsenceGuard,
+    ConstantExprNode,
     ExprNodeBase,
     GuardBase,
     IdMatchGuard,
@@ -84,7 +85,10 @@ class Walk:
         self.check(TypeMatchGuard(type(found.value)), found.source, class_name(type(found.value)))
 
     def same_object(self, found: Sourced) -> None:
-        self.check(IdMatchGuard(found.value), found.source, class_name(type(found.value)))
+        if isinstance(found.source, ConstantExprNode):
+            self.add_to_key(class_name(type(found.value)))
+        else:
+            self.check(IdMatchGuard(found.value), found.source, class_name(type(found.value)))
 
     def same_value(self, found: Sourced) -> None:
         try:

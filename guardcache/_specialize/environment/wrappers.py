@@ -7,7 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from guardcache._inspect.lookup import instance_dict, is_descriptor, is_python_class, slots_of
+from guardcache._inspect.lookup import (
+    instance_dict,
+    is_descriptor,
+    is_python_class,
+    is_special,
+    slots_of,
+)
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.environment.paths import find_cell
 from guardcache._specialize.environment.walk import Walk
@@ -51,9 +57,9 @@ def _contents(wrapper: Sourced) -> Iterator[Sourced]:
     yield from map(wrapper.attribute, wrapper_fields(value))
     for name, held in list(instance_dict(value).items()):
         yield (member := Sourced(held, AttributeExprNode(wrapper.source, name)))
-        if type(held) in (dict, list, tuple):  # such as the overloads of a function
+        if type(held) in (dict, list, tuple) and not is_special(name):  # such as its overloads
             items = list(held.items() if type(held) is dict else enumerate(held))
-            yield from [member.item(*item) for item in items if _can_run(item[1])]
+            yield from [member.item(*item) for item in items if type(item[1]) is type(value)]
     if isinstance(value, types.FunctionType):
         yield from [find_cell(wrapper, name) for name in value.__code__.co_freevars]
         for index, held in enumerate(value.__defaults__ or ()):

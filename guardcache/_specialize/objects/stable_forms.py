@@ -49,13 +49,13 @@ def registered_form(value: object) -> Callable[[Any], object] | None:
     return None
 
 
-def is_behind_wrapper(function: types.FunctionType) -> bool:
-    """Whether its name belongs to an object that has a form, as after a language's decorator."""
+def language_of(function: types.FunctionType) -> str | None:
+    """If a decorator gave its name to an object that has a form, the package of that class."""
     first, *rest = function.__qualname__.split(".")
     found = function.__globals__.get(first)
     for name in rest:
         found = (vars(found) if isinstance(found, type) else instance_dict(found)).get(name)
-    return registered_form(found) is not None
+    return None if registered_form(found) is None else package_of(type(found))
 
 
 def parts_of_form(found: Sourced) -> tuple[list[Sourced], object]:

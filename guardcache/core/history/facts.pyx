@@ -19,6 +19,7 @@ import marshal
 
 from guardcache.core.exprs import operands_of
 from guardcache.core.guards.composite import GuardGroup
+from guardcache.core.guards.fields import FieldsMatchGuard
 from guardcache.core.history.journal import nearness
 from guardcache.core.records import CheckFacts, Fact, Miss, Path
 from guardcache.core.reflection import SizeExprNode
@@ -51,9 +52,9 @@ cdef object describe(Check check, Frame template):
     with cython.critical_section(check):
         if check.description is not None:
             return check.description
-    name, paths = str(check.node.expr), paths_in(check.node.expr, template)
     facts, refs = [], []
-    for guard in members(check.node.guard):
+    for guard, expr in parts_of(check.node):
+        name, paths = str(expr), paths_in(expr, template)
         sizes, key = guard.size_ranges(), guard.key
         if sizes is not None:  # each becomes a fact of its own
             key = len(sizes), () if key is sizes else tuple([p for p in key if p is not sizes])
@@ -67,6 +68,13 @@ cdef object describe(Check check, Frame template):
     with cython.critical_section(check):
         check.description = check.description or made
         return check.description
+
+
+cdef list parts_of(GuardNodeBase node):
+    """Its guards that can vary apart from each other, each with its expression."""
+    if type(node.guard) is FieldsMatchGuard:
+        return node.guard.parts(node.expr)
+    return [(guard, node.expr) for guard in members(node.guard)]
 
 
 cdef tuple members(GuardBase guard):
@@ -95,7 +103,10 @@ cdef tuple explain_miss(list checks, object value, Frame template):
         return None, None
     cdef GuardNodeBase node = (<Check>checks[0]).node
     name = str(node.expr)
-    if node.guard.size_ranges() is None:  # only guards on arrays can be failed more or less
+    if type(node.guard) is FieldsMatchGuard:
+        passed = [(<Check>check).node.guard.count_passed(value) for check in checks]
+        checks = [checks[passed.index(max(passed))]]
+    elif node.guard.size_ranges() is None:  # of the rest, only arrays fail more or less
         checks = checks[:1]
     mismatches = [explain_failure((<Check>check).node.guard, value, name) for check in checks]
     mismatch = max(mismatches, key=nearness)

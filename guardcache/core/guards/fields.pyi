@@ -1,0 +1,13 @@
+from collections.abc import Iterable
+from typing import Self, final
+
+from guardcache.core.exprs import ExprNodeBase
+from guardcache.core.guard import GuardBase
+
+@final
+class FieldsMatchGuard(GuardBase):
+    def __new__(cls, owner: object, paths: Iterable[str]) -> Self: ...
+    @property
+    def paths(self) -> tuple[str, ...]: ...
+    def count_passed(self, value: object) -> int: ...
+    def parts(self, expr: ExprNodeBase) -> list[tuple[GuardBase, ExprNodeBase]]: ...
