@@ -85,8 +85,8 @@ def operations_of(code: CodeType) -> list[Operation]:
     return operations
 
 
-def meaning_of(code: CodeType) -> tuple[object, ...]:
-    """Its flags, instructions and handlers, as they are whatever its docstring and line numbers.
+def meaning_of(code: CodeType) -> tuple[str, list[object]]:
+    """A listing, and the constants that it loads, which no docstring or line number changes.
 
     A docstring shifts the indices of constants, and a line that does nothing leaves a NOP.
     """
@@ -104,7 +104,7 @@ def meaning_of(code: CodeType) -> tuple[object, ...]:
 
     def argument(raw: dis.Instruction) -> object:
         if raw.opcode in dis.hasconst:
-            return code.co_consts[raw.arg or 0]
+            return None
         if raw.opcode in dis.hasname:  # the rest of the number is flags, which `dis` spells
             return raw.argrepr
         return bisect.bisect_left(offsets, raw.argval) if raw.opcode in dis.hasjrel else raw.arg
@@ -114,7 +114,8 @@ def meaning_of(code: CodeType) -> tuple[object, ...]:
         for entry in listing.exception_entries
     ]
     flags = code.co_flags & ~getattr(inspect, "CO_HAS_DOCSTRING", 0)
-    return flags, [raw.opname for raw in raws], [argument(raw) for raw in raws], handlers
+    constants = [code.co_consts[raw.arg or 0] for raw in raws if raw.opcode in dis.hasconst]
+    return repr((flags, [(raw.opname, argument(raw)) for raw in raws], handlers)), constants
 
 
 # Decoding

@@ -176,8 +176,8 @@ def _imported_name(value: Any) -> str | None:
     if isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)"):
         return f"ufunc {value.__name__} {value.types} {np.__version__}"
     if isinstance(value, types.FunctionType) and language_of(value) is not None:
-        name = f"{value.__module__}:{value.__qualname__} {_version_of(value)}"
-        return join(name, [_form_of_code(value.__code__)])
+        label = f"{value.__module__}:{value.__qualname__} {_version_of(value)}"
+        return join(label, [_form_of_code(value.__code__)])
     if not callable(value):
         return None
     module = getattr(value, "__module__", None)

@@ -6,7 +6,7 @@ from typing import Literal
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.canonical import KeyProblem, form_of
 from guardcache._specialize.objects.stable_forms import can_have_form
-from guardcache.core import ConstantExprNode
+from guardcache.core import CallExprNode, ConstantExprNode, operands_of
 
 _MAX_DEPTH = 8
 
@@ -18,8 +18,11 @@ def without_form(
     value, source = _part_without_form(found)
     cls = type(value)
     is_unnamed = isinstance(source, ConstantExprNode)
-    remedy = f"give it a spec in {option}, such as a Key(fn) that returns plain data"
-    remedy = "write the annotation with plain types" if is_unnamed else remedy
+    remedy = f"class it by plain data, as with a Key(fn) in {option} that returns numbers or text"
+    if is_unnamed:
+        remedy = "write the annotation with plain types"
+    elif isinstance(found.source, CallExprNode) and not operands_of(found.source):
+        remedy = "return plain data from that function of context"
     if isinstance(value, set | frozenset):
         fault, remedy = "whose order differs between processes", "use a tuple in its place"
     elif isinstance(value, types.FunctionType | type):

@@ -135,6 +135,15 @@ def test_the_problem_names_an_argument(spec, value, words, compiler):
     assert "register_stable_form(Opaque, form)" in problem
 
 
+def test_the_problem_names_a_function_of_context(compiler):
+    def state(opaque=Opaque()):  # noqa: B008
+        return 1, opaque
+
+    specialize(compiler, context=[state])(lambda: 0)()
+    assert "state()[1] is of type Opaque" in compiler.requests[0].key_problem
+    assert "function of context" in compiler.requests[0].key_problem
+
+
 class Device:
     """It cannot be copied or pickled."""
 
