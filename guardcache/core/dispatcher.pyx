@@ -236,7 +236,21 @@ cdef inline PyObject* quick_hit(Dispatcher self, PyObject* frame, PyObject** slo
 
 
 cdef object dispatch(Dispatcher self, PyObject** args, size_t nargsf, PyObject* names):
-    return serve(self, NULL, args, nargsf, names, WHOLE_CALL)
+    """Do as `serve` does, with less to set up for a call that passes everything by position."""
+    if (
+        GC_FREE_THREADED  # which needs the lock that `serve` takes
+        or names != NULL
+        or PyVectorcall_NARGS(nargsf) != self.signature.plain_count
+        or gc_function_code(self._function) != self.signature.code
+        or args == NULL
+    ):
+        return serve(self, NULL, args, nargsf, names, WHOLE_CALL)
+    cdef PyObject* found = quick_hit(self, <PyObject*>self.signature.frame, args)
+    if found == NULL:
+        return serve_bound(self, self.signature, NULL, args, args, nargsf, NULL, WHOLE_CALL)
+    entry = <Entry>found
+    result = gc_call(entry.payload, args, nargsf, NULL)
+    return run_parts(self.cache, result, entry) if is_handover(result) else result
 
 
 cdef object launch(

@@ -1,13 +1,14 @@
 # The search for the oldest entry whose checks all pass. It is inline, to be compiled into the hit
 # path, and borrows everything: counting references would cost as much as the checks.
 
+cimport cython
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.capi cimport gc_prefetch
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.guard cimport GuardBase, passes
-from guardcache.core.lookup.plans cimport ALL_PASSED, UNDECIDED, follow
+from guardcache.core.lookup.plans cimport ALL_PASSED, UNDECIDED, Plan, follow
 from guardcache.core.lookup.runs cimport Fork, Run
 from guardcache.core.lookup.steps cimport Step, Walk, check_step, is_stale, surely_passes
 from guardcache.core.lookup.terms cimport Term, fetch
@@ -118,14 +119,31 @@ cdef inline Verdict search(PyObject* run, Walk* walk) except RAISED:
 
 cdef inline bint passes_quickly(PyObject* run, PyObject* frame, PyObject** arguments) except -1:
     """False also where the answer would take a fetch or user code."""
+    if cython.unlikely((<Run>run).plan is not None):
+        return plan_passes_quickly(<PyObject*>(<Run>run).plan, frame, arguments)
     cdef Step* step = (<Run>run).steps
     cdef Step* end = step + (<Run>run).length
+    while step != end:
+        if cython.unlikely(step.slot < 0 or not step_passes_quickly(step, arguments[step.slot])):
+            return False
+        step += 1
+    return True
+
+
+cdef inline bint step_passes_quickly(Step* step, PyObject* value) except -1:
+    if cython.likely(surely_passes(&step.shortcut, value)):
+        return True
+    return step.verdict < 0 and passes(<GuardBase>step.guard, <object>value)
+
+
+cdef inline bint plan_passes_quickly(
+    PyObject* plan, PyObject* frame, PyObject** arguments
+) except -1:
+    cdef Step* step = (<Plan>plan).steps
+    cdef Step* end = step + (<Plan>plan).length
     cdef PyObject* value
     cdef Handed handed
     handed.is_filled = 0
-    if (<Run>run).plan is not None:
-        step = (<Run>run).plan.steps
-        end = step + (<Run>run).plan.length
     while step != end:
         if step.term == NULL:
             if not still_holds(<Witness>step.guard, frame, &handed):
@@ -137,9 +155,8 @@ cdef inline bint passes_quickly(PyObject* run, PyObject* frame, PyObject** argum
                 value = handed_value(&handed, (<Term>step.term).register)
                 if value == NULL:
                     return False
-            if not surely_passes(&step.shortcut, value):
-                if step.verdict >= 0 or not passes(<GuardBase>step.guard, <object>value):
-                    return False
+            if not step_passes_quickly(step, value):
+                return False
         step += 1
     return True
 
