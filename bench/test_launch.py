@@ -33,6 +33,8 @@ def test_subscript_and_two_options(race, report, names):
     times = race(
         names | {"launcher": names["kernel"][names["grid"]]},
         launch="kernel[grid](x, x, x, 64, BLOCK=128, num_warps=8, num_stages=2)",
+        callable_grid="kernel[len](x, x, x, 64, BLOCK=128, num_warps=8, num_stages=2)",
+        one_defaulted="kernel[grid](x, x, x, 64, BLOCK=128, num_warps=8)",
         saved="launcher(x, x, x, 64, BLOCK=128, num_warps=8, num_stages=2)",
         neither="plain(x, x, x, 64, BLOCK=128)",
     )

@@ -4,5 +4,5 @@ import os
 
 
 def get_include() -> str:
-    """The directory to give Cython and the C compiler, for an extension that defines a guard."""
+    """The directory to give Cython and the C compiler, for a guard or a launcher."""
     return os.path.abspath(os.path.join(__file__, "../../.."))

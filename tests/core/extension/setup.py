@@ -4,5 +4,6 @@ from setuptools import Extension, setup
 import guardcache
 
 include = [guardcache.get_include()]
-extension = Extension("multiple", ["multiple.pyx"], include_dirs=include)
-setup(ext_modules=cythonize([extension], include_path=include))
+sources = {"multiple": "multiple.pyx", "launcher": "launcher.pyx", "c_launcher": "c_launcher.c"}
+extensions = [Extension(name, [source], include_dirs=include) for name, source in sources.items()]
+setup(ext_modules=cythonize(extensions, include_path=include))
