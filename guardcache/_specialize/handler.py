@@ -34,6 +34,7 @@ from guardcache.core import (
     private_cache,
 )
 from guardcache.core.handler import Answer
+from guardcache.core.wording import calling_frame
 
 _Chain = list[GuardNodeBase]
 _ALWAYS: _Chain = [DummyGuardNode()]
@@ -228,7 +229,7 @@ class MissHandler(PicklableHandler):
             return built
         if not _holds(extra, frame):
             _warn(f"a guard given to request.guard() fails for the call of {self._name} that it "
-                  "was built for, so the result is not cached", 5)  # fmt: skip
+                  "was built for, so the result is not cached")  # fmt: skip
             return built
         chain = [*own.nodes, *selection, *of_arguments.nodes, *extra]
         cache.add(chain or _ALWAYS, built, inputs=state.inputs)
@@ -282,7 +283,7 @@ class MissHandler(PicklableHandler):
         if self._on_change != "ignore":
             for reason in environment.walk.unguarded:
                 _warn(f"{reason}, so {self._name} may read globals that are not guarded. Add "
-                      "them to context, or say on_global_change='ignore'", 6)  # fmt: skip
+                      "them to context, or say on_global_change='ignore'")  # fmt: skip
         state.latest = own
         return own, _AutomaticGuards(*environment.take()) if code else _NOTHING
 
@@ -298,9 +299,12 @@ def _holds(chain: _Chain, frame: Frame) -> bool:
     return not chain or GuardTree([chain]).lookup(frame) is not None
 
 
-def _warn(message: str, depth: int) -> None:
-    """Blame the user's call, which is `depth` frames above the caller."""
-    warnings.warn(printable(message), RuntimeWarning, stacklevel=depth + 2)
+def _warn(message: str) -> None:
+    """Blame the user's call."""
+    frame, caller, level = inspect.currentframe(), calling_frame(), 1
+    while frame is not None and frame is not caller:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), RuntimeWarning, stacklevel=level)
 
 
 def _parameters_of(code: types.CodeType) -> list[_Parameter]:

@@ -99,6 +99,13 @@ def test_bad_arguments_change_nothing():
     assert (kernel(1), stats(kernel).hits) == ("built", 1)
 
 
+def test_a_warning_blames_the_line_that_replaces():
+    kernel = specialize(giving)(lambda: eval("SCALE"))
+    with pytest.warns(RuntimeWarning, match="not guarded") as caught:
+        kernel.replace(giving("new"))
+    assert caught[0].filename == __file__
+
+
 def test_both_work_on_a_frozen_cache():
     kernel = make()
     with frozen(kernel):
