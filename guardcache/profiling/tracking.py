@@ -63,6 +63,7 @@ class Tracker(Recorder):
         self.breaks = dict.fromkeys(journal.recent_breaks()[-model.MAX_BREAKS :])
         self.retired: list[TrackedClass] = []
         self.specs: dict[str, Any] = {}
+        self.options: tuple[str, ...] = ()
         self.sirs_kept = 0
 
     def observer_for(self, cache: CacheView) -> TrackingObserver | None:
