@@ -2,6 +2,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, Self
 
+from typing_extensions import disjoint_base
+
 from guardcache.core.cache import CodeCache
 from guardcache.core.frame import Frame
 from guardcache.core.handler import Handler
@@ -9,6 +11,7 @@ from guardcache.core.handler import Handler
 FUNCTION_ATTRIBUTE: str
 HANDLER_ATTRIBUTE: str
 
+@disjoint_base
 class Dispatcher:
     __qualname__: str
     __code__: CodeType
