@@ -5,7 +5,11 @@ from guardcache.core.dispatcher import Dispatcher
 
 @final
 class SubscriptDispatcher(Dispatcher):
-    def __getitem__(self, subscript: object, /) -> Callable[..., Any]: ...
+    def __getitem__(self, subscript: object, /) -> Launcher: ...
+
+@final
+class Launcher:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 @final
 class SubscriptMethod:

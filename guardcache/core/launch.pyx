@@ -43,11 +43,11 @@ cdef class SubscriptDispatcher(Dispatcher):
     def __getitem__(self, subscript):
         if GC_FREE_THREADED:
             return new_launcher(self, subscript)
-        if self.last is None or self.last.subscript is not subscript:
+        if self.last is None or self.last._subscript is not subscript:
             if not is_sizes(subscript):
                 return new_launcher(self, subscript)
             if self.last is not None and Py_REFCNT(<PyObject*>self.last) == 1:  # only ours
-                self.last.subscript = subscript
+                self.last._subscript = subscript
             else:
                 self.last = new_launcher(self, subscript)
         return self.last
@@ -70,7 +70,7 @@ cdef inline bint is_sizes(object subscript) noexcept:
 cdef inline Launcher new_launcher(Dispatcher dispatcher, object subscript):
     cdef Launcher launcher = Launcher.__new__(Launcher)
     launcher.vectorcall = <vectorcallfunc>call_launcher
-    launcher.dispatcher, launcher.subscript = dispatcher, subscript
+    launcher._dispatcher, launcher._subscript = dispatcher, subscript
     return launcher
 
 
@@ -80,15 +80,14 @@ cdef object refuse_call(Dispatcher self, PyObject** args, size_t nargsf, PyObjec
 
 
 @cython.final
-@cython.internal
 @cython.freelist(8)
 @cython.no_gc_clear
 cdef class Launcher:
     """`dispatcher[subscript]`. It never changes while someone holds it, so it can be shared."""
 
     cdef vectorcallfunc vectorcall
-    cdef Dispatcher dispatcher
-    cdef object subscript
+    cdef readonly Dispatcher _dispatcher
+    cdef readonly object _subscript
 
     def __call__(self, *args, **kwargs):
         return PyVectorcall_Call(self, args, kwargs)
@@ -96,17 +95,17 @@ cdef class Launcher:
     def __reduce__(self):
         from operator import getitem
 
-        return getitem, (self.dispatcher, self.subscript)
+        return getitem, (self._dispatcher, self._subscript)
 
     def __repr__(self):
-        return f"{self.dispatcher!r}[{self.subscript!r}]"
+        return f"{self._dispatcher!r}[{self._subscript!r}]"
 
 
 cdef PyObject* call_launcher(
     Launcher self, PyObject** args, size_t nargsf, PyObject* names
 ) noexcept:
-    cdef PyObject* dispatcher = <PyObject*>self.dispatcher
-    return (<UncheckedLaunch>launch)(dispatcher, <PyObject*>self.subscript, args, nargsf, names)
+    cdef PyObject* dispatcher = <PyObject*>self._dispatcher
+    return (<UncheckedLaunch>launch)(dispatcher, <PyObject*>self._subscript, args, nargsf, names)
 
 
 @cython.final

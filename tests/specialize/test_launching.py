@@ -237,8 +237,26 @@ def helper_source(x):
 helper = specialize(echo, subscript=True)(helper_source)
 
 
-def test_a_subscripted_kernel_that_another_launches_is_guarded_and_in_its_key(monkeypatch):
-    outer = specialize(lambda request: lambda x: request.key)(lambda x: helper[4](x.replace))
+class Owner:
+    method = helper
+
+
+owner = Owner()
+saved_launcher, saved_method, saved_bound_launcher = helper[4], owner.method, owner.method[4]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: helper[4](x.replace),
+        lambda x: saved_launcher(x),
+        lambda x: owner.method[4](),
+        lambda x: saved_method[4](),
+        lambda x: saved_bound_launcher(),
+    ],
+)
+def test_a_kernel_that_another_launches_is_guarded_and_in_its_key(function, monkeypatch):
+    outer = specialize(lambda request: lambda x: request.key)(function)
     first = outer(1)
     helper[4](1)
     assert first is not None

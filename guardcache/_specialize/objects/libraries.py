@@ -17,7 +17,13 @@ from guardcache._inspect.kinds import is_bound
 from guardcache._inspect.lookup import instance_dict, is_one_of
 from guardcache._inspect.packages import package_of
 from guardcache._specialize.canonical import Form, form_of
-from guardcache.core import FUNCTION_ATTRIBUTE, Dispatcher, SubscriptDispatcher
+from guardcache.core import (
+    FUNCTION_ATTRIBUTE,
+    Dispatcher,
+    Launcher,
+    SubscriptDispatcher,
+    SubscriptMethod,
+)
 from guardcache.frameworks import TensorInfo, describe_tensor
 from guardcache.frameworks.loading import import_part
 
@@ -34,6 +40,8 @@ WRAPPER_FIELDS: dict[type, tuple[str, ...]] = {
     super: ("__thisclass__", "__self__"),
     Dispatcher: (FUNCTION_ATTRIBUTE,),
     SubscriptDispatcher: (FUNCTION_ATTRIBUTE,),
+    SubscriptMethod: ("__func__", "__self__"),
+    Launcher: ("_dispatcher", "_subscript"),
 }
 COLLECTIONS = (tuple, list, set, frozenset, collections.deque, collections.UserList, Mapping)
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
