@@ -32,10 +32,10 @@ def names():
 def test_subscript_and_two_options(race, report, names):
     times = race(
         names | {"launcher": names["kernel"][names["grid"]]},
-        launch="kernel[grid](x, x, x, 64, BLOCK=128, num_warps=8, num_stages=2)",
-        callable_grid="kernel[len](x, x, x, 64, BLOCK=128, num_warps=8, num_stages=2)",
+        launch="kernel[grid](x, x, x, 64, BLOCK=128, num_warps=8, num_stages=3)",
+        callable_grid="kernel[len](x, x, x, 64, BLOCK=128, num_warps=8, num_stages=3)",
         one_defaulted="kernel[grid](x, x, x, 64, BLOCK=128, num_warps=8)",
-        saved="launcher(x, x, x, 64, BLOCK=128, num_warps=8, num_stages=2)",
+        saved="launcher(x, x, x, 64, BLOCK=128, num_warps=8, num_stages=3)",
         neither="plain(x, x, x, 64, BLOCK=128)",
     )
     what = "kernel[grid](...) with two options, against the same call without either"
@@ -45,7 +45,7 @@ def test_subscript_and_two_options(race, report, names):
 def test_subscript_and_two_options_after_positional_arguments(race, report, names):
     times = race(
         names,
-        launch="kernel[grid](x, x, x, 64, 128, num_warps=8, num_stages=2)",
+        launch="kernel[grid](x, x, x, 64, 128, num_warps=8, num_stages=3)",
         neither="plain(x, x, x, 64, 128)",
     )
     what = "the same where the other call has no keyword, and so needs no binding"
