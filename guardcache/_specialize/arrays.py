@@ -1,53 +1,51 @@
 """The class of an array or a tensor under an `Array` spec."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from guardcache._inspect.packages import package_of
 from guardcache._inspect.sourced import Sourced
-from guardcache._specialize.canonical import Form, class_name, form_of
-from guardcache._specialize.request import ArrayClass
-from guardcache._specialize.specs import Array
-from guardcache.core import ArrayClassGuard, ExprNodeBase, GuardBase, TensorClassGuard
-from guardcache.frameworks import describe_tensor
+from guardcache._specialize.canonical import Form, class_name, form_of, join
+from guardcache._specialize.integers import classify_int
+from guardcache._specialize.request import ArrayClass, AxisClass
+from guardcache._specialize.specs import IGNORABLE, Array, Int
+from guardcache.core import ArrayClassGuard, ExprNodeBase, GuardBase
+from guardcache.core.tensors.arrays import ArrayReading, reading_of
 
-_ANY_SIZE = (0, sys.maxsize)
+_ANY_NUMBER = {"shape": (0, sys.maxsize), "strides": (-sys.maxsize - 1, sys.maxsize)}
 
 
 def classify_array(
-    expr: ExprNodeBase, value: Any, spec: Array
+    found: Sourced, spec: Array, takes_foreign: bool
 ) -> tuple[ArrayClass, GuardBase, Form] | None:
     """The description, guard and form of the class; None if the value is no array or tensor."""
-    guard: GuardBase
-    if isinstance(value, np.ndarray):
-        flags = value.flags
-        ranges, shape = _size_ranges(expr, value.shape, spec)
-        guard = ArrayClassGuard(value, ranges, spec.align)
-        layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "strided"
-        address = None if spec.align is None else value.ctypes.data
-        described = ArrayClass(
-            type(value), value.dtype, shape, layout, "cpu",
-            _is_aligned(address, spec.align), flags.writeable, False,
-        )  # fmt: skip
-        rest: object = flags.aligned
-        dtype = form_of(value.dtype)
-    elif (tensor := describe_tensor(value)) is not None:
-        ranges, shape = _size_ranges(expr, tensor.shape or (), spec)
-        guard = TensorClassGuard(value, ranges, spec.align)
-        described = ArrayClass(
-            type(value), tensor.dtype, shape, tensor.layout, tensor.device,
-            _is_aligned(tensor.address, spec.align), None, tensor.requires_grad,
-        )  # fmt: skip
-        rest = tensor.is_conj, tensor.is_neg, tensor.is_allocated, tensor.traits
-        dtype = str(tensor.dtype)
-    else:
+    array = _read(found, spec, takes_foreign)
+    if array is None:
         return None
-    c = described
-    facts = (ranges, c.layout, str(c.device), spec.align, c.aligned, c.writeable)
-    form = f"{class_name(c.type)} {dtype} {facts} {c.requires_grad} {rest}"
-    return described, guard, dtype and form
+    sizes = _Axes(found.source, "shape", array, spec.shape)
+    steps = _Axes(found.source, "strides", array, spec.strides)
+    guard = ArrayClassGuard(
+        array,
+        sizes.ranges,
+        spec.align,
+        strides=steps.ranges,
+        tests=sizes.tests + steps.tests,
+        ignore=spec.ignore,
+    )
+    facts: dict[str, Any] = {
+        name: None if name in spec.ignore else getattr(array, name) for name in IGNORABLE
+    }
+    aligned = spec.align and array.address is not None and array.address % spec.align == 0
+    described = ArrayClass(
+        dtype=array.dtype, shape=sizes.classes, strides=steps.classes, aligned=aligned, **facts
+    )
+    facts["type"] = facts["type"] and class_name(array.type)
+    dtype = form_of(array.dtype) if isinstance(array.dtype, np.dtype) else str(array.dtype)
+    rest = f"{facts} {spec.align} {aligned} {array.traits}"
+    return described, guard, join("array", [dtype, sizes.form, steps.form, rest])
 
 
 def reject_unusable_array(found: Sourced) -> None:
@@ -60,28 +58,72 @@ def reject_unusable_array(found: Sourced) -> None:
         )
 
 
-def _is_aligned(address: int | None, align: int | None) -> bool | None:
-    return None if align is None else address is not None and address % align == 0
+def _read(found: Sourced, spec: Array, takes_foreign: bool) -> ArrayReading | None:
+    with_address = spec.align is not None
+    array = reading_of(found.value, with_address, takes_foreign=False)
+    if array is not None or not takes_foreign:
+        return array
+    reject_unusable_array(found)
+    try:
+        return reading_of(found.value, with_address)
+    except Exception as error:  # whatever its exporter raises
+        raise TypeError(
+            f"{found.source} is a {type(found.value).__name__} that cannot be read as an array: "
+            f"{type(error).__name__}: {error}"
+        ) from error
 
 
-def _size_ranges(
-    expr: ExprNodeBase, sizes: tuple[int, ...], spec: Array
-) -> tuple[list[tuple[int, int]], tuple[int | range | None, ...]]:
-    """The inclusive range of each size, and the shape as a compiler is told it."""
-    if spec.shape == "exact":
-        return [(size, size) for size in sizes], sizes
-    rules = ["any"] * len(sizes) if spec.shape == "rank" else spec.shape
-    if len(rules) != len(sizes):
-        raise ValueError(f"{expr} has {len(sizes)} axes, but its spec has rules for {len(rules)}")
-    ranges: list[tuple[int, int]] = []
-    shape: list[int | range | None] = []
-    for size, rule in zip(sizes, rules, strict=True):
-        if rule == "pow2":
-            high = size and min(1 << (size - 1).bit_length(), sys.maxsize)
-            low = size and high // 2 + 1
-            ranges.append((low, high))
-            shape.append(range(low, high + 1))
-        else:
-            ranges.append((size, size) if rule == "exact" else _ANY_SIZE)
-            shape.append(size if rule == "exact" else None)
-    return ranges, tuple(shape)
+class _Axes:
+    """The sizes or the strides of an array, under the rules that its spec has for them."""
+
+    def __init__(
+        self,
+        expr: ExprNodeBase,
+        what: str,
+        array: ArrayReading,
+        rules: str | Int | Sequence[str | Int] | None,
+    ) -> None:
+        self.classes: tuple[AxisClass, ...] | None = None
+        self.ranges: list[tuple[int, int]] | None = None
+        self.tests: list[tuple[str, int, bool, int | None, Sequence[int]]] = []
+        self.form: Form = "any"
+        if rules is None or rules == "any":
+            return
+        numbers = getattr(array, what)
+        if numbers is None:
+            lack = "no fixed shape" if what == "shape" else "no strides in whole items"
+            raise ValueError(f"{expr} has {lack}, which its spec needs: it is {array.layout}")
+        if isinstance(rules, str | Int):
+            rules = ["any" if rules == "rank" else rules] * len(numbers)
+        if len(rules) != len(numbers):
+            raise ValueError(
+                f"{expr} has {len(numbers)} axes, but its spec has rules for {len(rules)}"
+            )
+        classes: list[AxisClass] = []
+        forms: list[Form] = []
+        self.ranges = []
+        for axis, (number, rule) in enumerate(zip(numbers, rules, strict=True)):
+            low, high = _ANY_NUMBER[what]
+            described: AxisClass = None
+            form = None
+            if isinstance(rule, Int):
+                described, form = classify_int(number, rule)
+                self.tests.append((what, axis, rule.equals_one, rule.divisible_by, rule.bounds))
+            elif rule == "pow2":
+                low, high = _bucket_of(number)
+                described = range(low, high + 1)
+            elif rule == "exact":
+                described = low = high = number
+            self.ranges.append((low, high))
+            classes.append(described)
+            forms.append(f"{low} {high} {form}")
+        self.classes, self.form = tuple(classes), join(what, forms)
+
+
+def _bucket_of(number: int) -> tuple[int, int]:
+    """The least and the greatest number whose magnitude rounds up to the same power of two."""
+    if number < 0:
+        low, high = _bucket_of(-number)
+        return -high, -low
+    power = number and 1 << (number - 1).bit_length()
+    return number and power // 2 + 1, min(power, sys.maxsize)

@@ -40,6 +40,7 @@ from guardcache.core import (
     AbsenceGuard,
     BinaryExprNode,
     CallExprNode,
+    ConstantExprNode,
     DictKeysMatchGuard,
     ExprNodeBase,
     FieldsMatchGuard,
@@ -50,6 +51,7 @@ from guardcache.core import (
     TypeMatchGuard,
     ValueMatchGuard,
 )
+from guardcache.core.tensors.adapters import StandIn
 
 MAX_DEPTH = 100
 MAX_PARTS = 1_000_000
@@ -97,6 +99,8 @@ class Classifier:
 
     def by_kind(self, found: Sourced, spec: Spec | None) -> object:
         """Class a value, or a part of one, in the way that suits what it is."""
+        if type(found.value) is StandIn and not isinstance(spec, Array | ByType):
+            return self._array(found, _WHOLE_SHAPE)
         if isinstance(spec, Identity):
             return self._by_identity(found)
         if isinstance(spec, Array | Int):
@@ -206,10 +210,12 @@ class Classifier:
         return self._by_items(found, spec)
 
     def _array(self, found: Sourced, spec: Array) -> ArrayClass | None:
-        if (classified := classify_array(found.source, found.value, spec)) is None:
+        if (classified := classify_array(found, spec, spec is not _WHOLE_SHAPE)) is None:
             return None
         described, guard, form = classified
-        self._follow_subclass(found)
+        if (cls := described.type) is not None and not is_installed(cls):  # for its methods
+            is_real = type(found.value) is cls
+            self.to_follow.append(found.cls() if is_real else Sourced(cls, ConstantExprNode(cls)))
         self.add(guard, found, form)
         return described
 

@@ -1,5 +1,6 @@
 """What a compiler is told about the call that it builds for."""
 
+import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, final
@@ -8,28 +9,6 @@ from guardcache._specialize.canonical import Form, KeyProblem, digest, join
 from guardcache._support.records import loads_older_pickles
 from guardcache._support.text import printable
 from guardcache.core import GuardNodeBase, GuardTree
-
-
-@dataclass(frozen=True, slots=True)
-class ArrayClass:
-    """What the arrays or tensors of one class have in common.
-
-    A size in `shape` is an int if it is exact, a range if it is in a bucket, and else None.
-    `aligned` is None unless the spec has an `align`.
-    """
-
-    type: type
-    dtype: Any
-    shape: tuple[int | range | None, ...]
-    layout: str
-    device: Any
-    aligned: bool | None
-    writeable: bool | None
-    requires_grad: bool
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
 
 @loads_older_pickles
@@ -44,6 +23,33 @@ class IntClass:
     equals_one: bool | None
     divisible: bool | None
     between: tuple[int | None, int | None] | None = None
+
+
+AxisClass = int | range | IntClass | None
+
+
+@loads_older_pickles
+@dataclass(frozen=True, slots=True)
+class ArrayClass:
+    """What the arrays or tensors of one class have in common. What the spec leaves out is None.
+
+    A size or a stride is an int if it is exact, a range if it is in a bucket, and an `IntClass` if
+    its rule is an `Int`.
+    """
+
+    type: "builtins.type | None"
+    dtype: Any
+    shape: tuple[AxisClass, ...] | None
+    layout: str | None
+    device: Any
+    aligned: bool | None
+    writeable: bool | None
+    requires_grad: bool | None
+    strides: tuple[AxisClass, ...] | None = None
+
+    @property
+    def ndim(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
 
 
 @final

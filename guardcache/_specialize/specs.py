@@ -14,6 +14,7 @@ from guardcache.core import ClassTable, GuardBase, NearestBaseGuard, TypeMatchGu
 from guardcache.core.wording import brief
 
 _AXIS_RULES = ("exact", "any", "pow2")
+IGNORABLE = ("type", "layout", "device", "writeable", "requires_grad")
 
 
 class Spec:
@@ -23,28 +24,35 @@ class Spec:
 
 
 @final
+@loads_older_pickles
 @dataclass(frozen=True, slots=True)
 class Array(Spec):
     """Sorts arrays and tensors by type, dtype, layout, device, and as much of the shape as asked.
 
-    `shape` is `"exact"`, `"rank"`, or a rule per axis: `"exact"`, `"any"`, or `"pow2"`, for sizes
-    that round up to the same power of two. With `align`, data at a multiple of that many bytes is
-    a different class from data that is not.
+    `shape` is `"exact"`, `"rank"`, `"any"`, or a rule per axis: `"exact"`, `"any"`, an `Int`, or
+    `"pow2"`, for sizes that round up to the same power of two. `strides` count items, and are
+    `"exact"`, an `Int` for all axes, or a rule per axis. With `align`, data at a multiple of that
+    many bytes is a different class from data that is not. `ignore` names facts to leave out.
     """
 
-    shape: str | Sequence[str] = "exact"
+    shape: "str | Sequence[str | Int]" = "exact"
     _: KW_ONLY
     align: int | None = None
+    strides: "str | Int | Sequence[str | Int] | None" = None
+    ignore: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if isinstance(self.shape, tuple | list):
-            object.__setattr__(self, "shape", tuple(self.shape))
-            for rule in self.shape:
-                if not isinstance(rule, str) or rule not in _AXIS_RULES:
-                    raise ValueError(f"shape: an axis is 'exact', 'any' or 'pow2', not {rule!r}")
-        elif not isinstance(self.shape, str) or self.shape not in ("exact", "rank"):
-            error = ValueError if isinstance(self.shape, str) else TypeError
-            raise error(f"shape must be 'exact', 'rank' or a rule per axis, not {self.shape!r}")
+        shape = _require_axis_rules("shape", self.shape, ("exact", "rank", "any"))
+        strides = self.strides
+        if strides is not None and not isinstance(strides, Int):
+            strides = _require_axis_rules("strides", strides, ("exact",))
+        if strides is not None and shape == "any":
+            raise ValueError("strides tell the rank, so they need shape='rank', not shape='any'")
+        if isinstance(shape, tuple) and isinstance(strides, tuple) and len(shape) != len(strides):
+            raise ValueError(f"shape has rules for {len(shape)} axes, but strides for {len(strides)}")
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "strides", strides)
+        object.__setattr__(self, "ignore", _require_ignorable(self.ignore))
         if self.align is not None:
             align = _require_positive("align", self.align)
             if align.bit_count() != 1:
@@ -190,6 +198,29 @@ def require_specs(specs: object, name: str = "params") -> dict[str, Spec]:
     if not isinstance(specs, Mapping):
         raise TypeError(f"{name} must map names to specs, not be a {type(specs).__name__}")
     return {key: require_spec(f"{name}[{key!r}]", spec) for key, spec in specs.items()}
+
+
+def _require_axis_rules(name: str, rules: object, words: tuple[str, ...]) -> Any:
+    if not isinstance(rules, tuple | list):
+        if isinstance(rules, str) and rules in words:
+            return rules
+        choices = ", ".join(map(repr, words)) + ", an Int" * (name == "strides")
+        error = ValueError if isinstance(rules, str) else TypeError
+        raise error(f"{name} must be {choices} or a rule per axis, not {rules!r}")
+    for rule in rules:
+        if not (isinstance(rule, Int) or (isinstance(rule, str) and rule in _AXIS_RULES)):
+            raise ValueError(f"{name}: an axis is 'exact', 'any', 'pow2' or an Int(...), not {rule!r}")
+    return tuple(rules)
+
+
+def _require_ignorable(names: object) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f"ignore must be a tuple of names, such as ('layout',), not {names!r}")
+    given = list(names)
+    for name in given:
+        if not isinstance(name, str) or name not in IGNORABLE:
+            raise ValueError(f"ignore takes {', '.join(map(repr, IGNORABLE))}, not {name!r}")
+    return tuple(name for name in IGNORABLE if name in given)
 
 
 def _require_bounds(bounds: Any) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ from guardcache.core.launch import *
 from guardcache.core.nodes import *
 from guardcache.core.operators import *
 from guardcache.core.reflection import *
+from guardcache.core.tensors.classes import *
 from guardcache.core.tensors.guards import *
 from guardcache.core.tensors.nodes import *
 from guardcache.core.tree import *

@@ -8,8 +8,11 @@
 #include <Python.h>
 
 #define GC_SHORTCUT_AXES 4
+#define GC_ANY_RANK 255
 
-typedef enum { GC_NONE, GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE, GC_ARRAY } gc_kind;
+typedef enum {
+    GC_NONE, GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE, GC_ARRAY, GC_TORCH
+} gc_kind;
 
 /* The pointers are borrowed from the guard. */
 typedef struct {
@@ -17,7 +20,10 @@ typedef struct {
     uint8_t ndim;
     uint16_t flag_mask, flags, align_mask;
     PyObject *target; /* the object or type, or a weak reference to it */
-    PyObject *dtype;
+    union {
+        PyObject *dtype;
+        const void *torch; /* a gc_torch_shortcut */
+    };
     uint32_t smallest[GC_SHORTCUT_AXES], spread[GC_SHORTCUT_AXES];
 } gc_shortcut;
 

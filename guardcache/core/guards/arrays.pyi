@@ -27,11 +27,5 @@ class ArrayMatchGuard(GuardBase):
     ) -> Self: ...
 
 @final
-class ArrayClassGuard(GuardBase):
-    def __new__(
-        cls, array: NDArray[Any], ranges: Iterable[tuple[int, int]], align: int | None = None
-    ) -> Self: ...
-
-@final
 class NumPyArrayValueMatchGuard(SnapshotGuard):
     def __new__(cls, array: NDArray[Any] | np.generic) -> Self: ...

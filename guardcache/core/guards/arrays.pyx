@@ -5,13 +5,12 @@ cimport numpy as cnp
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport INT32_MAX
 
-from guardcache.core.arguments cimport require_count, wrong_type
+from guardcache.core.arguments cimport wrong_type
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.dtypes cimport (
     digest_dtype,
     dtype_key,
-    frozen_dtype,
     is_interchangeable,
     require_dtype,
     same_dtype,
@@ -24,13 +23,11 @@ from guardcache.core.guards.sizes cimport (
     explain_sizes,
     family_of,
     free_sizes,
-    parse_ranges,
     parse_shape,
     parse_strides,
     sizes_match,
 )
 from guardcache.core.guards.values cimport SnapshotGuard
-from guardcache.core.ref cimport Ref, refers_to
 from guardcache.core.shortcut cimport GC_ARRAY, GC_SHORTCUT_AXES, Shortcut
 
 import numpy as np
@@ -38,11 +35,6 @@ import numpy as np
 from guardcache.core.wording import Mismatch, brief, dtype_name, type_mismatch
 
 cnp.import_array()
-
-cdef enum:
-    LAYOUT_FLAGS = 0x3  # C and Fortran order
-    ACCESS_FLAGS = 0x500  # aligned for its dtype, and writeable
-    MAX_SHORTCUT_ALIGN = 0x10000
 
 cdef object NumPyScalar = np.generic
 
@@ -226,116 +218,6 @@ cdef class ArrayMatchGuard(GuardBase):
         if self.checks_strides and sizes_match(&self.shape, array.ndim, shape_of(array)):
             return explain_sizes(&self.strides, array.ndim, strides_of(array), name, "strides")
         return explain_sizes(&self.shape, array.ndim, shape_of(array), name, "shape")
-
-
-cdef inline int class_flags(cnp.ndarray array) noexcept:
-    cdef int flags = cnp.PyArray_FLAGS(array) & (LAYOUT_FLAGS | ACCESS_FLAGS)
-    return flags & ~cnp.NPY_ARRAY_F_CONTIGUOUS if flags & cnp.NPY_ARRAY_C_CONTIGUOUS else flags
-
-
-cdef str layout_name(int flags):
-    return ("strided", "C", "F")[flags & LAYOUT_FLAGS]
-
-
-@cython.final
-cdef class ArrayClassGuard(GuardBase):
-    """Passes arrays like `array` in type, dtype, layout, writeability and alignment.
-
-    Each size must be in its inclusive range. With `align`, the address must be a multiple of it if
-    and only if that of `array` is, so that no two classes overlap.
-    """
-
-    cdef Ref cls
-    cdef cnp.dtype dtype
-    cdef int flags
-    cdef size_t align_mask
-    cdef bint is_aligned
-    cdef Sizes shape
-
-    def __cinit__(self, array, ranges, align=None):
-        if not cnp.PyArray_Check(array):
-            raise wrong_type("array", "a NumPy array", array)
-        cdef Py_ssize_t boundary = 1 if align is None else require_count("align", align)
-        if boundary == 0 or boundary & (boundary - 1):
-            raise ValueError(f"align must be a power of two, not {align}")
-        self.cls = Ref(type(array))
-        self.refs = (self.cls,) if self.cls.is_weak else ()
-        self.is_native = True
-        self.dtype = frozen_dtype((<cnp.ndarray>array).descr)
-        self.flags, self.align_mask = class_flags(array), boundary - 1
-        self.is_aligned = self.on_boundary(array)
-        shape_key = parse_ranges(&self.shape, ranges)
-        self.key = (
-            self.cls.key(), dtype_key(self.dtype), shape_key, self.flags, boundary, self.is_aligned
-        )
-        self.family = (family_of(&self.shape), boundary)
-        self.digest = digest_expected(&self.shape, self.digest_all_but_shape(array))
-        if type(array) is cnp.ndarray and self.is_aligned and boundary <= MAX_SHORTCUT_ALIGN:
-            offer_array_shortcut(&self.shortcut, self.dtype, &self.shape)
-            self.shortcut.flags, self.shortcut.align_mask = self.flags, self.align_mask
-            self.shortcut.flag_mask = ACCESS_FLAGS | LAYOUT_FLAGS
-            if self.flags & cnp.NPY_ARRAY_C_CONTIGUOUS:
-                self.shortcut.flag_mask &= ~cnp.NPY_ARRAY_F_CONTIGUOUS
-
-    def __dealloc__(self):
-        free_sizes(&self.shape)
-
-    cdef inline bint on_boundary(self, cnp.ndarray array) noexcept:
-        return <size_t>cnp.PyArray_DATA(array) & self.align_mask == 0
-
-    cdef inline size_t digest_all_but_shape(self, cnp.ndarray array) noexcept:
-        cdef size_t type_num = cnp.PyArray_TYPE(array)
-        return (type_num << 16) + 2 * class_flags(array) + self.on_boundary(array)
-
-    cdef bint test(self, object value) except -1:
-        if not refers_to(self.cls, type(value)):
-            return False
-        array = <cnp.ndarray>value
-        return (
-            has_dtype(array, self.dtype)
-            and class_flags(array) == self.flags
-            and self.on_boundary(array) == self.is_aligned
-            and sizes_match(&self.shape, array.ndim, shape_of(array))
-        )
-
-    cdef size_t digest_of(self, object value) except? 0:
-        if not cnp.PyArray_Check(value):
-            return 0
-        cdef size_t digest = self.digest_all_but_shape(<cnp.ndarray>value)
-        cdef int ndim = (<cnp.ndarray>value).ndim
-        return digest_sizes(&self.shape, digest, ndim, shape_of(<cnp.ndarray>value))
-
-    cdef tuple size_ranges(self):
-        return self.key[2]
-
-    cdef str expectation(self):
-        text = f"a {self.dtype} array of shape {describe_sizes(&self.shape)}"
-        text += f", layout {layout_name(self.flags)}"
-        text += "" if self.flags & cnp.NPY_ARRAY_WRITEABLE else ", read-only"
-        return f"{text}, {self.alignment(self.is_aligned)}" if self.align_mask else text
-
-    cdef str alignment(self, bint is_aligned):
-        return f"{'' if is_aligned else 'not '}aligned to {self.align_mask + 1} bytes"
-
-    cdef object mismatch(self, object value, str name):
-        if not refers_to(self.cls, type(value)):
-            return type_mismatch(name, self.cls.describe(), value)
-        array = <cnp.ndarray>value
-        cdef int flags = class_flags(array)
-        if not has_dtype(array, self.dtype):
-            return explain_dtype(self.dtype, array.descr, name)
-        if not sizes_match(&self.shape, array.ndim, shape_of(array)):
-            return explain_sizes(&self.shape, array.ndim, shape_of(array), name, "shape")
-        if (flags ^ self.flags) & LAYOUT_FLAGS:
-            layouts = layout_name(self.flags), layout_name(flags)
-            return Mismatch(f"layout of {name}", "layout", *layouts)
-        if flags != self.flags:
-            bit = cnp.NPY_ARRAY_WRITEABLE
-            flag = "writeable" if (flags ^ self.flags) & bit else "aligned"
-            actual = getattr(cnp.ndarray.flags.__get__(array), flag)
-            return Mismatch(f"{name}.flags.{flag}", "layout", str(not actual), str(actual))
-        alignments = self.alignment(self.is_aligned), self.alignment(not self.is_aligned)
-        return Mismatch(f"address of {name}", "layout", *alignments)
 
 
 @cython.final

@@ -10,6 +10,9 @@ from guardcache.core.capi cimport mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.shortcut cimport GC_TYPE
 
+cdef object StandIn
+
+from guardcache.core.tensors.adapters import StandIn
 from guardcache.core.wording import type_mismatch, type_name
 
 
@@ -54,11 +57,16 @@ cdef class ClassTable:
         return &self.slots[at & self.mask]
 
     cdef inline PyObject* find(self, object value) noexcept:
-        cdef PyObject* mro = type_of(value).tp_mro
-        cdef PyObject* base = self.slot_for(<PyObject*>type_of(value))[0]
+        cdef PyObject* cls = <PyObject*>type_of(value)
+        cdef PyObject* base = self.slot_for(cls)[0]
         cdef Py_ssize_t i
-        if base != NULL or mro == NULL:
+        if base != NULL:
             return base
+        if cls == <PyObject*>StandIn:
+            cls = PyTuple_GET_ITEM(value, 1)  # its `type`
+        cdef PyObject* mro = (<TypeFields*>cls).tp_mro
+        if mro == NULL:
+            return NULL
         for i in range(PyTuple_GET_SIZE(<object>mro)):
             base = self.slot_for(PyTuple_GET_ITEM(<object>mro, i))[0]
             if base != NULL and not (base == <PyObject*>int and type(value) is bool):

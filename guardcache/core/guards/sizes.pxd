@@ -23,6 +23,7 @@ cdef struct Sizes:
 cdef tuple parse_shape(Sizes* sizes, object shape, object minimum)
 cdef tuple parse_strides(Sizes* sizes, object strides)
 cdef tuple parse_ranges(Sizes* sizes, object ranges)
+cdef tuple set_ranges(Sizes* sizes, list ranges)
 cdef void free_sizes(Sizes* sizes) noexcept
 cdef size_t digest_expected(Sizes* sizes, size_t digest) noexcept
 cdef str describe_sizes(Sizes* sizes)

@@ -76,7 +76,7 @@ cdef str describe_range(Range allowed):
         return str(allowed.low)
     if allowed.high < PY_SSIZE_T_MAX:
         return f"{allowed.low} to {allowed.high}"
-    return f"at least {allowed.low}" if allowed.low else "any"
+    return f"at least {allowed.low}" if allowed.low > 0 else "any"
 
 
 cdef str describe_sizes(Sizes* sizes):

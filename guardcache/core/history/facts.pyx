@@ -23,6 +23,7 @@ from guardcache.core.guards.fields import FieldsMatchGuard
 from guardcache.core.history.journal import nearness
 from guardcache.core.records import CheckFacts, Fact, Miss, Path
 from guardcache.core.reflection import SizeExprNode
+from guardcache.core.tensors.classes import ArrayClassGuard
 
 cdef object SERIALS = itertools.count()
 
@@ -53,16 +54,12 @@ cdef object describe(Check check, Frame template):
         if check.description is not None:
             return check.description
     facts, refs = [], []
-    for guard, expr in parts_of(check.node):
+    for guard, expr in members_at(check.node):
         name, paths = str(expr), paths_in(expr, template)
-        sizes, key = guard.size_ranges(), guard.key
-        if sizes is not None:  # each becomes a fact of its own
-            key = len(sizes), () if key is sizes else tuple([p for p in key if p is not sizes])
-        facts.append(Fact(hash((name, digest(guard, key, refs))), paths))
-        for axis, allowed in enumerate(sizes or ()):
-            size = f"{name}.shape[{axis}]"
-            own = tuple([p._replace(text=size) if p.text == name else p for p in paths])
-            facts.append(Fact(hash((size, allowed)), own))
+        for attribute, key in parts_of(guard):
+            text = name + attribute
+            own = tuple([p._replace(text=text) if p.text == name else p for p in paths])
+            facts.append(Fact(hash((text, digest(guard, key, refs))), own))
     made_at = check.node.origin or check.node.made_at
     made = CheckFacts(str(check.node), made_at, tuple(facts), tuple(refs))
     with cython.critical_section(check):
@@ -70,11 +67,21 @@ cdef object describe(Check check, Frame template):
         return check.description
 
 
-cdef list parts_of(GuardNodeBase node):
+cdef list members_at(GuardNodeBase node):
     """Its guards that can vary apart from each other, each with its expression."""
     if type(node.guard) is FieldsMatchGuard:
         return node.guard.parts(node.expr)
     return [(guard, node.expr) for guard in members(node.guard)]
+
+
+cdef list parts_of(GuardBase guard):
+    """Its key in parts, each with the attribute of the value that it is about."""
+    if type(guard) is ArrayClassGuard:
+        return guard.parts()
+    sizes, key = guard.size_ranges(), guard.key
+    if sizes is not None:
+        key = len(sizes), () if key is sizes else tuple([p for p in key if p is not sizes])
+    return [("", key), *[(f".shape[{axis}]", each) for axis, each in enumerate(sizes or ())]]
 
 
 cdef tuple members(GuardBase guard):

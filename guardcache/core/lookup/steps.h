@@ -4,12 +4,14 @@
 
 #include "compat.h"
 #include "shortcut.h"
+#include "torch_shortcut.h"
 #include <numpy/ndarraytypes.h>
 
 static inline int gc_array_fits(const gc_shortcut *shortcut, const PyArrayObject_fields *array) {
-    if ((PyObject *)array->descr != shortcut->dtype || array->nd != shortcut->ndim) return 0;
+    if ((PyObject *)array->descr != shortcut->dtype) return 0;
     if ((array->flags & shortcut->flag_mask) != shortcut->flags) return 0;
     if ((uintptr_t)array->data & shortcut->align_mask) return 0;
+    if (array->nd != shortcut->ndim) return shortcut->ndim == GC_ANY_RANK;
     for (int axis = 0; axis < shortcut->ndim; axis++) {
         size_t excess = (size_t)array->dimensions[axis] - shortcut->smallest[axis];
         if (excess > shortcut->spread[axis]) return 0;
@@ -22,7 +24,8 @@ static inline int gc_surely_passes(const gc_shortcut *shortcut, PyObject *value)
     if (type == target) {
         if (shortcut->kind == GC_ARRAY)
             return gc_array_fits(shortcut, (PyArrayObject_fields *)value);
-        return shortcut->kind == GC_TYPE;
+        if (shortcut->kind == GC_TYPE) return 1;
+        return shortcut->kind == GC_TORCH && gc_torch_fits(shortcut->torch, value);
     }
     if (shortcut->kind == GC_OBJECT) return value == target;
     if (shortcut->kind == GC_WEAK_TYPE) return type == gc_weak_target(target);

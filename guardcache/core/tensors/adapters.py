@@ -92,6 +92,7 @@ class _Deferred(NamedTuple):
 _by_name: dict[str, TensorAdapter] = {}
 _by_type: dict[int, TensorAdapter] = {}  # by address, since hashing a class can run user code
 _deferred: dict[str, _Deferred] = {}
+listed_addresses = _by_type.keys()  # of the classes that the adapters list
 
 
 def register_adapter(adapter: TensorAdapter) -> None:

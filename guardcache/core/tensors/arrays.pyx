@@ -22,7 +22,7 @@ from functools import partial
 
 import numpy as np
 
-from guardcache.core.tensors.adapters import StandIn, _by_type
+from guardcache.core.tensors.adapters import StandIn, listed_addresses
 
 cnp.import_array()
 
@@ -36,7 +36,7 @@ cdef struct Listed:
 
 cdef Listed listed[<int>MAX_LISTED]
 cdef dict unlisted = {}  # by address: the reader, the number of tensor types then, a weak reference
-cdef dict tensor_types = _by_type
+cdef object tensor_types = listed_addresses
 cdef View plain_view
 
 read_array_or_tensor(np.empty(0), &plain_view, 0)

@@ -235,6 +235,24 @@ cdef class TorchReader(QuickReader):
     def __cinit__(self, adapter, fields, grad):
         self.at, self.grad = fields._asdict(), require_descriptor(grad)
 
+    def shortcut_for(self, tensor):
+        """The fields of a `gc_torch_shortcut` for tensors of its kind; None if it is not known."""
+        cdef Signature signature
+        cdef View view
+        if self.read_quickly(tensor, &view, &signature) < 0:
+            return None
+        cdef PyObject* kind = slot_for(self.slots, &signature).kind
+        if kind == NULL:
+            return None
+        cdef char* impl = pointer_at(<PyObject*>tensor, self.at.impl)
+        cdef dict offsets = self.at
+        return {
+            "dispatch_keys": signature.flags,
+            "dtype_and_device": (<uint32_t*>(impl + self.at.dtype))[0],
+            "itemsize": (<Kind>kind).itemsize,
+            **{f"{name}_at": offset for name, offset in offsets.items()},
+        }
+
     cdef bint requires_grad(self, object tensor) except -1:
         impl = pointer_at(<PyObject*>tensor, self.at.impl)
         return pointer_at(impl, self.at.autograd) != NULL and get(self.grad, tensor) is True
