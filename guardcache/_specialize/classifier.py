@@ -51,7 +51,7 @@ from guardcache.core import (
     TypeMatchGuard,
     ValueMatchGuard,
 )
-from guardcache.core.tensors.adapters import StandIn
+from guardcache.core.tensors.adapters import StandIn, type_of
 
 MAX_DEPTH = 100
 MAX_PARTS = 1_000_000
@@ -100,6 +100,8 @@ class Classifier:
     def by_kind(self, found: Sourced, spec: Spec | None) -> object:
         """Class a value, or a part of one, in the way that suits what it is."""
         if type(found.value) is StandIn and not isinstance(spec, Array | ByType):
+            if spec is not None:
+                raise TypeError(f"a TensorInfo cannot stand for {found.source} under {spec}")
             return self._array(found, _WHOLE_SHAPE)
         if isinstance(spec, Identity):
             return self._by_identity(found)
@@ -203,7 +205,7 @@ class Classifier:
         self.checks += [(guard, found.source) for guard in guards]
         self.forms.append("unlisted" if base is None else f"under {class_name(base)}")
         if len(guards) > 1:
-            self.forms.append(class_name(type(value)))
+            self.forms.append(class_name(type_of(value)))
         if base is not None or not _is_tuple(value):
             return self.argument(found.source, value, None if base is None else spec.specs[base])
         _require_within_limits(found.source, value, functools.partial(_unlisted_parts, spec))
@@ -384,7 +386,7 @@ def _field(found: Sourced, path: str) -> Sourced:
 
 
 def _is_tuple(value: object) -> bool:
-    return isinstance(value, tuple) and not is_label(value)
+    return isinstance(value, tuple) and not is_label(value) and type(value) is not StandIn
 
 
 def _unlisted_parts(spec: ByType, value: object) -> list[object]:

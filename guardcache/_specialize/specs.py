@@ -11,6 +11,7 @@ from typing import Any, final
 
 from guardcache._support.records import loads_older_pickles
 from guardcache.core import ClassTable, GuardBase, NearestBaseGuard, TypeMatchGuard
+from guardcache.core.tensors.adapters import type_of
 from guardcache.core.wording import brief
 
 _AXIS_RULES = ("exact", "any", "pow2")
@@ -170,13 +171,16 @@ def listed_base(spec: ByType, value: object) -> tuple[type | None, list[GuardBas
     A virtual base comes after every true one but `object`. The core knows nothing of those, so
     where one could apply, the exact type is guarded as well.
     """
-    base = spec._table.nearest_base(value)
+    base, own = spec._table.nearest_base(value), type_of(value)
     guards: list[GuardBase] = [NearestBaseGuard(spec._table, value)]
     if base is None or base is object:
         abstract = [cls for cls in spec.specs if isinstance(cls, ABCMeta)]
-        guards += [TypeMatchGuard(type(value))] if abstract else []
-        for cls in abstract if type(value) is not bool else ():
-            if issubclass(type(value), cls) and (base is None or issubclass(cls, base)):
+        if abstract and own is type(value):
+            guards.append(TypeMatchGuard(own))
+        elif abstract:  # which passes the stand-in as well as its array
+            guards.append(NearestBaseGuard(ClassTable([own]), value))
+        for cls in abstract if own is not bool else ():
+            if issubclass(own, cls) and (base is None or issubclass(cls, base)):
                 base = cls
     return base, guards
 

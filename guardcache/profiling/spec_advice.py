@@ -1,13 +1,13 @@
 """The change to the options of `specialize` that makes some paths stop mattering."""
 
 import dataclasses
+import re
 from collections import defaultdict
 from typing import Any
 
-from guardcache._specialize.specs import Array, ByType, Fields, Spec
+from guardcache._specialize.specs import IGNORABLE, Array, ByType, Fields, Spec
 from guardcache.core.records import CheckFacts, Path, is_within
 from guardcache.profiling.advice import Evidence, listed
-from guardcache.profiling.variation import SIZE
 
 
 def specialize_steps(subjects: tuple[Path, ...], evidence: Evidence) -> list[str]:
@@ -80,16 +80,26 @@ class _Argument:
         return Fields(*[path for path in spec.paths if not any(is_within(path, f) for f in freed)])
 
     def _array(self, spec: Array, ranks: set[int | None]) -> Array | None:
-        free_axes = self._axes_among(self.freed)
-        if len(free_axes) < len(self.freed) or spec.shape == "any":
+        freed = {path.text.removeprefix(f"{self.name}.") for path in self.freed}
+        sizes, steps = self._axes_among(self.freed), self._axes_among(self.freed, "strides")
+        if len(sizes) + len(steps) + len(freed & {*IGNORABLE, "aligned", "ndim"}) < len(freed):
             return None
-        if len(ranks) > 1 and self._axes_among(self.kept):
-            return None  # a rule per axis would refuse another rank
-        rank = max(filter(None, ranks), default=0)
-        old = [spec.shape] * rank if isinstance(spec.shape, str) else spec.shape
-        rules = ["any" if axis in free_axes or r == "rank" else r for axis, r in enumerate(old)]
-        needs_rank = len(ranks) > 1 or set(rules) <= {"any"}
-        return dataclasses.replace(spec, shape="rank" if needs_rank else tuple(rules))
+        changes: dict[str, Any] = {"ignore": (*spec.ignore, *freed.intersection(IGNORABLE))}
+        if "aligned" in freed:
+            changes["align"] = None
+        if "ndim" in freed:
+            return dataclasses.replace(spec, shape="any", strides=None, **changes)
+        for what, axes, all_free in ("shape", sizes, "rank"), ("strides", steps, None):
+            if not axes:
+                continue
+            if len(ranks) > 1 and self._axes_among(self.kept, what):
+                return None  # a rule per axis would refuse another rank
+            old = getattr(spec, what)
+            if not isinstance(old, tuple):
+                old = ["any" if old == "rank" else old] * max(filter(None, ranks), default=0)
+            rules = tuple("any" if axis in axes else rule for axis, rule in enumerate(old))
+            changes[what] = all_free if len(ranks) > 1 or set(rules) <= {"any"} else rules
+        return dataclasses.replace(spec, **changes)
 
     def _ranks(self) -> set[int | None]:
         """The argument's rank in each chain, or None where it is no array."""
@@ -98,12 +108,13 @@ class _Argument:
             for chain in self.chains
         }
 
-    def _axes_among(self, paths: list[Path]) -> set[int]:
-        sizes = (SIZE.fullmatch(path.text) for path in paths)
-        return {int(size[2]) for size in sizes if size and size[1] == self.name}
+    def _axes_among(self, paths: list[Path], what: str = "shape") -> set[int]:
+        axis = re.compile(rf"{re.escape(self.name)}\.{what}\[(\d+)\]")
+        return {int(found[1]) for path in paths if (found := axis.fullmatch(path.text))}
 
     def _is_array(self, check: CheckFacts) -> bool:
-        return check.text.startswith(f"{self.name}: a ") and " of shape " in check.text
+        has_shape = " of shape " in check.text or " of any shape" in check.text
+        return check.text.startswith(f"{self.name}: a ") and has_shape
 
     def _rank_in(self, check: CheckFacts) -> int:
         return len(self._axes_among([path for fact in check.facts for path in fact.paths]))

@@ -34,6 +34,11 @@ class StandIn(TensorInfo):
     reading: Any
 
 
+def type_of(value: Any) -> Any:
+    """The class of a value, or of the array for which it stands."""
+    return value.type if type(value) is StandIn else type(value)
+
+
 class DistInfo(NamedTuple):
     """How a distributed tensor is spread over processes."""
 

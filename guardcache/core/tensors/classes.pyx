@@ -53,7 +53,7 @@ from guardcache.core.tensors.views cimport (
 
 cdef object StandIn  # in a C variable, which outlasts the emptying of modules at exit
 
-from guardcache.core.tensors.adapters import StandIn
+from guardcache.core.tensors.adapters import StandIn, type_of
 from guardcache.core.tensors.arrays import reading_of
 from guardcache.core.tensors.readers import TorchReader
 from guardcache.core.wording import Mismatch, dtype_name, type_mismatch, type_name
@@ -86,7 +86,7 @@ cdef enum:
 cdef dict STATE_BITS = {
     "layout": ORDER, "writeable": WRITEABLE | MAYBE_WRITEABLE, "requires_grad": REQUIRES_GRAD
 }
-cdef tuple FREE = ((0, PY_SSIZE_T_MAX), (PY_SSIZE_T_MIN, PY_SSIZE_T_MAX))
+cdef tuple ANY_STRIDE = (PY_SSIZE_T_MIN, PY_SSIZE_T_MAX)
 
 
 cdef inline bint is_numpy_dtype(PyObject* dtype) noexcept:
@@ -381,7 +381,7 @@ cdef class ArrayClassGuard(GuardBase):
         ]
         parts += [(name, expected) for name, is_told, expected in optional if is_told]
         for what, ranges in ("shape", self.shape_key), ("strides", self.strides_key):
-            parts += [(f".{what}[{i}]", each) for i, each in enumerate(ranges) if each not in FREE]
+            parts += [(f".{what}[{i}]", each) for i, each in enumerate(ranges)]
         for rule, expected in zip(self.tests.rules, self.tests.expected()):
             parts.append((f".{rule[0]}[{rule[1]}]", (rule, expected)))
         return parts
@@ -398,7 +398,7 @@ cdef class ArrayClassGuard(GuardBase):
         notes = [f"a {spell_dtype(self.dtype)} {noun} of {shape}"]
         if self.device is not None and not self.is_ndarray:
             notes[0] += f" on {self.device}"
-        if any([each not in FREE for each in self.strides_key]):
+        if any([each != ANY_STRIDE for each in self.strides_key]):
             notes.append(f"strides {describe_sizes(&self.strides)}")
         for index, rule in enumerate(self.tests.rules):
             notes.append(f"{rule[0]}[{rule[1]}] {self.tests.describe(index)}")
@@ -414,7 +414,7 @@ cdef class ArrayClassGuard(GuardBase):
 
     cdef object mismatch(self, object value, str name):
         cdef ArrayView array
-        cls = value.type if type(value) is StandIn else type(value)
+        cls = type_of(value)
         if self.tells_type and not refers_to(self.cls, cls):
             return Mismatch(f"type({name})", "type", self.cls.describe(), type_name(cls))
         cdef Py_ssize_t state = self.read(value, &array)
