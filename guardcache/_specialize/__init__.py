@@ -4,6 +4,7 @@ A miss goes through these modules:
 
     handler         sorts the call, has it built, and adds the entry
     classifier      the guards on the arguments, by their `specs`; `arrays` does arrays and tensors
+    stand_ins       lets `resolve` take a `TensorInfo` for an array
     environment/    the automatic guards, on all that the function reads besides its arguments
     single_flight   lets one thread build while the others wait
     request         what the compiler is told

@@ -1,6 +1,7 @@
 """The miss path of `specialize`: class the call, build once, add the entry."""
 
 import inspect
+import operator
 import time
 import types
 import warnings
@@ -20,6 +21,7 @@ from guardcache._specialize.objects.stable_forms import registrations
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
 from guardcache._specialize.specs import Const
+from guardcache._specialize.stand_ins import with_stand_ins
 from guardcache._support.text import printable
 from guardcache.core import (
     CacheControl,
@@ -171,6 +173,15 @@ class MissHandler(PicklableHandler):
     def discard(self, frame: Frame, cache: CacheControl) -> bool:
         self._abandon_builds(self._classify(frame))
         return cache.discard(frame)
+
+    def with_stand_ins(self, frame: Frame) -> tuple[object, ...] | None:
+        """The arguments of a call that is not to run, if a `TensorInfo` stands for an array."""
+        assert frame.code is not None, "a dispatcher's frames have code"
+        values = list(frame.arguments)
+        for name, _, slot, _ in _parameters_of(frame.code):
+            spec = self._specs.get(name, self._settings["default"])
+            values[slot] = with_stand_ins(name, values[slot], spec)
+        return None if all(map(operator.is_, values, frame.arguments)) else tuple(values)
 
     def decoration(self, function: types.FunctionType) -> Decoration:
         from guardcache._specialize import specialize

@@ -203,16 +203,18 @@ cdef inline Signature current_signature(Dispatcher self):
 
 
 def frame_of_call(Dispatcher dispatcher not None, tuple args not None, dict kwargs not None):
-    """The frame that a handler would get for this call."""
+    """The frame that a handler would get if this call were resolved."""
     cdef Signature signature = current_signature(dispatcher)
     cdef Bound bound
     values, names = (*args, *kwargs.values()), tuple(kwargs)
     init_bound(&bound)
     try:
         bind(signature, PySequence_Fast_ITEMS(values), len(args), <PyObject*>names, &bound)
-        return signature.frame.with_arguments(as_tuple(bound.slots, signature.total))
+        frame = signature.frame.with_arguments(as_tuple(bound.slots, signature.total))
     finally:
         release_bound(&bound)
+    values = dispatcher._handler.with_stand_ins(frame) if dispatcher.is_specialized else None
+    return frame if values is None else signature.frame.with_arguments(values)
 
 
 cdef inline PyObject* quick_hit(Dispatcher self, PyObject* frame, PyObject** slots) except? NULL:
@@ -328,6 +330,15 @@ cdef object serve_bound(
     init_values(&inputs)
     try:
         entry = look_up(self.cache, signature.frame, slots, &inputs)
+        if entry is None and what == RESOLVE and self.is_specialized:
+            frame = signature.frame.with_arguments(as_tuple(slots, signature.total))
+            values = self._handler.with_stand_ins(frame)
+            if values is not None:
+                self.cache.journal.retract_miss()
+                for observer in self.cache.observers():
+                    observer.retracted()
+                slots = PySequence_Fast_ITEMS(values)
+                return serve_bound(self, signature, subscript, slots, args, nargsf, names, what)
         if entry is None:
             answer = self.ask_handler(signature, slots)
         else:

@@ -82,7 +82,9 @@ class _Argument:
     def _array(self, spec: Array, ranks: set[int | None]) -> Array | None:
         freed = {path.text.removeprefix(f"{self.name}.") for path in self.freed}
         sizes, steps = self._axes_among(self.freed), self._axes_among(self.freed, "strides")
-        if len(sizes) + len(steps) + len(freed & {*IGNORABLE, "aligned", "ndim"}) < len(freed):
+        if len(freed - {*IGNORABLE, "aligned", "ndim", "shape"}) > len(sizes) + len(steps):
+            return None
+        if ("ndim" in freed) != ("shape" in freed):  # an attribute that some other guard reads
             return None
         changes: dict[str, Any] = {"ignore": (*spec.ignore, *freed.intersection(IGNORABLE))}
         if "aligned" in freed:

@@ -47,19 +47,17 @@ def candidates(
     arrays = [[path for path in sizes if path.root == root.root] for root in roots]
     all_globals = [path for path in everything if path.is_global]
     for group in [everything, *groups, sizes, *arrays, all_globals]:
-        if subjects := _outermost(varying.intersection(group)):
-            yield frozenset([*group, *_axes_without_rank(group)]), subjects
+        named, ignored = varying.intersection(group), set(group)
+        for path in named.copy():
+            if path.text.endswith(".ndim"):  # no size or stride can matter if the rank does not
+                array = path.text.removesuffix(".ndim")
+                named.add(path._replace(text=f"{array}.shape"))
+                ignored |= {*named, path._replace(text=f"{array}.strides")}
+        if named:
+            yield frozenset(ignored), _outermost(named)
     for root in roots:
         if any(path.is_within(root) for path in varying):
             yield frozenset([root]), (root,)
-
-
-def _axes_without_rank(ignored: list[Path]) -> Iterator[Path]:
-    """No size or stride of an array can matter where its rank does not."""
-    for path in ignored:
-        if path.text.endswith(".ndim"):
-            for axes in ("shape", "strides"):
-                yield path._replace(text=path.text.removesuffix("ndim") + axes)
 
 
 def _outermost(paths: set[Path]) -> tuple[Path, ...]:

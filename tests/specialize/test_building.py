@@ -196,7 +196,7 @@ def test_a_build_may_call_its_own_function():
         (lambda: specialize(echo, max_entries=0), ValueError, "max_entries"),
         (lambda: specialize(None), TypeError, "build must be callable"),
         (lambda: specialize(echo)(len), TypeError, "Python function"),
-        (lambda: Array("any"), ValueError, "shape must be"),
+        (lambda: Array("some"), ValueError, "shape must be"),
         (lambda: Array(["any", 3]), ValueError, "an axis is"),
         (lambda: Array(align=24), ValueError, "power of two"),
         (lambda: Int(divisible_by=0), ValueError, "divisible_by"),

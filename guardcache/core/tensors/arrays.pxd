@@ -40,6 +40,8 @@ cdef inline void read_ndarray(cnp.ndarray value, ArrayView* array) noexcept:
     array.view.ndim, array.view.item_stride = cnp.PyArray_NDIM(value), cnp.PyArray_ITEMSIZE(value)
     array.view.shape = <const Py_ssize_t*>cnp.PyArray_DIMS(value)
     array.view.strides = <const Py_ssize_t*>cnp.PyArray_STRIDES(value)
+    if array.view.ndim == 0:  # NumPy has NULL, which here would mean that it is not dense
+        array.view.strides = array.view.copied_strides
     array.view.address, array.view.has_address = <size_t>cnp.PyArray_DATA(value), True
     array.view.requires_grad = False
 
