@@ -50,7 +50,9 @@ class Array(Spec):
         if strides is not None and shape == "any":
             raise ValueError("strides tell the rank, so they need shape='rank', not shape='any'")
         if isinstance(shape, tuple) and isinstance(strides, tuple) and len(shape) != len(strides):
-            raise ValueError(f"shape has rules for {len(shape)} axes, but strides for {len(strides)}")
+            raise ValueError(
+                f"shape has rules for {len(shape)} axes, but strides for {len(strides)}"
+            )
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "strides", strides)
         object.__setattr__(self, "ignore", _require_ignorable(self.ignore))
@@ -213,7 +215,9 @@ def _require_axis_rules(name: str, rules: object, words: tuple[str, ...]) -> Any
         raise error(f"{name} must be {choices} or a rule per axis, not {rules!r}")
     for rule in rules:
         if not (isinstance(rule, Int) or (isinstance(rule, str) and rule in _AXIS_RULES)):
-            raise ValueError(f"{name}: an axis is 'exact', 'any', 'pow2' or an Int(...), not {rule!r}")
+            raise ValueError(
+                f"{name}: an axis is 'exact', 'any', 'pow2' or an Int(...), not {rule!r}"
+            )
     return tuple(rules)
 
 

@@ -133,7 +133,9 @@ def other_sample(xp):
 def random_spec(rng, rank):
     def random_int():
         bounds = rng.choice([(), (3,), (-(2**70), 0, 2, 2**63)])
-        return Int(equals_one=rng.random() < 0.5, divisible_by=rng.choice([None, 2, 3]), bounds=bounds)
+        return Int(
+            equals_one=rng.random() < 0.5, divisible_by=rng.choice([None, 2, 3]), bounds=bounds
+        )
 
     def per_axis():
         return [rng.choice(["exact", "any", "any", "pow2", random_int()]) for _ in range(rank)]
@@ -223,19 +225,30 @@ def test_tensors_under_the_spec_of_triton():
 def test_a_record_for_an_int_rule():
     rule = Int(equals_one=True, divisible_by=16, bounds=(2**31,))
     told = kernel_for(Array((rule, "any"), strides=rule))(np.zeros((32, 3))).classes["x"]
-    assert (told.shape[0].divisible, told.shape[0].between, told.shape[1]) == (True, (None, 2**31), None)
-    assert [(each.equals_one, each.divisible) for each in told.strides] == [(False, False), (True, False)]
+    assert (told.shape[0].divisible, told.shape[0].between, told.shape[1]) == (
+        True,
+        (None, 2**31),
+        None,
+    )
+    assert [(each.equals_one, each.divisible) for each in told.strides] == [
+        (False, False),
+        (True, False),
+    ]
 
 
 MISSES = [
     (Array("any"), np.zeros(3, "i4"), "x.dtype: expected float32, got int32"),
-    (Array((Int(divisible_by=4), "any")), at_offset(0, (3, 4)), "x.shape[0]: expected a multiple of 4, got 3"),
-    (Array(("any", Int(bounds=(2, 5)))), at_offset(0, (4, 5)), "x.shape[1]: expected at least 2 and below 5, got 5"),
+    (Array((Int(divisible_by=4), "any")), at_offset(0, (3, 4)),
+     "x.shape[0]: expected a multiple of 4, got 3"),
+    (Array(("any", Int(bounds=(2, 5)))), at_offset(0, (4, 5)),
+     "x.shape[1]: expected at least 2 and below 5, got 5"),
     (Array("rank", strides="exact"), at_offset(0, (4, 2)), "x.strides[0]: expected 4, got 2"),
-    (Array(strides=Int(equals_one=True)), at_offset(0, (4, 8))[:, ::2], "x.strides[1]: expected 1, got 2"),
+    (Array(strides=Int(equals_one=True)), at_offset(0, (4, 8))[:, ::2],
+     "x.strides[1]: expected 1, got 2"),
     (Array(ignore=["type"]), ByCudaInterface(at_offset(0)), "x.device: expected cpu, got cuda"),
     (Array(ignore=["type"]), None, "type(x): expected an array or a tensor, got NoneType"),
-    (TRITON, at_offset(4).T, "address of x: expected aligned to 16 bytes, got not aligned to 16 bytes"),
+    (TRITON, at_offset(4).T,
+     "address of x: expected aligned to 16 bytes, got not aligned to 16 bytes"),
 ]  # fmt: skip
 
 
@@ -444,13 +457,14 @@ def test_a_wrong_tensor_info_is_a_clear_error(fields):
         kernel_for(Array()).resolve(info)
 
 
+ARRAY_TYPES = np.ndarray, np.recarray
 ADVICE = [
     (Array(), lambda n: np.zeros((n % 5 + 1,) * (n % 4)), 'Array(shape="any")'),
     (Array("rank"), lambda n: np.zeros((2,) * (n % 4)), 'Array(shape="any")'),
     (Array(), lambda n: at_offset(0).T if n % 2 else at_offset(0), 'Array(ignore=("layout",))'),
     (
         Array("any", ignore=["layout"]),
-        lambda n: (read_only if n % 2 else np.asarray)(at_offset(0)).view([np.ndarray, np.recarray][n % 3 > 0]),
+        lambda n: np.frombuffer(bytes(8) if n % 2 else bytearray(8)).view(ARRAY_TYPES[n % 3 > 0]),
         'Array(shape="any", ignore=("type", "layout", "writeable"))',
     ),
     (
