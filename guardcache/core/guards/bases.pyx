@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
 from guardcache.core.arguments cimport require_items
-from guardcache.core.capi cimport mix
+from guardcache.core.capi cimport gc_is_heap_type, mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.shortcut cimport GC_TYPE
 
@@ -90,8 +90,11 @@ cdef class NearestBaseGuard(GuardBase):
         self.table, self.base = table, table.find(value)
         self.key = (table.key, <size_t>self.base)
         self.is_native = True
-        if self.base != NULL and self.base != <PyObject*>object:  # the type of MISSING
-            self.shortcut.kind, self.shortcut.target = GC_TYPE, self.base
+        # A static type never dies or gets other bases.
+        cls = type(value)
+        cdef PyObject* sure = self.base if gc_is_heap_type(cls) else <PyObject*>cls
+        if sure != NULL and sure != <PyObject*>object:  # the type of MISSING
+            self.shortcut.kind, self.shortcut.target = GC_TYPE, sure
         self.family = table.key
         self.digest = self.digest_of(value)
 
