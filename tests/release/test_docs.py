@@ -19,7 +19,7 @@ from tests.release.surface import PUBLIC_MODULES, parameters
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FRAMEWORKS = ["torch", "paddle", "jax", "numba", "dask", "warp"]
+FRAMEWORKS = ["torch", "paddle", "jax", "numba", "dask", "warp", "triton"]
 PYTEST = ["-m", "pytest", "-p", "_guardcache_pytest", "-p", "pytest_benchmark.plugin"]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
@@ -40,7 +40,7 @@ def prose(page):
 def check_program(arguments, expected, folder):
     """Each has a process of its own, since some register things or start workers."""
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    environment["WARP_CACHE_PATH"] = str(folder)
+    environment["WARP_CACHE_PATH"] = environment["TRITON_CACHE_DIR"] = str(folder)
     done = subprocess.run(
         [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
     )
