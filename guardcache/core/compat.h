@@ -34,6 +34,16 @@ static inline PyObject *gc_list_get(PyObject *list, Py_ssize_t index, PyObject *
 #endif
 }
 
+/* A compact int has one digit at most, and is read without a call. */
+#if PY_VERSION_HEX >= 0x030C0000
+#define gc_int_is_compact(number) PyUnstable_Long_IsCompact((PyLongObject *)(number))
+#define gc_compact_int(number) PyUnstable_Long_CompactValue((PyLongObject *)(number))
+#else
+#define gc_int_is_compact(number) ((size_t)Py_SIZE(number) + 1 < 3)
+#define gc_compact_int(number) \
+    (Py_SIZE(number) * (Py_ssize_t)((PyLongObject *)(number))->ob_digit[0])
+#endif
+
 static inline PyObject *gc_cell_get(PyObject *cell, PyObject *absent) {
     return gc_found_or(0, PyCell_Get(cell), absent);
 }

@@ -11,8 +11,14 @@
 #define GC_ANY_RANK 255
 
 typedef enum {
-    GC_NONE, GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE, GC_ARRAY, GC_TORCH
+    GC_NONE, GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE, GC_ARRAY, GC_TORCH, GC_INT
 } gc_kind;
+
+typedef struct {
+    int32_t low, high;     /* both included */
+    uint32_t divisor_mask; /* one less than a power of two */
+    uint8_t is_multiple, excludes_one;
+} gc_int_shortcut;
 
 /* The pointers are borrowed from the guard. */
 typedef struct {
@@ -24,7 +30,11 @@ typedef struct {
         PyObject *dtype;
         const void *torch; /* a gc_torch_shortcut */
     };
-    uint32_t smallest[GC_SHORTCUT_AXES], spread[GC_SHORTCUT_AXES];
+    union {
+        uint32_t smallest[GC_SHORTCUT_AXES];
+        gc_int_shortcut integer;
+    };
+    uint32_t spread[GC_SHORTCUT_AXES];
 } gc_shortcut;
 
 #endif

@@ -15,7 +15,7 @@ import pytest
 
 import guardcache
 from guardcache import Array, ByType, Const, Fields, Identity, Ignore, Int, Key, specialize, stats
-from guardcache.core import ClassTable, IntClassGuard, NearestBaseGuard
+from guardcache.core import ClassTable, GuardNode, IntClassGuard, LocalVarExprNode, NearestBaseGuard
 
 Pair = collections.namedtuple("Pair", "first second")
 WIDTHS = Int(bounds=(-(2**31), 2**31, 2**63))
@@ -95,6 +95,24 @@ def test_bounds_agree_with_arithmetic(divisor):
             assert (record.type, record.equals_one, record.divisible, record.between) == expected
             seen.add(expected)
         assert stats(kernel).misses == len(seen)
+
+
+@pytest.mark.parametrize("equals_one", [False, True])
+@pytest.mark.parametrize("divisor", [None, 1, 2, 16, 2**30, 2**31, 2**40])
+def test_an_entry_alone_serves_exactly_its_class(equals_one, divisor):
+    """With no branch to take, nothing but the entry's own guard keeps other integers out."""
+    values = [0, 1, -1, 2, 15, 16, -16, 17, 2**30 - 1, 2**30, -(2**30), 2**31, 2**32 + 1, 2**64]
+    for bounds in [(), (1,), (2,), (-1, 16), (2**31,), (-(2**70), -(2**31), 2**30, 2**70)]:
+
+        def traits(n, bounds=bounds):
+            return equals_one and n == 1, n % (divisor or 1) == 0, [b <= n for b in bounds]
+
+        for first in values:
+            guard = IntClassGuard(first, equals_one, divisor, bounds)
+            tree = guardcache.GuardTree([[GuardNode(guard, [LocalVarExprNode("x")])]])
+            for n in values:
+                is_served = tree.lookup(guardcache.Frame({"x": n})) is not None
+                assert is_served == (traits(n) == traits(first))
 
 
 def test_bounds_split_the_key_and_are_optional():

@@ -7,6 +7,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.limits cimport LLONG_MAX, LLONG_MIN
+from libc.stdint cimport INT32_MAX, INT32_MIN
 
 from guardcache.core.arguments cimport (
     require_count,
@@ -28,7 +29,7 @@ from guardcache.core.frame cimport MISSING
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.snapshot cimport take_snapshot
 from guardcache.core.ref cimport Ref, refers_to
-from guardcache.core.shortcut cimport GC_OBJECT
+from guardcache.core.shortcut cimport GC_INT, GC_OBJECT, IntShortcut
 
 # In C variables, which unlike globals outlast the emptying of modules at exit.
 cdef object bisect_right, NumPyInteger
@@ -257,9 +258,30 @@ cdef class IntClassGuard(GuardBase):
         self.family = (equals_one, self.divisor, self.bounds)
         self.key = (self.cls.key(), self.family, self.traits)
         self.digest = self.digest_of(value)
+        is_mask = self.divisor <= INT32_MAX and self.divisor & (self.divisor - 1) == 0
+        if type(value) is int and is_mask:
+            self.offer_shortcut()
 
     def __dealloc__(self):
         PyMem_Free(self.small_bounds)
+
+    cdef int offer_shortcut(self) except -1:
+        cdef bint is_one = self.traits & IS_ONE != 0
+        cdef bint excludes_one = self.tells_one and not is_one
+        low, end = (1, 2) if is_one else self.interval()
+        low = INT32_MIN if low is None else max(low, INT32_MIN)
+        high = INT32_MAX if end is None else min(end - 1, INT32_MAX)
+        if low <= high:
+            self.shortcut.kind, self.shortcut.target = GC_INT, <PyObject*>int
+            self.shortcut.integer = IntShortcut(
+                low, high, self.divisor - 1, self.traits & IS_MULTIPLE, excludes_one
+            )
+        return 0
+
+    cdef tuple interval(self):
+        """The bounds on either side, with None for an open end."""
+        cdef Py_ssize_t reached = self.traits // INTERVAL
+        return (None, *self.bounds, None)[reached:reached + 2]
 
     cdef int set_bounds(self, object bounds) except -1:
         self.bounds = tuple([int.__int__(each) for each in require_items("bounds", bounds, int)])
@@ -317,12 +339,12 @@ cdef class IntClassGuard(GuardBase):
     cdef str expectation(self):
         if self.traits & IS_ONE:
             return "1"
-        cdef Py_ssize_t reached = self.traits // INTERVAL
+        low, end = self.interval()
         traits = [f"any {self.cls.describe()}"] + ["other than 1"] * self.tells_one
-        if reached > 0:
-            traits.append(f"at least {brief(self.bounds[reached - 1])}")
-        if reached < len(self.bounds):
-            traits.append(f"below {brief(self.bounds[reached])}")
+        if low is not None:
+            traits.append(f"at least {brief(low)}")
+        if end is not None:
+            traits.append(f"below {brief(end)}")
         if self.divisor > 1:
             negation = "" if self.traits & IS_MULTIPLE else "not "
             traits.append(f"{negation}divisible by {self.divisor}")

@@ -19,12 +19,21 @@ static inline int gc_array_fits(const gc_shortcut *shortcut, const PyArrayObject
     return 1;
 }
 
+static inline int gc_int_fits(const gc_int_shortcut *expected, PyObject *value) {
+    if (!gc_int_is_compact(value)) return 0;
+    Py_ssize_t number = gc_compact_int(value);
+    if (number < expected->low || number > expected->high) return 0;
+    if (number == 1 && expected->excludes_one) return 0;
+    return ((number & expected->divisor_mask) == 0) == expected->is_multiple;
+}
+
 static inline int gc_surely_passes(const gc_shortcut *shortcut, PyObject *value) {
     PyObject *type = (PyObject *)Py_TYPE(value), *target = shortcut->target;
     if (type == target) {
         if (shortcut->kind == GC_ARRAY)
             return gc_array_fits(shortcut, (PyArrayObject_fields *)value);
         if (shortcut->kind == GC_TYPE) return 1;
+        if (shortcut->kind == GC_INT) return gc_int_fits(&shortcut->integer, value);
         return shortcut->kind == GC_TORCH && gc_torch_fits(shortcut->torch, value);
     }
     if (shortcut->kind == GC_OBJECT) return value == target;
