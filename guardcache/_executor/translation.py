@@ -26,6 +26,7 @@ from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.path import Snapshot
 from guardcache._support.extent import TooLarge
 from guardcache.backends.delegation import is_python
+from guardcache.backends.needs import Needs
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
 from guardcache.sir import Graph, Location
 from guardcache.sir.internal import symbols_in
@@ -65,13 +66,18 @@ class Translation:
 
 
 def translate(
-    frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, parts: Parts | None
+    frame: Frame,
+    dynamism: Dynamism,
+    budget: Budget,
+    needs: Needs,
+    start: Point | None,
+    parts: Parts | None,
 ) -> Translation | Refusal:
     """Interpret the call that `frame` stands for. This changes nothing and runs no user code.
 
     `start` is where to begin after a graph break. Without `parts`, a break is a refusal.
     """
-    interpreter = Interpreter(frame, dynamism, budget, start, fullgraph=parts is None)
+    interpreter = Interpreter(frame, dynamism, budget, needs, start, fullgraph=parts is None)
     beginning = Snapshot(interpreter)
     try:
         return _finish(interpreter, interpreter.run(), parts)

@@ -175,11 +175,13 @@ class MissHandler(PicklableHandler):
 
     def _translate_with(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> _Checked:
         from guardcache import _executor as executor
+        from guardcache.backends.needs import needs_of
 
         program = self._program
         is_eager = program.backend is None
         parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, is_eager)
-        outcome = executor.translate(frame, dynamism, budget, self._start, parts)
+        needs = needs_of(program.backend)
+        outcome = executor.translate(frame, dynamism, budget, needs, self._start, parts)
         budget.pay_for_guards(len(outcome.guards))
         inputs = () if isinstance(outcome, executor.Refusal) else outcome.inputs
         values = read_if_holds(outcome.guards, inputs, frame)

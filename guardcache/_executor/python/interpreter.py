@@ -27,6 +27,7 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 from guardcache._inspect.lookup import ABSENT, find_in_mro, is_one_of
+from guardcache.backends.needs import Needs
 from guardcache.core import (
     ExprNodeBase,
     Frame,
@@ -71,9 +72,15 @@ class Interpreter(Trace):
     """
 
     def __init__(
-        self, frame: Frame, dynamism: Dynamism, budget: Budget, start: Point | None, fullgraph: bool
+        self,
+        frame: Frame,
+        dynamism: Dynamism,
+        budget: Budget,
+        needs: Needs,
+        start: Point | None,
+        fullgraph: bool,
     ) -> None:
-        super().__init__(frame, dynamism, budget)
+        super().__init__(frame, dynamism, budget, needs)
         self.root = self._first_frame(start)
         self.code = self.root.function.code
         self.time = 0

@@ -32,6 +32,7 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 from guardcache._inspect.lookup import is_immutable_class, is_one_of, mro_of, name_of
+from guardcache.backends.needs import Needs
 from guardcache.core import (
     AbsenceGuard,
     AttributeExprNode,
@@ -77,10 +78,11 @@ def _is_fixed_object(value: Any) -> bool:
 class Trace(PathState, abc.ABC):
     """What every rule is given: the state of its path, and the ways to learn more of a value."""
 
-    def __init__(self, frame: Frame, dynamism: Dynamism, budget: Budget) -> None:
+    def __init__(self, frame: Frame, dynamism: Dynamism, budget: Budget, needs: Needs) -> None:
         assert frame.code is not None, "only the frame of a call can be translated"
         super().__init__(frame.code, dynamism, budget)
         self.frame = frame
+        self.needs = needs
         self.code = frame.code
         self.function: Any = frame.function
 

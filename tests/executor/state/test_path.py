@@ -10,6 +10,7 @@ from guardcache._executor import Budget, Dynamism
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python.interpreter import Interpreter
 from guardcache._executor.state.path import Snapshot
+from guardcache.backends.needs import Needs
 from guardcache.core import Dispatcher, Handler
 
 
@@ -21,7 +22,7 @@ class FrameKeeper(Handler):
 
 def interpreter_for(function, *args):
     Dispatcher(function, CodeCache(), keeper := FrameKeeper())(*args)
-    return Interpreter(keeper.frame, Dynamism(True), Budget(), None, fullgraph=True)
+    return Interpreter(keeper.frame, Dynamism(True), Budget(), Needs(), None, fullgraph=True)
 
 
 def run_to(interpreter, name):
