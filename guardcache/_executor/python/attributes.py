@@ -22,6 +22,7 @@ from guardcache._executor.state.class_facts import (
     resolution_order,
 )
 from guardcache._executor.state.heap import DELETED
+from guardcache._executor.state.rules import ATTRIBUTES
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -86,7 +87,7 @@ def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     if name == "__class__" and reports_own_class(trace, trace.class_of(owner)):
         return trace.class_of(owner)
     owner = trace.examine(owner)
-    if part := array_parts.attribute(trace, owner, name):
+    if part := ATTRIBUTES.apply(trace, owner, name) or array_parts.attribute(trace, owner, name):
         return part
     match owner:
         case GraphValue():

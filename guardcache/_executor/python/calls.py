@@ -12,6 +12,7 @@ from guardcache._executor.python.builtin_calls import call_builtin
 from guardcache._executor.python.operators import is_identical
 from guardcache._executor.python.real_frames import refuse_debugger_call, refuse_new_locals
 from guardcache._executor.state.class_facts import class_entry, inherits
+from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -35,9 +36,6 @@ from guardcache._ops.custom import CustomOp
 from guardcache.core import FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE, Dispatcher
 from guardcache.sir import Op
 
-Arguments = tuple[Variable, ...]
-Keywords = dict[str, Variable]
-
 _PLACEHOLDER = getattr(functools, "Placeholder", None)  # from Python 3.14
 
 
@@ -46,6 +44,8 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
     refuse_debugger_call(callee)
     if len(trace.frames) == 1:  # a callee breaks here anyway, and becomes a part of its own
         refuse_new_locals(callee, len(args))
+    if result := CALLS.apply(trace, callee, args, kwargs):
+        return result
     match callee:
         case Function():
             return trace.inline(callee, _bind_arguments(trace, callee, args, kwargs))

@@ -17,6 +17,7 @@ from guardcache._executor.state.class_facts import (
     is_subclass,
     require_tuple_methods,
 )
+from guardcache._executor.state.rules import OPERATORS
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -73,6 +74,8 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
     if function is operator.getitem:
         return get_item(trace, left, right)
     left, right = trace.symbolic(left), trace.symbolic(right)
+    if result := OPERATORS.apply(trace, function, left, right):
+        return result
     if isinstance(left, Instance | NewInstance | Class) or isinstance(
         right, Instance | NewInstance | Class
     ):

@@ -1,0 +1,38 @@
+"""Rules for callees, attributes and operands that Python's own rules do not cover.
+
+They are asked first, in the order of their registration. Each gets examined variables, and returns
+None, without adding a guard, for what is not its own.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import Variable
+
+Arguments = tuple[Variable, ...]
+Keywords = dict[str, Variable]
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Variable | None])
+
+
+class Rules(Generic[_Rule]):
+    def __init__(self) -> None:
+        self._rules: list[_Rule] = []
+
+    def register(self, rule: _Rule) -> _Rule:
+        self._rules.append(rule)
+        return rule
+
+    def apply(self, trace: Trace, *args: Any) -> Variable | None:
+        for rule in self._rules:
+            if result := rule(trace, *args):
+                return result
+        return None
+
+
+CALLS: Rules[Callable[[Trace, Variable, Arguments, Keywords], Variable | None]] = Rules()
+ATTRIBUTES: Rules[Callable[[Trace, Variable, str], Variable | None]] = Rules()
+OPERATORS: Rules[Callable[[Trace, Callable[..., Any], Variable, Variable], Variable | None]] = (
+    Rules()
+)
