@@ -1,8 +1,17 @@
 """The state of one function that is being interpreted."""
 
+from dataclasses import dataclass
+
 from guardcache._executor.state.variables import NULL, Function, Variable
 from guardcache._inspect.bytecode import ITERATOR_SLOTS, Instruction, decode
 from guardcache.sir import Location
+
+
+@dataclass(eq=False)
+class Handling(Variable):
+    """Lies on the stack while a handler runs, where CPython keeps the exception before this one."""
+
+    exception: Variable
 
 
 class SymbolicFrame:
@@ -18,6 +27,11 @@ class SymbolicFrame:
     @property
     def instruction(self) -> Instruction:
         return self.instructions[self.position]
+
+    @property
+    def handled(self) -> Variable | None:
+        """The exception that the innermost running handler of this frame has caught."""
+        return next((each.exception for each in self.stack[::-1] if type(each) is Handling), None)
 
     @property
     def iterator(self) -> Variable:
