@@ -9,6 +9,8 @@ simplifications:
 - A call finds two slots under its arguments: a callable and NULL, or a callable and its first
   argument.
 - Every operator is UNARY or BINARY, and every conditional jump pops a value and tests its truth.
+- YIELD_VALUE is followed by RECEIVE, where the generator goes on, and SEND pops its iterator once
+  that is exhausted.
 
 Before an instruction that has a `real` one, the stack is exactly what CPython's would be. Real code
 can therefore take over there.
@@ -37,12 +39,21 @@ Steps = list[tuple[str, Any]]
 Real = tuple[dis.Instruction, ...]  # one real instruction, with those that only prepare it
 
 
+class Handler(NamedTuple):
+    """A row of the exception table."""
+
+    target: int
+    depth: int  # to which the stack is cut
+    keeps_offset: bool  # whether the offset of the instruction is pushed under the exception
+
+
 class Instruction(NamedTuple):
     op: str
     arg: Any
     line: int
     is_protected: bool  # an exception raised here would reach an except, finally or with
     is_in_loop: bool
+    handler: Handler | None
     real: Real | None  # what starts here; None in the middle of a real instruction
 
 
@@ -140,12 +151,14 @@ _PREFIXES = {"EXTENDED_ARG", "KW_NAMES", "PRECALL"}
 
 _POP, _NOT, _DUPLICATE = ("POP_TOP", None), ("NOT", None), ("COPY", 1)
 _NULL, _NONE = ("PUSH_NULL", None), ("LOAD_CONST", None)
+_YIELD: Steps = [("YIELD_VALUE", None), ("RECEIVE", None)]
 _IS_NONE: Steps = [_NONE, ("IS", None)]
 _ADD_NULL: Steps = [_NULL, ("SWAP", 2)] if NULL_IS_UNDER_CALLABLE else [_NULL]
 
 _FIXED: dict[str, Steps] = {
-    **{name: [] for name in ("NOP", "RESUME", "NOT_TAKEN", "COPY_FREE_VARS")},
-    "RETURN_GENERATOR": [_NONE, ("YIELD_VALUE", None)],  # it waits here for the first `next`
+    **{name: [] for name in ("NOP", "RESUME", "NOT_TAKEN", "COPY_FREE_VARS", "END_SEND")},
+    "RETURN_GENERATOR": [_NONE, *_YIELD],  # it waits here for the first `next`
+    "YIELD_VALUE": _YIELD,
     "TO_BOOL": [_NOT, _NOT],
     "UNARY_NOT": [_NOT],
     "UNARY_NEGATIVE": [("UNARY", operator.neg)],
@@ -160,8 +173,12 @@ _FIXED: dict[str, Steps] = {
     "FORMAT_WITH_SPEC": [("FORMAT", None)],
     "GET_ITER": [("GET_ITER", None)] + [_NULL] * (ITERATOR_SLOTS - 1),
     "POP_ITER": [_POP] * ITERATOR_SLOTS,
-    "LOAD_ASSERTION_ERROR": [("RAISE", None)],
-    "RAISE_VARARGS": [("RAISE", None)],
+    "LOAD_ASSERTION_ERROR": [("LOAD_CONST", AssertionError)],
+    "POP_EXCEPT": [_POP],
+    "BEFORE_WITH": [
+        *(_DUPLICATE, ("LOAD_SPECIAL", "__enter__"), ("SWAP", 2), ("LOAD_SPECIAL", "__exit__")),
+        *(("SWAP", 2), *_ADD_NULL, ("CALL", (0, ()))),
+    ],
 }
 
 
@@ -212,6 +229,9 @@ _REWRITES: dict[str, Callable[[dis.Instruction], Steps]] = {
     "LOAD_METHOD": _load_attribute,
     # The stack holds `super`, the class and the instance: a call with its first argument in place.
     "LOAD_SUPER_ATTR": lambda raw: [("CALL", (1, ())), *_load_attribute(raw)],
+    "LOAD_SPECIAL": lambda raw: [("LOAD_SPECIAL", raw.argrepr), _NULL],
+    "RAISE_VARARGS": lambda raw: [("RAISE", raw.arg)],
+    "SEND": lambda raw: [("SEND", Jump(raw.argval))],
     "RETURN_CONST": lambda raw: [("LOAD_CONST", raw.argval), ("RETURN_VALUE", None)],
     "BINARY_OP": lambda raw: [("BINARY", _OPERATORS[raw.argrepr])],
     "COMPARE_OP": _compare,
@@ -237,7 +257,11 @@ _REWRITES: dict[str, Callable[[dis.Instruction], Steps]] = {
 @once_per_code
 def decode(code: CodeType) -> tuple[Instruction, ...]:
     raws = {raw.offset: raw for raw in dis.get_instructions(code)}
-    protected = _protected_offsets(code, raws)
+    handlers = {
+        offset: Handler(entry.target, entry.depth, entry.lasti)
+        for entry in exception_entries(code)
+        for offset in range(entry.start, entry.end, 2)
+    }
     loops = [range(raw.argval, at + 1) for at, raw in raws.items() if _closes_loop(raw, raws)]
     instructions: list[Instruction] = []
     index_at: dict[int, int] = {}
@@ -248,13 +272,19 @@ def decode(code: CodeType) -> tuple[Instruction, ...]:
         line = (raw.positions and raw.positions.lineno) or line
         # FOR_ITER pops the exhausted iterator itself.
         to_skip = _AFTER_LOOP if raw.opname == "END_FOR" else max(to_skip - 1, 0)
-        facts = line, raw.offset in protected, any(raw.offset in loop for loop in loops)
+        is_in_loop, handler = any(raw.offset in loop for loop in loops), handlers.get(raw.offset)
+        facts = line, _catches(handler, handlers, raws), is_in_loop, handler
         for index, (op, arg) in enumerate([] if to_skip else _rewrite(real, code)):
             instructions.append(Instruction(op, arg, *facts, None if index else real))
-    return tuple(
-        each._replace(arg=index_at[each.arg.offset]) if type(each.arg) is Jump else each
-        for each in instructions
-    )
+    return tuple(_with_indices(each, index_at) for each in instructions)
+
+
+def _with_indices(instruction: Instruction, index_at: dict[int, int]) -> Instruction:
+    if type(instruction.arg) is Jump:
+        instruction = instruction._replace(arg=index_at[instruction.arg.offset])
+    if handler := instruction.handler:
+        return instruction._replace(handler=handler._replace(target=index_at[handler.target]))
+    return instruction
 
 
 def _group(raws: Iterable[dis.Instruction]) -> Iterator[Real]:
@@ -303,22 +333,13 @@ def exception_entries(code: CodeType) -> list[Any]:
     return list(vars(dis.Bytecode(code))["exception_entries"])
 
 
-def _protected_offsets(code: CodeType, raws: dict[int, dis.Instruction]) -> set[int]:
-    handler_at = {
-        offset: entry.target
-        for entry in exception_entries(code)
-        for offset in range(entry.start, entry.end, 2)
-    }
-
-    def is_caught(offset: int) -> bool:
-        # The handlers that 3.12 adds to comprehensions and generators only tidy up and re-raise.
-        while offset in handler_at:
-            offset = handler_at[offset]
-            if raws[offset].opname == "PUSH_EXC_INFO":
-                return True
-        return False
-
-    return set(filter(is_caught, handler_at))
+def _catches(
+    handler: Handler | None, handlers: dict[int, Handler], raws: dict[int, dis.Instruction]
+) -> bool:
+    # The handlers that 3.12 adds to comprehensions and generators only tidy up and re-raise.
+    while handler and raws[handler.target].opname != "PUSH_EXC_INFO":
+        handler = handlers.get(handler.target)
+    return handler is not None
 
 
 # Encoding

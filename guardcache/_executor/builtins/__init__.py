@@ -5,6 +5,7 @@ Importing a module registers its rules with `python.builtin_calls`.
 
 from guardcache._executor.builtins import (  # noqa: F401
     dicts,
+    exceptions,
     iterables,
     itertools,
     lists,

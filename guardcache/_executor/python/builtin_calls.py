@@ -48,7 +48,7 @@ def call_builtin(
 ) -> Variable:
     function = callee.value
     if not callable(function):
-        raise WouldRaise(f"{trace.describe(callee)} is not callable")
+        raise WouldRaise(f"{trace.describe(callee)} is not callable", TypeError)
     if function in RULES:
         try:
             _signature(RULES[function]).bind(trace, *args, **kwargs)

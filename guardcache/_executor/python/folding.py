@@ -13,8 +13,10 @@ from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.state import costs
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import Constant, Variable, literal
+from guardcache._inspect.lookup import is_immutable_class
 
 _FOLDED_TYPES = (range, slice, np.dtype, np.finfo, np.iinfo, types.UnionType)
+_CERTAIN_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError)  # unlike a lack of memory
 
 
 def try_out(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -22,7 +24,9 @@ def try_out(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
     except Exception as error:
-        raise WouldRaise(f"{type(error).__name__}: {error}") from None
+        kind = type(error) if isinstance(error, _CERTAIN_ERRORS) else None
+        kind = kind if is_immutable_class(kind) else None
+        raise WouldRaise(f"{type(error).__name__}: {error}", kind) from None
 
 
 def fold(

@@ -5,8 +5,10 @@ import inspect
 import operator
 
 from guardcache._executor.arrays import tensor_inputs
-from guardcache._executor.errors import TooLong, Unsupported
+from guardcache._executor.errors import CannotRebuild, TooLong, Unsupported, WouldRaise
 from guardcache._executor.python import calls
+from guardcache._executor.python.exceptions import enter_handler
+from guardcache._executor.python.generators import Generator
 from guardcache._executor.python.opcodes import HANDLERS
 from guardcache._executor.python.real_frames import refuse_breakpoints
 from guardcache._executor.python.resume import Point
@@ -17,12 +19,10 @@ from guardcache._executor.state.graph_builder import MAX_STATEMENTS
 from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
-    NONE,
     NULL,
     Constant,
     External,
     Function,
-    Iterator,
     OuterCell,
     Variable,
 )
@@ -44,12 +44,9 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
 _INERT_ITERATORS = [type(iter(each)) for each in _PLAIN]
 _CONSTRUCTS = {
-    "BEFORE_WITH": "a with block",
-    "LOAD_SPECIAL": "a with block",
     "IMPORT_NAME": "an import",
     "LOAD_BUILD_CLASS": "a class definition",
-    "GET_YIELD_FROM_ITER": "yield from",
-    "SEND": "yield from",
+    "CHECK_EG_MATCH": "except*",
 }
 
 
@@ -87,6 +84,7 @@ class Interpreter(Trace):
         self.instructions_run = 0
         self.time_outside_loops = 0  # the latest
         self.made_at: dict[Variable, int] = {}
+        self.generators: dict[Generator, int] = {}  # with the time at which each was made
         self.stops_at_inline = False
         self._stop_time: int | None = None
         self._is_part = start is not None
@@ -121,6 +119,11 @@ class Interpreter(Trace):
             raise Unsupported("the function is a generator or a coroutine")
         result = self._resume(self.root)
         self.frames.append(self.root)  # what is built for the result belongs to the return
+        try:
+            self._require_no_closing()
+        except CannotRebuild as error:
+            self.time = error.time
+            raise
         return self.graph.argument(result)
 
     def run_until(self, time: int) -> None:
@@ -128,8 +131,15 @@ class Interpreter(Trace):
         try:
             self._resume(self.root)
         except Stopped:
+            self._require_no_closing()
             return
         raise AssertionError("the same call was interpreted in two ways")
+
+    def _require_no_closing(self) -> None:
+        """Only a real generator runs its `finally` at the moment when it is dropped."""
+        for generator, time in self.generators.items():
+            if generator.needs_closing:
+                raise CannotRebuild(time, "a generator is left waiting inside a try or with block")
 
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
         self.budget.spend(1)
@@ -145,8 +155,10 @@ class Interpreter(Trace):
         if self.stops_at_inline:
             raise Entered(frame)
         result = self._resume(frame)
-        is_generator = function.code.co_flags & inspect.CO_GENERATOR
-        return Iterator(self._generate(frame)) if is_generator else result
+        if function.code.co_flags & inspect.CO_GENERATOR:
+            result = Generator(self, frame, self._resume)
+            self.generators[result] = self.time
+        return result
 
     def execute(self, frame: SymbolicFrame) -> None:
         """Run the frame's next instruction."""
@@ -160,15 +172,6 @@ class Interpreter(Trace):
         target = handler(self, frame, instruction.arg)
         frame.position = frame.position + 1 if target is None else target
 
-    def _generate(self, frame: SymbolicFrame) -> collections.abc.Iterator[Variable]:
-        while True:
-            frame.push(NONE)
-            frame.position += 1
-            value = self._resume(frame)
-            if frame.instruction.op == "RETURN_VALUE":
-                return
-            yield value
-
     def _resume(self, frame: SymbolicFrame) -> Variable:
         """Run a frame until it returns or yields, and return that value."""
         if len(self.frames) >= MAX_CALL_DEPTH:
@@ -179,11 +182,19 @@ class Interpreter(Trace):
         frame.caller = self.graph.location()
         self.frames.append(frame)
         while True:
+            try:
+                return self._run_instructions(frame)
+            except WouldRaise as error:
+                if not enter_handler(self, frame, error):
+                    raise
+
+    def _run_instructions(self, frame: SymbolicFrame) -> Variable:
+        while True:
             instruction = frame.instructions[frame.position]
             op = instruction.op
             if instruction.real is not None and frame is self.root:
                 self._tick(instruction.is_in_loop)
-            if op == "RETURN_VALUE" or (op == "YIELD_VALUE" and not instruction.is_protected):
+            if op == "RETURN_VALUE" or op == "YIELD_VALUE":
                 self.frames.pop()
                 return frame.pop()
             if op == "GET_ITER":

@@ -68,7 +68,7 @@ def swap(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
 @opcode
 def load_fast(trace: Trace, frame: SymbolicFrame, name: str) -> None:
     if name not in frame.locals:
-        raise WouldRaise(f"`{name}` is read before it is assigned")
+        raise WouldRaise(f"`{name}` is read before it is assigned", UnboundLocalError)
     frame.push(frame.locals[name])
 
 
@@ -89,7 +89,7 @@ def store_fast(trace: Trace, frame: SymbolicFrame, name: str) -> None:
 @opcode
 def delete_fast(trace: Trace, frame: SymbolicFrame, name: str) -> None:
     if frame.locals.pop(name, None) is None:
-        raise WouldRaise(f"`{name}` is deleted before it is assigned")
+        raise WouldRaise(f"`{name}` is deleted before it is assigned", UnboundLocalError)
 
 
 @opcode
@@ -207,11 +207,6 @@ def for_iter(trace: Trace, frame: SymbolicFrame, target: int) -> int | None:
         return target
     frame.push(item)
     return None
-
-
-@opcode
-def raise_(trace: Trace, frame: SymbolicFrame, _: None) -> None:
-    raise WouldRaise("an exception is raised")
 
 
 # Functions
@@ -368,5 +363,5 @@ def unpack_ex(trace: Trace, frame: SymbolicFrame, counts: tuple[int, int]) -> No
     items = containers.unpack(trace, frame.pop())
     start, stop = counts[0], len(items) - counts[1]
     if stop < start:
-        raise WouldRaise("there are too few values to unpack")
+        raise WouldRaise("there are too few values to unpack", ValueError)
     frame.stack += reversed([*items[:start], new_list(items[start:stop]), *items[stop:]])

@@ -29,7 +29,7 @@ def load_global(trace: Trace, scope: GlobalScope, name: str) -> Variable:
     else:
         found = trace.fetch(FunctionGlobalExprNode(scope.source, name))
     if found is None:
-        raise WouldRaise(f"the name `{name}` is not defined")
+        raise WouldRaise(f"the name `{name}` is not defined", NameError)
     if type(found.value) is LAZY_IMPORT:
         trace.class_of(found)
         raise Unsupported(f"`{name}` is a lazy import that has not run yet")

@@ -1,0 +1,116 @@
+"""The built-in exceptions, and `sys.exception`."""
+
+import builtins
+import sys
+from collections.abc import Callable
+
+from guardcache._executor.errors import Unsupported
+from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
+from guardcache._executor.python.folding import fold
+from guardcache._executor.state.class_facts import class_entry, inherits, is_subclass
+from guardcache._executor.state.exceptions import (
+    NewException,
+    Opaque,
+    handled_exception,
+    new_exception,
+)
+from guardcache._executor.state.rules import ATTRIBUTES
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import NONE, Class, Constant, Variable, new_tuple
+
+# These take their arguments apart. With a single one, only those of the first kind do.
+_PARSING = (BaseExceptionGroup, UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)
+_PARSING_SEVERAL = (OSError, SyntaxError)
+_CLASSES = [
+    cls
+    for cls in vars(builtins).values()
+    if isinstance(cls, type) and issubclass(cls, BaseException) and not issubclass(cls, _PARSING)
+]
+_PLAIN = [cls for cls in _CLASSES if not issubclass(cls, _PARSING_SEVERAL)]
+_MEMBERS = ("args", "value", "__cause__", "__context__", "__traceback__", "__suppress_context__")
+
+
+def _making_rule(cls: type) -> Rule:
+    def rule(trace: Trace, /, *args: Variable) -> Variable:
+        if len(args) > 1 and issubclass(cls, _PARSING_SEVERAL):
+            raise Unsupported(f"there is no rule for {cls.__name__} with several arguments")
+        made = new_exception(trace, Constant(cls))
+        made.set_arguments(args)
+        return made
+
+    return rule
+
+
+RULES.update({cls: _making_rule(cls) for cls in _CLASSES})
+
+
+@rule_for(*(cls.__new__ for cls in _PLAIN))
+def _new(trace: Trace, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+    cls = trace.examine(cls)
+    if (
+        not isinstance(cls, Class)
+        or not is_subclass(trace, cls, Constant(BaseException))
+        or issubclass(cls.value, (*_PARSING, *_PARSING_SEVERAL))
+        or class_entry(trace, cls, "__del__")
+    ):
+        raise Unsupported(f"{trace.describe(cls)} is not a plain class of exceptions")
+    made = new_exception(trace, cls)
+    made.members["args"] = new_tuple(args)
+    return made
+
+
+def _as_exception(trace: Trace, variable: Variable) -> NewException:
+    if not isinstance(variable, NewException):
+        raise Unsupported(f"{trace.describe(variable)} is not an exception that the function made")
+    return variable
+
+
+def _initializing_rule(owner: type) -> Rule:
+    def rule(trace: Trace, receiver: Variable, /, *args: Variable) -> None:
+        exception = _as_exception(trace, receiver)
+        if not is_subclass(trace, exception.cls, Constant(owner)):
+            raise Unsupported(f"{owner.__name__}.__init__ is applied to another class")
+        exception.set_arguments(args)
+        if owner is not StopIteration:
+            exception.members.pop("value", None)
+
+    return rule
+
+
+RULES.update({cls.__init__: _initializing_rule(cls.__init__.__objclass__) for cls in _PLAIN})
+
+
+def _member(exception: NewException, name: str) -> Variable:
+    if name not in exception.members:
+        raise Unsupported(f"`{name}` of an exception is known only when Python raises it")
+    return exception.members[name]
+
+
+@ATTRIBUTES.register
+def _read_member(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    if isinstance(owner, NewException) and _is_member(trace, owner, name):
+        return _member(owner, name)
+    return None
+
+
+def _is_member(trace: Trace, exception: NewException, name: str) -> bool:
+    return name in _MEMBERS and inherits(trace, exception.cls, name, StopIteration)
+
+
+def _text_rule(method: Callable[[BaseException], str], cls: type[BaseException]) -> Rule:
+    def rule(trace: Trace, receiver: Variable, /) -> Variable:
+        args = _member(_as_exception(trace, receiver), "args")
+        return fold(trace, lambda values: method(cls(*values)), args)
+
+    return rule
+
+
+RULES.update({cls.__str__: _text_rule(cls.__str__, cls) for cls in (BaseException, KeyError)})
+RULES[sys.exception] = lambda trace: handled_exception(trace) or Opaque("exception")
+
+
+@rule_for(sys.exc_info)
+def _exc_info(trace: Trace) -> Variable:
+    if handled := handled_exception(trace):
+        return new_tuple([handled.cls, handled, handled.members["__traceback__"]])
+    return new_tuple(Opaque("exception") for _ in range(3))

@@ -1,0 +1,99 @@
+"""`raise`, `try` and `with`: the instructions that raise an exception, and those of its handlers."""
+
+from guardcache._executor.errors import WouldRaise
+from guardcache._executor.python.attributes import special_method
+from guardcache._executor.python.opcodes import opcode
+from guardcache._executor.python.operators import is_identical
+from guardcache._executor.state.class_facts import is_subclass
+from guardcache._executor.state.exceptions import (
+    NewException,
+    Opaque,
+    Raised,
+    exception_of,
+    handled_exception,
+    set_context,
+)
+from guardcache._executor.state.frames import Handling, SymbolicFrame
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import NONE, NULL, Class, Constant, Sequence, Variable
+
+
+def enter_handler(trace: Trace, frame: SymbolicFrame, error: WouldRaise) -> bool:
+    """Unwind to the frame's handler for its current instruction. False if the error passes it by."""
+    handler = frame.instruction.handler
+    if handler is None or error.kind is None:
+        return False
+    if not frame.instruction.is_protected and frame.handled is None:
+        return False  # the handler would only tidy up a frame that is about to end
+    exception = exception_of(trace, error)
+    del trace.frames[trace.frames.index(frame) + 1 :]
+    del frame.stack[handler.depth :]
+    frame.stack += [Opaque("offset"), exception] if handler.keeps_offset else [exception]
+    frame.position = handler.target
+    return True
+
+
+def as_exception(trace: Trace, operand: Variable) -> NewException:
+    """What `raise` makes of its operand."""
+    if not isinstance(operand, NewException) and issubclass(trace.class_of(operand).value, type):
+        operand = trace.call(_exception_class(trace, operand))
+    if not isinstance(operand, NewException):  # raising an outside one would change it
+        raise WouldRaise("an exception is raised")
+    return operand
+
+
+def _exception_class(trace: Trace, cls: Variable) -> Class | Constant:
+    cls = trace.examine(cls)
+    is_class = isinstance(cls, Class | Constant) and issubclass(type(cls.value), type)
+    if not is_class or not is_subclass(trace, cls, Constant(BaseException)):
+        raise WouldRaise(f"{trace.describe(cls)} is not a class of exceptions")
+    return cls
+
+
+@opcode
+def raise_(trace: Trace, frame: SymbolicFrame, count: int) -> None:
+    handled = handled_exception(trace)
+    if not count:
+        raise Raised(handled) if handled else WouldRaise("an exception is raised again")
+    operand, *causes = frame.pop_many(count)
+    exception = as_exception(trace, operand)
+    for cause in causes:
+        cause = NONE if is_identical(trace, cause, NONE) else as_exception(trace, cause)
+        exception.members |= {"__cause__": cause, "__suppress_context__": Constant(True)}
+    set_context(exception, handled)
+    raise Raised(exception)
+
+
+@opcode
+def reraise(trace: Trace, frame: SymbolicFrame, _: int) -> None:
+    raise Raised(as_exception(trace, frame.pop()))
+
+
+@opcode
+def push_exc_info(trace: Trace, frame: SymbolicFrame, _: None) -> None:
+    frame.stack.insert(-1, Handling(frame.stack[-1]))
+
+
+@opcode
+def check_exc_match(trace: Trace, frame: SymbolicFrame, _: None) -> None:
+    wanted = trace.examine(frame.pop())
+    is_tuple = isinstance(wanted, Sequence) and not wanted.is_list
+    bases = [_exception_class(trace, v) for v in (trace.items_of(wanted) if is_tuple else [wanted])]
+    cls = trace.class_of(frame.stack[-1])
+    frame.push(Constant(any(is_subclass(trace, cls, base) for base in bases)))
+
+
+@opcode
+def load_special(trace: Trace, frame: SymbolicFrame, name: str) -> None:
+    manager = frame.pop()
+    method = special_method(trace, manager, name)
+    if method is None:
+        raise WouldRaise(f"{trace.describe(manager)} has no {name}", TypeError)
+    frame.push(method)
+
+
+@opcode
+def with_except_start(trace: Trace, frame: SymbolicFrame, _: None) -> None:
+    *_others, method, _offset, _handling, exception = (v for v in frame.stack if v is not NULL)
+    assert isinstance(exception, NewException)
+    frame.push(trace.call(method, exception.cls, exception, exception.members["__traceback__"]))
