@@ -16,7 +16,7 @@ from guardcache._executor.state.exceptions import (
 )
 from guardcache._executor.state.rules import ATTRIBUTES
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NONE, Class, Constant, Variable, new_tuple
+from guardcache._executor.state.variables import Class, Constant, Variable, new_tuple
 
 # These take their arguments apart. With a single one, only those of the first kind do.
 _PARSING = (BaseExceptionGroup, UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)

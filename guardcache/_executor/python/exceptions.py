@@ -1,4 +1,4 @@
-"""`raise`, `try` and `with`: the instructions that raise an exception, and those of its handlers."""
+"""`raise`, `try` and `with`: the instructions that raise exceptions and handle them."""
 
 from guardcache._executor.errors import WouldRaise
 from guardcache._executor.python.attributes import special_method
@@ -19,7 +19,7 @@ from guardcache._executor.state.variables import NONE, NULL, Class, Constant, Se
 
 
 def enter_handler(trace: Trace, frame: SymbolicFrame, error: WouldRaise) -> bool:
-    """Unwind to the frame's handler for its current instruction. False if the error passes it by."""
+    """Unwind to the frame's handler for this instruction. False if there is none to run."""
     handler = frame.instruction.handler
     if handler is None or error.kind is None:
         return False

@@ -1,6 +1,7 @@
 """Generators: frames that stop at a `yield`, and go on when they are sent a value or an error."""
 
 import dataclasses
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from guardcache._executor.arrays import tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import containers
 from guardcache._executor.python.attributes import special_method
-from guardcache._executor.python.builtin_calls import RULES, rule_for
+from guardcache._executor.python.builtin_calls import rule_for
 from guardcache._executor.python.exceptions import as_exception
 from guardcache._executor.python.opcodes import opcode
 from guardcache._executor.python.operators import is_identical
@@ -22,12 +23,14 @@ from guardcache._executor.state.exceptions import (
     suppressing,
 )
 from guardcache._executor.state.frames import SymbolicFrame
+from guardcache._executor.state.rules import ATTRIBUTES
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
     Constant,
     Instance,
     Iterator,
+    Method,
     NewInstance,
     Variable,
 )
@@ -47,9 +50,10 @@ class Generator(Iterator):
     def __init__(
         self, trace: Trace, frame: SymbolicFrame, run: Callable[[SymbolicFrame], Variable]
     ) -> None:
-        super().__init__(iter(()), cls=Constant(types.GeneratorType))
+        super().__init__(map(self._next_item, itertools.repeat(NONE)))
+        self.cls = Constant(types.GeneratorType)
         self.frame = frame
-        self.is_finished = False
+        self.is_started = self.is_finished = False
         self._trace = trace
         self._run = run
         self._statements = 0  # how many there were when it last yielded
@@ -60,14 +64,16 @@ class Generator(Iterator):
         is_suspended = not self.is_finished and self.frame not in self._trace.frames
         return is_suspended and self.frame.instruction.is_protected
 
-    def take(self) -> Variable | None:
-        item = self.advance(NONE)
-        return None if self.is_finished else item
+    def _next_item(self, sent: Variable) -> Variable:
+        item = self.advance(sent)
+        if self.is_finished:
+            raise StopIteration
+        return item
 
     def advance(self, sent: Variable) -> Variable:
         """Run until it yields or is finished, and return the value of the `yield` or `return`."""
         trace, frame = self._trace, self.frame
-        if frame in trace.frames or (sent is not NONE and not self.taken):
+        if frame in trace.frames or (sent is not NONE and not self.is_started):
             raise Unsupported("a generator is running already, or has not been started")
         if self.is_finished:
             if isinstance(sent, Thrown):
@@ -75,7 +81,7 @@ class Generator(Iterator):
             return NONE
         if self.needs_closing and len(trace.graph.statements) > self._statements:
             raise Unsupported("an operation that can raise runs while a generator waits in a try")
-        self.taken += 1
+        self.is_started = True
         frame.push(sent)
         frame.position += 1
         try:
@@ -130,7 +136,7 @@ def _throw(trace: Trace, generator: Variable, first: Variable, /, *rest: Variabl
 @rule_for(types.GeneratorType.close)
 def _close(trace: Trace, receiver: Variable, /) -> Variable:
     generator = _as_generator(trace, receiver)
-    if not generator.taken:
+    if not generator.is_started:
         generator.is_finished = True
         return NONE
     with suppressing(trace, GeneratorExit):
@@ -141,7 +147,11 @@ def _close(trace: Trace, receiver: Variable, /) -> Variable:
     return NONE
 
 
-RULES[types.GeneratorType.__iter__] = _as_generator
+@ATTRIBUTES.register
+def _method(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    if isinstance(owner, Generator) and name in ("send", "throw", "close", "__next__"):
+        return Method(Constant(getattr(types.GeneratorType, name)), owner)
+    return None
 
 
 def _raise_in(frame: SymbolicFrame, thrown: Thrown) -> None:

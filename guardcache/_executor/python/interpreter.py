@@ -44,7 +44,6 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
 _INERT_ITERATORS = [type(iter(each)) for each in _PLAIN]
 _CONSTRUCTS = {
-    "IMPORT_NAME": "an import",
     "LOAD_BUILD_CLASS": "a class definition",
     "CHECK_EG_MATCH": "except*",
 }

@@ -200,7 +200,7 @@ def yield_from(log):
 @case
 def stop_iteration_inside_a_generator(log):
     try:
-        list(next(iter(())) for _ in "a")
+        tuple(next(iter(())) for _ in "a")
     except RuntimeError as error:
         log.append(type(error.__cause__))
 

@@ -56,7 +56,7 @@ def deep_recursion(x, n=200):
     [
         (protected, "inside a try"),
         (protected_in_caller, "inside a try"),
-        (with_block, "test_giving_up.py"),
+        (with_block, "no rule"),
         (long_loop, "too long"),
         (long_while, "too many steps"),
     ],
