@@ -12,6 +12,7 @@ from guardcache.sir._sizes import (
     Variable,
     evaluate,
     example_of,
+    from_atom,
     is_unknown,
     leaves_of,
     product,

@@ -1,22 +1,21 @@
 """Binds the arguments of a Paddle call at given sizes, and makes the call in static mode."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import paddle
 
 from guardcache.frameworks._paddle.adapter import Adapter
 from guardcache.frameworks._paddle.isolation import static_mode
-from guardcache.frameworks._paddle.sizes import Shapes
+from guardcache.frameworks._paddle.sizes import Point, Shapes, value_at
 from guardcache.frameworks.capture import Call
-from guardcache.sir import MetaInfo, Op
-from guardcache.sir.internal import evaluate
-
-Values = Mapping[str, int]  # of the size variables
+from guardcache.sir import MetaInfo, Op, SymbolicSize
 
 _SOME_NUMBER = 2  # for a number whose value does not matter
 _SHAPE_OPERATORS = ("pd_op.shape", "pd_op.shape64")
+_NOT_ARITHMETIC = (operator.getitem, operator.setitem, operator.call)
 _adapter = Adapter()
 
 
@@ -31,16 +30,23 @@ def meta_of(call: Call, tensor: Any) -> MetaInfo | None:
     return info and call.capture.meta_of(info)
 
 
+def symbolic_sizes(call: Call) -> list[SymbolicSize]:
+    """Those of the tensors, and the values of the integers."""
+    metas = *call.tensors.values(), *call.numbers.values()
+    sizes = [size for meta in metas for size in (*meta.shape, meta.value)]
+    return [size for size in sizes if isinstance(size, SymbolicSize)]
+
+
 def bind(
-    call: Call, values: Values, make_tensor: Callable[[str, MetaInfo], Any]
+    call: Call, values: Point, make_tensor: Callable[[str, MetaInfo], Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments at these sizes. The tensors of a layer all go by the layer's name."""
     operands = {}
     for name, meta in call.tensors.items():
-        shape = tuple(evaluate(size, values) for size in meta.shape)
+        shape = tuple(value_at(size, values) for size in meta.shape)
         operands[name] = make_tensor(name, dataclasses.replace(meta, shape=shape))
     for name, meta in call.numbers.items():
-        number = _SOME_NUMBER if meta.value is None else evaluate(meta.value, values)
+        number = _SOME_NUMBER if meta.value is None else value_at(meta.value, values)
         operands[name] = meta.python_type(number)
 
     def convert(tensor: Any) -> Any:
@@ -52,7 +58,7 @@ def bind(
     return call.bind(operands, convert)
 
 
-def run_statically(call: Call, values: Values) -> StaticRun:
+def run_statically(call: Call, values: Point) -> StaticRun:
     inputs: list[Any] = []
 
     def declare(name: str, meta: MetaInfo) -> Any:
@@ -70,6 +76,11 @@ def run_statically(call: Call, values: Values) -> StaticRun:
 
 def is_python_operator(op: Op) -> bool:
     return getattr(op.function, "__module__", None) == "_operator"
+
+
+def is_arithmetic(op: Op) -> bool:
+    """Whether it is a Python operator, for which only the type of a number matters."""
+    return is_python_operator(op) and op.function not in _NOT_ARITHMETIC
 
 
 def is_sequence(result: Any) -> bool:

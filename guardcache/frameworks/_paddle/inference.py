@@ -16,7 +16,16 @@ import paddle
 
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.frameworks._paddle import calls
-from guardcache.frameworks._paddle.sizes import MIN_SIZE, Shapes, generalize
+from guardcache.frameworks._paddle.size_rules import apply_rule
+from guardcache.frameworks._paddle.sizes import (
+    MIN_SIZE,
+    Formulas,
+    Point,
+    Shapes,
+    generalize,
+    value_at,
+    variables_of,
+)
 from guardcache.frameworks._paddle.trial import place_of, run_trial
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
@@ -26,8 +35,8 @@ from guardcache.frameworks.capture import (
     Same,
     Shape,
 )
-from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize
-from guardcache.sir.internal import Condition, Variable, leaves_of, symbols_in
+from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize
+from guardcache.sir.internal import Condition, symbols_in
 
 
 def _on_empty_tensor(name: str) -> Callable[[MetaInfo], Any]:
@@ -51,7 +60,6 @@ _META_CALLS: dict[str, Callable[[MetaInfo], Any]] = {
 }
 MODE_QUERIES = (paddle.is_grad_enabled, paddle.in_dynamic_mode, paddle.get_default_dtype)
 
-_INDEXING = (operator.getitem, operator.setitem)
 _TAKES_INTS = re.compile(r"\bint\b|ShapeLike")
 
 
@@ -71,8 +79,12 @@ def infer_call(call: Call) -> Inference:
         raise CannotCaptureError(f"`{op}` gives no tensor")
     if _only_writes(call, trial):
         return trial
-    run = _confirm_shapes(call, values, shapes)
-    formulas, conditions = _symbolic_shapes(call, values, shapes, run.operator_count)
+    formulas, conditions = apply_rule(call, shapes) or _fit_shapes(call, values, shapes)
+    for size in _sizes_of_tensors(call):
+        if size.example >= MIN_SIZE:
+            conditions.append(Condition(size, ">=", MIN_SIZE))
+        else:
+            conditions.append(Condition(size, "==", size.example))
     result = _with_shapes(trial.result, iter(formulas))
     return dataclasses.replace(trial, result=result, conditions=tuple(conditions))
 
@@ -85,30 +97,16 @@ def _infer_store(tensor: Symbol, name: str, flag: object) -> Inference:
     return Inference(None, mutates=(tensor.name,), changed={tensor.name: meta})
 
 
-def _is_arithmetic(op: Op) -> bool:
-    """Whether it is a Python operator, for which only the type of a number matters."""
-    return calls.is_python_operator(op) and op.function not in (*_INDEXING, operator.call)
-
-
-def _symbolic_sizes(call: Call) -> list[SymbolicSize]:
-    sizes = [size for meta in call.tensors.values() for size in meta.shape]
-    return [size for size in sizes if isinstance(size, SymbolicSize)]
-
-
-def _present_values(call: Call) -> dict[str, int]:
-    sizes = _symbolic_sizes(call)
-    if _is_arithmetic(call.op):
-        for name, meta in call.numbers.items():
+def _present_values(call: Call) -> Point:
+    for name, meta in call.numbers.items():
+        if calls.is_arithmetic(call.op):
             call.numbers[name] = dataclasses.replace(meta, value=None)
-    else:
-        for name, meta in call.numbers.items():
-            if meta.value is None:
-                raise NotSupportedTensorArgumentError("Paddle needs the number's value", name)
-            sizes += [meta.value] if isinstance(meta.value, SymbolicSize) else []
+        elif meta.value is None:
+            raise NotSupportedTensorArgumentError("Paddle needs the number's value", name)
+    sizes = calls.symbolic_sizes(call)
     if any(size.is_data_dependent for size in sizes):
         raise CannotCaptureError(f"`{call.op}` gets a size that depends on an array's contents")
-    atoms = [atom for size in sizes for atom in leaves_of(size)]
-    return {atom.name: atom.example for atom in atoms if isinstance(atom, Variable)}
+    return {variable: variable.example for size in sizes for variable in variables_of(size)}
 
 
 def _refuse_tensors_as_sizes(call: Call) -> None:
@@ -138,7 +136,7 @@ def _only_writes(call: Call, trial: Inference) -> bool:
     return trial.result is None or isinstance(trial.result, Same)
 
 
-def _confirm_shapes(call: Call, values: calls.Values, shapes: Shapes) -> calls.StaticRun:
+def _confirm_shapes(call: Call, values: Point, shapes: Shapes) -> calls.StaticRun:
     try:
         run = calls.run_statically(call, values)
     except Exception as error:
@@ -152,11 +150,9 @@ def _confirm_shapes(call: Call, values: calls.Values, shapes: Shapes) -> calls.S
     raise CannotCaptureError(f"Paddle infers {inferred} for `{call.op}`, which gives {shapes}")
 
 
-def _symbolic_shapes(
-    call: Call, values: dict[str, int], shapes: Shapes, operator_count: int
-) -> tuple[list[tuple[Size, ...]], list[Condition]]:
-    def shapes_at(point: calls.Values) -> Shapes | None:
-        if any(size.evaluate(point) < min(size.example, MIN_SIZE) for size in sizes):
+def _fit_shapes(call: Call, values: Point, shapes: Shapes) -> tuple[Formulas, list[Condition]]:
+    def shapes_at(point: Point) -> Shapes | None:
+        if any(value_at(size, point) < min(size.example, MIN_SIZE) for size in sizes):
             return None
         try:
             run = calls.run_statically(call, point)
@@ -166,17 +162,18 @@ def _symbolic_shapes(
             return None
         return None if any(n < 0 for shape in run.shapes for n in shape) else run.shapes
 
-    sizes = _symbolic_sizes(call)
+    sizes = _sizes_of_tensors(call)
+    operator_count = _confirm_shapes(call, values, shapes).operator_count
     formulas, conditions, free = generalize(shapes_at, values, shapes)
     for name, meta in call.numbers.items():
-        if isinstance(meta.value, SymbolicSize) and not meta.value.variables & free:
+        if isinstance(meta.value, SymbolicSize) and free.isdisjoint(variables_of(meta.value)):
             raise NotSupportedTensorArgumentError("Paddle needs the number's value", name)
-    for size in sizes:
-        if size.example >= MIN_SIZE:
-            conditions.append(Condition(size, ">=", MIN_SIZE))
-        else:
-            conditions.append(Condition(size, "==", size.example))
     return formulas, conditions
+
+
+def _sizes_of_tensors(call: Call) -> list[SymbolicSize]:
+    sizes = [size for meta in call.tensors.values() for size in meta.shape]
+    return [size for size in sizes if isinstance(size, SymbolicSize)]
 
 
 def _with_shapes(result: Any, shapes: Iterator[tuple[Size, ...]]) -> Any:

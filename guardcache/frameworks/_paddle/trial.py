@@ -8,7 +8,7 @@ import paddle
 
 from guardcache.frameworks._paddle import calls
 from guardcache.frameworks._paddle.isolation import separate_random_stream, without_autocast
-from guardcache.frameworks._paddle.sizes import Shapes
+from guardcache.frameworks._paddle.sizes import Point, Shapes
 from guardcache.frameworks.capture import Call, CannotCaptureError, Inference, Same
 from guardcache.sir import MetaInfo, Op
 
@@ -59,7 +59,7 @@ def _filled(meta: MetaInfo, fill: int) -> Any:
     return tensor if tensor.place == place else tensor._copy_to(place, True)
 
 
-def run_trial(call: Call, values: calls.Values) -> tuple[Inference, Shapes]:
+def run_trial(call: Call, values: Point) -> tuple[Inference, Shapes]:
     """What the call does at these sizes, and the shapes of the tensors in its result."""
     devices = {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
     with separate_random_stream(devices):
@@ -73,7 +73,7 @@ def run_trial(call: Call, values: calls.Values) -> tuple[Inference, Shapes]:
     raise CannotCaptureError(f"`{call.op}` fails on stand-ins with {reason}")
 
 
-def _run(call: Call, values: calls.Values, fill: int) -> tuple[Inference, Shapes]:
+def _run(call: Call, values: Point, fill: int) -> tuple[Inference, Shapes]:
     stand_ins: list[_StandIn] = []
 
     def make_tensor(name: str, meta: MetaInfo) -> Any:

@@ -20,7 +20,7 @@ from guardcache.sir._sizes import evaluate
 paddle = pytest.importorskip("paddle")
 nn, F = paddle.nn, paddle.nn.functional
 CAPTURE = capture_of(paddle.add)
-RELATIONS = {"==": operator.eq, ">=": operator.ge, "<": operator.lt}
+RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge, "<": operator.lt}
 
 # Dtypes of tensors, and plain arguments.
 SIGNATURES = [
