@@ -10,21 +10,37 @@ MAX_BYTES = 32 * 2**20  # of text and of copies of containers, whether they are 
 _BYTES_PER_STEP = 1024  # that are read or written in C
 _STEPS_PER_GUARD = 8
 _POINTER_BYTES = 8
+_STEPS_PER_LAYER = 1_000
+_STATEMENTS_PER_LAYER = 20
 _SAMPLE = 0.05  # of a budget: a loop may be left early, so nothing is foreseen from less
+
+
+class StartAgain(Exception):
+    """A rule has learnt that it should have gone another way, and has noted that in the budget."""
 
 
 class Budget:
     """The steps and bytes of one interpretation, and the `total` steps of all that have used it."""
 
     def __init__(self, share: float = 1) -> None:
-        self.limit = int(MAX_STEPS * share)
-        self.total = self.steps = 0.0
+        self.total = 0.0
         self.has_run_out = False
-        self._bytes = 0
+        self.unopened: set[object] = set()  # layers' classes and operators that failed to inline
+        self._share = share
+        self.start_again()
 
     def start_again(self) -> None:
         """A call that is interpreted again has to get as far as it did before."""
         self.steps, self._bytes = 0.0, 0
+        self.limit, self.extra_statements = int(MAX_STEPS * self._share), 0
+        self._layers: set[int] = set()
+
+    def allow_for(self, layer: int) -> None:
+        """Grow with the model, by the id of each layer. A loop over the same ones gains nothing."""
+        if layer not in self._layers:
+            self._layers.add(layer)
+            self.limit += int(_STEPS_PER_LAYER * self._share)
+            self.extra_statements += _STATEMENTS_PER_LAYER
 
     def spend(self, steps: float) -> None:
         if steps > self.limit - self.steps:
