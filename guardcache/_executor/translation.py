@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from guardcache._executor.errors import (
+    CannotRebuild,
     NeedsFrame,
     RunsPlain,
     TooLong,
@@ -13,7 +14,6 @@ from guardcache._executor.errors import (
 )
 from guardcache._executor.payoff import is_slower_than_plain
 from guardcache._executor.python.breaks import (
-    CannotRebuild,
     Parts,
     call_in_parts,
     finish_plain,

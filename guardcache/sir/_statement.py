@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -142,6 +142,7 @@ class Statement:
     unpacks: bool = False
     mutates: tuple[Symbol, ...] = ()
     aliases: tuple[Symbol, ...] = ()
+    _recovery: Recovery | None = field(default=None, init=False, repr=False)
 
     @property
     def inputs(self) -> list[Symbol]:
@@ -157,6 +158,36 @@ class Statement:
     def operands(self) -> Operands:
         """The arguments in their normal form, by the names of the primitive's parameters."""
         return _ops().operands_of(self)  # type: ignore[no-any-return]
+
+
+class Recovery:
+    """What a program does in place of its rest when a statement raises inside a `try` or a `with`.
+
+    It binds `error`, runs `statements`, which may have recoveries too, and returns `result`.
+    `inputs` are the symbols that it reads of the program. Neighbouring statements can share one.
+    """
+
+    def __init__(self, error: Symbol, statements: Sequence[Statement], result: Any) -> None:
+        self.error, self.statements, self.result = error, statements, result
+        defined = {error, *(symbol for each in statements for symbol in each.outputs)}
+        read = [symbol for each in statements for symbol in each.inputs]
+        read += recovery_inputs(statements) + symbols_in(result)
+        self.inputs = tuple({symbol: None for symbol in read if symbol not in defined})
+
+
+def recovery_of(statement: Statement) -> Recovery | None:
+    return statement._recovery
+
+
+def with_recovery(statement: Statement, recovery: Recovery | None) -> Statement:
+    """Set it in place. A copy that `dataclasses.replace` makes has none."""
+    statement._recovery = recovery
+    return statement
+
+
+def recovery_inputs(statements: Sequence[Statement]) -> list[Symbol]:
+    recoveries = dict.fromkeys(map(recovery_of, statements))
+    return [symbol for each in recoveries if each for symbol in each.inputs]
 
 
 @functools.cache

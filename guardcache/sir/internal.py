@@ -20,13 +20,17 @@ from guardcache.sir._sizes import (
 )
 from guardcache.sir._statement import (
     BUILD,
+    Recovery,
     index_parts,
     is_array,
     is_large,
     is_static,
     map_symbols,
     meta_of,
+    recovery_inputs,
+    recovery_of,
     symbols_in,
+    with_recovery,
 )
 from guardcache.sir._success import function_tested_by, success_test
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY

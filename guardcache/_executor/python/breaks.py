@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from guardcache._executor.errors import Unsupported
+from guardcache._executor.errors import CannotRebuild, Unsupported
 from guardcache._executor.python import resume
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.interpreter import Entered, Interpreter
@@ -35,14 +35,6 @@ class Parts:
 
     dispatcher_at: Callable[[Point, Namespace], Dispatcher]
     is_eager: bool  # then a graph saves little, and is not worth any price
-
-
-class CannotRebuild(Unsupported):
-    """The state holds an object that only the real instruction which made it can make."""
-
-    def __init__(self, time: int) -> None:
-        super().__init__("an object cannot be rebuilt")
-        self.time = time
 
 
 def finish_plain(interpreter: Interpreter) -> object:

@@ -56,7 +56,6 @@ class Generator(Iterator):
         self.is_started = self.is_finished = False
         self._trace = trace
         self._run = run
-        self._statements = 0  # how many there were when it last yielded
 
     @property
     def needs_closing(self) -> bool:
@@ -79,8 +78,6 @@ class Generator(Iterator):
             if isinstance(sent, Thrown):
                 raise Raised(sent.exception)
             return NONE
-        if self.needs_closing and len(trace.graph.statements) > self._statements:
-            raise Unsupported("an operation that can raise runs while a generator waits in a try")
         self.is_started = True
         frame.push(sent)
         frame.position += 1
@@ -90,7 +87,6 @@ class Generator(Iterator):
             self.is_finished = True
             raise _leaving_generator(trace, error) from None
         self.is_finished = frame.instruction.op == "RETURN_VALUE"
-        self._statements = len(trace.graph.statements)
         return value
 
 

@@ -1,9 +1,7 @@
 """Collect the statements of a translation: array work and side effects, in program order."""
 
 import contextlib
-import copy
 import re
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,29 +9,20 @@ import numpy as np
 
 from guardcache._executor.errors import TooLong, Unsupported
 from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.building import build
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.variables import (
-    NONE,
-    ArrayMethod,
-    Cell,
     Constant,
-    Function,
     Mapping,
-    Method,
     NewBuiltin,
-    NewInstance,
     Number,
-    Record,
-    Sequence,
-    Slice,
     Variable,
-    new_tuple,
 )
 from guardcache._ops import SIZE_OF
-from guardcache.core import AttributeExprNode, ExprNodeBase
+from guardcache.core import ExprNodeBase
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
-from guardcache.sir.internal import BUILD, UnknownSizes
+from guardcache.sir.internal import UnknownSizes
 
 MAX_STATEMENTS = 4_000
 
@@ -93,13 +82,8 @@ class GraphBuilder:
         self._is_handing_over = False
 
     def emit(self, statement: Statement) -> None:
-        if not self._is_handing_over:
-            if any(frame.instruction.is_protected for frame in self._frames):
-                raise Unsupported("an operation that can raise is inside a try or with block")
-            if len(self.statements) >= MAX_STATEMENTS:
-                raise TooLong(
-                    f"the function runs too many operations to unroll: over {MAX_STATEMENTS}"
-                )
+        if not self._is_handing_over and len(self.statements) >= MAX_STATEMENTS:
+            raise TooLong(f"the function runs too many operations to unroll: over {MAX_STATEMENTS}")
         self.statements.append(statement)
         self.unknowns.unread.append(statement)
 
@@ -140,13 +124,15 @@ class GraphBuilder:
             return self.input(variable.source)
         if isinstance(variable, Constant) and not _is_changeable(variable.value):
             return variable.value
+        if variable in self.unbuildable:
+            raise Unsupported("an object that only Python can make is returned or stored")
         if variable in self._being_built:
             raise Unsupported("a container that holds itself leaves the function")
         self._being_built.add(variable)
-        self._build(variable)
+        build(self, variable)
         return variable.symbol
 
-    def _arguments(self, variables: list[Variable]) -> list[Any]:
+    def arguments(self, variables: list[Variable]) -> list[Any]:
         self._budget.spend(len(variables) / 2)
         return [self.argument(each) for each in variables]  # `map` would recurse on the C stack
 
@@ -161,70 +147,8 @@ class GraphBuilder:
             step.symbol = symbol
         return number.symbol
 
-    def _build(self, variable: Variable) -> None:
-        match variable:
-            case Constant(value=value):
-                self._define(variable, Op.of_function(copy.deepcopy), value)
-            case Slice(bounds=bounds):
-                self._define(variable, BUILD, slice(*self._arguments(bounds)))
-            case Record(cls=Constant(value=cls), items=list(items)):
-                make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
-                variable.symbol = self.run_later(make, new_tuple(items))
-            case Sequence(value=tuple() as constant):
-                self._define(variable, BUILD, constant)
-            case Sequence(cls=Constant(value=kind), items=list(items)):
-                self._define(variable, BUILD, kind(self._arguments(items)))
-            case Sequence(cls=cls, items=list(items)):
-                fields = tuple(self._arguments(items))
-                self._define(
-                    variable, Op("tuple.__new__", tuple.__new__), self.argument(cls), fields
-                )
-            case Mapping(entries=dict(entries)):
-                contents = self._arguments(list(entries.values()))
-                self._define(variable, BUILD, dict(zip(entries, contents, strict=True)))
-            case NewInstance(cls=cls):
-                self._define(variable, Op("object.__new__", object.__new__), self.argument(cls))
-                store = setattr if variable.has_plain_setattr else object.__setattr__
-                for name, content in variable.fields.items():
-                    self.effect(store, variable, Constant(name), content)
-            case Cell(content=content):
-                self._define(variable, Op("cell", types.CellType))
-                if content is not None:
-                    self.effect(setattr, variable, Constant("cell_contents"), content)
-            case Function() if variable not in self.unbuildable:
-                self._build_function(variable)
-            case Method(function=Constant(value=descriptor), receiver=Constant(value=None)):
-                # To `__get__`, None means that there is no instance.
-                self._define(variable, Op.of_function(getattr), None, descriptor.__name__)
-            case Method(function=Constant(value=descriptor), receiver=receiver):
-                # Without a class, CPython crashes on methods such as `re.Pattern.match`.
-                parts = self.argument(receiver), getattr(descriptor, "__objclass__", object)
-                self._define(variable, Op("bind", descriptor.__get__), *parts)
-            case Method(function=function, receiver=receiver):
-                parts = self.argument(function), self.argument(receiver)
-                self._define(variable, Op("bind", types.MethodType), *parts)
-            case ArrayMethod(receiver=receiver, name=name):
-                self._define(variable, Op.of_function(getattr), self.argument(receiver), name)
-            case _:
-                kind = type(variable).__name__.lower()
-                raise Unsupported(f"a new {kind} object is returned or stored")
-
-    def _build_function(self, function: Function) -> None:
-        # The cells come first and are filled last, because a function can be in its own closure.
-        fresh = [c for c in function.closure if isinstance(c, Cell) and not c.exists_at_run_time]
-        for cell in fresh:
-            self._define(cell, Op("cell", types.CellType))
-        namespace = self.input(AttributeExprNode(function.scope.source, "__globals__"))
-        defaults, closure = self.argument(function.defaults or NONE), function.closure
-        arguments = function.code, namespace, None, defaults, tuple(self._arguments(closure))
-        self._define(function, Op("function", types.FunctionType), *arguments)
-        if function.kwdefaults is not None:
-            self.effect(setattr, function, Constant("__kwdefaults__"), function.kwdefaults)
-        for cell in fresh:
-            if cell.content is not None:
-                self.effect(setattr, cell, Constant("cell_contents"), cell.content)
-
-    def _define(self, variable: Variable, op: Op, *args: Any) -> None:
+    def define(self, variable: Variable, op: Op, *args: Any) -> None:
+        """Have `op(*args)` make the object that a variable stands for."""
         variable.symbol = self.python_value(op, *args)
 
     def _emit_python(

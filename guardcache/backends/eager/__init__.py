@@ -22,11 +22,14 @@ def compile_function(
     statements: Sequence[Statement],
     result: Any,
     location: Location | None = None,
+    recovers: bool = False,
 ) -> Callable[..., Any]:
     """A function that takes `inputs` by position, runs `statements` and returns `result`.
 
     `result` is like an argument of a statement: a symbol, a constant, or tuples, lists, dicts and
     slices of them. `location` is the user's function, whose file, name and globals this one takes.
+
+    With `recovers`, a statement that raises and has a recovery returns the result of that.
 
     Plain Python goes in as statements of kind PYTHON, such as `Op.of_function(setattr)`,
     `Op.of_method("append")`, `Op.of_function(operator.setitem)` or `BUILD`.

@@ -1,0 +1,93 @@
+"""The statements that make, at run time, an object that the function made while translating."""
+
+from __future__ import annotations
+
+import copy
+import types
+from typing import TYPE_CHECKING
+
+from guardcache._executor.errors import Unsupported
+from guardcache._executor.state.variables import (
+    NONE,
+    ArrayMethod,
+    Cell,
+    Constant,
+    Function,
+    Mapping,
+    Method,
+    NewInstance,
+    Record,
+    Sequence,
+    Slice,
+    Variable,
+    new_tuple,
+)
+from guardcache.core import AttributeExprNode
+from guardcache.sir import Op
+from guardcache.sir.internal import BUILD
+
+if TYPE_CHECKING:
+    from guardcache._executor.state.graph_builder import GraphBuilder
+
+
+def build(graph: GraphBuilder, variable: Variable) -> None:
+    match variable:
+        case Constant(value=value):
+            graph.define(variable, Op.of_function(copy.deepcopy), value)
+        case Slice(bounds=bounds):
+            graph.define(variable, BUILD, slice(*graph.arguments(bounds)))
+        case Record(cls=Constant(value=cls), items=list(items)):
+            make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
+            variable.symbol = graph.run_later(make, new_tuple(items))
+        case Sequence(value=tuple() as constant):
+            graph.define(variable, BUILD, constant)
+        case Sequence(cls=Constant(value=kind), items=list(items)):
+            graph.define(variable, BUILD, kind(graph.arguments(items)))
+        case Sequence(cls=cls, items=list(items)):
+            fields = tuple(graph.arguments(items))
+            graph.define(variable, Op("tuple.__new__", tuple.__new__), graph.argument(cls), fields)
+        case Mapping(entries=dict(entries)):
+            contents = graph.arguments(list(entries.values()))
+            graph.define(variable, BUILD, dict(zip(entries, contents, strict=True)))
+        case NewInstance(cls=cls):
+            graph.define(variable, Op("object.__new__", object.__new__), graph.argument(cls))
+            store = setattr if variable.has_plain_setattr else object.__setattr__
+            for name, content in variable.fields.items():
+                graph.effect(store, variable, Constant(name), content)
+        case Cell(content=content):
+            graph.define(variable, Op("cell", types.CellType))
+            if content is not None:
+                graph.effect(setattr, variable, Constant("cell_contents"), content)
+        case Function():
+            _build_function(graph, variable)
+        case Method(function=Constant(value=descriptor), receiver=Constant(value=None)):
+            # To `__get__`, None means that there is no instance.
+            graph.define(variable, Op.of_function(getattr), None, descriptor.__name__)
+        case Method(function=Constant(value=descriptor), receiver=receiver):
+            # Without a class, CPython crashes on methods such as `re.Pattern.match`.
+            parts = graph.argument(receiver), getattr(descriptor, "__objclass__", object)
+            graph.define(variable, Op("bind", descriptor.__get__), *parts)
+        case Method(function=function, receiver=receiver):
+            parts = graph.argument(function), graph.argument(receiver)
+            graph.define(variable, Op("bind", types.MethodType), *parts)
+        case ArrayMethod(receiver=receiver, name=name):
+            graph.define(variable, Op.of_function(getattr), graph.argument(receiver), name)
+        case _:
+            kind = type(variable).__name__.lower()
+            raise Unsupported(f"a new {kind} object is returned or stored")
+
+
+def _build_function(graph: GraphBuilder, function: Function) -> None:
+    # The cells come first and are filled last, because a function can be in its own closure.
+    fresh = [c for c in function.closure if isinstance(c, Cell) and not c.exists_at_run_time]
+    for cell in fresh:
+        graph.define(cell, Op("cell", types.CellType))
+    namespace = graph.input(AttributeExprNode(function.scope.source, "__globals__"))
+    defaults, closure = graph.argument(function.defaults or NONE), function.closure
+    arguments = function.code, namespace, None, defaults, tuple(graph.arguments(closure))
+    graph.define(function, Op("function", types.FunctionType), *arguments)
+    if function.kwdefaults is not None:
+        graph.effect(setattr, function, Constant("__kwdefaults__"), function.kwdefaults)
+    for cell in fresh:
+        if cell.content is not None:
+            graph.effect(setattr, cell, Constant("cell_contents"), cell.content)
