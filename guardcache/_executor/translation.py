@@ -21,7 +21,7 @@ from guardcache._executor.python.breaks import (
 )
 from guardcache._executor.python.interpreter import Interpreter
 from guardcache._executor.python.resume import Point
-from guardcache._executor.state.budget import Budget
+from guardcache._executor.state.budget import Budget, StartAgain
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.state.path import Snapshot
 from guardcache._support.extent import TooLarge
@@ -80,7 +80,7 @@ def translate(
     interpreter = Interpreter(frame, dynamism, budget, needs, start, fullgraph=parts is None)
     beginning = Snapshot(interpreter)
     try:
-        return _finish(interpreter, interpreter.run(), parts)
+        return _finish(interpreter, _run(interpreter, beginning), parts)
     except _GIVING_UP as error:
         # Only its class and text are kept: the error itself would tie this frame into a cycle.
         failure, reason = type(error), str(error)
@@ -98,6 +98,15 @@ def translate(
         return refusal if translation is None else replace(translation, stop=refusal)
     finally:
         beginning.restore()  # or cycles would keep the caller's arrays alive until a collection
+
+
+def _run(interpreter: Interpreter, beginning: Snapshot) -> object:
+    while True:
+        try:
+            return interpreter.run()
+        except StartAgain:
+            beginning.restore()
+            interpreter.budget.start_again()
 
 
 def _until_break(

@@ -51,7 +51,7 @@ class GraphBuilder:
         self.unknowns = UnknownSizes()
         self._frames = frames
         self._budget = budget
-        self._is_handing_over = False
+        self.is_handing_over = False
         self._names: set[str] = set()
         self._being_built: set[Variable] = set()
 
@@ -77,13 +77,14 @@ class GraphBuilder:
     @contextlib.contextmanager
     def handing_over(self) -> Iterator[None]:
         """Within this, statements only rebuild objects. They cannot raise, so `try` is no bar."""
-        self._is_handing_over = True
+        self.is_handing_over = True
         yield
-        self._is_handing_over = False
+        self.is_handing_over = False
 
     def emit(self, statement: Statement) -> None:
-        if not self._is_handing_over and len(self.statements) >= MAX_STATEMENTS:
-            raise TooLong(f"the function runs too many operations to unroll: over {MAX_STATEMENTS}")
+        limit = MAX_STATEMENTS + self._budget.extra_statements
+        if not self.is_handing_over and len(self.statements) >= limit:
+            raise TooLong(f"the function runs too many operations to unroll: over {limit}")
         self.statements.append(statement)
         self.unknowns.unread.append(statement)
 

@@ -40,6 +40,8 @@ class PathState:
         self.flag_changes: list[Variable] = []
         self.strides: dict[Variable, Strides] = {}  # of tensors, where guards fix them
         self.inferences: dict[int, object] = {}  # on tensors that are paid for, by id
+        self.settings: dict[Any, Any] = {}  # of the frameworks, that the function has changed
+        self.origins: dict[Variable, Any] = {}  # how statements have made tensors
         self.externals: dict[ExprNodeBase, External] = {}
         self.classes: dict[int, Class] = {}  # by id
         self.scopes: dict[tuple[int, ...], GlobalScope] = {}  # by the ids of their dicts

@@ -35,7 +35,9 @@ def fake_rules(operator: Any) -> Iterator[ExprNodeBase]:
     """Expressions for the rules that give the operator's metas, which can be registered anew."""
     if name_of(operator):
         is_packet = type(operator) is _Packet
-        overloads = [getattr(operator, n) for n in operator.overloads()] if is_packet else [operator]
+        overloads = (
+            [getattr(operator, n) for n in operator.overloads()] if is_packet else [operator]
+        )
         yield from (_fake_rule(each) for each in overloads if not _is_torchs(each))
 
 
@@ -94,7 +96,8 @@ def infer(call: Call, on_fakes: Callable[[Call], Inference]) -> Inference:
         inference,
         mutates=tuple(dict.fromkeys([*inference.mutates, *mutates])),
         aliases=tuple(dict.fromkeys([*inference.aliases, *aliases])),
-        has_certain_flags=inference.has_certain_flags and (_is_torchs(chosen[-1]) or not may_record),
+        has_certain_flags=inference.has_certain_flags
+        and (_is_torchs(chosen[-1]) or not may_record),
     )
 
 
