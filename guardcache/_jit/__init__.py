@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from guardcache._inspect.lookup import find_in_mro
 from guardcache._jit.handler import MissHandler, Program
+from guardcache._jit.proxy import Proxy, of_method
 from guardcache._pickling import methods
 from guardcache.backends import registry
 from guardcache.core import CodeCache, Dispatcher, function_of, handler_of
@@ -56,8 +57,8 @@ def jit(
     Python between graphs, or raises `GraphBreakError` if `fullgraph` is set. `backend` names the
     library that does NumPy's work, or is a `callable(sir, example_inputs)` that compiles a graph.
     Sizes and numbers become symbolic when they first change, or with `dynamic` at once or never. At
-    most `max_entries` translations are kept. A callable object, such as a layer, counts as its
-    class's `__call__` bound to it.
+    most `max_entries` translations are kept. For a callable object, such as a layer, the result
+    has the object's attributes and a compiled call.
     """
     if isinstance(backend, str):
         registry.require(backend)
@@ -76,6 +77,8 @@ def jit(
     }
 
     def decorate(target: Any) -> Any:
+        if isinstance(target, Proxy):
+            return decorate(target.__self__)
         if isinstance(target, staticmethod | classmethod):
             return type(target)(decorate(target.__func__))
         if isinstance(target, types.MethodType):
@@ -83,11 +86,23 @@ def jit(
         if isinstance(target, Dispatcher) and isinstance(handler_of(target), MissHandler):
             return decorate(function_of(target))
         if not isinstance(target, types.FunctionType):
-            return decorate(_bound_call(target))
+            call = decorate(_bound_call(target))
+            return of_method(call) if getattr(call, "__self__", None) is target else call
         cache = CodeCache(max_entries)
         return Dispatcher(target, cache, MissHandler(Program(cache, options), None))
 
     return decorate if fn is None else decorate(fn)
+
+
+def jitted_forward(call: Callable[..., Any], layer: object) -> Any:
+    """The `forward` of a layer, decorated as its `call` is. None for any other object."""
+    forward = find_in_mro(type(layer), "forward")
+    if type(forward) is not types.FunctionType or type(call) is not Dispatcher:
+        return None
+    handler = handler_of(call)
+    assert isinstance(handler, MissHandler)
+    _, _, options = handler.decoration(function_of(call))
+    return jit(types.MethodType(forward, layer), **options) if _is_layer(layer) else None
 
 
 def _is_layer(target: object) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from guardcache._jit.proxy import Proxy
 from guardcache._support.text import printable
 from guardcache.core import CacheView, CodeCache, Dispatcher, SubscriptMethod, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
@@ -87,7 +88,7 @@ def frozen(f: object) -> Iterator[None]:
 
 
 def view_of(f: object) -> "CacheView | DiskView":
-    owner = f.__func__ if isinstance(f, types.MethodType | SubscriptMethod) else f
+    owner = f.__func__ if isinstance(f, types.MethodType | SubscriptMethod | Proxy) else f
     if isinstance(owner, Dispatcher):
         return CacheView(cache_of(owner))
     if isinstance(owner, CodeCache):

@@ -92,9 +92,9 @@ def _refuse_overlaps(written: list[Array], arrays: list[Array]) -> None:
 
 
 class _FunctionWriter:
-    def __init__(self, function: object, values: ValueWriter, written: list[Array]) -> None:
+    def __init__(self, function: Any, values: ValueWriter, written: list[Array]) -> None:
         receiver: tuple[object, ...] = ()
-        if isinstance(function, types.MethodType):
+        if hasattr(function, "__func__"):  # a bound method, or the result of `jit(model)`
             receiver, function = (function.__self__,), function.__func__
         if not (isinstance(function, Dispatcher) and handler_of(function).kind == "jit"):
             raise TypeError(
