@@ -33,6 +33,7 @@ from guardcache.core.handover cimport (
 )
 from guardcache.core.history.observers cimport profiles_version
 from guardcache.core.history.recorder cimport FALLBACK, HIT, MISS, Outcome
+from guardcache.core.history.stopwatch cimport Span, Times
 from guardcache.core.internal cimport CacheControl
 from guardcache.core.lookup.runs cimport Entry
 from guardcache.core.lookup.trie cimport note_use
@@ -326,6 +327,9 @@ cdef object serve_bound(
     cdef Values inputs
     cdef Entry entry
     cdef bint is_plain
+    cdef Span span = None  # it lasts until this function returns
+    if is_profiling() and what != RESOLVE and not self.is_specialized:
+        span = Span.__new__(Span)
     answer = None
     init_values(&inputs)
     try:
@@ -346,6 +350,8 @@ cdef object serve_bound(
         is_plain = answer is None if entry is None else entry.is_fallback
         if is_profiling() and what == WHOLE_CALL and (is_plain or may_be_graphless(self.cache)):
             _timer = PlainTimer(self.cache, is_plain)  # until this function returns
+        if span is not None:
+            start_timing(span, self.cache, entry, is_plain)
         if is_plain:
             release(&inputs)
             result = self._function
@@ -367,8 +373,39 @@ cdef object serve_bound(
             result = gc_call(entry.payload, PySequence_Fast_ITEMS(values), inputs.count + 1, NULL)
     finally:
         release(&inputs)
+    if span is not None:
+        stop_timing(span, self.cache, entry, result)
     if what == WHOLE_CALL and is_handover(result):
         return run_parts(self.cache, result, entry)
+    return result
+
+
+cdef int start_timing(Span span, CodeCache cache, Entry entry, bint is_plain) except -1:
+    cdef Times times = cache.journal.times
+    if is_plain or cache.whole_or_self().graphs == 0:
+        span.stopwatch.switch_to(times.after(None if entry is None else entry.detail))
+    else:
+        span.stopwatch.switch_to(times.in_graphs)
+    return 0
+
+
+cdef int stop_timing(Span span, CodeCache cache, Entry entry, object result) except -1:
+    span.stopwatch.switch_to(None)
+    if is_handover(result):
+        if entry is None:  # a miss, whose entry is the newest
+            entry = (cache.entry_list() or [None])[-1]
+        detail = None if entry is None else entry.detail
+        span.stopwatch.after_handover = (<Times?>cache.journal.times).after(detail)
+    return 0
+
+
+cdef object call_timed(object function, PyObject** arguments, Py_ssize_t count):
+    """Call the plain Python that a graph has handed over to."""
+    cdef Span span = Span.__new__(Span)
+    total = span.stopwatch.after_handover
+    span.stopwatch.switch_to(total)
+    result = gc_call(function, arguments, count, NULL)
+    span.stopwatch.after_handover = total  # it may hand over to more of the same
     return result
 
 
@@ -377,29 +414,40 @@ cdef inline bint may_be_graphless(CodeCache cache) noexcept:
 
 
 cdef object run_parts(CodeCache cache, tuple handover, Entry hit):
-    """Run part after part until one gives the result. `hit` is the first one's entry, or None."""
-    cdef Py_ssize_t count, iterations = 0
-    cdef Exits exits
-    cdef PyObject** arguments
+    """`follow`, and count the call by all its parts. `hit` is the first one's entry, or None."""
     if hit is None and cache.whole is None:
         cache.missed_threads.add(this_thread())
-    # Our caller holds the first handover to the end, but its list of values is emptied at once.
     try:
-        while True:
-            exits, arguments = handover[0], PySequence_Fast_ITEMS(handover) + 1
-            target, count = exits.targets[handover[-1]], len(handover) - 2
-            if type(target) is Dispatcher and exits.max_iterations >= 0:
-                iterations += 1
-                if iterations > exits.max_iterations:
-                    target = (<Dispatcher>target)._function
-                    note_iteration_limit(cache, target.__code__, exits.max_iterations)
-            if type(target) is Dispatcher:
-                result = serve(<Dispatcher>target, NULL, arguments, count, NULL, ONE_PART)
-            else:
-                result = gc_call(target, arguments, count, NULL)
-            if not is_handover(result):
-                return result
-            handover = result
+        return run_until_result(handover)
     finally:
         if cache.whole is None:
             recount(cache, hit)
+
+
+def follow(handover):
+    """Run part after part until one gives a result. What is no handover is the result already."""
+    return run_until_result(handover) if is_handover(handover) else handover
+
+
+cdef object run_until_result(tuple handover):
+    cdef Py_ssize_t count, iterations = 0
+    cdef Exits exits
+    cdef PyObject** arguments
+    # Our caller holds the first handover to the end, but its list of values is emptied at once.
+    while True:
+        exits, arguments = handover[0], PySequence_Fast_ITEMS(handover) + 1
+        target, count = exits.targets[handover[-1]], len(handover) - 2
+        if type(target) is Dispatcher and exits.max_iterations >= 0:
+            iterations += 1
+            if iterations > exits.max_iterations:
+                cache, target = (<Dispatcher>target).cache, (<Dispatcher>target)._function
+                note_iteration_limit(cache, target.__code__, exits.max_iterations)
+        if type(target) is Dispatcher:
+            result = serve(<Dispatcher>target, NULL, arguments, count, NULL, ONE_PART)
+        elif is_profiling():
+            result = call_timed(target, arguments, count)
+        else:
+            result = gc_call(target, arguments, count, NULL)
+        if not is_handover(result):
+            return result
+        handover = result

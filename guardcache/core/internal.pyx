@@ -181,6 +181,12 @@ cdef class CacheView:
         cdef Entry entry
         return [(entry.nodes, entry.detail) for entry in self.cache.entry_list()]
 
+    def details(self):
+        """The detail of each entry, with those of the parts."""
+        cdef CodeCache cache
+        cdef Entry entry
+        return [entry.detail for cache in self.with_parts() for entry in cache.entry_list()]
+
     def reports(self):
         """The entries as `explain` shows them, with those of the parts."""
         cdef CodeCache cache

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from guardcache._support.text import printable
 
+FALLBACK_PREFIX = "runs as plain Python: "  # the detail of a fallback is this, and then its break
+
 
 @dataclass(frozen=True, slots=True)
 class Stats:
@@ -88,6 +90,28 @@ class EntryReport:
     is_fallback: bool
     sir: str | None
     resumes_at: str | None  # the "file:line" after a graph break
+
+
+class TimeSplit(NamedTuple):
+    """Nanoseconds in graphs, and in plain Python by the text of the break that led there."""
+
+    in_graphs: int
+    in_python: dict[str | None, int]
+
+    def since(self, earlier: "TimeSplit") -> "TimeSplit":
+        in_python = {text: n - earlier.in_python.get(text, 0) for text, n in self.in_python.items()}
+        return TimeSplit(self.in_graphs - earlier.in_graphs, in_python)
+
+    @property
+    def graph_seconds(self) -> float:
+        return self.in_graphs / 1e9
+
+    @property
+    def plain_seconds(self) -> float:
+        return sum(self.in_python.values()) / 1e9
+
+    def seconds_after(self, found: Break) -> float:
+        return self.in_python.get(f"{found.file}:{found.line}: {found.reason}", 0) / 1e9
 
 
 class Path(NamedTuple):

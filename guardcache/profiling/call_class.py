@@ -5,6 +5,7 @@ from typing import NamedTuple
 from guardcache.core.history.recorder import CallClass, Observer
 from guardcache.core.records import CheckFacts, Fact
 from guardcache.profiling.model import MAX_ENTRIES
+from guardcache.profiling.reporting import count_operators
 
 _MIN_HITS = 64  # from which a class keeps its SIR, however many others have
 
@@ -21,7 +22,8 @@ class TrackedClass(CallClass):
     """Classes share most of their facts, so each keeps only its `differences` from a first one."""
 
     __slots__ = (
-        "checks", "compilations", "differences", "fingerprint", "first", "seconds", "sir", "widened"
+        "checks", "compilations", "differences", "fingerprint", "first", "operators", "seconds",
+        "sir", "widened",
     )  # fmt: skip
 
     def __init__(self, observer: Observer, fingerprint: int) -> None:
@@ -32,6 +34,7 @@ class TrackedClass(CallClass):
         self.compilations = 0
         self.seconds: list[float] = []  # the least that each check has taken
         self.sir: str | None = None
+        self.operators: int | None = None
         self.widened: Description | None = None  # its chain under `jit(dynamic=True)`
 
     def describe(
@@ -50,6 +53,8 @@ class TrackedClass(CallClass):
         self.keep_sir(detail)
 
     def keep_sir(self, detail: object) -> None:
+        if self.operators is None:
+            self.operators = count_operators(detail)
         tracker = self.observer.recorder
         has_room = tracker.sirs_kept < MAX_ENTRIES or self.hits >= _MIN_HITS
         if detail is not None and self.sir is None and has_room:

@@ -32,6 +32,12 @@ class Value:
             raise LoadError(f"{self.place}.{key} is missing")
         return Value(self.data[key], f"{self.place}.{key}")
 
+    def get(self, key: str, default: object) -> "Value":
+        """A field that the first files of this version lack."""
+        if isinstance(self.data, dict) and key not in self.data:
+            return Value(default, f"{self.place}.{key}")
+        return self[key]
+
     def items(self) -> list["Value"]:
         if not isinstance(self.data, list):
             self.refuse("an array")

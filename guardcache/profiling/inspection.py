@@ -4,13 +4,14 @@ import contextlib
 import types
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from guardcache._jit.proxy import Proxy
 from guardcache._support.text import printable
 from guardcache.core import CacheView, CodeCache, Dispatcher, SubscriptMethod, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
+from guardcache.profiling.reporting import count_operators, percent, plural
 
 if TYPE_CHECKING:
     from guardcache._disk import DiskView
@@ -26,6 +27,11 @@ class Explanation:
     breaks: tuple[Break, ...]
     misses: tuple[Miss, ...]
     causes: dict[str, int] = field(default_factory=dict, hash=False)  # of all calls that missed
+    # Of a `jit` function: the operators in each graph, and the time of its calls under profiles.
+    operators: tuple[int, ...] | None = None
+    graph_seconds: float = 0.0
+    plain_seconds: float = 0.0
+    break_seconds: dict[Break, float] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         return "\n".join(map(printable, self._lines()))
@@ -36,6 +42,8 @@ class Explanation:
             f"{self.name}: calls {counts.calls}, hits {counts.hits} ({counts.hit_rate:.1%}), "
             f"misses {counts.misses}, fallbacks {counts.fallbacks}"
         )
+        if self.operators is not None and counts.calls:
+            yield from self._coverage(self.operators)
         for number, entry in enumerate(self.entries):
             kind = ", runs as plain Python" if entry.is_fallback else ""
             kind += f", resumes at {entry.resumes_at}" if entry.resumes_at else ""
@@ -46,7 +54,9 @@ class Explanation:
                 yield from (f"  {line}" for line in lines)
         if self.breaks:
             yield from ("", "breaks")
-            yield from (f"  {each}" for each in self.breaks)
+        for each in self.breaks:
+            share = self._share(self.break_seconds.get(each, 0))
+            yield f"  {each}" + (f" ({share} of the time)" if share else "")
         if self.misses:
             yield from ("", "recent misses")
         for cause in dict.fromkeys([*self.causes, *(miss.cause for miss in self.misses)]):
@@ -54,6 +64,21 @@ class Explanation:
             told = Counter(miss.in_full() for miss in self.misses if miss.cause == cause)
             for text, count in told.items():
                 yield f"    {text}" + (f", {count} times" if count > 1 else "")
+
+    def _coverage(self, operators: tuple[int, ...]) -> Iterator[str]:
+        held = f"captured {plural(sum(operators), 'operator')} in {plural(len(operators), 'graph')}"
+        if not self.breaks:
+            yield f"{held}, with no break"
+            return
+        yield f"{held}; plain Python takes over at {plural(len(self.breaks), 'break')}"
+        if plain := self._share(self.plain_seconds):
+            in_graphs = self._share(self.graph_seconds) or "none"
+            yield f"when profiled, {in_graphs} of the time ran in graphs, {plain} as plain Python"
+        else:
+            yield "call it under guardcache.profile() to measure the time in graphs and in Python"
+
+    def _share(self, seconds: float) -> str | None:
+        return percent(seconds / (self.graph_seconds + self.plain_seconds)) if seconds else None
 
 
 def stats(f: object) -> Stats:
@@ -68,7 +93,17 @@ def explain(f: object) -> Explanation:
     name = getattr(f, "__qualname__", journal.owner.name)
     breaks, misses = journal.recent_breaks(), journal.recent_misses()
     causes = {cause: n for cause, n in Counter(journal.causes.copy()).most_common() if n > 0}
-    return Explanation(name, cache.stats(), cache.reports(), breaks, misses, causes)
+    told = Explanation(name, cache.stats(), cache.reports(), breaks, misses, causes)
+    if journal.owner.kind != "jit" or not isinstance(cache, CacheView):
+        return told
+    split = journal.time_split()
+    return replace(
+        told,
+        operators=tuple(filter(None, map(count_operators, cache.details()))),
+        graph_seconds=split.graph_seconds,
+        plain_seconds=split.plain_seconds,
+        break_seconds={each: n for each in breaks if (n := split.seconds_after(each))},
+    )
 
 
 def clear(f: object) -> None:

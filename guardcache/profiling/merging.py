@@ -49,17 +49,22 @@ def merge_caches(caches: Sequence[CacheProfile]) -> CacheProfile:
     """The sum of one row or more, under the name of the first."""
     if len(caches) == 1:
         return caches[0]
-    breaks = dict.fromkeys(each for cache in caches for each in cache.breaks)
+    breaks = dict.fromkeys((each for cache in caches for each in cache.breaks), 0.0)
+    for each, seconds in chain.from_iterable(cache.break_seconds for cache in caches):
+        breaks[each] = breaks.get(each, 0.0) + seconds
+    kept = list(breaks)[: model.MAX_BREAKS]
     return dataclasses.replace(
         caches[0],
         source=_first(cache.source for cache in caches),
         **_sums(caches, "instances", "hits", "misses", "fallbacks", "evictions", "invalidations"),
         **_sums(caches, "lookup_seconds", "compile_seconds", "fallback_seconds"),
+        **_sums(caches, "graph_seconds", "plain_seconds"),
         timeline=_merge_timelines([cache.timeline for cache in caches]),
         causes=_merge_causes(each for cache in caches for each in cache.causes),
         guards=_merge_guards(each for cache in caches for each in cache.guards),
         entries=_merge_entries(each for cache in caches for each in cache.entries),
-        breaks=tuple(breaks)[: model.MAX_BREAKS],
+        breaks=tuple(kept),
+        break_seconds=tuple((each, breaks[each]) for each in kept if breaks[each]),
         capacities=_merge_capacities(caches),
         what_ifs=_merge_advice(each for cache in caches for each in cache.what_ifs),
     )
@@ -128,6 +133,7 @@ def _merge_entries(entries: Iterable[EntryProfile]) -> tuple[EntryProfile, ...]:
             **_sums(group, "hits", "compilations"),
             is_fallback=all(entry.is_fallback for entry in group),
             sir=_first(entry.sir for entry in group),
+            operators=_first(entry.operators for entry in group),
         )
         for group in grouped(entries, lambda entry: (entry.guards, entry.resumes_at))
     ]
@@ -153,5 +159,5 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T
     return groups.values()
 
 
-def _first(texts: Iterable[str | None]) -> str | None:
-    return next((text for text in texts if text is not None), None)
+def _first(values: Iterable[T | None]) -> T | None:
+    return next((value for value in values if value is not None), None)

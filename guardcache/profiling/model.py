@@ -56,6 +56,7 @@ class EntryProfile:
     is_fallback: bool = False
     sir: str | None = None
     resumes_at: str | None = None  # the "file:line" after a graph break
+    operators: int | None = None  # on arrays and tensors, if it has a graph
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,12 +102,16 @@ class CacheProfile:
     lookup_seconds: float = 0.0
     compile_seconds: float = 0.0
     fallback_seconds: float = 0.0
+    # Of a `jit` function. Neither has its lookups and compilations, or other decorated functions.
+    graph_seconds: float = 0.0
+    plain_seconds: float = 0.0
 
     timeline: Timeline = Timeline()
     causes: tuple[Cause, ...] = ()  # the commonest first
     guards: tuple[GuardProfile, ...] = ()  # those that fail most first, then those that cost most
     entries: tuple[EntryProfile, ...] = ()  # the most used first
     breaks: tuple[Break, ...] = ()
+    break_seconds: tuple[tuple[Break, float], ...] = ()  # the parts of `plain_seconds`
     # (max_entries, hits) wherever the hits change, from 1 up. It is empty if nothing was replayed.
     capacities: tuple[tuple[int, int], ...] = ()
     what_ifs: tuple[Advice, ...] = ()  # the best first; none is about `max_entries`
@@ -119,6 +124,12 @@ class CacheProfile:
     def hit_rate(self) -> float:
         """The share of calls that hit; 0.0 before the first call."""
         return self._share(self.hits)
+
+    @property
+    def graph_share(self) -> float | None:
+        """The share of the running time that was spent in graphs; None if it was not measured."""
+        total = self.graph_seconds + self.plain_seconds
+        return self.graph_seconds / total if total else None
 
     @property
     def advice(self) -> tuple[Advice, ...]:
@@ -172,3 +183,9 @@ class Snapshot:
     def hit_rate(self) -> float:
         """The share of calls that hit; 0.0 if there were none."""
         return sum(cache.hits for cache in self.caches) / self.calls if self.calls else 0.0
+
+    @property
+    def graph_share(self) -> float | None:
+        """As for one cache, over all `jit` functions."""
+        total = sum(cache.graph_seconds + cache.plain_seconds for cache in self.caches)
+        return sum(cache.graph_seconds for cache in self.caches) / total if total else None

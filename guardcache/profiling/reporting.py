@@ -1,8 +1,13 @@
-"""What the terminal and the HTML report say alike."""
+"""What `explain`, the terminal report and the HTML report say alike."""
 
+import os
+from typing import Any
+
+from guardcache.core.records import Break
 from guardcache.profiling.model import CacheProfile
 
 GOOD_RATE = 0.9
+FAIR_RATE = 0.5
 ENOUGH_CALLS = 10
 
 
@@ -22,3 +27,51 @@ def verdict(watched: CacheProfile) -> str:
 
 def plural(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share:.1%}"
+
+
+def count_operators(detail: Any) -> int | None:
+    """The statements on arrays and tensors in the entry with this detail, if it has a graph."""
+    graph = getattr(detail, "graph", None)
+    if graph is None:
+        return None
+    from guardcache.sir import Graph, StatementKind  # only now, to keep `import guardcache` quick
+
+    if not isinstance(graph, Graph):
+        return None
+    others = StatementKind.PYTHON, StatementKind.SYMBOLIC
+    return sum(statement.kind not in others for statement in graph.statements)
+
+
+def captured(cache: CacheProfile) -> str | None:
+    """What the graphs of a `jit` function hold, if the profile knows."""
+    if cache.graph_share is None:
+        return None
+    counts = [entry.operators for entry in cache.entries if entry.operators]
+    return f"{plural(sum(counts), 'operator')} in {plural(len(counts), 'graph')}"
+
+
+def costly_breaks(cache: CacheProfile) -> list[tuple[Break, float | None]]:
+    """Each break with the share of the time that ran as plain Python after it, largest first."""
+    seconds, total = dict(cache.break_seconds), cache.graph_seconds + cache.plain_seconds
+    breaks = sorted(dict.fromkeys(cache.breaks), key=lambda each: -seconds.get(each, 0))
+    return [(each, seconds[each] / total if each in seconds and total else None) for each in breaks]
+
+
+def advice_on_breaks(cache: CacheProfile) -> str | None:
+    """What to do about a function whose hits are mostly plain Python."""
+    if cache.graph_share is None or cache.graph_share >= FAIR_RATE or not cache.break_seconds:
+        return None
+    worst, share = costly_breaks(cache)[0]
+    return (
+        f"Rewrite `{os.path.basename(worst.file)}:{worst.line}`, or move it out of the function: "
+        f"its break leads to plain Python for {percent(share or 0)} of the time."
+    )

@@ -48,6 +48,7 @@ _IDENTITY: _Fields = {
 _TOTALS: _Fields = {
     **dict.fromkeys((*_OUTCOMES, "evictions", "invalidations"), Value.count),
     **dict.fromkeys(("lookup_seconds", "compile_seconds", "fallback_seconds"), Value.seconds),
+    **dict.fromkeys(("graph_seconds", "plain_seconds"), Value.seconds),
 }
 _MISS: _Fields = {
     "cause": Value.text,
@@ -69,8 +70,10 @@ _ENTRY: _Fields = {
     "resumes_at": or_none(Value.text),
     "guards": Value.texts,
     "sir": or_none(Value.text),
+    "operators": or_none(Value.count),
 }
 _BREAK: _Fields = {"file": Value.text, "line": Value.count, "reason": Value.text}
+_OPTIONAL = {"graph_seconds": 0, "plain_seconds": 0, "operators": None}  # with their defaults
 
 
 def write(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
@@ -127,10 +130,14 @@ def _write(record: object, fields: Iterable[str]) -> dict[str, Any]:
 
 
 def _read(record: Value, fields: _Fields) -> dict[str, Any]:
-    return {name: read(record[name]) for name, read in fields.items()}
+    return {
+        name: read(record.get(name, _OPTIONAL[name]) if name in _OPTIONAL else record[name])
+        for name, read in fields.items()
+    }
 
 
 def _write_cache(cache: CacheProfile) -> dict[str, Any]:
+    seconds = dict(cache.break_seconds)
     return {
         **_write(cache, _IDENTITY),
         "calls": cache.calls,
@@ -143,7 +150,9 @@ def _write_cache(cache: CacheProfile) -> dict[str, Any]:
         "causes": [{"count": each.count, **_write(each.example, _MISS)} for each in cache.causes],
         "guards": [_write(guard, _GUARD) for guard in cache.guards],
         "entries": [_write(entry, _ENTRY) for entry in cache.entries],
-        "breaks": [_write(each, _BREAK) for each in cache.breaks],
+        "breaks": [
+            _write(b, _BREAK) | {"plain_seconds": seconds.get(b, 0.0)} for b in cache.breaks
+        ],
         "capacities": [{"max_entries": size, "hits": hits} for size, hits in cache.capacities],
         "what_ifs": [_write(a, ("subjects", "change", "gained_hits")) for a in cache.what_ifs],
         "source": cache.source,
@@ -153,6 +162,10 @@ def _write_cache(cache: CacheProfile) -> dict[str, Any]:
 def _read_cache(cache: Value) -> CacheProfile:
     hits, misses, fallbacks = _read_counts(cache)
     what_ifs = cache["what_ifs"].items()[:MAX_ADVICE]  # `advice` compares each with every other
+    breaks = [
+        (Break(**_read(each, _BREAK)), each.get("plain_seconds", 0).seconds())
+        for each in cache["breaks"].items()
+    ]
     return CacheProfile(
         **_read(cache, _IDENTITY | _TOTALS),
         source=or_none(Value.text)(cache["source"]),
@@ -160,7 +173,8 @@ def _read_cache(cache: Value) -> CacheProfile:
         causes=tuple(map(_read_cause, cache["causes"].items())),
         guards=tuple(GuardProfile(**_read(each, _GUARD)) for each in cache["guards"].items()),
         entries=tuple(EntryProfile(**_read(each, _ENTRY)) for each in cache["entries"].items()),
-        breaks=tuple(Break(**_read(each, _BREAK)) for each in cache["breaks"].items()),
+        breaks=tuple(each for each, _ in breaks),
+        break_seconds=tuple((each, seconds) for each, seconds in breaks if seconds),
         capacities=_read_capacities(cache["capacities"], hits, hits + misses + fallbacks),
         what_ifs=tuple(_read_advice(a, misses + fallbacks) for a in what_ifs),
     )

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import cast
 
 from guardcache.core.history.journal import Owner
+from guardcache.core.records import TimeSplit
 from guardcache.profiling import advice, model
 from guardcache.profiling.call_class import TrackedClass
 from guardcache.profiling.model import Advice, CacheProfile, EntryProfile, GuardProfile, Timeline
@@ -27,6 +28,9 @@ def summarize(tracker: Tracker) -> CacheProfile:
     owner = tracker.owner
     # If nothing in the function can be compiled, then no change to the cache would make a hit.
     can_hit = not tracker.is_graphless or hits > 0
+    split = tracker.times.read().since(tracker.times_at_start)
+    split = split if owner.kind == "jit" else TimeSplit(0, {})
+    breaks = tuple(tracker.breaks.copy())
     return CacheProfile(
         name=owner.name,
         kind=cast(model.Kind, owner.kind),
@@ -42,11 +46,14 @@ def summarize(tracker: Tracker) -> CacheProfile:
         lookup_seconds=tracker.lookup_seconds,
         compile_seconds=tracker.compile_seconds,
         fallback_seconds=tracker.fallback_seconds,
+        graph_seconds=split.graph_seconds,
+        plain_seconds=split.plain_seconds,
         timeline=timeline,
         causes=tuple(causes[: model.MAX_CAUSES]),
         guards=_guards(classes, tracker.failures),
         entries=_entries(classes),
-        breaks=tuple(tracker.breaks.copy()),
+        breaks=breaks,
+        break_seconds=tuple((each, n) for each in breaks if (n := split.seconds_after(each))),
         capacities=_capacities(tracker, hits, hits + misses + fallbacks) if can_hit else ((1, 0),),
         what_ifs=_what_ifs(tracker, classes, misses + fallbacks) if can_hit else (),
     )
@@ -81,6 +88,7 @@ def _entries(classes: list[TrackedClass]) -> tuple[EntryProfile, ...]:
             each.is_fallback,
             each.sir,
             each.observer.place,  # type: ignore[attr-defined]
+            each.operators,
         )
         for each in sorted(classes, key=lambda each: -each.hits)[: model.MAX_ENTRIES]
     )

@@ -13,7 +13,17 @@ from rich.text import Text
 
 from guardcache._support.text import printable
 from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
-from guardcache.profiling.reporting import ENOUGH_CALLS, GOOD_RATE, plural, verdict
+from guardcache.profiling.reporting import (
+    ENOUGH_CALLS,
+    FAIR_RATE,
+    GOOD_RATE,
+    advice_on_breaks,
+    captured,
+    costly_breaks,
+    percent,
+    plural,
+    verdict,
+)
 
 # The report stays a few screens long. The HTML and the JSON have the rest.
 _MAX_ROWS = 30
@@ -23,7 +33,6 @@ _MAX_ITEMS = 3
 _MAX_CHARACTERS = 400
 
 _WIDTH, _MIN_WIDTH = 100, 72
-_FAIR_RATE = 0.5
 
 _Columns = dict[str, Callable[[CacheProfile], str | Text]]
 
@@ -81,13 +90,17 @@ def _headline(snapshot: Snapshot, real: Sequence[CacheProfile]) -> Text:
     title = ("guardcache: ", "bold")
     if not calls:
         return Text.assemble(title, f"no decorated function or CodeCache was called{span}")
-    return Text.assemble(title, _rate(hits / calls), f" of {plural(calls, 'call')} hit{span}")
+    headline = Text.assemble(title, _rate(hits / calls), f" of {plural(calls, 'call')} hit{span}")
+    if (share := snapshot.graph_share) is not None and share < 1:
+        headline += Text.assemble("; jit ran ", _rate(share), " of its time in graphs")
+    return headline
 
 
 def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
     columns: _Columns = {
         "calls": lambda cache: _count(cache.calls),
         "hit\nrate": lambda cache: _rate(cache.hit_rate),
+        "time in\ngraphs": lambda c: "-" if c.graph_share is None else _rate(c.graph_share),
         "misses": lambda cache: _count(cache.misses),
         "fallbacks": lambda cache: _count(cache.fallbacks),
         "lookup\ntime": lambda cache: _duration(cache.lookup_seconds),
@@ -96,6 +109,8 @@ def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
     }
     if not any(cache.fallbacks or cache.fallback_seconds for cache in caches):
         del columns["fallbacks"], columns["fallback\ntime"]
+    if not any(cache.plain_seconds for cache in caches):
+        del columns["time in\ngraphs"]
     return columns
 
 
@@ -124,6 +139,7 @@ def _table(
 def _details(cache: CacheProfile) -> Iterator[RenderableType]:
     sections: dict[str, Sequence[tuple[str | Text, Text]]] = {
         "causes of misses": list(_causes(cache.causes)),
+        "where the time went": list(_time_split(cache)),
         "graph breaks": list(_breaks(cache)),
         "guards that fail most": list(_failing(cache.guards)),
         "guards that cost most": list(_costly(cache.guards)),
@@ -167,9 +183,18 @@ def _causes(causes: Sequence[Cause]) -> Iterator[tuple[str, Text]]:
         yield _count(sum(c.count for c in rest)), Text(plural(len(rest), "other cause"), "dim")
 
 
+def _time_split(cache: CacheProfile) -> Iterator[tuple[str, Text]]:
+    if cache.plain_seconds:
+        yield _duration(cache.graph_seconds), Text(f"in graphs: {captured(cache)}")
+        yield _duration(cache.plain_seconds), Text("as plain Python")
+    if advice := advice_on_breaks(cache):
+        yield "", _text(advice, "yellow")
+
+
 def _breaks(cache: CacheProfile) -> Iterator[tuple[str, Text]]:
-    for stop in cache.breaks[:_MAX_ITEMS]:
-        yield "", _text(f"{_place(f'{stop.file}:{stop.line}')}: {stop.reason}")
+    for stop, share in costly_breaks(cache)[:_MAX_ITEMS]:
+        text = f"{_place(f'{stop.file}:{stop.line}')}: {stop.reason}"
+        yield "" if share is None else percent(share), _text(text)
     if rest := cache.breaks[_MAX_ITEMS:]:
         yield "", Text(f"and {len(rest):,} more", "dim")
 
@@ -216,7 +241,7 @@ def _place(place: str) -> str:
 
 
 def _rate(rate: float) -> Text:
-    colour = "green" if rate >= GOOD_RATE else "yellow" if rate >= _FAIR_RATE else "red"
+    colour = "green" if rate >= GOOD_RATE else "yellow" if rate >= FAIR_RATE else "red"
     return Text.assemble((f"{rate if rate >= 1 else min(rate, 0.999):.1%}", colour))
 
 

@@ -56,6 +56,7 @@ class Tracker(Recorder):
         self.cache = weakref.ref(cache)
         journal = CacheView(cache).journal
         self.owner, self.max_entries = journal.owner, cache.max_entries
+        self.times, self.times_at_start = journal.times, journal.times.read()
         self.observers: dict[Hashable, TrackingObserver] = {}
         self.replay = Replay(min(self.max_entries or REMEMBERED_CLASSES, 2**20))
         self.causes: dict[tuple[str, str | None], model.Cause] = {}

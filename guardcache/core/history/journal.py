@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from guardcache._support.text import printable
 from guardcache.core.atomic import add_to
-from guardcache.core.records import Break, Miss
+from guardcache.core.history.stopwatch import Times
+from guardcache.core.records import Break, Miss, TimeSplit
 from guardcache.core.wording import Mismatch, calling_frame, calling_place
 
 RECENT_MISSES = 32
@@ -63,6 +64,8 @@ class Journal:
         self.misses: deque[Miss] = whole.misses if whole else deque(maxlen=RECENT_MISSES)
         self.breaks: deque[Break] = deque(maxlen=RECENT_BREAKS)
         self.causes: dict[str, int] = whole.causes if whole else {}
+        self.times: Times = whole.times if whole else Times()
+        self._times_when_cleared = TimeSplit(0, {})
         self._why_empty = Miss("first call")
         self._unanswered: dict[int, tuple[Miss, bool]] = {}  # by thread
         self._evicted: dict[int, object] = {}  # the fingerprints of evicted chains
@@ -71,7 +74,11 @@ class Journal:
     def clear(self) -> None:
         for remembered in (self.misses, self.breaks, self.causes):
             remembered.clear()
+        self._times_when_cleared = self.times.read()
         self.note_emptied("first call")
+
+    def time_split(self) -> TimeSplit:
+        return self.times.read().since(self._times_when_cleared)
 
     def recent_misses(self) -> tuple[Miss, ...]:
         return tuple(self.misses.copy())  # copying is atomic, and iterating is not

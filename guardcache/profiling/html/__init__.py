@@ -9,9 +9,9 @@ from importlib import resources
 from guardcache._support.files import write_text
 from guardcache.profiling.html.cache import WATCHED, anchor, kind_of, rate, section
 from guardcache.profiling.html.markup import Content, Markup, tag
-from guardcache.profiling.html.widgets import duration, figures, percent, place, table
+from guardcache.profiling.html.widgets import duration, figures, place, table
 from guardcache.profiling.model import CacheProfile, Snapshot
-from guardcache.profiling.reporting import plural
+from guardcache.profiling.reporting import percent, plural
 
 TITLE = "guardcache profile"
 
@@ -66,6 +66,7 @@ def _header(snapshot: Snapshot) -> Markup:
     )
     totals = {
         "Hit rate": percent(real.hit_rate),
+        **({} if real.graph_share is None else {"Time in graphs": percent(real.graph_share)}),
         "Calls": f"{real.calls:,}",
         "Misses": f"{sum(cache.misses for cache in caches):,}",
         "Fallbacks": f"{sum(cache.fallbacks for cache in caches):,}",
@@ -81,7 +82,16 @@ def _caches(caches: Sequence[CacheProfile]) -> Content:
     worst_first = sorted(caches, key=lambda each: (each.kind == "watched", each.hits - each.calls))
     rows = (_row(cache, rank) for rank, cache in enumerate(worst_first, 1))
     sections = (section(cache, rank) for rank, cache in enumerate(worst_first, 1))
-    numbers = ("Hit rate", "With advice", "Calls", "Misses", "Fallbacks", "Lookup", "Compilation")
+    numbers: tuple[str, ...] = (
+        "Hit rate",
+        "With advice",
+        "Calls",
+        "Misses",
+        "Fallbacks",
+        "Lookup",
+        "Compilation",
+    )
+    numbers += ("Time in graphs",)
     columns = ["Cache", "Kind", *(f">{name}" for name in numbers)]
     summary = table(columns, rows, id="summary", aria_label="Summary")
     note = tag("p.note", WATCHED) if any(cache.kind == "watched" for cache in caches) else None
@@ -102,6 +112,9 @@ def _row(cache: CacheProfile, rank: int) -> Markup:
         _sortable(best or 0, tag("strong", percent(best)) if best else None),
         (_sortable(count, f"{count:,}") for count in counts),
         (_sortable(seconds, duration(seconds)) for seconds in times),
+        _sortable(
+            cache.graph_share or 0, None if (share := cache.graph_share) is None else percent(share)
+        ),
     )
 
 

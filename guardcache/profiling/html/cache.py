@@ -11,14 +11,20 @@ from guardcache.profiling.html.widgets import (
     key,
     number_cell,
     panel,
-    percent,
     place,
     share_of,
     side_by_side,
     table,
 )
 from guardcache.profiling.model import CacheProfile, GuardProfile
-from guardcache.profiling.reporting import plural, verdict
+from guardcache.profiling.reporting import (
+    advice_on_breaks,
+    captured,
+    costly_breaks,
+    percent,
+    plural,
+    verdict,
+)
 
 OPEN_SECTIONS = 5
 EAGER_SECTIONS = 50
@@ -58,6 +64,7 @@ def section(cache: CacheProfile, rank: int) -> Markup:
         tag("p.note", WATCHED) if is_watched else None,
         _counters(cache),
         _advice(cache),
+        _time_split(cache),
         side_by_side(
             panel(f"{what} over time", plots.over_time(cache.timeline)),
             panel(f"{what} against capacity", plots.against_capacity(cache)),
@@ -109,6 +116,26 @@ def _advice(cache: CacheProfile) -> Content:
     return panel("Advice", tag("ul.advice", items)) if items else None
 
 
+def _time_split(cache: CacheProfile) -> Content:
+    if (share := cache.graph_share) is None:
+        return None
+    parts = (
+        ("hit", f"in graphs ({captured(cache)}) ", share, cache.graph_seconds),
+        ("fallback", "as plain Python ", 1 - share, cache.plain_seconds),
+    )
+    legend = (
+        key(kind, name, tag("b", percent(part)), f" {duration(seconds)}")
+        for kind, name, part, seconds in parts
+    )
+    advice = advice_on_breaks(cache)
+    return panel(
+        "Graphs and plain Python",
+        bar(*((kind, part) for kind, _, part, _ in parts)),
+        tag("p.legend", legend),
+        tag("p", with_code(advice)) if advice else None,
+    )
+
+
 def _time(cache: CacheProfile) -> Content:
     parts = (
         ("hit", "lookup", cache.lookup_seconds),
@@ -139,8 +166,14 @@ def _causes(cache: CacheProfile) -> Content:
 
 def _breaks(cache: CacheProfile) -> Content:
     items = [
-        tag("li", place(f"{each.file}:{each.line}"), " ", with_code(each.reason))
-        for each in dict.fromkeys(cache.breaks)
+        tag(
+            "li",
+            place(f"{each.file}:{each.line}"),
+            " ",
+            with_code(each.reason),
+            None if share is None else tag("span.dim", f" {percent(share)} of the time"),
+        )
+        for each, share in costly_breaks(cache)
     ]
     return panel("Graph breaks", tag("ul.breaks", items)) if items else None
 

@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from guardcache.profiling.html.markup import Content, Markup, tag
-from guardcache.profiling.html.widgets import duration, key, percent
+from guardcache.profiling.html.widgets import duration, key
 from guardcache.profiling.model import CacheProfile, Timeline
+from guardcache.profiling.reporting import percent
 
 Point = tuple[float, float]
 

@@ -8,15 +8,6 @@ from guardcache.profiling.html.markup import Content, Markup, tag
 _UNITS = ((3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 
 
-def percent(share: float) -> str:
-    """Only none is 0%, and only all is 100%."""
-    if 0 < share < 0.001:
-        return "<0.1%"
-    if 0.999 < share < 1:
-        return ">99.9%"
-    return f"{share:.1%}"
-
-
 def duration(seconds: float) -> str:
     if not seconds:
         return "0 s"

@@ -1,0 +1,4 @@
+from guardcache.core.records import TimeSplit
+
+class Times:
+    def read(self) -> TimeSplit: ...
