@@ -4,13 +4,20 @@ Importing a module registers its rules with `python.builtin_calls`.
 """
 
 from guardcache._executor.builtins import (  # noqa: F401
+    caches,
+    contexts,
     dicts,
     exceptions,
     iterables,
     itertools,
     lists,
+    messages,
     numpy,
     objects,
     operator_functions,
+    patterns,
     sets,
+    signatures,
+    text,
 )
+from guardcache._executor.python import imports  # noqa: F401

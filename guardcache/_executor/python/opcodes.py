@@ -7,7 +7,6 @@ from guardcache._executor.arrays import tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, attributes, containers, operators, scopes
 from guardcache._executor.python.attribute_stores import store_attribute
-from guardcache._executor.python.folding import fold
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
@@ -341,8 +340,8 @@ def build_slice(trace: Trace, frame: SymbolicFrame, count: int) -> None:
 @opcode
 def format_(trace: Trace, frame: SymbolicFrame, convert: operators.Operator | None) -> None:
     value, specification = frame.pop_many(2)
-    converted = fold(trace, convert, value) if convert else value
-    frame.push(fold(trace, format, converted, specification))
+    converted = trace.call(Constant(convert), value) if convert else value
+    frame.push(trace.call(Constant(format), converted, specification))
 
 
 @opcode
