@@ -5,6 +5,7 @@ That module is imported when a translation first meets one of the framework's va
 """
 
 import abc
+import contextlib
 import functools
 import operator
 import sys
@@ -19,7 +20,8 @@ from guardcache._support.signals import uninterrupted
 from guardcache.core import ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo, package_of
 from guardcache.frameworks.loading import import_part, load_if_supported
-from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize, ValueKind
+from guardcache.frameworks.modes import ModeRule, Modes, Setting, applied
+from guardcache.sir import MetaInfo, Op, Size, Statement, Symbol, SymbolicSize, ValueKind
 from guardcache.sir.internal import Condition, map_symbols, symbols_in
 
 _FRAMEWORKS = ("torch", "paddle")
@@ -46,7 +48,7 @@ class Inference:
     """
 
     result: Any
-    is_query: bool = False  # `result` follows from the metas and modes, so no statement is needed
+    is_query: bool = False  # the metas and modes give `result` and nothing else happens
     mutates: tuple[str, ...] = ()  # operands whose contents or flags are written
     aliases: tuple[str, ...] = ()  # operands that a result may be, or be a view of
     changed: Mapping[str, MetaInfo] = field(default_factory=dict)  # new metas of operands
@@ -110,6 +112,10 @@ class Capture(abc.ABC):
     layers: LayerScheme
     shape_types: tuple[type, ...] = ()  # subclasses of tuple, which are read item by item
     rows_method: str | None = None  # gives all that iteration over a tensor does, in one call
+    mode_functions: Mapping[Any, ModeRule] = {}  # those that read or change a setting
+    compiler_queries: tuple[Any, ...] = ()  # true in code that is translated for its compiler
+    # They ask if an operand or a mode overrides the operators. True for one that takes a sequence.
+    override_queries: Mapping[Any, bool] = {}
 
     def __init__(self) -> None:
         self._cache: dict[Hashable, Inference] = {}
@@ -131,6 +137,21 @@ class Capture(abc.ABC):
     def why_unavailable(self) -> str | None:
         """Why nothing can be captured in the present modes, if so. `modes` must reveal it."""
         return None
+
+    def after_modes(
+        self, statements: Iterable[Statement]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Within this, the modes are as these statements leave them. After it, as they are now."""
+        modes, touched = Modes({}), {}
+        for each in statements:
+            if not each.outputs and not each.inputs and each.op.function in self.mode_functions:
+                self.mode_functions[each.op.function](modes, *each.args, **each.kwargs)
+                touched |= modes.changes
+        return applied({setting: modes[setting] for setting in touched})
+
+    def is_wrapper(self, function: object) -> bool:
+        """Whether this operator is Python code that is worth opening, to call what it calls."""
+        return False
 
     def is_constant(self, value: object) -> bool:
         return any(type(value) is cls for cls in self.constant_types)
@@ -182,17 +203,27 @@ class Capture(abc.ABC):
         kwargs: dict[str, Any],
         modes: Hashable,
         strides: Mapping[str, Strides],
+        settings: Mapping[Setting, Any],
     ) -> Inference:
-        """`run_inference`, cached. `modes` are the present values of all the call's modes."""
+        """`run_inference`, cached.
+
+        `modes` are the present values of all the call's modes, and `settings` are the changes that
+        the function will have made to them by the time of the call.
+        """
         arguments = _key_of((args, *kwargs.items()))
         key = op.name, op.attribute or op.function, arguments, modes, *strides.items()
+        key += (frozenset(settings.items()),)
         inference = self._cache.get(key)
         if inference is None:
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
             call = Call(self, op, args, kwargs, strides)
-            inference = self._cache[key] = uninterrupted(self.run_inference, call)
+            inference = self._cache[key] = uninterrupted(self._infer_with, settings, call)
         return inference
+
+    def _infer_with(self, settings: Mapping[Setting, Any], call: "Call") -> Inference:
+        with applied(settings):
+            return self.run_inference(call)
 
 
 @dataclass
@@ -253,9 +284,9 @@ def _key_of(value: Any) -> Hashable:
     return kind, repr(value) if kind is float or kind is complex else value
 
 
-def capture_of(value: object) -> Capture | None:
-    """The capture of the value's framework, if that is supported."""
-    name = framework_of(value)
+def capture_of(value: Any, is_class: bool = False) -> Capture | None:
+    """The capture of the framework of a value, or of a class's instances, if that is supported."""
+    name = _imported([package_of(value)]) if is_class else framework_of(value)
     capture = name and load_capture(name)
     return None if isinstance(capture, str) else capture
 
@@ -271,6 +302,10 @@ def framework_of(value: object) -> str | None:
     else:
         # The order is None for some builtin classes until their first use.
         packages = [package_of(base) for base in mro_of(cls) or ()]
+    return _imported(packages)
+
+
+def _imported(packages: list[str | None]) -> str | None:
     return next((name for name in _FRAMEWORKS if name in packages and sys.modules.get(name)), None)
 
 

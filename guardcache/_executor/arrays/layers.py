@@ -1,16 +1,25 @@
-"""Calls of a framework's layers: one statement for its own, and `forward` inlined for the rest."""
+"""Calls of a framework's layers: `forward` is inlined, or the call is one statement."""
 
 import functools
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from guardcache._executor.arrays import tensors
 from guardcache._executor.arrays.tensor_inputs import assume_equal, assume_modes, read_meta
 from guardcache._executor.errors import Unsupported
+from guardcache._executor.state.budget import StartAgain
 from guardcache._executor.state.class_facts import class_entry
+from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
-from guardcache._executor.state.variables import Instance, Layer, Variable
+from guardcache._executor.state.variables import (
+    Constant,
+    Function,
+    Instance,
+    Layer,
+    TensorFunction,
+    Variable,
+)
 from guardcache._inspect.lookup import class_dict, find_in_mro, is_one_of, mro_of
 from guardcache._inspect.sourced import Sourced
 from guardcache.core import (
@@ -18,13 +27,14 @@ from guardcache.core import (
     CallExprNode,
     ConstantExprNode,
     DictKeysMatchGuard,
-    Dispatcher,
     ExprNodeBase,
+    FunctionMatchGuard,
     ItemExprNode,
     LengthMatchGuard,
     PresenceGuard,
     StoredAttributeExprNode,
     ValueMatchGuard,
+    expected_by,
 )
 from guardcache.frameworks.capture import CALL_LAYER, Capture, capture_of
 
@@ -59,47 +69,93 @@ def member(trace: Trace, owner: Variable, name: str) -> Variable | None:
     return None
 
 
-def capture_of_layer(trace: Trace, callee: Instance) -> Capture | None:
-    """The framework of a layer whose call comes down to `forward`. None if it is no layer."""
-    capture = _capture_if_inherited(trace, callee, "__call__")
-    if capture is not None:
-        assume_modes(trace, capture)
-        if _may_have_added_hooks(trace, capture):
-            raise Unsupported("a layer is called after a store that could give it a hook")
-        for module, name in capture.layers.global_hooks:
-            hooks = StoredAttributeExprNode(ConstantExprNode(module), name)
-            if not _assume_empty(trace, hooks, vars(module)[name]):
-                raise Unsupported(f"{capture.name} has hooks for all layers")
-        assert callee.source is not None
-        trace.assume.group_under(Sourced(callee.value, callee.source))
-        if not _assume_no_hooks(trace, capture, callee.source, callee.value):
-            raise Unsupported(f"{trace.describe(callee)} has hooks")
-        for name in capture.layers.call_steps:
-            is_inherited = _capture_if_inherited(trace, callee, name) is not None
-            if not is_inherited or not _assume_absent(trace, callee.source, callee.value, name):
-                raise Unsupported(f"{trace.describe(callee)} has its own `{name}`")
-        forward = find_in_mro(callee.cls.value, "forward")
-        if not is_one_of(type(forward), (types.FunctionType, Dispatcher)):
-            raise Unsupported(f"{trace.describe(callee)} has an unusual `forward`")
-    return capture
+def capture_of_layer(trace: Trace, callee: Instance) -> None:
+    return None
 
 
-def call_as_statement(
-    trace: Trace,
-    capture: Capture,
-    callee: Instance,
-    args: tuple[Variable, ...],
-    kwargs: dict[str, Variable],
+@CALLS.register
+def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
+    """Go from the `__call__` of all layers straight to `forward`, if nothing runs in between."""
+    if isinstance(callee, TensorFunction):
+        return _call_wrapper(trace, callee, args, kwargs)
+    if not (isinstance(callee, Function) and args and (capture := _capture_if_call(callee))):
+        return None
+    layer, args = trace.examine(args[0]), args[1:]
+    if not (isinstance(layer, Instance) and _runs_only_forward(trace, capture, layer)):
+        return None
+
+    def opened() -> Variable:
+        forward = trace.call(Constant(getattr), layer, Constant("forward"))
+        return trace.call(forward, *args, **kwargs)
+
+    def whole() -> Variable | None:
+        assert layer.source is not None
+        if (key := _key_of_layer(trace, capture, layer.source, layer.value)) is None:
+            return None
+        operand = Layer(layer.value, key, source=layer.source)
+        return tensors.emit(trace, capture, CALL_LAYER, (operand, *args), kwargs)
+
+    cls = layer.cls.value
+    return _open(trace, cls, opened, whole) if capture.is_own_layer(cls) else opened()
+
+
+def _call_wrapper(
+    trace: Trace, callee: TensorFunction, args: Arguments, kwargs: Keywords
 ) -> Variable | None:
-    """Emit the call, unless the layer or a part of it runs code of the user's."""
-    assert callee.source is not None
-    if not capture.is_own_layer(callee.cls.value):
+    """Open an operator that is written in Python, so that its checks do not run on every call."""
+    capture, function, source = callee.capture, callee.value, callee.source
+    if not (trace.needs.opens_layers and source and capture.is_wrapper(function)):
         return None
-    key = _key_of_layer(trace, capture, callee.source, callee.value)
-    if key is None:
-        return None
-    layer = Layer(callee.value, key, source=callee.source)
-    return tensors.emit(trace, capture, CALL_LAYER, (layer, *args), kwargs)
+    trace.assume.exactly(source, guard := FunctionMatchGuard(function))
+    body = trace.function_at(source, function, expected_by(guard))
+    whole = functools.partial(tensors.emit, trace, capture, callee.op, args, kwargs)
+    return _open(trace, function, lambda: trace.call(body, *args, **kwargs), whole)
+
+
+def _open(
+    trace: Trace, key: object, opened: Callable[[], Variable], whole: Callable[[], Variable | None]
+) -> Variable:
+    """Inline the framework's code. Where that would break, start again and emit one statement."""
+    if not trace.needs.opens_layers or key in trace.budget.unopened:
+        return whole() or opened()
+    try:
+        return opened()
+    except Unsupported as error:
+        if type(error) is not Unsupported:  # one statement would raise too, or cost too much
+            raise
+    trace.budget.unopened.add(key)
+    raise StartAgain
+
+
+def _capture_if_call(function: Function) -> Capture | None:
+    """The framework whose base of all layers has this function as its `__call__`."""
+    module = function.scope.function.__globals__.get("__name__")
+    if type(module) is str and (capture := capture_of(function.scope.function)):
+        base = capture.layers.base
+        if module == base.__module__ and function.code is getattr(base.__call__, "__code__", None):
+            return capture
+    return None
+
+
+def _runs_only_forward(trace: Trace, capture: Capture, layer: Instance) -> bool:
+    """Whether the layer has no hooks and no steps of its own. If not, `__call__` is inlined."""
+    if not issubclass(layer.cls.value, capture.layers.base):
+        return False
+    assume_modes(trace, capture)
+    assert layer.source is not None
+    trace.assume.group_under(Sourced(layer.value, layer.source))
+    trace.budget.allow_for(id(layer.value))
+    if _may_have_added_hooks(trace, capture):
+        return False
+    for module, name in capture.layers.global_hooks:
+        hooks = StoredAttributeExprNode(ConstantExprNode(module), name)
+        if not _assume_empty(trace, hooks, vars(module)[name]):
+            return False
+    return _assume_no_hooks(trace, capture, layer.source, layer.value) and all(
+        _capture_if_inherited(trace, layer, name)
+        and _assume_absent(trace, layer.source, layer.value, name)
+        for name in capture.layers.call_steps
+    )
 
 
 def _may_have_added_hooks(trace: Trace, capture: Capture) -> bool:

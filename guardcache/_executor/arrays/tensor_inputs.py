@@ -64,12 +64,16 @@ def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
         return None
     if issubclass(type(value), capture.tensor_types):
         return _tensor_input(trace, capture, source, value)
-    if name := capture.function_name(value):
+    is_answered = trace.needs.is_torch_compiler and is_one_of(value, capture.compiler_queries)
+    if name := value.__name__ if is_answered else capture.function_name(value):
         trace.assume.identical(source, value)
         return TensorFunction(value, capture, Op.of_function(value, name), source=source)
     if is_one_of(type(value), capture.shape_types):
         trace.assume.of_type(source, type(value))
         return Record(Constant(type(value)), None, value, source=source)
+    if capture.is_constant(value) and type(value).__hash__ is None:
+        trace.assume.identical(source, value)
+        return Constant(value, source=source)
     if capture.is_constant(value):
         assume_equal(trace, source, value)
         return Constant(value, source=source)

@@ -11,6 +11,7 @@ from guardcache._executor.arrays.emit import NeedsConstants, Operands, current_m
 from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes, assume_strides
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state import costs
+from guardcache._executor.state.class_facts import class_entry
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -24,7 +25,6 @@ from guardcache._executor.state.variables import (
     Variable,
     literal,
 )
-from guardcache._inspect.lookup import ABSENT, find_in_mro
 from guardcache._support.quiet import quietly
 from guardcache.core import StoredAttributeExprNode
 from guardcache.frameworks.capture import (
@@ -43,7 +43,14 @@ _INFERENCE_STEPS = 80
 _PIECE_STEPS = 8
 
 
-def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """How a statement has made a tensor."""
+
+    aliases: tuple[Variable, ...]  # the operands that it may be, or be a view of
+
+
+def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable | None:
     capture, changes = tensor.capture, trace.flag_changes
     if name == capture.grad_attribute and changes not in ([], [tensor]):
         raise Unsupported(f"`{name}` is read after it was changed in place for some tensor")
@@ -54,8 +61,21 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable:
         if tensor.source is not None and trace.fetch(StoredAttributeExprNode(tensor.source, name)):
             raise Unsupported(f"{trace.describe(tensor)} has its own `{name}`")
         return ArrayMethod(tensor, name)
-    whose = "the instance" if find_in_mro(tensor.meta.python_type, name) is ABSENT else "the tensor"
-    raise Unsupported(f"there is no rule for `{name}`, an attribute of {whose}")
+    cls = trace.class_of(tensor)
+    if class_entry(trace, cls, name) or class_entry(trace, cls, "__getattr__"):
+        raise Unsupported(f"there is no rule for `{name}`, an attribute of the tensor")
+    return _own_attribute(trace, tensor, name)
+
+
+def _own_attribute(trace: Trace, tensor: Variable, name: str) -> Variable | None:
+    """Read what a program has stored on a tensor. A new one has nothing."""
+    if not trace.heap.was_stored(name):
+        if tensor.source is not None:
+            return trace.fetch(StoredAttributeExprNode(tensor.source, name))
+        origin = trace.origins.get(tensor)
+        if origin and not any(_own_attribute(trace, each, name) for each in origin.aliases):
+            return None
+    raise Unsupported(f"there is no rule for `{name}`, an attribute of the instance")
 
 
 def apply(trace: Trace, function: Callable[..., Any], *args: Variable) -> Variable:
@@ -101,6 +121,8 @@ def emit(
     oracle, named = trace.numbers.oracle, operands.by_name()
     for left, relation, right in inference.conditions:
         (oracle.equal if relation in ("==", "!=") else oracle.at_least)(left, right)
+    if inference.is_query and isinstance(inference.result, Same):
+        return named[inference.result.name]
     if inference.is_query:
         tensors = [each for each in named.values() if isinstance(each, Tensor)]
         return _answer(trace, inference.result, tensors)
@@ -114,6 +136,10 @@ def emit(
     statement.aliases = tuple(symbols[name] for name in inference.aliases)
     result = _define(operands, capture, statement, inference.result)
     parts = trace.items_of(result) if isinstance(result, Sequence) else [result]
+    sources = [named[name] for name in inference.aliases]
+    for part in parts:
+        if isinstance(part, Tensor) and part.symbol in statement.outputs:
+            trace.origins[part] = Origin(tuple(sources))
     for part, known in zip(parts, inference.view_strides, strict=False):
         if known is not None:
             trace.strides[part] = known
@@ -209,7 +235,7 @@ def _infer(
     more = [assume_mode(trace, each) for each in capture.modes_of_call(op, lowered, keywords)]
     modes = trace.modes[capture], *more
     try:
-        inference = quietly(capture.infer, op, lowered, keywords, modes, strides)
+        inference = quietly(capture.infer, op, lowered, keywords, modes, strides, trace.settings)
     except CannotCaptureError as error:
         raise Unsupported(str(error)) from None
     except (NotSupportedTensorArgumentError, TypeError) as error:

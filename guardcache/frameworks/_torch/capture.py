@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 
 from guardcache._support.settings import preserving_settings
-from guardcache.frameworks._torch import thread_state
+from guardcache.frameworks._torch import settings, thread_state
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     Call,
@@ -19,8 +19,13 @@ from guardcache.frameworks.capture import (
 from guardcache.frameworks.loading import import_part
 
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
+_LIMITS = (torch.finfo, torch.iinfo)
 _STORES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_PRIVATE_KERNELS = (
+    *("_native_multi_head_attention", "_transformer_encoder_layer_fwd", "_weight_norm"),
+    *("_softmax", "_log_softmax", "_grouped_mm", "_int_mm", "_scaled_mm", "_is_all_true"),
+)
 # `backward` runs user code, and `new` tells a `torch.Size` from a tuple.
 _NEVER_CAPTURED = ("backward", "new")
 
@@ -28,7 +33,7 @@ _NEVER_CAPTURED = ("backward", "new")
 class TorchCapture(Capture):
     name = "torch"
     tensor_types = (torch.Tensor, torch.nn.Parameter)
-    constant_types = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+    constant_types = (torch.dtype, torch.device, torch.layout, torch.memory_format, *_LIMITS)
     shape_types = (torch.Size,)
     grad_attribute = "requires_grad"
     rows_method = "unbind"
@@ -43,6 +48,16 @@ class TorchCapture(Capture):
         call_steps=("_call_impl",),
         containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
     )
+    mode_functions = settings.mode_functions()
+    # `is_dynamo_compiling` stays false: code that asks it goes on to call into Dynamo's tracer.
+    compiler_queries = (torch.compiler.is_compiling,)
+    override_queries = types.MappingProxyType(
+        {
+            torch.overrides.has_torch_function: True,
+            torch.overrides.has_torch_function_unary: False,
+            torch.overrides.has_torch_function_variadic: False,
+        }
+    )
     modes = staticmethod(thread_state.modes)
     modes_of_call = staticmethod(thread_state.modes_of_call)
     why_unavailable = staticmethod(thread_state.why_unavailable)
@@ -50,6 +65,10 @@ class TorchCapture(Capture):
     def function_name(self, value: object) -> str | None:
         is_function = any(type(value) is cls for cls in _FUNCTION_TYPES)
         return _operators().get(value) if is_function else None
+
+    def is_wrapper(self, function: object) -> bool:
+        is_python = type(function) is types.FunctionType
+        return is_python and function.__module__ == torch.nn.functional.__name__
 
     def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
         member = getattr(tensor_type, name, None)
@@ -73,23 +92,32 @@ def _inference_module() -> Any:
 @functools.cache
 def _operators() -> dict[object, str]:
     """The operators in torch's own registries, with their names."""
-    found: dict[object, str] = {
-        query: f"torch.{query.__name__}" for query in thread_state.MODE_QUERIES
-    }
+    found: dict[object, str] = {}
+    for function in (*TorchCapture.mode_functions, *TorchCapture.override_queries):
+        is_public = vars(torch).get(function.__name__) is function
+        found[function] = _spelling(torch if is_public else torch._C, function.__name__)
     # `torch.overrides` leaves out those that take no tensor, such as `zeros` and `new_zeros`.
     native = [(torch, torch._C._VariableFunctions), (torch.Tensor, torch._C.TensorBase)]
     for namespace, owner in native:
         for name in dir(owner):
             function = getattr(owner, name)
             is_factory = owner is torch._C._VariableFunctions or name.startswith("new_")
-            if is_factory and not name.startswith("_") and type(function) in _FUNCTION_TYPES:
+            if is_factory and _is_operator(name) and type(function) in _FUNCTION_TYPES:
                 found[function] = _spelling(namespace, name)
     for namespace, functions in torch.overrides.get_overridable_functions().items():
         for function in functions:
             name = getattr(function, "__name__", "")
             if type(function) in _FUNCTION_TYPES and name not in _NEVER_CAPTURED:
                 found.setdefault(function, _spelling(namespace, name))
+    for name, function in vars(torch._C._nn).items():  # what `torch.nn.functional` calls
+        if type(function) is types.BuiltinFunctionType and not name.startswith("_"):
+            found.setdefault(function, f"torch._C._nn.{name}")
     return found
+
+
+def _is_operator(name: str) -> bool:
+    """Most private functions steer torch's machinery. These are kernels that layers call."""
+    return not name.startswith("_") or name in _PRIVATE_KERNELS
 
 
 def _spelling(namespace: Any, name: str) -> str:

@@ -30,7 +30,11 @@ _QUERIES = frozenset(
     | {"dtype", "is_floating_point", "is_complex", "element_size", "itemsize", "nbytes"}
     | {"device", "is_cpu", "is_cuda", "is_meta", "layout", "is_sparse", "is_nested"}
     | {"requires_grad", "result_type", "promote_types", "can_cast"}
-    | {"is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype"}
+)
+# Whether these return their operand, and so do nothing, is also decided by the metas and the modes.
+_CONVERSIONS = frozenset(
+    {"to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "bool", "cpu"}
+    | {"cuda", "dropout", "dropout_", "alpha_dropout", "feature_dropout", "feature_alpha_dropout"}
 )
 _DATA_DEPENDENT = (
     fakes.DataDependentOutputException,
@@ -109,18 +113,22 @@ class _Trial:
             values = {key: self._stand_in(key, meta) for key, meta in self._metas.items()}
             args, kwargs = self._call.bind(values, self._member)
         versions = {id(each): each._version for each in (*self._fakes.values(), *self._members)}
+        updated = list(map(id, _updated_statistics(op, args, kwargs)))
         autograd = contextlib.nullcontext() if name in _QUERIES else _plain_autograd()
         with autograd, self._mode, corrections():
             result = op(*args, **kwargs)
         if name in _QUERIES:
             answer = self._answer(result)
             return Inference(answer, is_query=True, conditions=self._sizes.conditions())
+        if name in _CONVERSIONS and "memory_format" not in kwargs:
+            for key, fake in self._fakes.items():
+                if result is fake and fake._version == versions[id(fake)]:
+                    return Inference(Same(key), is_query=True, conditions=self._sizes.conditions())
 
         self._mutates = [key for key, f in self._fakes.items() if f._version != versions[id(f)]]
         if op is SET_ATTRIBUTE or (name.endswith("_") and result is next(iter(args), ...)):
             self._mutates += list(self._fakes)[:1]
-        if name.endswith(("batch_norm", "instance_norm")):  # they do not declare their updates
-            self._mutates += list(self._fakes)[1:]
+        self._mutates += [key for key, f in self._fakes.items() if id(f) in updated]
         if layer and (
             any(each._version != versions[id(each)] for each in self._members)
             or any(part.training and part._buffers for part in layer.layer.modules())
@@ -217,6 +225,18 @@ class _Trial:
         if isinstance(result, torch.SymBool):
             return bool(result)
         return self._sizes.from_torch(result) if isinstance(result, torch.SymInt) else result
+
+
+def _updated_statistics(op: Op, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The running statistics that a normalization writes to, which its schema does not declare."""
+    if not op.name.endswith(("batch_norm", "instance_norm")):
+        return []
+    names = ["input", "weight", "bias", "running_mean", "running_var", "training"]
+    if op.name.startswith("torch.nn.functional."):
+        names[1:5] = "running_mean", "running_var", "weight", "bias"
+    given = dict(zip(names, args, strict=False)) | kwargs
+    is_training = given.get("use_input_stats", given.get("training", "instance" in op.name))
+    return [given.get("running_mean"), given.get("running_var")] if is_training else []
 
 
 def _differs_from_copy(meta: MetaInfo) -> bool:

@@ -17,7 +17,7 @@ from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase, Stored
 from guardcache.core.tensors.nodes import DispatchKeysExprNode
 from guardcache.sir import Op
 
-MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
+_MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
 
 _KEYS_SYMBOL = "_ZN3c104impl26raw_local_dispatch_key_setE"  # a thread-local pair of words
 _ORDINARY_KEYS = ("BackendSelect", "ADInplaceOrView")
@@ -27,7 +27,7 @@ _AUTOCAST_DEVICES_OF_2_8 = "cpu cuda mtia maia xpu ipu hpu xla privateuseone mps
 def modes() -> Iterator[ExprNodeBase]:
     yield _DISPATCH_KEYS
     yield StoredAttributeExprNode(ConstantExprNode(forward_ad), "_current_level")
-    yield from map(CallExprNode, MODE_QUERIES)
+    yield from map(CallExprNode, _MODE_QUERIES)
     yield CallExprNode(torch._C._is_torch_function_mode_enabled)
     if _function_modes():
         yield CallExprNode(_function_modes)
