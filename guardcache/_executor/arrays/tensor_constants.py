@@ -11,6 +11,7 @@ from guardcache._executor.state.rules import ATTRIBUTES, CALLS, Arguments, Keywo
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     Constant,
+    Method,
     Record,
     Variable,
     literal,
@@ -46,6 +47,8 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
 
 @ATTRIBUTES.register
 def _field(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    if type(owner) is Record and name == "numel" and hasattr(owner.cls.value, name):
+        return Method(Constant(getattr(owner.cls.value, name)), owner)
     if type(owner) is not Constant or not (capture := capture_of(owner.value)):
         return None
     entry = find_in_mro(type(owner.value), name)

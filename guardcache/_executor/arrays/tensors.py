@@ -78,6 +78,16 @@ def _own_attribute(trace: Trace, tensor: Variable, name: str) -> Variable | None
     raise Unsupported(f"there is no rule for `{name}`, an attribute of the instance")
 
 
+def are_same(trace: Trace, left: Tensor, right: Tensor) -> bool | None:
+    """Whether two variables are one object, if the statements that made them tell."""
+    for new in (left, right):
+        if new in trace.origins and not trace.origins[new].aliases:
+            other = right if new is left else left
+            if other.source or (other in trace.origins and not trace.origins[other].aliases):
+                return new is other
+    return None
+
+
 def apply(trace: Trace, function: Callable[..., Any], *args: Variable) -> Variable:
     """Apply one of Python's operators, to operands of which one is a tensor."""
     capture = next(each.capture for each in args if isinstance(each, Tensor))

@@ -2,12 +2,14 @@
 
 import functools
 import types
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
 
 from guardcache._support.settings import preserving_settings
-from guardcache.frameworks._torch import settings, thread_state
+from guardcache.core import ExprNodeBase
+from guardcache.frameworks._torch import operators, settings, thread_state
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     Call,
@@ -17,6 +19,7 @@ from guardcache.frameworks.capture import (
     LayerScheme,
 )
 from guardcache.frameworks.loading import import_part
+from guardcache.sir import Op
 
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 _LIMITS = (torch.finfo, torch.iinfo)
@@ -59,12 +62,17 @@ class TorchCapture(Capture):
         }
     )
     modes = staticmethod(thread_state.modes)
-    modes_of_call = staticmethod(thread_state.modes_of_call)
     why_unavailable = staticmethod(thread_state.why_unavailable)
+
+    def modes_of_call(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[ExprNodeBase]:
+        yield from thread_state.modes_of_call(op, args, kwargs)
+        yield from operators.fake_rules(op.function)
 
     def function_name(self, value: object) -> str | None:
         is_function = any(type(value) is cls for cls in _FUNCTION_TYPES)
-        return _operators().get(value) if is_function else None
+        return _operators().get(value) if is_function else operators.name_of(value)
 
     def is_wrapper(self, function: object) -> bool:
         is_python = type(function) is types.FunctionType
@@ -79,8 +87,8 @@ class TorchCapture(Capture):
     def run_inference(self, call: Call) -> Inference:
         if call.op is SET_ATTRIBUTE and call.args[1] != self.grad_attribute:
             raise CannotCaptureError(f"the attribute `{call.args[1]}` of a tensor is set")
-        inference: Inference = _inference_module().infer(call)
-        return inference
+        infer: Callable[[Call], Inference] = _inference_module().infer
+        return operators.infer(call, infer) if operators.name_of(call.op.function) else infer(call)
 
 
 @functools.cache
@@ -92,7 +100,7 @@ def _inference_module() -> Any:
 @functools.cache
 def _operators() -> dict[object, str]:
     """The operators in torch's own registries, with their names."""
-    found: dict[object, str] = {}
+    found: dict[object, str] = {torch.Tensor.unflatten: "torch.Tensor.unflatten"}
     for function in (*TorchCapture.mode_functions, *TorchCapture.override_queries):
         is_public = vars(torch).get(function.__name__) is function
         found[function] = _spelling(torch if is_public else torch._C, function.__name__)

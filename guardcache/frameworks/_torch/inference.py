@@ -40,12 +40,12 @@ _DATA_DEPENDENT = (
     fakes.DataDependentOutputException,
     fakes.DynamicOutputShapeException,
 )
-_lock = fork_blocking_lock()  # `_isolated` changes settings of the whole process
+_lock = fork_blocking_lock()  # `isolated` changes settings of the whole process
 
 
 def infer(call: Call) -> Inference:
     what = type(call.layer.layer).__name__ if call.layer else call.op.name
-    with _lock, _isolated():
+    with isolated():
         # Metas do not say which tensors are leaves, and each kind refuses some changes.
         for as_leaves in (True, False):
             try:
@@ -62,10 +62,10 @@ def infer(call: Call) -> Inference:
 
 
 @contextlib.contextmanager
-def _isolated() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     """Keep the trial from the user's hooks, caches and logs, and from using up a warning."""
     log = logging.getLogger(fakes.__name__)
-    with contextlib.ExitStack() as undo:
+    with _lock, contextlib.ExitStack() as undo:
         undo.callback(setattr, log, "disabled", log.disabled)
         log.disabled = True
         undo.callback(torch.set_warn_always, torch.is_warn_always_enabled())
