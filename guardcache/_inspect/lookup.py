@@ -26,6 +26,13 @@ def is_immutable_class(value: object) -> bool:
     return issubclass(type(value), type) and bool(flags_of(value) & _IMMUTABLE_TYPE_FLAG)
 
 
+def builtin_base(cls: type) -> type:
+    """The class written in C that gives the instances of `cls` their layout."""
+    while not is_immutable_class(cls):
+        cls = vars(type)["__base__"].__get__(cls)
+    return cls
+
+
 def is_python_class(cls: type) -> bool:
     return bool(flags_of(cls) & HEAP_TYPE_FLAG) and not is_immutable_class(cls)
 

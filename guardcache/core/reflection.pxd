@@ -1,4 +1,16 @@
-from guardcache.core.exprs cimport MemberExprNode, VariableExprNode
+from guardcache.core.exprs cimport ExprNodeBase, MemberExprNode, VariableExprNode
+
+
+cdef class OwnAttributeExprNode(MemberExprNode):
+    pass
+
+
+cdef class ClassEntryExprNode(MemberExprNode):
+    cdef Py_ssize_t start
+
+
+cdef class BaseClassExprNode(ExprNodeBase):
+    cdef Py_ssize_t position
 
 
 cdef class StoredAttributeExprNode(MemberExprNode):

@@ -15,6 +15,18 @@ class StoredAttributeExprNode(MemberExprNode):
     def __new__(cls, var_expr: ExprNodeBase, attr_name: str) -> Self: ...
 
 @final
+class OwnAttributeExprNode(MemberExprNode):
+    def __new__(cls, var_expr: ExprNodeBase, attr_name: str) -> Self: ...
+
+@final
+class ClassEntryExprNode(MemberExprNode):
+    def __new__(cls, class_expr: ExprNodeBase, attr_name: str, start: int = 0) -> Self: ...
+
+@final
+class BaseClassExprNode(ExprNodeBase):
+    def __new__(cls, class_expr: ExprNodeBase, position: int) -> Self: ...
+
+@final
 class FunctionExprNode(ExprNodeBase):
     def __new__(cls) -> Self: ...
 

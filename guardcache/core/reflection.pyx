@@ -23,6 +23,7 @@ import types
 cnp.import_array()
 
 cdef object SlotDescriptor = types.MemberDescriptorType, CellType = types.CellType
+cdef object mro_of = vars(type)["__mro__"].__get__, class_dict = vars(type)["__dict__"].__get__
 
 
 @cython.final
@@ -86,6 +87,68 @@ cdef class StoredAttributeExprNode(MemberExprNode):
             return gc_type_lookup(left, self.attr_name, MISSING)
         namespace = gc_instance_dict(left, None)
         return MISSING if namespace is None else read_entry(namespace, self.attr_name)
+
+
+@cython.final
+cdef class OwnAttributeExprNode(MemberExprNode):
+    """What an instance stores under `attr_name`, even if its class has a `__getattribute__`."""
+
+    def __cinit__(self, var_expr, attr_name):
+        self.attr_name = require_name("attr_name", attr_name)
+        self.define(self.attr_name, require_expr("var_expr", var_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        entry = gc_type_lookup(type(left), self.attr_name, MISSING)
+        if gc_is_data_descriptor(entry):
+            return read_slot(entry, left) if type(entry) is SlotDescriptor else OPAQUE
+        namespace = gc_instance_dict(left, None)
+        if namespace is None:
+            return MISSING
+        return read_entry(namespace, self.attr_name) if type(namespace) is dict else OPAQUE
+
+
+@cython.final
+cdef class ClassEntryExprNode(MemberExprNode):
+    """The first entry along a class's MRO from position `start` on, whatever its metaclass has."""
+
+    def __cinit__(self, class_expr, attr_name, start=0):
+        self.attr_name = require_name("attr_name", attr_name)
+        self.start = require_count("start", start)
+        self.define((self.attr_name, self.start), require_expr("class_expr", class_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        if not isinstance(left, type):
+            return OPAQUE
+        if self.start == 0:
+            return gc_type_lookup(left, self.attr_name, MISSING)
+        for base in (mro_of(left) or ())[self.start:]:
+            entry = class_dict(base).get(self.attr_name, MISSING)
+            if entry is not MISSING:
+                return entry
+        return MISSING
+
+    cdef str spell(self):
+        if self.start == 0:
+            return MemberExprNode.spell(self)
+        return f"{self.left.spell_as_operand()}.__mro__[{self.start}:].{self.attr_name}"
+
+
+@cython.final
+cdef class BaseClassExprNode(ExprNodeBase):
+    """`class_expr.__mro__[position]`."""
+
+    def __cinit__(self, class_expr, position):
+        self.position = require_count("position", position)
+        self.define(self.position, require_expr("class_expr", class_expr))
+
+    cdef object apply(self, Frame frame, object left, object right):
+        if not isinstance(left, type):
+            return OPAQUE
+        cdef tuple order = mro_of(left) or ()
+        return order[self.position] if self.position < len(order) else MISSING
+
+    cdef str spell(self):
+        return f"{self.left.spell_as_operand()}.__mro__[{self.position}]"
 
 
 cdef object read_entry(object namespace, str name):

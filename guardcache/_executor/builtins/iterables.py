@@ -12,28 +12,32 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache._executor.arrays import ndarrays
-from guardcache._executor.builtins.sets import members_of
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import containers, operators
+from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.builtin_calls import FALSE, RULES, ZERO, Rule, rule_for
-from guardcache._executor.python.containers import iterate, unpack
+from guardcache._executor.python.containers import iterate, iterator_over, unpack
 from guardcache._executor.python.folding import fold, try_out
+from guardcache._executor.python.keys import key_variable
 from guardcache._executor.python.operators import is_identical, truth
 from guardcache._executor.state.class_facts import require_tuple_methods
+from guardcache._executor.state.exceptions import suppressing
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
     Constant,
     GraphValue,
+    Instance,
     Iterator,
-    NewBuiltin,
+    NewInstance,
+    NewSet,
     Sequence,
     Variable,
     new_list,
     new_tuple,
 )
 
-RULES[iter] = lambda trace, iterable, /: containers.iterator_over(trace, iterable)
+RULES[iter] = lambda trace, iterable, /: containers.iter_of(trace, iterable)
 RULES[list] = lambda trace, iterable=None, /: new_list(unpack(trace, iterable) if iterable else ())
 RULES[any] = lambda trace, tests, /: Constant(any(truth(trace, t) for t in iterate(trace, tests)))
 RULES[all] = lambda trace, tests, /: Constant(all(truth(trace, t) for t in iterate(trace, tests)))
@@ -50,47 +54,92 @@ def _tuple(trace: Trace, iterable: Variable | None = None, /) -> Variable:
 
 @rule_for(next)
 def _next(trace: Trace, iterator: Variable, default: Variable | None = None, /) -> Variable:
-    item = (iterator.take() or default) if isinstance(iterator, Iterator) else None
+    if default is None and not (isinstance(iterator, Iterator) and iterator.cls is None):
+        method = special_method(
+            trace, iterator, "send" if isinstance(iterator, Iterator) else "__next__"
+        )
+        if method is not None:
+            return trace.call(method, *[NONE] * isinstance(iterator, Iterator))
+    item = containers.as_iterator(trace, iterator).take() or default
     if item is None:
-        raise Unsupported("next() gets an outside iterator or an exhausted one")
+        raise WouldRaise("next() gets an exhausted iterator", StopIteration, [])
     return item
 
 
 @rule_for(enumerate)
 def _enumerate(trace: Trace, iterable: Variable, start: Variable = ZERO) -> Variable:
     first = trace.known(fold(trace, operator.index, start))
-    pairs = enumerate(iterate(trace, iterable), first)
-    return Iterator(itertools.starmap(lambda at, item: new_tuple([Constant(at), item]), pairs))
+    inner = iterator_over(trace, iterable)
+    pairs = enumerate(iterate(trace, inner), first)
+    items = itertools.starmap(lambda at, item: new_tuple([Constant(at), item]), pairs)
+    return Iterator(items, remake=_enumerated, sources=[inner, Constant(first)])
+
+
+def _enumerated(count: int | None, inner: Any, first: int) -> object:
+    return enumerate(inner, first + (count or 0))
+
+
+def _zipped(count: int | None, strict: bool, *inners: Any) -> object:
+    return zip(*inners, strict=strict)
+
+
+def _wrapped(count: int | None, cls: Callable[..., object], *args: Any) -> object:
+    return cls(*args)
+
+
+def _reversed_from(count: int | None, sequence: Any) -> object:
+    return containers.advanced(count, reversed(sequence))
 
 
 @rule_for(zip)
 def _zip(trace: Trace, /, *iterables: Variable, strict: Variable = FALSE) -> Variable:
-    rows = zip(*[iterate(trace, each) for each in iterables], strict=truth(trace, strict))
+    is_strict, inners = truth(trace, strict), [iterator_over(trace, each) for each in iterables]
+    rows = zip(*[iterate(trace, each) for each in inners], strict=is_strict)
 
     def advance(_: None) -> Variable:
         try:
             return new_tuple(next(rows))
         except ValueError as error:
-            raise WouldRaise(str(error)) from None
+            raise WouldRaise(str(error), ValueError) from None
 
-    return Iterator(map(advance, itertools.repeat(None)))
+    return Iterator(
+        map(advance, itertools.repeat(None)), remake=_zipped, sources=[Constant(is_strict), *inners]
+    )
 
 
 @rule_for(map)
 def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable) -> Variable:
-    rows = zip(*[iterate(trace, each) for each in (first, *others)], strict=False)
-    return Iterator(itertools.starmap(functools.partial(trace.call, function), rows))
+    inners = [iterator_over(trace, each) for each in (first, *others)]
+    rows = zip(*[iterate(trace, each) for each in inners], strict=False)
+    items = itertools.starmap(functools.partial(trace.call, function), rows)
+    return Iterator(items, remake=_wrapped, sources=[Constant(map), function, *inners])
 
 
 @rule_for(reversed)
 def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
     sequence = trace.examine(sequence)
+    is_object = isinstance(sequence, Instance | NewInstance)
+    if is_object and (method := special_method(trace, sequence, "__reversed__")):
+        return trace.call(method)
     is_constant = isinstance(sequence, Constant) and type(sequence.value) in (range, str, bytes)
-    if not is_constant and not isinstance(sequence, Sequence | GraphValue):
+    if not (is_object or is_constant or isinstance(sequence, Sequence | GraphValue)):
         raise Unsupported(f"{trace.describe(sequence)} is reversed")
     require_tuple_methods(trace, sequence, "__reversed__")
-    positions = reversed(range(operators.length(trace, sequence)))
-    return Iterator(operators.get_item(trace, sequence, Constant(at)) for at in positions)
+
+    def item_at(position: int) -> Variable:
+        with suppressing(trace, IndexError):
+            return operators.get_item(trace, sequence, Constant(position))
+        raise Unsupported("a sequence shrinks while it is reversed")
+
+    def require_same_length() -> None:
+        if is_object or operators.length(trace, sequence) != length:
+            raise Unsupported("a sequence may have changed while it is reversed")
+
+    length = operators.length(trace, sequence)
+    items = map(item_at, reversed(range(length)))
+    return Iterator(
+        items, remake=_reversed_from, sources=[sequence], require_unchanged=require_same_length
+    )
 
 
 @rule_for(sum)
@@ -139,8 +188,8 @@ RULES.update({choose: _extreme_rule(choose) for choose in (min, max)})
 def _sorted(
     trace: Trace, iterable: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
 ) -> Variable:
-    if isinstance(iterable, NewBuiltin) and iterable.cls.value is set and key is NONE:
-        iterable = new_tuple(members_of(trace, iterable).values())  # their order does not matter
+    if isinstance(iterable, NewSet) and key is NONE:  # whose order does not matter
+        iterable = new_tuple(key_variable(trace, member) for member in iterable.members)
     pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
     try_out(pairs.sort, key=operator.itemgetter(1), reverse=trace.known(reverse))
     return new_list(item for item, _ in pairs)
@@ -156,7 +205,10 @@ def _sort(
     if key is not NONE and target.exists_at_run_time:
         raise Unsupported("a list that others can see is sorted in place by a key")
     containers.change_list(trace, target, list.clear)  # as a key function sees it
-    ordered = _sorted(trace, items, key=key, reverse=reverse)
+    try:
+        ordered = _sorted(trace, items, key=key, reverse=reverse)
+    except WouldRaise as error:  # a handler would see the list half sorted
+        raise Unsupported(str(error)) from None
     if trace.items_of(target) or (key is not NONE and len(trace.graph.statements) > statements):
         raise Unsupported("the key of a sort has side effects")
     containers.extend_list(trace, target, ordered)
@@ -165,8 +217,9 @@ def _sort(
 @rule_for(filter)
 def _filter(trace: Trace, test: Variable, iterable: Variable, /) -> Variable:
     test = Constant(bool) if is_identical(trace, test, NONE) else test
-    items = iterate(trace, iterable)
-    return Iterator(filter(lambda item: truth(trace, trace.call(test, item)), items))
+    inner = iterator_over(trace, iterable)
+    items = filter(lambda item: truth(trace, trace.call(test, item)), iterate(trace, inner))
+    return Iterator(items, remake=_wrapped, sources=[Constant(filter), test, inner])
 
 
 @rule_for(functools.reduce)

@@ -1,15 +1,24 @@
 """The methods of lists and tuples."""
 
+import functools
 import operator
 
-from guardcache._executor.errors import Unsupported, WouldRaise
+from guardcache._executor.builtins.objects import new_instance
+from guardcache._executor.errors import WouldRaise
 from guardcache._executor.python import containers
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
-from guardcache._executor.python.containers import as_list, change_list
+from guardcache._executor.python.containers import as_list, change_list, sequence_inside
 from guardcache._executor.python.folding import try_out
-from guardcache._executor.python.operators import equals
+from guardcache._executor.python.operators import equals, set_item
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Constant, Sequence, Variable, new_list
+from guardcache._executor.state.variables import (
+    Constant,
+    Iterator,
+    Sequence,
+    Variable,
+    new_list,
+    new_tuple,
+)
 
 _LAST = Constant(-1)
 
@@ -35,12 +44,12 @@ def _pop_item(trace: Trace, target: Variable, index: Variable = _LAST, /) -> Var
     return containers.pop_list_item(trace, as_list(trace, target), index)
 
 
-def _searching_rule(cls: type, search: Rule) -> Rule:
-    def rule(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable | None:
-        sequence = trace.examine(sequence)
-        if not isinstance(sequence, Sequence) or sequence.is_list != (cls is list):
-            raise Unsupported(f"{trace.describe(sequence)} is not a plain {cls.__name__}")
-        return search(trace, sequence, wanted)
+def _reading_rule(cls: type, read: Rule) -> Rule:
+    """Apply a rule to the items themselves, whatever methods a subclass has."""
+
+    @functools.wraps(read)
+    def rule(trace: Trace, sequence: Variable, /, *args: Variable) -> Variable | None:
+        return read(trace, sequence_inside(trace, sequence, cls), *args)
 
     return rule
 
@@ -49,7 +58,7 @@ def _index(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable:
     for position, item in enumerate(containers.iterate(trace, sequence)):
         if equals(trace, item, wanted):
             return Constant(position)
-    raise WouldRaise(f"{trace.describe(sequence)} does not hold the item")
+    raise WouldRaise(f"{trace.describe(sequence)} does not hold the item", ValueError)
 
 
 @rule_for(list.remove)
@@ -62,8 +71,44 @@ def _count(trace: Trace, sequence: Variable, wanted: Variable, /) -> Variable:
     return Constant(sum(equals(trace, item, wanted) for item in containers.unpack(trace, sequence)))
 
 
-RULES[list.copy] = lambda trace, old, /: new_list(containers.unpack(trace, as_list(trace, old)))
+@rule_for(list.__new__)
+def _new_list(trace: Trace, cls: Variable, /, *_: Variable, **__: Variable) -> Variable:
+    made = new_instance(trace, cls, list)
+    made.contents = new_list(())
+    return made
+
+
+@rule_for(list.__init__)
+def _fill(trace: Trace, target: Variable, iterable: Variable | None = None, /) -> None:
+    change_list(trace, as_list(trace, target), list.clear)
+    _extend(trace, target, iterable or new_tuple(()))
+
+
+@rule_for(tuple.__new__)
+def _new_tuple(trace: Trace, cls: Variable, items: Variable | None = None, /) -> Variable:
+    made = new_instance(trace, cls, tuple)
+    made.contents = new_tuple(containers.unpack(trace, items) if items else ())
+    return Sequence(made.cls, made.contents.items) if trace.is_named_tuple(made.cls) else made
+
+
+_READING: dict[str, Rule] = {
+    "index": _index,
+    "count": _count,
+    "__getitem__": lambda trace, items, index, /: containers.sequence_item(trace, items, index),
+    "__len__": lambda trace, items, /: Constant(len(trace.items_of(items))),
+    "__iter__": lambda trace, items, /: Iterator(containers.iterate(trace, items)),
+    "__contains__": lambda trace, items, wanted, /: Constant(
+        any(equals(trace, item, wanted) for item in trace.items_of(items))
+    ),
+}
+RULES |= {
+    getattr(c, n): _reading_rule(c, rule) for c in (list, tuple) for n, rule in _READING.items()
+}
+RULES[list.copy] = _reading_rule(
+    list, lambda trace, old, /: new_list(containers.unpack(trace, old))
+)
 RULES[list.clear] = lambda trace, rows, /: change_list(trace, as_list(trace, rows), list.clear)
 RULES[list.reverse] = lambda trace, rows, /: change_list(trace, as_list(trace, rows), list.reverse)
-for _cls in (list, tuple):
-    RULES[_cls.index], RULES[_cls.count] = (_searching_rule(_cls, f) for f in (_index, _count))
+RULES[list.__setitem__] = lambda trace, rows, at, item, /: set_item(
+    trace, as_list(trace, rows), at, item
+)

@@ -1,87 +1,52 @@
-"""The builtins that make objects, and that ask about their classes and attributes."""
+"""The builtins that make objects, and that read and set their attributes."""
 
-import collections.abc
 import functools
 import operator
 import types
+from collections.abc import Callable
 
+from guardcache._executor.builtins import classes  # noqa: F401
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import attributes, calls, operators, scopes
 from guardcache._executor.python.attribute_stores import store_attribute, store_plainly
-from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_for
-from guardcache._executor.python.containers import unpack
+from guardcache._executor.python.attributes import optional_attribute
+from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
+from guardcache._executor.python.namespaces import PLAIN_OWNERS
 from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,
     is_abstract,
     is_subclass,
-    reports_own_class,
-    require_tuple_methods,
 )
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
+    Address,
     Cell,
     Class,
     Constant,
     Instance,
+    Mapping,
     NewBuiltin,
     NewInstance,
     OuterCell,
-    Sequence,
     Super,
     Variable,
-    literal,
     new_tuple,
 )
-from guardcache._inspect.lookup import is_immutable_class, mro_of
-
-RULES[type] = lambda trace, instance, /: trace.class_of(instance)
-RULES[object.__init__] = lambda trace, instance, /: NONE
+from guardcache._inspect.lookup import builtin_base, is_one_of
 
 
-@rule_for(isinstance)
-def _isinstance(trace: Trace, instance: Variable, classes: Variable, /) -> Variable:
-    actual = trace.class_of(instance)
-    for base in _alternatives(trace, classes, "__instancecheck__"):
-        if is_subclass(trace, actual, base):
-            return Constant(True)
-        if not reports_own_class(trace, actual):  # Python asks `__class__` next
-            raise Unsupported(f"{trace.describe(instance)} may have its own __class__")
-    return FALSE
-
-
-@rule_for(issubclass)
-def _issubclass(trace: Trace, cls: Variable, classes: Variable, /) -> Variable:
-    actual = _as_class(trace, cls)
-    bases = _alternatives(trace, classes, "__subclasscheck__")
-    return Constant(any(is_subclass(trace, actual, base) for base in bases))
-
-
-def _alternatives(
-    trace: Trace, classes: Variable, hook: str
-) -> collections.abc.Iterator[Class | Constant]:
-    """Yield the classes in the second argument of `isinstance` or `issubclass`."""
-    classes = trace.examine(classes)
-    if isinstance(classes, Constant) and isinstance(classes.value, types.UnionType):
-        classes = literal(classes.value.__args__)
-    if isinstance(classes, Sequence) and not classes.is_list:
-        trace.nesting.pay_for(classes)
-        for each in trace.items_of(classes):
-            yield from _alternatives(trace, each, hook)
-        return
-    base = _as_class(trace, classes)
-    if not inherits(trace, trace.class_of(base), hook, type):
-        raise Unsupported(f"{trace.describe(base)} has its own {hook}")
-    yield base
-
-
-def _as_class(trace: Trace, cls: Variable) -> Class | Constant:
-    cls = trace.examine(cls)
-    if isinstance(cls, Class | Constant) and isinstance(cls.value, type):
-        return cls
-    raise Unsupported(f"{trace.describe(cls)} is used as a class")
+@rule_for(object.__init__)
+def _initialize_nothing(
+    trace: Trace, instance: Variable, /, *args: Variable, **kwargs: Variable
+) -> None:
+    cls = trace.class_of(instance)
+    if (args or kwargs) and (
+        inherits(trace, cls, "__new__", object) or not inherits(trace, cls, "__init__", object)
+    ):
+        raise WouldRaise(f"{trace.describe(cls)} takes no arguments", TypeError)
 
 
 def _name_of(trace: Trace, name: Variable) -> str:
@@ -91,25 +56,33 @@ def _name_of(trace: Trace, name: Variable) -> str:
     return text
 
 
-def _optional_attribute(trace: Trace, owner: Variable, name: Variable) -> Variable | None:
-    try:
-        return attributes.find_attribute(trace, owner, _name_of(trace, name))
-    except WouldRaise as error:  # from a property, and perhaps an error that would be swallowed
-        raise Unsupported(str(error)) from None
-
-
 @rule_for(getattr)
 def _getattr(
     trace: Trace, owner: Variable, name: Variable, default: Variable | None = None, /
 ) -> Variable:
     if default is None:
         return attributes.load_attribute(trace, owner, _name_of(trace, name))
-    return _optional_attribute(trace, owner, name) or default
+    return optional_attribute(trace, owner, _name_of(trace, name)) or default
 
 
 @rule_for(hasattr)
 def _hasattr(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
-    return Constant(_optional_attribute(trace, owner, name) is not None)
+    return Constant(optional_attribute(trace, owner, _name_of(trace, name)) is not None)
+
+
+def _reading_rule(read: Callable[[Trace, Variable, str], Variable | None]) -> Rule:
+    def rule(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
+        owner, text = trace.examine(owner), _name_of(trace, name)
+        return attributes.require_attribute(trace, owner, text, read(trace, owner, text))
+
+    return rule
+
+
+RULES |= {
+    cls.__getattribute__: _reading_rule(attributes.instance_attribute) for cls in PLAIN_OWNERS
+}
+RULES[types.ModuleType.__getattribute__] = _reading_rule(attributes.module_attribute)
+RULES[type.__getattribute__] = _reading_rule(attributes.class_attribute)
 
 
 @rule_for(setattr)
@@ -117,7 +90,7 @@ def _setattr(trace: Trace, owner: Variable, name: Variable, content: Variable, /
     store_attribute(trace, owner, _name_of(trace, name), content)
 
 
-@rule_for(object.__setattr__)
+@rule_for(object.__setattr__, BaseException.__setattr__)
 def _set_plainly(trace: Trace, owner: Variable, name: Variable, content: Variable, /) -> None:
     owner = trace.examine(owner)
     real = object.__delattr__ if content is DELETED else object.__setattr__
@@ -135,20 +108,31 @@ def _vars(trace: Trace, owner: Variable, /) -> Variable:
     return attributes.load_attribute(trace, owner, "__dict__")
 
 
+@rule_for(id)
+def _id(trace: Trace, subject: Variable, /) -> Variable:
+    is_class = issubclass(trace.class_of(subject).value, type)
+    return Address(trace.examine(subject) if is_class else subject)
+
+
 @rule_for(types.SimpleNamespace)
 def _new_namespace(trace: Trace, /, **fields: Variable) -> Variable:
-    made = trace.graph.new_builtin(types.SimpleNamespace, **fields)
-    made.fields = fields
-    return made
+    return NewInstance(Constant(types.SimpleNamespace), fields, has_plain_setattr=True)
 
 
-def _making_rule(cls: type) -> Rule:
-    return lambda trace, first, /, *args, **kwargs: trace.graph.new_builtin(
-        cls, first, *args, **kwargs
-    )
+@rule_for(functools.partial)
+def _new_partial(
+    trace: Trace, function: Variable, /, *args: Variable, **kwargs: Variable
+) -> Variable:
+    require_callable(trace, function)
+    if any(calls.is_placeholder(trace, each) for each in (*args[-1:], *kwargs.values())):
+        raise WouldRaise("a partial ends with a placeholder")
+    cls = functools.partial
+    return NewBuiltin(Constant(cls), maker=cls, args=[function, *args], keywords=kwargs)
 
 
-RULES.update({cls: _making_rule(cls) for cls in (functools.partial, operator.itemgetter)})
+RULES[operator.itemgetter] = lambda trace, first, /, *rest: NewBuiltin(
+    Constant(operator.itemgetter), maker=operator.itemgetter, args=[first, *rest]
+)
 
 
 def _as_new_builtin(trace: Trace, variable: Variable, cls: type) -> NewBuiltin:
@@ -162,7 +146,7 @@ def _call_partial(
     trace: Trace, partial: Variable, /, *args: Variable, **kwargs: Variable
 ) -> Variable:
     made = _as_new_builtin(trace, partial, functools.partial)
-    return calls.call_partial(trace, made.args, made.contents, args, kwargs)
+    return calls.call_partial(trace, made.args, Mapping(made.keywords), args, kwargs)
 
 
 @rule_for(operator.itemgetter.__call__)
@@ -178,27 +162,37 @@ def _callable(trace: Trace, candidate: Variable, /) -> Variable:
     return Constant(entry is not None)
 
 
-@rule_for(object.__new__)
-def _new_object(trace: Trace, cls: Variable, /) -> Variable:
+def require_callable(trace: Trace, candidate: Variable) -> None:
+    if class_entry(trace, trace.class_of(candidate), "__call__") is None:
+        raise WouldRaise(f"{trace.describe(candidate)} is not callable", TypeError)
+
+
+def new_instance(trace: Trace, cls: Variable, *bases: type) -> NewInstance:
+    """Do what the `__new__` of one of these built-in classes does for a subclass."""
     cls = trace.examine(cls)
-    if (
-        not isinstance(cls, Class)
-        or any(map(is_immutable_class, mro_of(cls.value)[:-1]))
-        or is_abstract(trace, cls)
-        or class_entry(trace, cls, "__del__")
-    ):
+    if not isinstance(cls, Class) or not is_one_of(base := builtin_base(cls.value), bases):
         raise Unsupported(f"{trace.describe(cls)} is not a plain class")
+    if class_entry(trace, cls, "__del__"):
+        raise Unsupported(f"{trace.describe(cls)} is not a plain class: it has a __del__")
+    is_subclass(trace, cls, Constant(base))
     return NewInstance(cls)
 
 
-@rule_for(tuple.__new__)
-def _new_named_tuple(trace: Trace, cls: Variable, fields: Variable, /) -> Variable:
-    cls = trace.examine(cls)
-    if not isinstance(cls, Class) or not trace.is_named_tuple(cls):
-        raise Unsupported(f"{trace.describe(cls)} is not a named tuple")
-    made = Sequence(cls, unpack(trace, fields))
-    require_tuple_methods(trace, made, "__del__")
+@rule_for(object.__new__)
+def _new_object(trace: Trace, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+    made = new_instance(trace, cls, object)
+    assert isinstance(made.cls, Class)
+    if (args or kwargs) and not inherits(trace, made.cls, "__new__", object):
+        raise WouldRaise("object.__new__ takes no arguments", TypeError)
+    if is_abstract(trace, made.cls):
+        raise WouldRaise(f"{trace.describe(cls)} is not a plain class: it is abstract", TypeError)
     return made
+
+
+RULES[object] = lambda trace: NewInstance(Constant(object))
+RULES[type.__call__] = lambda trace, cls, /, *args, **kwargs: calls.instantiate(
+    trace, trace.examine(cls), args, kwargs
+)
 
 
 @rule_for(super)

@@ -1,16 +1,17 @@
 """Setting and deleting attributes by Python's protocol, without running user code."""
 
+from collections.abc import Callable
 from typing import Any
 
 from guardcache._executor.arrays import tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.python.attributes import (
+from guardcache._executor.python.attributes import as_instance, special_method
+from guardcache._executor.python.namespaces import (
     PLAIN_OWNERS,
     holder_of,
     intercepts_stores,
     is_slot_named,
     own_attribute,
-    special_method,
 )
 from guardcache._executor.state.class_facts import class_entry, inherits
 from guardcache._executor.state.heap import DELETED
@@ -19,18 +20,24 @@ from guardcache._executor.state.variables import (
     Class,
     Constant,
     External,
+    Function,
     Instance,
     NewInstance,
     Tensor,
     Variable,
 )
-from guardcache._inspect.lookup import ABSENT, find_in_mro
+from guardcache._inspect.lookup import ABSENT, ACCESSORS, find_in_mro, is_one_of
 from guardcache.frameworks.capture import SET_ATTRIBUTE
+
+# What a store through a descriptor that is written in C does.
+WRITERS: dict[object, Callable[[Trace, Any, Variable], None]] = {}
 
 
 def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable) -> None:
     """Set an attribute, or delete it if `content` is DELETED."""
     owner = trace.examine(owner)
+    if isinstance(owner, Function) and owner.source is not None:
+        owner = as_instance(trace, owner)
     hook, real = ("__delattr__", delattr) if content is DELETED else ("__setattr__", setattr)
     if isinstance(owner, Class) and content is not DELETED:
         _store_in_class(trace, owner, name, content)
@@ -82,9 +89,11 @@ def store_plainly(
         _store_through(trace, entry, owner, content)
         return
     if not is_slot and find_in_mro(owner.cls.value, "__dict__") is ABSENT:
-        raise WouldRaise(f"{trace.describe(owner)} cannot have the attribute `{name}`")
+        raise WouldRaise(
+            f"{trace.describe(owner)} cannot have the attribute `{name}`", AttributeError
+        )
     if content is DELETED and own_attribute(trace, owner, name) is None:
-        raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`")
+        raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`", AttributeError)
     if owner.exists_at_run_time:
         trace.graph.effect(real, owner, Constant(name), *_unless_deleted(content))
     if isinstance(owner, Instance):
@@ -92,8 +101,8 @@ def store_plainly(
             trace.heap.store(holder, name, content)
     elif content is DELETED:
         del owner.fields[name]
-        if owner in trace.heap.namespaces:
-            trace.heap.namespaces[owner].removals += 1
+        if owner.namespace is not None:
+            owner.namespace.removals += 1
     else:
         owner.fields[name] = content
 
@@ -103,10 +112,16 @@ def _store_through(
 ) -> None:
     field, hook = ("fdel", "__delete__") if content is DELETED else ("fset", "__set__")
     setter: Variable | None
+    if is_one_of(type(descriptor.value), ACCESSORS) and descriptor.value in WRITERS:
+        if descriptor.source is not None:
+            trace.assume.identical(descriptor.source, descriptor.value)
+        WRITERS[descriptor.value](trace, owner, content)
+        return
     if trace.class_of(descriptor).value is property and descriptor.source is not None:
         setter = trace.field(descriptor, field)
+        setter = None if trace.class_of(setter).value is type(None) else setter
     else:
         setter = special_method(trace, descriptor, hook)
     if setter is None:
-        raise WouldRaise(f"{trace.describe(descriptor)} has no {hook}")
+        raise WouldRaise(f"{trace.describe(descriptor)} has no {hook}", AttributeError)
     trace.call(setter, owner, *_unless_deleted(content))

@@ -11,7 +11,9 @@ from guardcache._executor.python.attributes import load_attribute, special_metho
 from guardcache._executor.python.builtin_calls import call_builtin
 from guardcache._executor.python.operators import is_identical
 from guardcache._executor.python.real_frames import refuse_debugger_call, refuse_new_locals
-from guardcache._executor.state.class_facts import class_entry, inherits
+from guardcache._executor.state.class_facts import class_entry, inherits, is_subclass
+from guardcache._executor.state.exceptions import suppressing
+from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -42,8 +44,7 @@ _PLACEHOLDER = getattr(functools, "Placeholder", None)  # from Python 3.14
 def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable:
     callee = trace.examine(callee)
     refuse_debugger_call(callee)
-    if len(trace.frames) == 1:  # a callee breaks here anyway, and becomes a part of its own
-        refuse_new_locals(callee, len(args))
+    refuse_new_locals(callee, len(args))
     if result := CALLS.apply(trace, callee, args, kwargs):
         return result
     match callee:
@@ -76,9 +77,10 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
             result = layers.call_as_statement(trace, capture, callee, args, kwargs)
             return result or call(trace, load_attribute(trace, callee, "forward"), args, kwargs)
         case Instance() | NewInstance():
-            method = special_method(trace, callee, "__call__")
-            if isinstance(method, Method):
+            if method := special_method(trace, callee, "__call__"):
+                require_stack()
                 return call(trace, method, args, kwargs)
+            raise WouldRaise(f"{trace.describe(callee)} is not callable", TypeError)
     raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")
 
 
@@ -96,15 +98,15 @@ def call_partial(
     """Call a `functools.partial`. `stored` is its function, and then its positional arguments."""
     filled, rest = [], list(args)
     for each in stored[1:]:
-        is_gap = _is_placeholder(trace, each)
+        is_gap = is_placeholder(trace, each)
         if is_gap and not rest:
             raise WouldRaise("a placeholder of a partial gets no value")
         filled.append(rest.pop(0) if is_gap else each)
     merged = containers.entries_of(trace, containers.as_dict(trace, keywords)) | kwargs
-    return trace.call(stored[0], *filled, *rest, **merged)
+    return trace.tail_call(stored[0], *filled, *rest, **merged)
 
 
-def _is_placeholder(trace: Trace, stored: Variable) -> bool:
+def is_placeholder(trace: Trace, stored: Variable) -> bool:
     if _PLACEHOLDER is None or not isinstance(stored, External | Instance):
         return False
     return trace.class_of(stored).value is type(_PLACEHOLDER)
@@ -115,21 +117,22 @@ def _construct(trace: Trace, cls: Class, args: Arguments, kwargs: Keywords) -> V
         method = special_method(trace, cls, "__call__")  # as in `Color(1)`
         assert method is not None
         return call(trace, method, args, kwargs)
-    has_initializer = not inherits(trace, cls, "__init__", object)
-    if inherits(trace, cls, "__new__", object):
-        if (args or kwargs) and not has_initializer:
-            raise WouldRaise(f"{trace.describe(cls)} takes no arguments")
-        made = trace.call(Constant(object.__new__), cls)
-    else:
-        made = trace.call(load_attribute(trace, cls, "__new__"), cls, *args, **kwargs)
-    if not isinstance(made, NewInstance | Sequence) or made.cls is not cls:
-        raise Unsupported(f"{trace.describe(cls)} makes something other than a new instance")
-    if has_initializer:
-        initializer = class_entry(trace, cls, "__init__")
-        if initializer is None or trace.class_of(initializer).value is not types.FunctionType:
-            raise Unsupported(f"{trace.describe(cls)} has an unusual __init__")
-        if not is_identical(trace, trace.call(initializer, made, *args, **kwargs), NONE):
-            raise WouldRaise("__init__ returns something other than None")
+    return instantiate(trace, cls, args, kwargs)
+
+
+def instantiate(trace: Trace, cls: Variable, args: Arguments, kwargs: Keywords) -> Variable:
+    """Do what `type.__call__` does."""
+    if not isinstance(cls, Class):
+        raise Unsupported(f"type.__call__ is applied to {trace.describe(cls)}")
+    maker: Variable | None = class_entry(trace, cls, "__new__")
+    if maker is None or trace.class_of(maker).value is not types.BuiltinFunctionType:
+        maker = load_attribute(trace, cls, "__new__")  # only then is the metaclass asked
+    made = trace.call(maker, cls, *args, **kwargs)
+    if is_subclass(trace, trace.class_of(made), cls):
+        initializer = special_method(trace, made, "__init__")
+        assert initializer is not None
+        if not is_identical(trace, trace.call(initializer, *args, **kwargs), NONE):
+            raise WouldRaise("__init__ returns something other than None", TypeError)
     return made
 
 
@@ -146,24 +149,24 @@ def _bind_arguments(
         if name not in names[code.co_posonlyargcount :]:
             extra[name] = argument
         elif name in bound:
-            raise WouldRaise(f"{code.co_name}() gets two values for `{name}`")
+            raise WouldRaise(f"{code.co_name}() gets two values for `{name}`", TypeError)
         else:
             bound[name] = argument
 
     if code.co_flags & inspect.CO_VARARGS:
         bound[next(collectors)] = new_tuple(args[count:])
     elif len(args) > count:
-        raise WouldRaise(f"{code.co_name}() gets too many arguments")
+        raise WouldRaise(f"{code.co_name}() gets too many arguments", TypeError)
     if code.co_flags & inspect.CO_VARKEYWORDS:
         bound[next(collectors)] = Mapping(extra)
     elif extra:
-        raise WouldRaise(f"{code.co_name}() gets an unexpected keyword")
+        raise WouldRaise(f"{code.co_name}() gets an unexpected keyword", TypeError)
 
     for index, name in enumerate(names):
         if name not in bound:
             default = _default(trace, function, index - count if index < count else name)
             if default is None:
-                raise WouldRaise(f"{code.co_name}() gets no value for `{name}`")
+                raise WouldRaise(f"{code.co_name}() gets no value for `{name}`", TypeError)
             bound[name] = default
     return bound
 
@@ -176,7 +179,8 @@ def _default(trace: Trace, function: Function, key: int | str) -> Variable | Non
         defaults = trace.field(function, "__defaults__" if is_positional else "__kwdefaults__")
     match trace.examine(defaults or NONE):
         case Sequence() as positional:
-            return containers.sequence_item(trace, positional, Constant(key))
+            with suppressing(trace, IndexError):
+                return containers.sequence_item(trace, positional, Constant(key))
         case Mapping() as keyword_only:
             return containers.dict_get(trace, keyword_only, Constant(key))
     return None

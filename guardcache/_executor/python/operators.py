@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 from guardcache._executor.arrays import ndarrays, tensors
 from guardcache._executor.errors import RunsPlain, Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, containers
-from guardcache._executor.python.attributes import special_method
+from guardcache._executor.python.attributes import load_attribute, special_method
 from guardcache._executor.python.folding import fold, try_out
 from guardcache._executor.state.class_facts import (
     class_entry,
@@ -27,9 +27,11 @@ from guardcache._executor.state.variables import (
     Function,
     GraphValue,
     Instance,
+    Iterator,
     Mapping,
     MappingView,
     Method,
+    NewBuiltin,
     NewInstance,
     Number,
     Record,
@@ -37,15 +39,16 @@ from guardcache._executor.state.variables import (
     Tensor,
     Variable,
 )
-from guardcache._inspect.lookup import is_one_of
-from guardcache._inspect.sourced import Sourced
-from guardcache.core import BinaryExprNode, LengthMatchGuard
+from guardcache._inspect.lookup import builtin_base, is_one_of
+from guardcache.core import BinaryExprNode
 
 Operator = Callable[..., Any]
 _UNIQUE_TYPES = (types.NoneType, types.EllipsisType, types.NotImplementedType, bool, type)
 _EQUALITIES = (operator.eq, operator.ne)
 _UNIONS = (operator.or_, operator.ior)
-_SETS = (set, frozenset)
+_OBJECTS = (Instance, NewInstance, Class, Function, MappingView)
+_GENERIC = (tuple, list, dict, set, frozenset, type)
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _TUPLE_OPERATORS = {
     operator.add: ("__add__", "__radd__"),
     operator.iadd: ("__add__", "__radd__", "__iadd__"),
@@ -76,12 +79,12 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
     left, right = trace.symbolic(left), trace.symbolic(right)
     if result := OPERATORS.apply(trace, function, left, right):
         return result
-    if isinstance(left, Instance | NewInstance | Class) or isinstance(
-        right, Instance | NewInstance | Class
-    ):
+    if isinstance(left, _OBJECTS) or isinstance(right, _OBJECTS):
         return _object_operator(trace, function, left, right)
     if isinstance(left, Tensor) or isinstance(right, Tensor):
         return tensors.apply(trace, function, left, right)
+    if function in _EQUALITIES and (answer := _compare_containers(trace, left, right)) is not None:
+        return Constant(answer == (function is operator.eq))
     if isinstance(left, Record) or isinstance(right, Record):
         return _record_operator(trace, function, left, right)
     if isinstance(left, Mapping) and isinstance(right, Mapping) and function in _UNIONS:
@@ -101,6 +104,20 @@ def binary(trace: Trace, function: Operator, left: Variable, right: Variable) ->
             raise Unsupported("a sequence is updated in place with an array")
         return ndarrays.apply(trace, function, left, right)
     return arithmetic.apply(trace, function, (left, right)) or fold(trace, function, left, right)
+
+
+def _compare_containers(trace: Trace, left: Variable, right: Variable) -> bool | None:
+    """Whether two dicts are equal, or a container and a scalar. None for other operands."""
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        first, second = (containers.entries_of(trace, each) for each in (left, right))
+        return first.keys() == second.keys() and all(
+            equals(trace, content, second[key]) for key, content in first.items()
+        )
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Sequence | Mapping) and isinstance(other, Constant | Number):
+            require_tuple_methods(trace, one, "__eq__", "__ne__")
+            return False if type(other.value) in SCALAR_TYPES else None
+    return None
 
 
 def _record_operator(trace: Trace, function: Operator, left: Variable, right: Variable) -> Variable:
@@ -161,18 +178,53 @@ def _object_operator(trace: Trace, function: Operator, left: Variable, right: Va
     classes = trace.class_of(left), trace.class_of(right)
     if function in _EQUALITIES and all(_compares_by_identity(trace, cls) for cls in classes):
         return Constant(is_identical(trace, left, right) == (function is operator.eq))
+    if function in _UNIONS and all(_joins_union(trace, each) for each in (left, right)):
+        return NewBuiltin(Constant(types.UnionType), maker=operator.or_, args=[left, right])
+    attempts = [(left, name, right)] if name in _IN_PLACE else []
+    name = name[1:] if attempts else name
+    direct, mirrored = (left, name, right), (right, _MIRRORED.get(name, f"r{name}"), left)
     first, second = classes
-    right_goes_first = first.value is not second.value and is_subclass(trace, second, first)
-    if isinstance(left, Instance | NewInstance) and not right_goes_first:
-        method = special_method(trace, left, f"__{name}__")
-        if method is None and name in _IN_PLACE:
-            method = special_method(trace, left, f"__{name[1:]}__")
-        if method is not None:
-            result = trace.call(method, right)
+    if first.value is second.value:
+        attempts += [direct, mirrored] if name in _MIRRORED else [direct]
+    elif not is_subclass(trace, second, first):
+        attempts += [direct, mirrored]
+    elif name in _MIRRORED:
+        attempts += [mirrored, direct]
+    else:
+        own, inherited = (class_entry(trace, cls, f"__{mirrored[1]}__") for cls in (second, first))
+        is_same = own is None or (inherited is not None and is_identical(trace, own, inherited))
+        attempts += [direct, mirrored] if is_same else [mirrored, direct]
+    for owner, stem, other in attempts:
+        if _knows_only_builtins(trace, owner, stem, other):
+            continue
+        if method := special_method(trace, owner, f"__{stem}__"):
+            result = trace.call(method, other)
             if not is_identical(trace, result, Constant(NotImplemented)):
                 return result
+    if function in _EQUALITIES:
+        return Constant(is_identical(trace, left, right) == (function is operator.eq))
     operands = f"{trace.describe(left)} and {trace.describe(right)}"
     raise Unsupported(f"the operator `{name}` is applied to {operands}")
+
+
+def _joins_union(trace: Trace, operand: Variable) -> bool:
+    cls = trace.class_of(operand)
+    return (
+        operand is NONE
+        or is_one_of(cls.value, (types.UnionType, types.GenericAlias))
+        or all(inherits(trace, cls, name, type) for name in ("__or__", "__ror__"))
+    )
+
+
+def _knows_only_builtins(trace: Trace, owner: Variable, stem: str, other: Variable) -> bool:
+    """Whether a built-in value leaves the operator to an object of a class that it cannot know."""
+    is_container = isinstance(owner, Sequence | Mapping) and stem in _MIRRORED
+    cls = trace.class_of(owner)
+    return (
+        isinstance(cls, Constant)
+        and (is_container or (cls.value in SCALAR_TYPES and stem != "mod"))
+        and is_one_of(builtin_base(trace.class_of(other).value), (object, type, types.FunctionType))
+    )
 
 
 def _compares_by_identity(trace: Trace, cls: Class | Constant) -> bool:
@@ -203,18 +255,18 @@ def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
         case Sequence():
             return containers.sequence_item(trace, container, key)
         case Mapping():
-            return _require_entry(trace, containers.dict_get(trace, container, key), container)
+            content = containers.dict_get(trace, container, key)
+            return containers.require_entry(trace, container, key, content)
+        case Class() if not class_entry(trace, trace.class_of(container), "__getitem__"):
+            return trace.call(load_attribute(trace, container, "__class_getitem__"), key)
         case Instance() | NewInstance() | Class():
             return _call_special(trace, container, "__getitem__", key)
+        case Constant(value=cls) if is_one_of(cls, _GENERIC):
+            alias = types.GenericAlias
+            return NewBuiltin(Constant(alias), maker=alias, args=[container, key])
         case Constant(value=str() | bytes() | range()):
             return fold(trace, operator.getitem, container, key)
     raise Unsupported(f"{trace.describe(container)} is indexed")
-
-
-def _require_entry(trace: Trace, content: Variable | None, mapping: Mapping) -> Variable:
-    if content is None:
-        raise WouldRaise(f"{trace.describe(mapping)} lacks a key")
-    return content
 
 
 def set_item(trace: Trace, container: Variable, key: Variable, content: Variable) -> None:
@@ -237,7 +289,7 @@ def set_item(trace: Trace, container: Variable, key: Variable, content: Variable
 def delete_item(trace: Trace, container: Variable, key: Variable) -> None:
     container = trace.examine(container)
     if isinstance(container, Mapping):
-        _require_entry(trace, containers.dict_pop(trace, container, key), container)
+        containers.require_entry(trace, container, key, containers.dict_pop(trace, container, key))
     elif isinstance(container, Instance | NewInstance):
         _call_special(trace, container, "__delitem__", key)
     else:
@@ -251,12 +303,12 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
             return containers.dict_get(trace, mapping, item) is not None
         case MappingView(part="keys"):
             return contains(trace, container.mapping, item)
-        case Instance(value=members) if is_one_of(container.cls.value, _SETS):
-            assert container.source is not None
-            key = containers.key_of(trace, item)
-            return containers.has_key(trace, Sourced(members, container.source), key)
-        case Instance() | NewInstance():
-            return truth(trace, _call_special(trace, container, "__contains__", item))
+        case Instance() | NewInstance() | Class() if method := special_method(
+            trace, container, "__contains__"
+        ):
+            return truth(trace, trace.call(method, item))
+        case Instance() | NewInstance() | Iterator() | MappingView(part="values"):
+            return any(equals(trace, each, item) for each in containers.iterate(trace, container))
         case Sequence():
             require_tuple_methods(trace, container, "__contains__")
             return any(equals(trace, each, item) for each in trace.items_of(container))
@@ -300,10 +352,6 @@ def length(trace: Trace, sized: Variable) -> int:
             return ndarrays.length(sized)
         case Tensor():
             result = trace.known(tensors.length(trace, sized))
-        case Instance(value=members) if is_one_of(sized.cls.value, _SETS):
-            assert sized.source is not None
-            trace.assume.also(sized.source, LengthMatchGuard(len(members)))
-            return len(members)
         case Instance() | NewInstance() | Class():
             result = trace.known(_call_special(trace, sized, "__len__"))
         case _:
@@ -355,6 +403,8 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
             raise RunsPlain("`is` compares two ints, of which one varies")
     if left is right:
         return True
+    if isinstance(left, Class) and isinstance(right, Class):
+        return left.value is right.value
     if left.source is not None and right.source is not None:
         test = BinaryExprNode(left.source, right.source, "is")
         return trace.assume.truth(test, test.eval(trace.frame))
@@ -376,5 +426,5 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
 def _is_new_object(variable: Variable) -> bool:
     """Whether the function made this object, so that no other variable stands for it."""
     is_list = isinstance(variable, Sequence) and variable.is_list
-    is_mutable = is_list or isinstance(variable, Mapping | NewInstance | Function)
+    is_mutable = is_list or isinstance(variable, Mapping | NewInstance | Function | Iterator)
     return is_mutable and variable.source is None

@@ -7,18 +7,23 @@ import types
 from typing import TYPE_CHECKING
 
 from guardcache._executor.errors import Unsupported
+from guardcache._executor.state import new_objects
 from guardcache._executor.state.variables import (
     NONE,
+    Address,
     ArrayMethod,
     Cell,
     Constant,
     Function,
+    Iterator,
     Mapping,
+    MappingView,
     Method,
     NewInstance,
     Record,
     Sequence,
     Slice,
+    Super,
     Variable,
     new_tuple,
 )
@@ -46,14 +51,19 @@ def build(graph: GraphBuilder, variable: Variable) -> None:
         case Sequence(cls=cls, items=list(items)):
             fields = tuple(graph.arguments(items))
             graph.define(variable, Op("tuple.__new__", tuple.__new__), graph.argument(cls), fields)
-        case Mapping(entries=dict(entries)):
-            contents = graph.arguments(list(entries.values()))
-            graph.define(variable, BUILD, dict(zip(entries, contents, strict=True)))
-        case NewInstance(cls=cls):
-            graph.define(variable, Op("object.__new__", object.__new__), graph.argument(cls))
-            store = setattr if variable.has_plain_setattr else object.__setattr__
-            for name, content in variable.fields.items():
-                graph.effect(store, variable, Constant(name), content)
+        case Mapping() | MappingView() | NewInstance():
+            new_objects.build(graph, variable)
+        case Iterator(remake=remake) if remake and graph.is_handing_over:
+            if variable.require_unchanged and not variable.is_exhausted:
+                variable.require_unchanged()
+            count = Constant(None if variable.is_exhausted else variable.given)
+            variable.symbol = graph.run_later(remake, count, *variable.sources)
+        case Super(after=after, receiver=receiver):
+            variable.symbol = graph.run_later(super, after, receiver)
+        case Address(subject=subject) if subject.exists_at_run_time or isinstance(
+            subject, NewInstance | Mapping
+        ):
+            variable.symbol = graph.run_later(id, subject)
         case Cell(content=content):
             graph.define(variable, Op("cell", types.CellType))
             if content is not None:

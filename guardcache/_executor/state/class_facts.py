@@ -1,23 +1,33 @@
-"""What a class defines and derives from, with the guards that keep each answer true."""
+"""What a class defines and derives from, with the guards that keep each answer true.
+
+A witness skips all of these guards while the class is unchanged, except for that of `own_entry`.
+"""
 
 import builtins
 import collections
 import functools
 import inspect
 import types
-from collections.abc import Iterator
 
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import Class, Constant, External, Sequence, Variable
-from guardcache._inspect.lookup import ABSENT, find_in_mro, flags_of, is_immutable_class
+from guardcache._inspect.lookup import (
+    ABSENT,
+    class_dict,
+    find_in_mro,
+    flags_of,
+    is_immutable_class,
+    mro_of,
+)
 from guardcache.core import (
-    AttributeExprNode,
+    BaseClassExprNode,
     BinaryExprNode,
     CallExprNode,
+    ClassEntryExprNode,
     ConstantExprNode,
     ExprNodeBase,
-    StoredAttributeExprNode,
+    IdMatchGuard,
 )
 
 # Their __getattribute__ leaves `__class__` alone, unlike that of a weak proxy, for example.
@@ -34,24 +44,25 @@ def is_data_descriptor(entry: object) -> bool:
     return any(find_in_mro(type(entry), name) is not ABSENT for name in ("__set__", "__delete__"))
 
 
-def class_entry(trace: Trace, cls: Class | Constant, name: str) -> External | Constant | None:
-    """Find a raw entry along the MRO."""
-    if isinstance(cls, Constant):
-        entry = find_in_mro(cls.value, name)
-        return None if entry is ABSENT else Constant(entry)
-    metaclass = type(cls.value)
-    is_plain = find_in_mro(metaclass, "__getattribute__") is find_in_mro(type, "__getattribute__")
-    if not is_plain or is_data_descriptor(find_in_mro(metaclass, name)):
-        raise Unsupported(f"the metaclass of {trace.describe(cls)} intercepts `{name}`")
-    return trace.fetch(StoredAttributeExprNode(_expr_for(cls), name))
+def class_entry(
+    trace: Trace, cls: Class | Constant, name: str, start: int = 0
+) -> External | Constant | None:
+    """Find a raw entry along the MRO, from a position on."""
+    key = id(cls.value), name, start
+    if key not in trace.class_entries:
+        if isinstance(cls, Class):
+            trace.class_entries[key] = trace.fetch(ClassEntryExprNode(_expr_for(cls), name, start))
+        else:
+            found = (vars(base)[name] for base in mro_of(cls.value)[start:] if name in vars(base))
+            return next(map(Constant, found), None)
+    return trace.class_entries[key]
 
 
 def own_entry(trace: Trace, cls: Class | Constant, name: str) -> External | Constant | None:
     """Find a raw entry of this very class, and not of its bases."""
     if isinstance(cls, Constant):
         return Constant(vars(cls.value)[name]) if name in vars(cls.value) else None
-    _require_plain_metaclass(trace, cls)
-    return trace.item(AttributeExprNode(_expr_for(cls), "__dict__"), name)
+    return trace.item(CallExprNode(class_dict, _expr_for(cls)), name)
 
 
 def inherits(trace: Trace, cls: Class | Constant, name: str, *owners: type) -> bool:
@@ -64,23 +75,31 @@ def inherits(trace: Trace, cls: Class | Constant, name: str, *owners: type) -> b
     return True
 
 
-def resolution_order(trace: Trace, cls: Class) -> Iterator[Class | Constant]:
-    """Yield the classes of the MRO, pinning each as it is reached."""
-    _require_plain_metaclass(trace, cls)
-    order = trace.examine(trace.field(cls, "__mro__"))
-    assert isinstance(order, Sequence)
-    for item in trace.items_of(order):
-        base = trace.examine(item)
-        assert isinstance(base, Class | Constant)
-        yield base
+def base_at(trace: Trace, cls: Class | Constant, position: int) -> Class | Constant:
+    """Pin one class of the MRO."""
+    base = mro_of(cls.value)[position]
+    if isinstance(cls, Constant):
+        return Constant(base)
+    source = BaseClassExprNode(_expr_for(cls), position)
+    if position:
+        trace.assume.also(source, IdMatchGuard(base))
+    return trace.pinned_class(base, source)
+
+
+def position_of(trace: Trace, cls: Class | Constant, base: Class | Constant) -> int | None:
+    """Where `base` is in the MRO of `cls`, whose bases can be replaced."""
+    key = id(cls.value), id(base.value)
+    if key not in trace.base_positions:
+        order = mro_of(cls.value)
+        found = next((at for at, each in enumerate(order) if each is base.value), None)
+        for position in range(len(order)) if found is None else [found]:
+            base_at(trace, cls, position)
+        trace.base_positions[key] = found
+    return trace.base_positions[key]
 
 
 def is_subclass(trace: Trace, cls: Class | Constant, base: Class | Constant) -> bool:
-    answer = type.__subclasscheck__(base.value, cls.value)
-    if isinstance(cls, Class) and cls is not base:  # its bases can be replaced
-        test = CallExprNode(type.__subclasscheck__, _expr_for(base), _expr_for(cls))
-        trace.assume.truth(test, answer)
-    return answer
+    return position_of(trace, cls, base) is not None
 
 
 def is_abstract(trace: Trace, cls: Class) -> bool:
@@ -92,17 +111,12 @@ def is_abstract(trace: Trace, cls: Class) -> bool:
 def reports_own_class(trace: Trace, cls: Class | Constant) -> bool:
     """Whether `__class__` gives the real class of an instance, which it may not for a proxy."""
     reader = find_in_mro(cls.value, "__getattribute__")
-    if type(reader) is not types.WrapperDescriptorType or reader not in _NON_PROXY_READERS:
-        return False
-    if find_in_mro(cls.value, "__class__") is not find_in_mro(object, "__class__"):
-        return False
-    if isinstance(cls, Class):
-        inherits(trace, cls, "__getattribute__", reader.__objclass__)
-        for base in resolution_order(trace, cls):
-            # Under `type`, assigning `base.__class__` cannot add an entry.
-            if isinstance(base, Class) and type(base.value) is not type:
-                own_entry(trace, base, "__class__")
-    return True
+    return (
+        type(reader) is types.WrapperDescriptorType
+        and reader in _NON_PROXY_READERS
+        and inherits(trace, cls, "__getattribute__", reader.__objclass__)
+        and inherits(trace, cls, "__class__", object)
+    )
 
 
 def require_tuple_methods(trace: Trace, variable: Variable, *names: str) -> None:
@@ -114,17 +128,6 @@ def require_tuple_methods(trace: Trace, variable: Variable, *names: str) -> None
             trace, variable.cls, name, tuple
         ):
             raise Unsupported(f"{trace.describe(variable)} has its own {name}")
-
-
-def _require_plain_metaclass(trace: Trace, cls: Class) -> None:
-    if type(cls.value) is type:  # which cannot be exchanged for another
-        return
-    metaclass = trace.class_of(cls)
-    if not inherits(trace, metaclass, "__getattribute__", type) or any(
-        find_in_mro(metaclass.value, name) is not find_in_mro(type, name)
-        for name in ("__mro__", "__dict__")
-    ):
-        raise Unsupported(f"the metaclass of {trace.describe(cls)} intercepts its attributes")
 
 
 def _expr_for(cls: Class | Constant) -> ExprNodeBase:

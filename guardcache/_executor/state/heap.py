@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.budget import Budget
-from guardcache._executor.state.variables import Mapping, Sequence, Variable
+from guardcache._executor.state.variables import Sequence, Variable
 from guardcache._inspect.assumptions import Assumptions
 from guardcache._inspect.sourced import Sourced
 from guardcache.core import (
@@ -96,7 +96,6 @@ class Heap:
         self.list_changes: Log[ListChange] = Log(assume)
         # Guards pin classes, so an id is enough to tell them apart.
         self.class_attributes: dict[str, dict[int, Variable]] = {}
-        self.namespaces: dict[Variable, Mapping] = {}  # the `__dict__` of a new instance
 
     def store(self, holder: Sourced, key: Hashable, content: Variable) -> None:
         self._contents.setdefault(key, Log(self._assume)).add(holder, content)
@@ -135,8 +134,9 @@ class Heap:
 
     def require_few_items(self, holder: Sourced) -> None:
         """Refuse a container that is too long to be read whole, and only while it is that long."""
-        if len(holder.value) > MAX_ITEMS:
-            self._assume.bounded(CallExprNode(len, holder.source), ">=", MAX_ITEMS + 1)
+        size: Any = dict.__len__ if issubclass(type(holder.value), dict) else len
+        if size(holder.value) > MAX_ITEMS:
+            self._assume.bounded(CallExprNode(size, holder.source), ">=", MAX_ITEMS + 1)
             raise Unsupported(f"`{holder.source}` has too many items to unroll: over {MAX_ITEMS}")
 
     def items_of(

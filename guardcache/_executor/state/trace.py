@@ -21,7 +21,9 @@ from guardcache._executor.state.variables import (
     GlobalScope,
     GraphValue,
     Instance,
+    Iterator,
     Mapping,
+    MappingView,
     Method,
     NewInstance,
     Number,
@@ -37,6 +39,7 @@ from guardcache.core import (
     AbsenceGuard,
     AttributeExprNode,
     CellExprNode,
+    ClassEntryExprNode,
     ConstantExprNode,
     ExprNodeBase,
     Frame,
@@ -45,7 +48,6 @@ from guardcache.core import (
     ItemExprNode,
     LengthMatchGuard,
     LocalVarExprNode,
-    StoredAttributeExprNode,
     TypeExprNode,
     ValueMatchGuard,
     expected_by,
@@ -70,7 +72,7 @@ def _is_fixed_object(value: Any) -> bool:
         return owner is None or type(owner) is types.ModuleType or is_immutable_class(owner)
     if issubclass(cls, np.dtype):
         return value.base.names is None
-    if is_one_of(cls, _FIXED_TYPES) or is_one_of(value, _FIXED_VALUES):
+    if cls is types.CodeType or is_one_of(cls, _FIXED_TYPES) or is_one_of(value, _FIXED_VALUES):
         return True
     return is_immutable_class(value) or ops.find_function(value) is not None
 
@@ -85,10 +87,18 @@ class Trace(PathState, abc.ABC):
         self.needs = needs
         self.code = frame.code
         self.function: Any = frame.function
+        # What is known of classes, by their ids.
+        self.class_entries: dict[tuple[int, str, int], External | None] = {}
+        self.base_positions: dict[tuple[int, int], int | None] = {}
+        self.large_keys: set[type] = set()  # `int` and `Address`, which could be equal
 
     @abc.abstractmethod
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
         """Translate a call, and return its result."""
+
+    def tail_call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        """Translate a call whose result and errors the rule passes on untouched."""
+        return self.call(callee, *args, **kwargs)
 
     @abc.abstractmethod
     def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
@@ -132,12 +142,15 @@ class Trace(PathState, abc.ABC):
         """Return the class of a variable, assuming nothing else about it."""
         match variable:
             case External(value=value, source=ExprNodeBase() as source):
-                self.assume.of_type(source, type(value))
-                return self._pinned_class(type(value), TypeExprNode(source))
+                if variable.cls is None:
+                    self.assume.of_type(source, type(value))
+                    variable.cls = self.pinned_class(type(value), TypeExprNode(source))
+                return variable.cls
             case Instance() | NewInstance() | Sequence():
                 return variable.cls
             case Class(value=value, source=ExprNodeBase() as source):
-                return self.class_of(External(value, source=source))
+                is_fixed = type(value) is type  # which cannot be exchanged for another
+                return Constant(type) if is_fixed else self.class_of(self.external(source, value))
             case Constant() | Number():
                 return Constant(type(variable.value))
             case Slice():
@@ -145,11 +158,17 @@ class Trace(PathState, abc.ABC):
             case GraphValue():
                 return Constant(variable.meta.python_type)
             case Tensor(meta=meta):
-                return self._pinned_class(meta.python_type, ConstantExprNode(meta.python_type))
+                return self.pinned_class(meta.python_type, ConstantExprNode(meta.python_type))
             case Mapping():
                 return Constant(dict)
             case Function():
                 return Constant(types.FunctionType)
+            case Method(function=function) if not isinstance(self.examine(function), Constant):
+                return Constant(types.MethodType)
+            case MappingView(mapping=mapping, part=part):
+                return Constant(type(getattr(mapping.base(), part)()))
+            case Iterator(cls=Constant() as cls):
+                return cls
         raise Unsupported(f"the type of a {type(variable).__name__.lower()} is needed")
 
     def examine(self, variable: Variable) -> Variable:
@@ -234,14 +253,16 @@ class Trace(PathState, abc.ABC):
         if cls.source is None or not _adds_only_names_to_tuple(cls.value):
             return False
         for name in ("__getitem__", "__iter__", "__len__"):
-            self.assume.identical(StoredAttributeExprNode(cls.source, name), vars(tuple)[name])
+            self.assume.identical(ClassEntryExprNode(cls.source, name), vars(tuple)[name])
         return True
 
-    def _pinned_class(self, cls: type, source: ExprNodeBase) -> Class | Constant:
+    def pinned_class(self, cls: type, source: ExprNodeBase) -> Class | Constant:
         if is_immutable_class(cls):
             return Constant(cls)
         # Guards pin every expression for a class to the same object, so the first serves for all.
-        return self.classes.setdefault(id(cls), Class(cls, source=source))
+        if id(cls) not in self.classes:
+            self.classes[id(cls)] = Class(cls, source=source)
+        return self.classes[id(cls)]
 
     def _graph_input(self, source: ExprNodeBase, value: Any) -> GraphValue:
         symbol = self.graph.input(source)
@@ -277,7 +298,7 @@ class Trace(PathState, abc.ABC):
             self.assume.also(source, IdMatchGuard(value))
             if not mro_of(value):
                 raise Unsupported(f"the class `{source}` is still being made")
-            return self._pinned_class(value, source)
+            return self.pinned_class(value, source)
         if len(str(source)) > MAX_PATH_SPELLING:  # expressions may only nest so deep
             raise Unsupported(
                 "an object is reached through too many others: "

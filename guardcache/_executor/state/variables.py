@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
 
+from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache.core import ExprNodeBase
 from guardcache.frameworks.capture import Capture
 from guardcache.sir import MetaInfo, Op, Size, Symbol
@@ -37,6 +38,7 @@ class External(Variable):
 
     value: Any
     examined: Variable | None = None
+    cls: Class | Constant | None = None  # once it is guarded
 
 
 @dataclass(eq=False)
@@ -125,14 +127,26 @@ class NewInstance(Variable):
     cls: Class | Constant
     fields: dict[str, Variable] = field(default_factory=dict)
     has_plain_setattr: bool = field(default=False, kw_only=True)  # as guards have established
+    namespace: Namespace | None = field(default=None, kw_only=True)  # once `__dict__` is read
+    # What it holds if its class derives from dict, list or tuple.
+    contents: Mapping | Sequence | None = field(default=None, kw_only=True)
 
 
 @dataclass(eq=False, kw_only=True)
 class NewBuiltin(NewInstance):
-    """A new set, `defaultdict` or the like. The graph makes it at once, and repeats each change."""
+    """A new `partial`, `defaultdict` or the like, which is `maker(*args, **keywords)`."""
 
-    args: list[Variable]  # of its constructor
-    contents: Mapping  # the entries of a dict, the members of a set, the keywords of a partial
+    maker: Callable[..., Any]
+    args: list[Variable] = field(default_factory=list)
+    keywords: dict[str, Variable] = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class NewSet(NewBuiltin):
+    """A new set or frozenset. Its order depends on its history, so all its `changes` are kept."""
+
+    members: dict[Any, None]
+    changes: list[tuple[Callable[..., Any], Variable]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -156,6 +170,44 @@ class Mapping(Variable):
     entries: dict[Any, Variable] | None
     value: Any = None
     removals: int = 0  # from `entries`
+    base: Any = field(default=dict, kw_only=True)  # the built-in class whose methods apply
+
+
+@dataclass(eq=False, kw_only=True)
+class Entries(Mapping):
+    """A dict that is part of an object, such as the contents of an instance of a subclass."""
+
+    owner: Instance | NewInstance
+
+    @property
+    def exists_at_run_time(self) -> bool:
+        return self.owner.exists_at_run_time
+
+
+@dataclass(eq=False, kw_only=True)
+class Namespace(Entries):
+    """The `__dict__` of an instance."""
+
+
+@dataclass(eq=False)
+class ObjectKey(Variable):
+    """Stands in `entries` or `members` for an object that is hashed by its identity."""
+
+    identity: Hashable
+    variable: Variable
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is ObjectKey and self.identity == other.identity
+
+
+@dataclass(eq=False)
+class Address(Variable):
+    """The result of `id`, which can only serve as a key."""
+
+    subject: Variable
 
 
 @dataclass(eq=False)
@@ -170,10 +222,25 @@ class Iterator(Variable):
 
     remaining: collections.abc.Iterator[Variable]
     taken: int = 0
+    cls: Constant | None = field(default=None, kw_only=True)
+    given: int = field(default=0, kw_only=True)
+    is_exhausted: bool = field(default=False, kw_only=True)
+    # The real one is `remake(count, *sources)`: count is `given`, or None once it is exhausted.
+    remake: Callable[..., Any] | None = field(default=None, kw_only=True)
+    sources: list[Variable] = field(default_factory=list, kw_only=True)
+    require_unchanged: Callable[[], None] | None = field(default=None, kw_only=True)
 
     def take(self) -> Variable | None:
         self.taken += 1
-        return next(self.remaining, None)
+        try:
+            item = next(self.remaining, None)
+        except WouldRaise as error:
+            if error.kind and issubclass(error.kind, StopIteration):  # as in `map(next, ...)`
+                raise Unsupported("StopIteration is raised inside an iterator") from None
+            raise
+        self.is_exhausted = item is None
+        self.given += item is not None
+        return item
 
 
 @dataclass(eq=False)

@@ -39,7 +39,14 @@ from guardcache.core.lookup.stamps cimport (
     take_stamp,
 )
 from guardcache.core.lookup.terms cimport Registers, keep
-from guardcache.core.reflection cimport FunctionGlobalExprNode, StoredAttributeExprNode, read_entry
+from guardcache.core.reflection cimport (
+    BaseClassExprNode,
+    ClassEntryExprNode,
+    FunctionGlobalExprNode,
+    OwnAttributeExprNode,
+    StoredAttributeExprNode,
+    read_entry,
+)
 
 cdef Py_ssize_t total_renewals = 0
 
@@ -54,7 +61,9 @@ cdef Access access_of(Term term) noexcept:
     kind = type(term.expr)
     if kind is GlobalVarExprNode or kind is FunctionGlobalExprNode:
         return GLOBALS
-    if kind is StoredAttributeExprNode or kind is AttributeExprNode:
+    if kind is StoredAttributeExprNode or kind is AttributeExprNode or kind is OwnAttributeExprNode:
+        return ATTRIBUTES
+    if kind is ClassEntryExprNode or kind is BaseClassExprNode:
         return ATTRIBUTES
     return ITEMS if kind is ItemExprNode and type(term.right.constant) is str else OTHER
 
@@ -78,12 +87,17 @@ cdef object read_plainly(Term term, object owner, Scope* scope):
         if any([type(namespace) is not dict for namespace in namespaces_of(owner)]):
             return OPAQUE
         return term.expr.apply(<Frame>scope.frame, owner, None)
+    kind = type(term.expr)
+    if kind is ClassEntryExprNode or kind is BaseClassExprNode:
+        return term.expr.apply(<Frame>scope.frame, owner, None)
+    if kind is OwnAttributeExprNode and isinstance(owner, type):
+        return OPAQUE
     name = (<MemberExprNode>term.expr).attr_name
     entry = gc_type_lookup(type(owner), name, MISSING)
     # The class of an entry could gain a `__get__` or `__set__` without the owner's class changing.
     if gc_is_data_descriptor(entry) or gc_is_heap_type(type(entry)):
         return OPAQUE
-    if type(term.expr) is StoredAttributeExprNode:
+    if kind is StoredAttributeExprNode or kind is OwnAttributeExprNode:
         return term.expr.apply(<Frame>scope.frame, owner, None)
     if isinstance(owner, type) or not gc_has_plain_getattribute(type(owner)):
         return OPAQUE

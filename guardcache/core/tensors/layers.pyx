@@ -36,7 +36,7 @@ from collections import OrderedDict
 from guardcache.core.guards.objects import TypeMatchGuard
 from guardcache.core.guards.values import DictKeysMatchGuard, LengthMatchGuard
 from guardcache.core.nodes import GuardNode
-from guardcache.core.reflection import StoredAttributeExprNode
+from guardcache.core.reflection import OwnAttributeExprNode, StoredAttributeExprNode
 
 
 cdef extern from "Python.h":
@@ -144,7 +144,7 @@ cdef bint is_stamped_read(ExprNodeBase expr, object owner) except -1:
         if type(owner) is not dict or type(expr.right) is not ConstantExprNode:
             return False
         return type((<ConstantExprNode>expr.right).value) is str
-    if type(expr) is not StoredAttributeExprNode or isinstance(owner, type):
+    if type(expr) not in (StoredAttributeExprNode, OwnAttributeExprNode) or isinstance(owner, type):
         return False
     # The interpreter's own fast stores are not always stamped in time. Layers never get them.
     if not gc_is_heap_type(type(owner)) or not has_own_setattr(type(owner)):
