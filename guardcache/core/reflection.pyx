@@ -157,6 +157,11 @@ cdef object read_entry(object namespace, str name):
     return gc_dict_get(namespace, name, MISSING)
 
 
+def has_plain_reads(cls):
+    """Whether its `__getattribute__` is that of `object`, of `type` or of modules."""
+    return isinstance(cls, type) and bool(gc_has_plain_getattribute(cls))
+
+
 def meets_own_eq(table, key):
     """Whether looking `key` up in a dict or a set would run a user's `__eq__`."""
     return gc_meets_own_eq(table, key, hash(key))

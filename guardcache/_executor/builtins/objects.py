@@ -8,10 +8,13 @@ from collections.abc import Callable
 from guardcache._executor.builtins import classes  # noqa: F401
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import attributes, calls, operators, scopes
-from guardcache._executor.python.attribute_stores import store_attribute, store_plainly
+from guardcache._executor.python.attribute_stores import (
+    PLAIN_OWNERS,
+    store_attribute,
+    store_plainly,
+)
 from guardcache._executor.python.attributes import optional_attribute
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
-from guardcache._executor.python.namespaces import PLAIN_OWNERS
 from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,

@@ -1,5 +1,7 @@
 """Setting and deleting attributes by Python's protocol, without running user code."""
 
+import collections
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +9,6 @@ from guardcache._executor.arrays import tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python.attributes import as_instance, special_method
 from guardcache._executor.python.namespaces import (
-    PLAIN_OWNERS,
     holder_of,
     intercepts_stores,
     is_slot_named,
@@ -29,6 +30,11 @@ from guardcache._executor.state.variables import (
 from guardcache._inspect.lookup import ABSENT, ACCESSORS, find_in_mro, is_one_of
 from guardcache.frameworks.capture import SET_ATTRIBUTE
 
+# They read and set attributes as `object` does.
+PLAIN_OWNERS = (
+    *(object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, set, int, str),
+    *(collections.OrderedDict, collections.defaultdict, BaseException),
+)
 # What a store through a descriptor that is written in C does.
 WRITERS: dict[object, Callable[[Trace, Any, Variable], None]] = {}
 

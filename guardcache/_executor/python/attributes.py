@@ -14,8 +14,7 @@ from guardcache import _ops as ops
 from guardcache._executor.arrays import array_parts, layers, ndarrays, tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python.namespaces import (
-    PLAIN_OWNERS,
-    has_plain_reads,
+    assume_plain_reads,
     intercepts_stores,
     is_slot_named,
     namespace_of,
@@ -65,6 +64,7 @@ from guardcache.core import (
     CallExprNode,
     Dispatcher,
     StoredAttributeExprNode,
+    has_plain_reads,
 )
 
 # What a descriptor that is written in C gives for an object, where the general rule cannot tell.
@@ -181,7 +181,7 @@ def instance_attribute(trace: Trace, owner: Variable, name: str) -> Variable | N
     )
     if own is not None:
         return own
-    inherits(trace, cls, "__getattribute__", *PLAIN_OWNERS)
+    assume_plain_reads(trace, cls)
     shared = class_entry(trace, cls, name)
     if shared is None:
         return None

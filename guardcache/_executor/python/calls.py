@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 
-from guardcache._executor.arrays import custom_ops, layers, ndarrays, tensors
+from guardcache._executor.arrays import custom_ops, ndarrays, tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, containers
 from guardcache._executor.python.attributes import load_attribute, special_method
@@ -73,9 +73,6 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
                 *containers.unpack(trace, trace.field(callee, "args")),
             ]
             return call_partial(trace, stored, trace.field(callee, "keywords"), args, kwargs)
-        case Instance() if capture := layers.capture_of_layer(trace, callee):
-            result = layers.call_as_statement(trace, capture, callee, args, kwargs)
-            return result or call(trace, load_attribute(trace, callee, "forward"), args, kwargs)
         case Instance() | NewInstance():
             if method := special_method(trace, callee, "__call__"):
                 require_stack()
@@ -164,14 +161,14 @@ def _bind_arguments(
 
     for index, name in enumerate(names):
         if name not in bound:
-            default = _default(trace, function, index - count if index < count else name)
+            default = default_of(trace, function, index - count if index < count else name)
             if default is None:
                 raise WouldRaise(f"{code.co_name}() gets no value for `{name}`", TypeError)
             bound[name] = default
     return bound
 
 
-def _default(trace: Trace, function: Function, key: int | str) -> Variable | None:
+def default_of(trace: Trace, function: Function, key: int | str) -> Variable | None:
     """Find a default by its position from the end, or by the name of a keyword-only parameter."""
     is_positional = isinstance(key, int)
     defaults = function.defaults if is_positional else function.kwdefaults

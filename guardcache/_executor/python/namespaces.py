@@ -1,7 +1,5 @@
 """What an instance itself stores, in its `__dict__` or its slots."""
 
-import collections
-import functools
 import types
 
 from guardcache._executor.errors import Unsupported
@@ -9,6 +7,7 @@ from guardcache._executor.state.class_facts import class_entry, inherits
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
+    Class,
     Constant,
     External,
     Instance,
@@ -31,18 +30,16 @@ from guardcache.core import (
     ConstantExprNode,
     OwnAttributeExprNode,
     StoredAttributeExprNode,
+    has_plain_reads,
 )
 
-# They read and write attributes as `object` does. A module also asks its own `__getattr__`.
-PLAIN_OWNERS = (
-    *(object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, set, frozenset, int, str),
-    *(collections.OrderedDict, collections.defaultdict, BaseException, functools.partial, property),
-)
-_PLAIN_READERS = frozenset(id(find_in_mro(cls, "__getattribute__")) for cls in PLAIN_OWNERS)
 
-
-def has_plain_reads(cls: type) -> bool:
-    return id(find_in_mro(cls, "__getattribute__")) in _PLAIN_READERS
+def assume_plain_reads(trace: Trace, cls: Class | Constant) -> bool:
+    """Whether the class has no `__getattribute__` of its own."""
+    reader = find_in_mro(cls.value, "__getattribute__")
+    return has_plain_reads(cls.value) and inherits(
+        trace, cls, "__getattribute__", reader.__objclass__
+    )
 
 
 def is_slot_named(entry: object, name: str) -> bool:
@@ -70,7 +67,7 @@ def own_attribute(trace: Trace, owner: Instance | NewInstance, name: str) -> Var
         # The first also guards that the class has no `__getattribute__`.
         read = StoredAttributeExprNode if has_plain_reads(owner.cls.value) else OwnAttributeExprNode
         return trace.fetch(read(owner.source, name))
-    inherits(trace, owner.cls, "__getattribute__", *PLAIN_OWNERS)
+    assume_plain_reads(trace, owner.cls)
     if entry := class_entry(trace, owner.cls, name):
         intercepts_stores(trace, entry)
     return None if stored is DELETED else stored
@@ -87,7 +84,7 @@ def holder_of(trace: Trace, owner: Instance, name: str) -> Sourced | None:
     if not is_one_of(type(accessor), ACCESSORS):
         raise Unsupported(f"`{owner.source}` has its own __dict__ property")
     namespace = accessor.__get__(owner.value)
-    if inherits(trace, owner.cls, "__getattribute__", *PLAIN_OWNERS):
+    if assume_plain_reads(trace, owner.cls):
         return Sourced(namespace, AttributeExprNode(owner.source, "__dict__"))
     read = CallExprNode(object.__getattribute__, owner.source, ConstantExprNode("__dict__"))
     return Sourced(namespace, read)

@@ -1,6 +1,7 @@
 """Python's operators, and its notions of truth, length and identity."""
 
 import operator
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -260,6 +261,8 @@ def get_item(trace: Trace, container: Variable, key: Variable) -> Variable:
         case Class() if not class_entry(trace, trace.class_of(container), "__getitem__"):
             return trace.call(load_attribute(trace, container, "__class_getitem__"), key)
         case Instance() | NewInstance() | Class():
+            return _call_special(trace, container, "__getitem__", key)
+        case Constant(value=re.Match()):
             return _call_special(trace, container, "__getitem__", key)
         case Constant(value=cls) if is_one_of(cls, _GENERIC):
             alias = types.GenericAlias
