@@ -9,7 +9,14 @@ from guardcache._executor.errors import TooLong, Unsupported
 from guardcache._executor.python import containers
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NONE, Constant, Instance, Variable, literal
+from guardcache._executor.state.variables import (
+    NONE,
+    Constant,
+    Instance,
+    ObjectKey,
+    Variable,
+    literal,
+)
 from guardcache._inspect.lookup import cells_of
 from guardcache._inspect.sourced import Sourced
 from guardcache.core import CallExprNode, ExternVarExprNode, IdMatchGuard
@@ -32,6 +39,18 @@ def _parts_of(wrapper: Any) -> tuple[dict[Any, Any], object, bool]:
     return table, function, is_typed
 
 
+def _pinned(trace: Trace, key: Any) -> Any:
+    """Turn the result of `key_of` into the real argument."""
+    if type(key) is tuple:
+        return tuple(_pinned(trace, item) for item in key)
+    if type(key) is not ObjectKey:
+        return key
+    if (source := key.variable.source) is None:
+        raise Unsupported(f"{trace.describe(key.variable)} is passed to a cached function")
+    trace.assume.also(source, IdMatchGuard(value := source.eval(trace.frame)))
+    return value
+
+
 def _key_for(args: list[Any], kwargs: dict[str, Any], is_typed: bool) -> Any:
     if len(args) == 1 and type(args[0]) in (int, str) and not kwargs and not is_typed:
         return args[0]
@@ -46,8 +65,8 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
     assert callee.source is not None
     trace.assume.also(callee.source, IdMatchGuard(callee.value))
     table, function, is_typed = _parts_of(callee.value)
-    values = [containers.key_of(trace, arg) for arg in args]
-    keywords = {name: containers.key_of(trace, arg) for name, arg in kwargs.items()}
+    values = [_pinned(trace, containers.key_of(trace, arg)) for arg in args]
+    keywords = {name: _pinned(trace, containers.key_of(trace, v)) for name, v in kwargs.items()}
     key, wrapper = _key_for(values, keywords, is_typed), Sourced(callee.value, callee.source)
     if result := trace.heap.load(wrapper, (_MARK, key)):
         return result

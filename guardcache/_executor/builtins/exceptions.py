@@ -1,22 +1,24 @@
 """The built-in exceptions, and `sys.exception`."""
 
 import builtins
+import functools
 import sys
 from collections.abc import Callable
 
 from guardcache._executor.errors import Unsupported
+from guardcache._executor.python.attribute_stores import WRITERS
+from guardcache._executor.python.attributes import READERS
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
-from guardcache._executor.state.class_facts import class_entry, inherits, is_subclass
+from guardcache._executor.state.class_facts import class_entry, is_subclass
 from guardcache._executor.state.exceptions import (
     NewException,
     Opaque,
     handled_exception,
     new_exception,
 )
-from guardcache._executor.state.rules import ATTRIBUTES
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Class, Constant, Variable, new_tuple
+from guardcache._executor.state.variables import NONE, Class, Constant, Variable, new_tuple
 
 # These take their arguments apart. With a single one, only those of the first kind do.
 _PARSING = (BaseExceptionGroup, UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)
@@ -80,26 +82,26 @@ def _initializing_rule(owner: type) -> Rule:
 RULES.update({cls.__init__: _initializing_rule(cls.__init__.__objclass__) for cls in _PLAIN})
 
 
-def _member(exception: NewException, name: str) -> Variable:
-    if name not in exception.members:
+def _member(name: str, trace: Trace, owner: Variable) -> Variable:
+    members = _as_exception(trace, owner).members
+    if name not in members:
         raise Unsupported(f"`{name}` of an exception is known only when Python raises it")
-    return exception.members[name]
+    return members[name]
 
 
-@ATTRIBUTES.register
-def _read_member(trace: Trace, owner: Variable, name: str) -> Variable | None:
-    if isinstance(owner, NewException) and _is_member(trace, owner, name):
-        return _member(owner, name)
-    return None
+def _set_traceback(trace: Trace, owner: Variable, content: Variable) -> None:
+    if content is not NONE and not (isinstance(content, Opaque) and content.value == "traceback"):
+        raise Unsupported("the traceback of an exception is replaced")
+    _as_exception(trace, owner).members["__traceback__"] = content
 
 
-def _is_member(trace: Trace, exception: NewException, name: str) -> bool:
-    return name in _MEMBERS and inherits(trace, exception.cls, name, StopIteration)
+READERS.update({getattr(StopIteration, n): functools.partial(_member, n) for n in _MEMBERS})
+WRITERS[BaseException.__traceback__] = _set_traceback
 
 
 def _text_rule(method: Callable[[BaseException], str], cls: type[BaseException]) -> Rule:
     def rule(trace: Trace, receiver: Variable, /) -> Variable:
-        args = _member(_as_exception(trace, receiver), "args")
+        args = _member("args", trace, receiver)
         return fold(trace, lambda values: method(cls(*values)), args)
 
     return rule

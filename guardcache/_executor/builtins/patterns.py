@@ -21,14 +21,17 @@ def _value(trace: Trace, operand: Variable) -> Any:
     if isinstance(operand, Instance) and operand.cls.value is re.Pattern and operand.source:
         trace.assume.identical(operand.source, operand.value)
         return operand.value
-    is_result = isinstance(operand, Constant) and type(operand.value) in (re.Pattern, re.Match)
-    return trace.known(operand) if is_result else key_of(trace, operand)
+    is_flag = isinstance(operand, Instance) and operand.cls.value is re.RegexFlag
+    return key_of(trace, operand) if is_flag else trace.known(operand)
 
 
 def _folding_rule(function: Callable[..., Any]) -> Rule:
     def rule(trace: Trace, /, *args: Variable, **kwargs: Variable) -> Variable:
+        values = [_value(trace, arg) for arg in args]
         keywords = {name: _value(trace, arg) for name, arg in kwargs.items()}
-        return literal(try_out(function, *(_value(trace, arg) for arg in args), **keywords))
+        if any(map(callable, [*values, *keywords.values()])):
+            raise Unsupported("a function gives the replacement for a regular expression")
+        return literal(try_out(function, *values, **keywords))
 
     return rule
 

@@ -1,6 +1,9 @@
 """`raise`, `try` and `with`: the instructions that raise exceptions and handle them."""
 
+from typing import TypeGuard
+
 from guardcache._executor.errors import WouldRaise
+from guardcache._executor.python import scopes
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.opcodes import opcode
 from guardcache._executor.python.operators import is_identical
@@ -18,6 +21,9 @@ from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import NONE, NULL, Class, Constant, Sequence, Variable
 
 
+_CLAUSE_HEADS = {"PUSH_EXC_INFO", "BUILD_TUPLE", "CHECK_EXC_MATCH", "COPY", "POP_TOP", "RERAISE"}
+
+
 def enter_handler(trace: Trace, frame: SymbolicFrame, error: WouldRaise) -> bool:
     """Unwind to the frame's handler for this instruction. False if there is none to run."""
     handler = frame.instruction.handler
@@ -33,6 +39,27 @@ def enter_handler(trace: Trace, frame: SymbolicFrame, error: WouldRaise) -> bool
     return True
 
 
+def ignores_closing(trace: Trace, frame: SymbolicFrame) -> bool:
+    """Whether a GeneratorExit in the frame would meet only `except` clauses for errors."""
+    instruction, position = frame.instruction, None
+    while instruction.is_protected or position is not None:
+        if position is None:
+            assert instruction.handler is not None
+            position = instruction.handler.target
+        instruction = frame.instructions[position]
+        op, arg = instruction[:2]
+        if op == "LOAD_GLOBAL":
+            cls = trace.examine(scopes.load_global(trace, frame.function.scope, arg))
+            if not (_is_class(cls) and is_subclass(trace, cls, Constant(Exception))):
+                return False
+        elif op == "JUMP_IF_FALSE" and frame.instructions[position - 1].op == "CHECK_EXC_MATCH":
+            position = arg - 1
+        elif op not in _CLAUSE_HEADS:
+            return False
+        position = None if op == "RERAISE" else position + 1
+    return True
+
+
 def as_exception(trace: Trace, operand: Variable) -> NewException:
     """What `raise` makes of its operand."""
     if not isinstance(operand, NewException) and issubclass(trace.class_of(operand).value, type):
@@ -42,10 +69,13 @@ def as_exception(trace: Trace, operand: Variable) -> NewException:
     return operand
 
 
+def _is_class(variable: Variable) -> TypeGuard[Class | Constant]:
+    return isinstance(variable, Class | Constant) and issubclass(type(variable.value), type)
+
+
 def _exception_class(trace: Trace, cls: Variable) -> Class | Constant:
     cls = trace.examine(cls)
-    is_class = isinstance(cls, Class | Constant) and issubclass(type(cls.value), type)
-    if not is_class or not is_subclass(trace, cls, Constant(BaseException)):
+    if not _is_class(cls) or not is_subclass(trace, cls, Constant(BaseException)):
         raise WouldRaise(f"{trace.describe(cls)} is not a class of exceptions")
     return cls
 

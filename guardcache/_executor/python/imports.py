@@ -6,11 +6,10 @@ import types
 
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import containers
-from guardcache._executor.python.attributes import find_attribute, load_attribute
+from guardcache._executor.python.attributes import load_attribute, optional_attribute
 from guardcache._executor.python.folding import try_out
 from guardcache._executor.python.opcodes import opcode
 from guardcache._executor.python.operators import is_identical, truth
-from guardcache._executor.state.exceptions import suppressing
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import NONE, Constant, Variable
@@ -28,20 +27,16 @@ def _namespace(trace: Trace, frame: SymbolicFrame, name: str) -> Variable:
     return trace.external(AttributeExprNode(scope.source, name), getattr(scope.function, name))
 
 
-def _optional(trace: Trace, owner: Variable, name: str) -> Variable | None:
-    with suppressing(trace, AttributeError):
-        return find_attribute(trace, owner, name)
-    return None
-
-
 def _module(trace: Trace, name: str) -> Variable:
     module = _entry(trace, trace.external(_MODULES, _MODULES.eval(trace.frame)), name)
     if module is None:
         raise Unsupported(f"the module `{name}` has not been imported yet")
     if is_identical(trace, module, NONE):
         raise WouldRaise(f"the import of `{name}` is blocked", ModuleNotFoundError)
-    spec = _optional(trace, module, "__spec__") or NONE
-    if truth(trace, _optional(trace, spec, "_initializing") or NONE):  # Python may wait for it
+    spec = optional_attribute(trace, module, "__spec__") or NONE
+    if truth(
+        trace, optional_attribute(trace, spec, "_initializing") or NONE
+    ):  # Python may wait for it
         raise Unsupported(f"the module `{name}` is still being imported")
     return module
 
@@ -70,14 +65,14 @@ def import_name(trace: Trace, frame: SymbolicFrame, name: str) -> None:
     module = _module(trace, name)
     if not members and "." in name:
         module = _module(trace, name.partition(".")[0])
-    elif members and _optional(trace, module, "__path__"):
+    elif members and optional_attribute(trace, module, "__path__"):
         for member in members:  # a package imports the submodules that it lacks
             _member(trace, module, member)
     frame.push(module)
 
 
 def _member(trace: Trace, module: Variable, name: str) -> Variable:
-    member = _optional(trace, module, name)
+    member = optional_attribute(trace, module, name)
     if member is None:
         raise Unsupported(f"`{name}` is imported from {trace.describe(module)}, which lacks it")
     return member

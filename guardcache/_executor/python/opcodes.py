@@ -323,6 +323,7 @@ def dict_update(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
 
 @opcode
 def dict_merge(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
+    frame.push(containers.as_dict(trace, frame.pop()))  # reading another mapping may run its code
     added, present = (
         containers.keys_of(trace, containers.as_dict(trace, frame.stack[at]))
         for at in (-1, -1 - depth)

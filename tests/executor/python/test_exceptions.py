@@ -198,6 +198,20 @@ def yield_from(log):
 
 
 @case
+def a_dropped_generator_without_clean_up(log):
+    def items():
+        try:
+            try:
+                yield from "ab"
+            except (KeyError, Refused):
+                log.append("inner")
+        except IndexError:
+            log.append("outer")
+
+    log.append(next(items()))
+
+
+@case
 def stop_iteration_inside_a_generator(log):
     try:
         tuple(next(iter(())) for _ in "a")
