@@ -1,7 +1,10 @@
 """The methods of lists and tuples."""
 
 import functools
+import itertools
 import operator
+from collections.abc import Callable
+from typing import Any
 
 from guardcache._executor.builtins.objects import new_instance
 from guardcache._executor.errors import WouldRaise
@@ -9,7 +12,8 @@ from guardcache._executor.python import containers
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.containers import as_list, change_list, sequence_inside
 from guardcache._executor.python.folding import try_out
-from guardcache._executor.python.operators import equals, set_item
+from guardcache._executor.python.operators import binary, equals, set_item
+from guardcache._executor.state.class_facts import is_subclass
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     Constant,
@@ -19,6 +23,7 @@ from guardcache._executor.state.variables import (
     new_list,
     new_tuple,
 )
+from guardcache.sir.internal import COMPARISON
 
 _LAST = Constant(-1)
 
@@ -50,6 +55,22 @@ def _reading_rule(cls: type, read: Rule) -> Rule:
     @functools.wraps(read)
     def rule(trace: Trace, sequence: Variable, /, *args: Variable) -> Variable | None:
         return read(trace, sequence_inside(trace, sequence, cls), *args)
+
+    return rule
+
+
+def _operator_rule(cls: type, function: Callable[..., Any]) -> Rule:
+    def rule(trace: Trace, left: Variable, right: Variable, /) -> Variable:
+        if function is not operator.add and not is_subclass(
+            trace, trace.class_of(right), Constant(cls)
+        ):
+            return Constant(NotImplemented)
+        first, second = (
+            trace.items_of(sequence_inside(trace, each, cls)) for each in (left, right)
+        )
+        return binary(
+            trace, function, Sequence(Constant(cls), first), Sequence(Constant(cls), second)
+        )
 
     return rule
 
@@ -104,6 +125,8 @@ _READING: dict[str, Rule] = {
 RULES |= {
     getattr(c, n): _reading_rule(c, rule) for c in (list, tuple) for n, rule in _READING.items()
 }
+for _cls, _function in itertools.product((list, tuple), (*COMPARISON, operator.add)):
+    RULES[getattr(_cls, f"__{_function.__name__}__")] = _operator_rule(_cls, _function)
 RULES[list.copy] = _reading_rule(
     list, lambda trace, old, /: new_list(containers.unpack(trace, old))
 )

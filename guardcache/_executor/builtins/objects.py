@@ -1,11 +1,12 @@
 """The builtins that make objects, and that read and set their attributes."""
 
+import copyreg
 import functools
 import operator
 import types
 from collections.abc import Callable
 
-from guardcache._executor.builtins import classes  # noqa: F401
+from guardcache._executor.builtins import classes, functions, proxies  # noqa: F401
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import attributes, calls, operators, scopes
 from guardcache._executor.python.attribute_stores import (
@@ -13,8 +14,10 @@ from guardcache._executor.python.attribute_stores import (
     store_attribute,
     store_plainly,
 )
-from guardcache._executor.python.attributes import optional_attribute
+from guardcache._executor.python.attributes import load_attribute, optional_attribute
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
+from guardcache._executor.python.folding import fold
+from guardcache._executor.python.namespaces import namespace_of
 from guardcache._executor.state.class_facts import (
     class_entry,
     inherits,
@@ -38,7 +41,11 @@ from guardcache._executor.state.variables import (
     Variable,
     new_tuple,
 )
-from guardcache._inspect.lookup import builtin_base, is_one_of
+from guardcache._inspect.lookup import builtin_base, is_one_of, slots_of
+from guardcache.core import ConstantExprNode
+
+_NEW_OBJECT = vars(copyreg)["__newobj__"]
+_PLAIN_SIZE = type("Plain", (), {}).__basicsize__
 
 
 @rule_for(object.__init__)
@@ -190,6 +197,39 @@ def _new_object(trace: Trace, cls: Variable, /, *args: Variable, **kwargs: Varia
     if is_abstract(trace, made.cls):
         raise WouldRaise(f"{trace.describe(cls)} is not a plain class: it is abstract", TypeError)
     return made
+
+
+@rule_for(object.__reduce_ex__)
+def _reduce(trace: Trace, original: Variable, protocol: Variable, /) -> Variable:
+    """Say how `copy` is to make another such object."""
+    original, cls = trace.examine(original), trace.class_of(original)
+    if isinstance(original, Constant):  # such as a dtype, whose name stands for it
+        return fold(trace, object.__reduce_ex__, original, protocol)
+    if not inherits(trace, cls, "__reduce__", object):
+        return trace.call(load_attribute(trace, original, "__reduce__"))
+    hooks = ("__getnewargs__", "__getnewargs_ex__")
+    if trace.known(protocol) not in range(2, 6) or any(class_entry(trace, cls, h) for h in hooks):
+        raise Unsupported(f"there is no rule for how {trace.describe(original)} is copied")
+    _require_plain_layout(trace, original)
+    state = trace.call(load_attribute(trace, original, "__getstate__"))
+    maker = trace.external(ConstantExprNode(_NEW_OBJECT), _NEW_OBJECT)
+    return new_tuple([maker, new_tuple([cls]), state, NONE, NONE])
+
+
+@rule_for(object.__getstate__)
+def _state_of(trace: Trace, original: Variable, /) -> Variable:
+    state = namespace_of(trace, _require_plain_layout(trace, original))
+    return state if operators.truth(trace, state) else NONE
+
+
+def _require_plain_layout(trace: Trace, original: Variable) -> Instance | NewInstance:
+    """Give up unless its `__dict__` is all that the object holds."""
+    original = trace.examine(original)
+    if isinstance(original, Instance | NewInstance):
+        cls = original.cls.value
+        if builtin_base(cls) is object and cls.__basicsize__ <= _PLAIN_SIZE and not slots_of(cls):
+            return original
+    raise Unsupported(f"there is no rule for how {trace.describe(original)} is copied")
 
 
 RULES[object] = lambda trace: NewInstance(Constant(object))

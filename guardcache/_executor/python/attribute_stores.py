@@ -1,6 +1,7 @@
 """Setting and deleting attributes by Python's protocol, without running user code."""
 
 import collections
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,16 @@ PLAIN_OWNERS = (
     *(object, types.ModuleType, types.SimpleNamespace, tuple, list, dict, set, int, str),
     *(collections.OrderedDict, collections.defaultdict, BaseException),
 )
+_MEMBER_CLASSES: dict[str, tuple[type, ...]] = {
+    "__annotations__": (dict,),
+    "__annotate__": (types.FunctionType, types.NoneType),
+    "__type_params__": (tuple,),
+}
+# What can be set on a new function besides its `__dict__`, and to values of which classes.
+FUNCTION_MEMBERS = {
+    name: _MEMBER_CLASSES.get(name, (str,) if "name" in name else (str, types.NoneType))
+    for name in functools.WRAPPER_ASSIGNMENTS
+}
 # What a store through a descriptor that is written in C does.
 WRITERS: dict[object, Callable[[Trace, Any, Variable], None]] = {}
 
@@ -49,6 +60,8 @@ def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable)
         _store_in_class(trace, owner, name, content)
     elif isinstance(owner, Tensor) and content is not DELETED:
         tensors.emit(trace, owner.capture, SET_ATTRIBUTE, (owner, Constant(name), content), {})
+    elif isinstance(owner, Function) and content is not DELETED:
+        _store_in_new_function(trace, owner, name, content)
     elif not isinstance(owner, Instance | NewInstance):
         raise Unsupported(f"the attribute `{name}` of {trace.describe(owner)} is changed")
     elif inherits(trace, owner.cls, hook, *PLAIN_OWNERS):
@@ -63,6 +76,15 @@ def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable)
 
 def _unless_deleted(content: Variable) -> list[Variable]:
     return [] if content is DELETED else [content]
+
+
+def _store_in_new_function(trace: Trace, function: Function, name: str, content: Variable) -> None:
+    is_member = find_in_mro(types.FunctionType, name) is not ABSENT
+    if is_member and not is_one_of(trace.class_of(content).value, FUNCTION_MEMBERS.get(name, ())):
+        raise Unsupported(f"the attribute `{name}` of a new function is changed")
+    if function.exists_at_run_time:
+        trace.graph.effect(setattr, function, Constant(name), content)
+    (function.members if is_member else function.fields)[name] = content
 
 
 def _store_in_class(trace: Trace, cls: Class, name: str, content: Variable) -> None:

@@ -78,8 +78,16 @@ _CONSTANT_FIELDS = frozenset(
     {"real", "imag", "start", "stop", "step", "itemsize", "kind", "char", "type", "name"}
 )
 _NAMES = frozenset({"__name__", "__qualname__", "__module__"})
-# The getters that only fetch what is stored. Others, such as `__annotations__`, may run code.
-_PLAIN_GETTERS = _NAMES | {"__mro__", "__bases__", "__defaults__", "__kwdefaults__", "__code__"}
+# The getters that only fetch what is stored. Others may run code.
+_PLAIN_GETTERS = frozenset(
+    vars(cls)[name]
+    for cls, names in (
+        (type, (*_NAMES, "__mro__", "__bases__", "__dict__")),
+        (types.FunctionType, (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__")),
+        (types.FunctionType, ("__code__",)),
+    )
+    for name in names
+)
 
 
 def special_method(trace: Trace, owner: Variable, name: str) -> Variable | None:
@@ -129,10 +137,6 @@ def find_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
             return _object_attribute(trace, owner, name)
         case Super():
             return _super_attribute(trace, owner, name)
-        case Function():
-            return _function_attribute(trace, owner, name)
-        case Method():
-            return _method_attribute(trace, owner, name)
     return _builtin_attribute(trace, owner, name)
 
 
@@ -229,32 +233,11 @@ def class_attribute(trace: Trace, cls: Variable, name: str) -> Variable | None:
     return _stored_in_class(trace, metaclass, name) or _bind(trace, overriding, cls, metaclass)
 
 
-def _function_attribute(trace: Trace, function: Function, name: str) -> Variable | None:
-    if name == "__code__":
-        return Constant(function.code)
-    if function.source is not None:
-        return instance_attribute(trace, as_instance(trace, function), name)
-    code = function.code
-    if name in ("__name__", "__qualname__"):
-        return Constant(code.co_name if name == "__name__" else code.co_qualname)
-    if find_in_mro(types.FunctionType, name) is ABSENT:
-        return None
-    raise Unsupported(f"the attribute `{name}` of a new function is read")
-
-
 def as_instance(trace: Trace, function: Variable) -> Instance:
     """An outside function, as the owner of its attributes."""
     assert function.source is not None
     value = function.source.eval(trace.frame)
     return Instance(Constant(types.FunctionType), value, source=function.source)
-
-
-def _method_attribute(trace: Trace, method: Method, name: str) -> Variable | None:
-    if name == "__self__":
-        return method.receiver
-    if find_in_mro(trace.class_of(method).value, name) is ABSENT:
-        return find_attribute(trace, method.function, name)
-    return method.function if name == "__func__" else _builtin_attribute(trace, method, name)
 
 
 def _builtin_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
@@ -361,9 +344,9 @@ def _read_field(trace: Trace, entry: External | Constant, owner: Variable) -> Va
             return namespace_of(trace, owner)
         if is_slot_named(accessor, name):
             return require_attribute(trace, owner, name, own_attribute(trace, owner, name))
-    is_plain = type(accessor) is types.MemberDescriptorType or name in _PLAIN_GETTERS
+    is_plain = type(accessor) is types.MemberDescriptorType or accessor in _PLAIN_GETTERS
     if is_plain and is_immutable_class(definer) and type.__subclasscheck__(definer, cls.value):
-        if isinstance(owner, Constant):
+        if isinstance(owner, Constant) and name != "__dict__":
             return literal(accessor.__get__(owner.value))
         if owner.source is not None and isinstance(cls, Constant):
             return trace.fetch(AttributeExprNode(owner.source, name))

@@ -9,7 +9,6 @@ from typing import Any
 from guardcache._executor.arrays import ndarrays
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python.attributes import (
-    load_attribute,
     optional_attribute,
     special_method,
 )
@@ -77,7 +76,7 @@ def sequence_inside(trace: Trace, variable: Variable, cls: type) -> Sequence:
             return variable
         case NewInstance(contents=Sequence() as items) if items.cls.value is cls:
             return items
-        case Instance(source=ExprNodeBase() as source) if builtin_base(variable.cls.value) is cls:
+        case Instance(source=ExprNodeBase() as source) if issubclass(variable.cls.value, cls):
             # No rule changes such an object, so a copy stays right.
             copied = CallExprNode(cls.__getitem__, source, _WHOLE)  # type: ignore[attr-defined]
             return sequence_inside(trace, trace.external(copied, copied.eval(trace.frame)), cls)
@@ -111,7 +110,8 @@ def as_dict(trace: Trace, variable: Variable) -> Mapping:
     variable = trace.examine(variable)
     if isinstance(variable, Mapping):
         return variable
-    load_attribute(trace, variable, "keys")
+    if optional_attribute(trace, variable, "keys") is None:
+        raise WouldRaise(f"{trace.describe(variable)} is not a mapping", TypeError)
     return Mapping({key_of(trace, key): content for key, content in pairs_in(trace, variable)})
 
 
@@ -202,7 +202,7 @@ def _entry(trace: Trace, mapping: Mapping, key: Any) -> Variable | None:
         return None if stored is DELETED else stored
     if isinstance(mapping, Namespace) and type(key) is str:
         owner = mapping.owner
-        if owner.source and not is_data_descriptor(find_in_mro(owner.cls.value, key)):
+        if owner.source and not is_data_descriptor(find_in_mro(trace.class_of(owner).value, key)):
             return trace.fetch(OwnAttributeExprNode(owner.source, key))  # which a witness can skip
     if type(mapping.value) is dict and not holds_object(key):
         return trace.item(holder.source, key)
@@ -258,7 +258,7 @@ def dict_pop(trace: Trace, mapping: Mapping, key: Variable) -> Variable | None:
 
 def _repeat(trace: Trace, mapping: Mapping, change: Callable[..., object], *args: Variable) -> None:
     """Make a change at run time too, if there is an object to make it to."""
-    if isinstance(mapping, Entries) and isinstance(mapping.owner.cls, Class):
+    if isinstance(mapping, Entries) and isinstance(trace.class_of(mapping.owner), Class):
         change = getattr(mapping.base, f"__{change.__name__}__")
     if mapping.exists_at_run_time:
         trace.graph.effect(change, mapping, *args)

@@ -416,6 +416,10 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
     if trace.class_of(left).value is not trace.class_of(right).value:
         return False
     left, right = trace.examine(left), trace.examine(right)
+    if isinstance(left, Tensor) and isinstance(right, Tensor):
+        are_same = tensors.are_same(trace, left, right)
+        if are_same is not None:
+            return are_same
     if isinstance(left, Constant | Class) and isinstance(right, Constant | Class):
         is_unique = isinstance(left.value, _UNIQUE_TYPES)
         if is_unique or left.value != right.value == right.value:

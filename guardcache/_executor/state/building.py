@@ -98,6 +98,8 @@ def _build_function(graph: GraphBuilder, function: Function) -> None:
     graph.define(function, Op("function", types.FunctionType), *arguments)
     if function.kwdefaults is not None:
         graph.effect(setattr, function, Constant("__kwdefaults__"), function.kwdefaults)
+    for name, content in (function.members | function.fields).items():
+        graph.effect(setattr, function, Constant(name), content)
     for cell in fresh:
         if cell.content is not None:
             graph.effect(setattr, cell, Constant("cell_contents"), cell.content)

@@ -177,7 +177,7 @@ class Mapping(Variable):
 class Entries(Mapping):
     """A dict that is part of an object, such as the contents of an instance of a subclass."""
 
-    owner: Instance | NewInstance
+    owner: Variable
 
     @property
     def exists_at_run_time(self) -> bool:
@@ -267,6 +267,10 @@ class Function(Variable):
     closure: list[Variable]
     defaults: Variable | None = None
     kwdefaults: Variable | None = None
+    # What has been set on a new one: members such as `__name__`, and its `__dict__`.
+    members: dict[str, Variable] = field(default_factory=dict, kw_only=True)
+    fields: dict[str, Variable] = field(default_factory=dict, kw_only=True)
+    namespace: Namespace | None = field(default=None, kw_only=True)
 
 
 @dataclass(eq=False)
