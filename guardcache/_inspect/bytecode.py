@@ -141,7 +141,7 @@ _OPERATORS = {
     for symbol, name in (_OPERATOR_NAMES | _COMPARISON_NAMES | {"[]": "getitem"}).items()
 } | {f"{symbol}=": getattr(operator, f"i{name}") for symbol, name in _OPERATOR_NAMES.items()}
 _FUNCTION_PARTS = {
-    16: "annotations",
+    16: "annotate",
     8: "closure",
     4: "annotations",
     2: "kwdefaults",
@@ -171,7 +171,7 @@ _FIXED: dict[str, Steps] = {
     "STORE_SLICE": [("BUILD_SLICE", 2), ("STORE_SUBSCR", None)],
     "FORMAT_SIMPLE": [("LOAD_CONST", ""), ("FORMAT", None)],
     "FORMAT_WITH_SPEC": [("FORMAT", None)],
-    "GET_ITER": [("GET_ITER", None)] + [_NULL] * (ITERATOR_SLOTS - 1),
+    "WITH_EXCEPT_START": [("WITH_EXCEPT_START", 1 + (_VERSION >= (3, 14)))],  # slots of `__exit__`
     "POP_ITER": [_POP] * ITERATOR_SLOTS,
     "LOAD_ASSERTION_ERROR": [("LOAD_CONST", AssertionError)],
     "POP_EXCEPT": [_POP],
@@ -229,6 +229,10 @@ _REWRITES: dict[str, Callable[[dis.Instruction], Steps]] = {
     "LOAD_METHOD": _load_attribute,
     # The stack holds `super`, the class and the instance: a call with its first argument in place.
     "LOAD_SUPER_ATTR": lambda raw: [("CALL", (1, ())), *_load_attribute(raw)],
+    "GET_ITER": lambda raw: [
+        ("GET_YIELD_FROM_ITER" if raw.arg else "GET_ITER", None),
+        *[_NULL] * (ITERATOR_SLOTS - 1),
+    ],
     "LOAD_SPECIAL": lambda raw: [("LOAD_SPECIAL", raw.argrepr), _NULL],
     "RAISE_VARARGS": lambda raw: [("RAISE", raw.arg)],
     "SEND": lambda raw: [("SEND", Jump(raw.argval))],
@@ -262,7 +266,8 @@ def decode(code: CodeType) -> tuple[Instruction, ...]:
         for entry in exception_entries(code)
         for offset in range(entry.start, entry.end, 2)
     }
-    loops = [range(raw.argval, at + 1) for at, raw in raws.items() if _closes_loop(raw, raws)]
+    first_handler = min((each.target for each in handlers.values()), default=0)
+    loops = [range(r.argval, at + 1) for at, r in raws.items() if _closes_loop(r, first_handler)]
     instructions: list[Instruction] = []
     index_at: dict[int, int] = {}
     line, to_skip = code.co_firstlineno, 0
@@ -322,10 +327,11 @@ def _rewrite(real: Real, code: CodeType) -> Steps:
     return _REWRITES[name](raw) if name in _REWRITES else [(name, raw.argval)]
 
 
-def _closes_loop(raw: dis.Instruction, raws: dict[int, dis.Instruction]) -> bool:
-    # Handlers lie at the end of the code, and jump back to just after their `try`.
-    ends_handler = raw.offset - 2 in raws and raws[raw.offset - 2].opname == "POP_EXCEPT"
-    return "BACKWARD" in raw.opname and "NO_INTERRUPT" not in raw.opname and not ends_handler
+def _closes_loop(raw: dis.Instruction, first_handler: int) -> bool:
+    if "BACKWARD" not in raw.opname or "NO_INTERRUPT" in raw.opname:
+        return False
+    # From 3.12 on, handlers lie at the end of the code, and jump back to just after their `try`.
+    return _VERSION < (3, 12) or not raw.argval < first_handler <= raw.offset
 
 
 def exception_entries(code: CodeType) -> list[Any]:

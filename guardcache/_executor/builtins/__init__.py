@@ -5,9 +5,12 @@ Importing a module registers its rules with `python.builtin_calls`.
 
 from guardcache._executor.builtins import (  # noqa: F401
     caches,
+    classes,
     contexts,
+    deques,
     dicts,
     exceptions,
+    functions,
     iterables,
     itertools,
     lists,
@@ -16,6 +19,7 @@ from guardcache._executor.builtins import (  # noqa: F401
     objects,
     operator_functions,
     patterns,
+    proxies,
     sets,
     signatures,
     text,

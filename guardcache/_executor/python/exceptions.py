@@ -123,7 +123,7 @@ def load_special(trace: Trace, frame: SymbolicFrame, name: str) -> None:
 
 
 @opcode
-def with_except_start(trace: Trace, frame: SymbolicFrame, _: None) -> None:
-    *_others, method, _offset, _handling, exception = (v for v in frame.stack if v is not NULL)
+def with_except_start(trace: Trace, frame: SymbolicFrame, slots: int) -> None:
+    *method, _offset, _handling, exception = (v for v in frame.stack[-slots - 3 :] if v is not NULL)
     assert isinstance(exception, NewException)
-    frame.push(trace.call(method, exception.cls, exception, exception.members["__traceback__"]))
+    frame.push(trace.call(*method, exception.cls, exception, exception.members["__traceback__"]))

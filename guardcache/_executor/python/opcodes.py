@@ -241,8 +241,11 @@ def make_function(trace: Trace, frame: SymbolicFrame, part_names: list[str]) -> 
     closure = containers.unpack(trace, parts["closure"]) if "closure" in parts else []
     scope = frame.function.scope
     function = Function(code, scope, closure, parts.get("defaults"), parts.get("kwdefaults"))
+    if "annotate" in parts:
+        function.members["__annotate__"] = parts["annotate"]
     if "annotations" in parts:
-        trace.graph.unbuildable.add(function)
+        flat = containers.unpack(trace, parts["annotations"])
+        function.members["__annotations__"] = _new_dict(trace, flat[::2], flat[1::2])
     frame.push(function)
 
 

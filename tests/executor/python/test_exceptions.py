@@ -58,6 +58,20 @@ def noting(log):
         log.append("out")
 
 
+class Noting(contextlib.ContextDecorator):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *details):
+        return True
+
+
+@Noting()
+def noted(log):
+    log.append("decorated")
+    raise KeyError
+
+
 def fail(error):
     raise error
 
@@ -170,6 +184,12 @@ def context_managers_from_generators(log):
 def other_tools_of_contextlib(log):
     with contextlib.nullcontext(5) as five, contextlib.closing(echo(log)) as generator:
         log += [five, next(generator)]
+    with contextlib.ExitStack() as stack:
+        log.append(stack.enter_context(noting(log)))
+        stack.callback(log.append, "called back")
+        stack.enter_context(Manager(log))
+        fail(KeyError)
+    noted(log)
 
 
 @case
