@@ -4,28 +4,24 @@ from collections.abc import Callable
 from operator import mul
 
 from guardcache import _ops as ops
-from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache._executor.arrays.emit import NeedsConstants, Operands
+from guardcache._executor.arrays import mixed
+from guardcache._executor.arrays.array_rules import infer, mark_held
+from guardcache._executor.arrays.emit import Operands
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
     ArrayMethod,
     Constant,
-    External,
     GraphValue,
-    Number,
     Sequence,
     Variable,
     literal,
     new_tuple,
-    parts_of,
 )
 from guardcache.core import NumPyDtypeMatchGuard
 from guardcache.sir import ValueKind
-from guardcache.sir.internal import is_large, is_unknown, product
-
-_HOLD_NO_ARRAY = frozenset({GraphValue, Constant, Number, External})
+from guardcache.sir.internal import is_unknown, product
 
 
 def assume_dtype(trace: Trace, value: GraphValue) -> None:
@@ -107,21 +103,11 @@ def apply(trace: Trace, function: object, /, *args: Variable, **kwargs: Variable
 def _emit(
     trace: Trace, operator: ops.Operator, args: tuple[Variable, ...], kwargs: dict[str, Variable]
 ) -> Variable:
-    def attempt(operands: Operands) -> ops.Inference:
-        lowered, keywords = operands.lower_call(args, kwargs)
-        try:
-            return ops.infer(operator, lowered, keywords, trace.numbers.oracle)
-        except (ops.UnsupportedCallError, NotSupportedTensorArgumentError) as error:
-            is_about_types = isinstance(error.__cause__, TypeError)
-            if isinstance(error, ops.UnsupportedCallError) and not is_about_types:
-                raise Unsupported(str(error)) from None
-            raise NeedsConstants(str(error), error) from None
-
+    if result := mixed.emit(trace, operator.op, args, kwargs, operator):
+        return result
     operands = Operands(trace, "an array operation", _is_array, asks_oracle=True)
-    inference = operands.infer(attempt)
-    for symbol, operand in operands.variables.items():
-        if operand.source is None and is_large(symbol):
-            symbol.named = _is_held(trace, operand)
+    inference = operands.infer(lambda _: infer(trace, operator, *operands.lower_call(args, kwargs)))
+    mark_held(operands)
     metas = map(trace.numbers.simplified, inference.metas)
     outputs = operands.emit(inference.statement(()), metas)
 
@@ -135,25 +121,3 @@ def _emit(
 
 def _is_array(operand: Variable) -> bool:
     return type(operand) is GraphValue
-
-
-def _is_held(trace: Trace, array: Variable) -> bool:
-    """Whether anything but the running operation refers to the array.
-
-    Reuse of a buffer changes the layout of the result and so the last bits of later sums. The
-    backend has to allow it exactly where plain Python would.
-    """
-    pending = [group for frame in trace.frames for group in (frame.stack, frame.locals.values())]
-    seen: set[Variable] = set()
-    while pending:
-        group = pending.pop()
-        trace.budget.spend(len(group) / 64)
-        if array in group:
-            return True
-        # This runs for each operand, so a long list of results must take no step of Python an item.
-        if not _HOLD_NO_ARRAY.issuperset(map(type, group)):
-            holders = {each for each in group if type(each) not in _HOLD_NO_ARRAY} - seen
-            trace.budget.spend(len(holders) / 4)
-            seen |= holders
-            pending += map(parts_of, holders)
-    return False
