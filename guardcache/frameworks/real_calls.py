@@ -31,7 +31,7 @@ class Body:
         self._statements.append(statement)
         self.defined.update(statement.outputs)
         viewed = [owner for each in statement.aliases for owner in self.owners_of(each)]
-        self._owners.update(dict.fromkeys(statement.outputs, list(dict.fromkeys(viewed))))
+        self._owners |= {each: list(dict.fromkeys(viewed)) for each in statement.outputs}
         if statement.kind is StatementKind.PYTHON and not statement.outputs:
             targets = symbols_in(statement.args[:1])
             if targets and self.defined.isdisjoint(targets):

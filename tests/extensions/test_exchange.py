@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 import pytest
 
-import guardcache
 from guardcache import explain, jit, sir, stats
+from guardcache.backends.eager import compile_eager
 
 torch = pytest.importorskip("torch")
 paddle = pytest.importorskip("paddle")
@@ -138,7 +138,7 @@ def functionalizing(graph, examples):
         graph = sir.functionalize(graph)
     except sir.FunctionalizationError:
         pass
-    return guardcache.backends.eager(graph, examples)
+    return compile_eager(graph, examples)
 
 
 WRITES = [through_tensor, through_array, through_inputs, between_two_tensors, copies]
@@ -158,7 +158,7 @@ def statements_of(function, *args):
 
     def backend(graph, examples):
         graphs.append(graph)
-        return guardcache.backends.eager(graph, examples)
+        return compile_eager(graph, examples)
 
     jit(function, backend=backend, fullgraph=True)(*args)
     return graphs[0].statements

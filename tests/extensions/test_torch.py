@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from guardcache import backends, explain, jit, stats
+from guardcache import explain, jit, stats
+from guardcache.backends.eager import compile_eager
 
 torch = pytest.importorskip("torch")
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
@@ -43,7 +44,7 @@ def statements_of(function, *args):
 
     def backend(graph, examples):
         graphs.append(graph)
-        return backends.eager(graph, examples)
+        return compile_eager(graph, examples)
 
     jit(function, backend=backend, fullgraph=True)(*args)
     return [each for graph in graphs for each in graph.statements]
@@ -205,10 +206,11 @@ def test_a_custom_operator_breaks_until_it_has_a_fake_and_follows_a_new_one():
     jitted, x, copies = jit(lambda x: len(late(x + 1))), torch.ones(2), 1
     assert jitted(x) == 2
     assert "has no fake" in str(explain(jitted).breaks[0])
+    breaks = explain(jitted).breaks
     for copies in (2, 3):
         late.register_fake(functools.partial(lambda n, x: x.repeat(n), copies))
         assert jitted(x) == 2 * copies
-    assert len(explain(jitted).breaks) == 1
+    assert explain(jitted).breaks == breaks
 
 
 @pytest.mark.parametrize(
