@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from guardcache import explain, jit, sir, stats
-from guardcache.backends.eager import compile_eager
+from guardcache.backends.eager import compile_graph
 
 torch = pytest.importorskip("torch")
 paddle = pytest.importorskip("paddle")
 
-pytestmark = pytest.mark.filterwarnings("ignore:__array_wrap__:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:__array:DeprecationWarning")
 FRAMEWORKS = {"torch": torch.tensor, "paddle": paddle.to_tensor}
 
 
@@ -138,7 +138,7 @@ def functionalizing(graph, examples):
         graph = sir.functionalize(graph)
     except sir.FunctionalizationError:
         pass
-    return compile_eager(graph, examples)
+    return compile_graph(graph, examples)
 
 
 WRITES = [through_tensor, through_array, through_inputs, between_two_tensors, copies]
@@ -158,7 +158,7 @@ def statements_of(function, *args):
 
     def backend(graph, examples):
         graphs.append(graph)
-        return compile_eager(graph, examples)
+        return compile_graph(graph, examples)
 
     jit(function, backend=backend, fullgraph=True)(*args)
     return graphs[0].statements
@@ -219,7 +219,9 @@ def test_a_tensor_that_requires_gradients_has_no_array_unless_none_are_recorded(
 
 def test_gradients_flow_through_an_array_as_an_index():
     x = torch.ones(3, requires_grad=True)
-    jit(lambda x, i: (x[i] * np.float64(2)).sum(), fullgraph=True)(x, np.array([0, 0, 2])).backward()
+    jit(lambda x, i: (x[i] * np.float64(2)).sum(), fullgraph=True)(
+        x, np.array([0, 0, 2])
+    ).backward()
     assert x.grad.tolist() == [4, 0, 2]
 
 

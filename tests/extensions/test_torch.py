@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from guardcache import explain, jit, stats
-from guardcache.backends.eager import compile_eager
+from guardcache.backends.eager import compile_graph
 
 torch = pytest.importorskip("torch")
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
@@ -44,7 +44,7 @@ def statements_of(function, *args):
 
     def backend(graph, examples):
         graphs.append(graph)
-        return compile_eager(graph, examples)
+        return compile_graph(graph, examples)
 
     jit(function, backend=backend, fullgraph=True)(*args)
     return [each for graph in graphs for each in graph.statements]

@@ -200,22 +200,20 @@ class _Outputs:
         has_grad = any(isinstance(each, Tensor) and each.meta.requires_grad for each in inputs)
         flag = has_grad and tensor in outputs and tensor not in exceptions
         meta = dataclasses.replace(tensor.meta, requires_grad=flag)
+        changes, drops_flag = self._trace.flag_changes, tensor.meta.requires_grad and not flag
+        if is_outer and tensor in updated:
+            if drops_flag:
+                raise Unsupported("a tensor that needs a gradient is updated without recording it")
+            changes += [tensor] * (meta != tensor.meta)
+            tensor.meta = meta
+            self.updated += symbols_in(tensor.symbol)
+            return tensor
         owners = self._body.owners_of(tensor.symbol)
-        may_be_updated = any(each.symbol in owners for each in updated)
-        if (
-            (owners and not flag)
-            or (may_be_updated and meta != tensor.meta)
-            or (is_outer and tensor not in inputs)
-        ):
-            self._trace.flag_changes.append(
-                NONE
-            )  # it shares its flag, or its history, with another
-        if not (is_outer and tensor in updated):
-            plain = dataclasses.replace(meta, tensor_type=tensor.capture.tensor_types[0])
-            return self._output(tensor, plain, path)
-        tensor.meta = meta
-        self.updated += symbols_in(tensor.symbol)
-        return tensor
+        may_be_updated = meta != tensor.meta and any(each.symbol in owners for each in updated)
+        if drops_flag or may_be_updated or (is_outer and tensor not in inputs):
+            changes.append(NONE)  # it may be one of the caller's tensors, or share its flag
+        plain = dataclasses.replace(meta, tensor_type=tensor.capture.tensor_types[0])
+        return self._output(tensor, plain, path)
 
     def _output(self, value: Tensor | GraphValue, meta: MetaInfo, path: Path) -> Variable:
         symbol = self._trace.graph.new_symbol(meta)
