@@ -226,7 +226,7 @@ def test_a_memoized_function_is_really_called():
 
     f = jit(lambda n: table(n))
     assert f(3) is f(3) is table(3)
-    assert table.cache_info().hits == 2
+    assert table.cache_info().misses == 1
 
 
 @pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
