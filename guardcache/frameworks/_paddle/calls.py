@@ -11,11 +11,12 @@ from guardcache.frameworks._paddle.adapter import Adapter
 from guardcache.frameworks._paddle.isolation import static_mode
 from guardcache.frameworks._paddle.sizes import Point, Shapes, value_at
 from guardcache.frameworks.capture import Call
-from guardcache.sir import MetaInfo, Op, SymbolicSize
+from guardcache.sir import MetaInfo, Op, SymbolicSize, ValueKind
 
 _SOME_NUMBER = 2  # for a number whose value does not matter
 _SHAPE_OPERATORS = ("pd_op.shape", "pd_op.shape64")
 _NOT_ARITHMETIC = (operator.getitem, operator.setitem, operator.call)
+_NO_STATE = MetaInfo((0,), paddle.uint8, kind=ValueKind.TENSOR, tensor_type=paddle.Tensor)
 _adapter = Adapter()
 
 
@@ -50,9 +51,9 @@ def bind(
         operands[name] = meta.python_type(number)
 
     def convert(tensor: Any) -> Any:
-        meta = meta_of(call, tensor)
         assert call.layer is not None
-        assert meta is not None  # the executor has checked the layer's tensors
+        # The executor has checked all tensors of the layer but the state of its dropout.
+        meta = meta_of(call, tensor) or _NO_STATE
         return make_tensor(call.layer.name, meta)
 
     return call.bind(operands, convert)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal
@@ -17,8 +18,10 @@ from guardcache.core import (
     ItemExprNode,
     StoredAttributeExprNode,
 )
-from guardcache.frameworks._paddle.inference import META_ATTRIBUTES, MODE_QUERIES, infer_call
+from guardcache.frameworks._paddle.inference import META_ATTRIBUTES, META_CALLS, infer_call
+from guardcache.frameworks._paddle.shortcuts import shorten
 from guardcache.frameworks.capture import Call, Capture, Inference, LayerScheme
+from guardcache.frameworks.modes import ModeRule, reads, writes
 
 _core = paddle.base.core
 _framework = paddle.base.framework
@@ -33,7 +36,15 @@ _OPERATOR_MODULES = (
 )
 _PRINTING_MODULE = "paddle.tensor.to_string"
 _NO_OPERATORS = ("_", "create_", "monkey_patch_")  # prefixes of names: these register something
-_NAMESPACES = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal")
+_NAMESPACES = (
+    "paddle",
+    "paddle.nn.functional",
+    "paddle.linalg",
+    "paddle.fft",
+    "paddle.signal",
+    "paddle.tensor",
+)
+_CONVOLUTION = paddle.nn.functional.conv._conv_nd  # what the layers call
 _VIEWS = ("T", "mT")
 # Static mode has these too, but they do more than compute.
 _STATEFUL_METHODS = ("register_hook", "clear_gradient", "reconstruct_from_", "share_memory_")
@@ -43,6 +54,7 @@ _BOOKKEEPING = frozenset(
     {"_full_name", "_helper", "_built", "_op_recorder", "_customized_attrs", "_original_funcs"}
     | {"_init_in_dynamic_mode", "_cast_to_low_precision", "_non_persistable_buffer_names_set"}
     | {"_loaddict_holder", "_state_dict_hooks", "_forward_post_hooks_always_called"}
+    | {"_dropout_state"}  # a buffer of the recurrent layers, which has no memory
     | {"_forward_pre_hooks_with_kwargs_flag", "_forward_post_hooks_with_kwargs_flag"}
 )
 _CONSTRUCTOR_ARGUMENTS = frozenset({"_weight_attr", "_param_attr", "_bias_attr", "_config"})
@@ -75,16 +87,41 @@ def is_plain_dygraph() -> bool:
     )
 
 
+def _settled(query: Callable[[], Any]) -> ModeRule:
+    return lambda modes: query()
+
+
+# The guards on the modes settle these answers, or the build of Paddle does.
+_SETTLED_QUERIES = (
+    *(_framework.in_dygraph_mode, _framework.in_pir_mode, _framework.in_dynamic_or_pir_mode),
+    *(paddle.base.dygraph.base.in_to_static_mode, paddle.profiler.utils.in_profiler_mode),
+    *(paddle.get_default_dtype, paddle.get_device),
+    *(_core.is_compiled_with_cuda, _core.is_compiled_with_rocm, _core.is_compiled_with_xpu),
+)
+_MODE_FUNCTIONS: dict[Any, ModeRule] = {
+    _core._has_grad: reads(_core._has_grad, _core._set_has_grad),
+    _core._set_has_grad: writes(_core._has_grad, _core._set_has_grad),
+    **{query: _settled(query) for query in _SETTLED_QUERIES},
+}
+
+
 @functools.cache
-def _public_names() -> dict[Callable[..., Any], str]:
-    names: dict[Callable[..., Any], str] = {}
+def _public_names() -> dict[Any, str]:
+    names: dict[Any, str] = {_CONVOLUTION: "paddle.nn.functional.conv._conv_nd"}
     for path in _NAMESPACES:
-        namespace = functools.reduce(getattr, path.split(".")[1:], paddle)
-        for name, value in vars(namespace).items():
-            is_function = type(value) is types.FunctionType and not name.startswith(_NO_OPERATORS)
-            if is_function and (value not in names or name == value.__name__):
+        for name, value in vars(sys.modules[path]).items():
+            if not _is_operator(value) or name.startswith(_NO_OPERATORS):
+                continue
+            if value not in names or (name == value.__name__ and path != "paddle.tensor"):
                 names[value] = f"{path}.{name}"
-    return names
+    return names | {each: f"{each.__module__}.{each.__name__}" for each in _MODE_FUNCTIONS}
+
+
+def _is_operator(value: object) -> bool:
+    if type(value) is types.BuiltinFunctionType:  # a kernel without a wrapper
+        return getattr(paddle._C_ops, value.__name__, None) is value
+    is_python = type(value) is types.FunctionType and value.__module__ != _PRINTING_MODULE
+    return is_python and f"{value.__module__}.".startswith(_OPERATOR_MODULES)
 
 
 class PaddleCapture(Capture):
@@ -102,6 +139,8 @@ class PaddleCapture(Capture):
         call_steps=("_build_once",),
         containers=(paddle.nn.Sequential, paddle.nn.LayerList, paddle.nn.LayerDict),
     )
+    mode_functions = _MODE_FUNCTIONS
+    shorten = staticmethod(shorten)
 
     def modes(self) -> Iterable[ExprNodeBase]:
         yield from map(CallExprNode, (_core._has_grad, is_plain_dygraph, paddle.get_device))
@@ -114,10 +153,8 @@ class PaddleCapture(Capture):
         return None if is_plain_dygraph() else reason
 
     def function_name(self, value: object) -> str | None:
-        if type(value) is not types.FunctionType or value.__module__ == _PRINTING_MODULE:
-            return None
-        is_operator = f"{value.__module__}.".startswith(_OPERATOR_MODULES)
-        return _public_names().get(value) if is_operator or value in MODE_QUERIES else None
+        is_function = type(value) is types.FunctionType or type(value) is types.BuiltinFunctionType
+        return _public_names().get(value) if is_function else None
 
     def member_kind(self, tensor_type: type, name: str) -> Literal["method", "attribute"] | None:
         member = inspect.getattr_static(tensor_type, name, None)
@@ -125,7 +162,7 @@ class PaddleCapture(Capture):
             return None
         if inspect.isdatadescriptor(member):
             return "attribute" if name in META_ATTRIBUTES or name in _VIEWS else None
-        is_operator = hasattr(paddle.pir.Value, name) or name.endswith("_")
+        is_operator = hasattr(paddle.pir.Value, name) or name.endswith("_") or name in META_CALLS
         return "method" if is_operator and _is_paddles(member) else None
 
     def run_inference(self, call: Call) -> Inference:

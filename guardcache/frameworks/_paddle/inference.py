@@ -50,15 +50,18 @@ META_ATTRIBUTES: dict[str, Callable[[MetaInfo], Any]] = {
     "dtype": lambda meta: meta.dtype,
     "place": lambda meta: place_of(meta.device),
     "stop_gradient": lambda meta: not meta.requires_grad,
+    "requires_grad": lambda meta: meta.requires_grad,
+    "itemsize": lambda meta: paddle.empty([0], meta.dtype).itemsize,
 }
 _DTYPE_TESTS = ("element_size", "is_floating_point", "is_complex", "is_integer")
-_META_CALLS: dict[str, Callable[[MetaInfo], Any]] = {
+META_CALLS: dict[str, Callable[[MetaInfo], Any]] = {
     "is_tensor": lambda meta: True,
+    "is_dense": lambda meta: True,
+    "is_dist": lambda meta: False,
     "dim": lambda meta: meta.ndim,
     "ndimension": lambda meta: meta.ndim,
     **{name: _on_empty_tensor(name) for name in _DTYPE_TESTS},
 }
-MODE_QUERIES = (paddle.is_grad_enabled, paddle.in_dynamic_mode, paddle.get_default_dtype)
 
 _TAKES_INTS = re.compile(r"\bint\b|ShapeLike")
 
@@ -67,9 +70,7 @@ def infer_call(call: Call) -> Inference:
     op, args, kwargs = call.op, call.args, call.kwargs
     if op is SET_ATTRIBUTE:
         return _infer_store(*args)
-    if op.function in MODE_QUERIES and not args and not kwargs:
-        return Inference(op(), is_query=True)
-    query = (META_ATTRIBUTES if op.attribute else _META_CALLS).get(op.name.rpartition(".")[2])
+    query = (META_ATTRIBUTES if op.attribute else META_CALLS).get(op.name.rpartition(".")[2])
     if query and len(args) == 1 and not kwargs and type(args[0]) is Symbol and call.tensors:
         return Inference(query(call.tensors[args[0].name]), is_query=True)
     values = _present_values(call)

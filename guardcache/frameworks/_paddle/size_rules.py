@@ -88,9 +88,11 @@ def _reshape(call: Call, oracle: SizeOracle) -> Shape | None:
     given = (*call.args[1:], *call.kwargs.values())
     if len(given) == 1 and type(given[0]) in (list, tuple):
         given = given[0]
+    sizes = [_integer(call, each) for each in given]
+    if len(sizes) == len(old):  # guarded, because for an equal shape it returns the tensor itself
+        all(size is not None and oracle.equal(size, n) for size, n in zip(sizes, old, strict=True))
     new: list[Size] = []
-    for axis, each in enumerate(given):
-        size = _integer(call, each)
+    for axis, size in enumerate(sizes):
         if size == 0 and axis < len(old):
             size = old[axis]
         if size is None or not (size == -1 or oracle.at_least(size, 1)):

@@ -275,7 +275,7 @@ def _freeze(model):
 
 
 CHANGES = {
-    "training": lambda model: model.eval(),
+    "attribute": lambda model: setattr(model[1], "_epsilon", 0.5),
     "pre hook": lambda model: model[0].register_forward_pre_hook(lambda _, args: args[0][:2]),
     "post hook": lambda model: model.register_forward_post_hook(lambda _, args, y: y.sum()),
     "parameter": _replace_weight,
