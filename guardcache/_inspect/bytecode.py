@@ -159,6 +159,7 @@ _FIXED: dict[str, Steps] = {
     **{name: [] for name in ("NOP", "RESUME", "NOT_TAKEN", "COPY_FREE_VARS", "END_SEND")},
     "RETURN_GENERATOR": [_NONE, *_YIELD],  # it waits here for the first `next`
     "YIELD_VALUE": _YIELD,
+    "INTRINSIC_STOPITERATION_ERROR": [],  # it is left to whoever runs the generator, as in 3.11
     "TO_BOOL": [_NOT, _NOT],
     "UNARY_NOT": [_NOT],
     "UNARY_NEGATIVE": [("UNARY", operator.neg)],
