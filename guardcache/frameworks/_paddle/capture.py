@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import paddle
@@ -70,11 +70,18 @@ _DEFAULT_DTYPE = StoredAttributeExprNode(
 _HAS_VIEWS = ItemExprNode(
     ExternVarExprNode("flags", _core.globals()), ConstantExprNode("FLAGS_use_stride_kernel")
 )
+# With their names in saved programs.
+STORED_MODES = {
+    _DEFAULT_DTYPE: "get_default_dtype",
+    _HAS_VIEWS: "has_views",
+    _AUTOCAST_DTYPE: "autocast_dtype",
+}
 
 
-def autocast_settings() -> Hashable:
+def autocast_settings() -> str:
     lists = tuple(tuple(sorted(names)) for names in _core._get_amp_op_list())
-    return _AUTOCAST._amp_level.name, _AUTOCAST._use_promote, lists, _core.use_layout_autotune()
+    level, promotes = _AUTOCAST._amp_level.name, _AUTOCAST._use_promote
+    return repr((level, promotes, lists, _core.use_layout_autotune()))
 
 
 def is_plain_dygraph() -> bool:
