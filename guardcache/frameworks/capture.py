@@ -43,7 +43,7 @@ class Inference:
 
     Operands go by the names of their symbols. `result` has the form of the real result: tuples and
     lists (subclasses too, if named or if `cls(items)` makes one) of a `MetaInfo` for each new
-    tensor, a `Same` for an operand that is always returned itself, None, and, in a query, sizes and
+    tensor or number, a `Same` for an operand that is always returned itself, None, and, in a query, sizes and
     constants.
     """
 
@@ -56,6 +56,7 @@ class Inference:
     has_certain_flags: bool = True  # False if `requires_grad` of a result is only a guess
     # Operands whose strides may decide the class or the gradient flag of a result, by making it a
     # copy, a view or the operand itself. Unless those strides were given, both are only guesses.
+    # A query that needs strides has no answer without them.
     needs_strides: tuple[str, ...] = ()
     view_strides: tuple[Strides | None, ...] = ()  # per result, if it is a view of given strides
 
@@ -112,7 +113,9 @@ class Capture(abc.ABC):
     layers: LayerScheme
     shape_types: tuple[type, ...] = ()  # subclasses of tuple, which are read item by item
     rows_method: str | None = None  # gives all that iteration over a tensor does, in one call
+    gives_numbers = False  # whether inference takes `int` and `float` as operators
     mode_functions: Mapping[Any, ModeRule] = {}  # those that read or change a setting
+    layout_modes: tuple[ExprNodeBase, ...] = ()  # like `modes`, for `strides_of_results`
     compiler_queries: tuple[Any, ...] = ()  # true in code that is translated for its compiler
     # They ask if an operand or a mode overrides the operators. True for one that takes a sequence.
     override_queries: Mapping[Any, bool] = {}
@@ -183,6 +186,10 @@ class Capture(abc.ABC):
         `SymbolicSize.unknown()`: the graph then reads it from the real tensor when it is needed.
         """
 
+    def strides_of_results(self, call: "Call") -> tuple[Strides | None, ...]:
+        """The exact strides of each result, given those of all operands, as far as it is known."""
+        return ()
+
     def meta_of(self, info: TensorInfo) -> MetaInfo | None:
         """The meta of an input of one of `tensor_types`; None if it cannot be captured."""
         if info.shape is None or info.strides is None or not info.is_allocated:
@@ -218,7 +225,9 @@ class Capture(abc.ABC):
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
             call = Call(self, op, args, kwargs, strides)
-            inference = self._cache[key] = uninterrupted(self._infer_with, settings, call)
+            inference = uninterrupted(self._infer_with, settings, call)
+            if not _has_unknown_size(inference.result):  # each call makes its own
+                self._cache[key] = inference
         return inference
 
     def _infer_with(self, settings: Mapping[Setting, Any], call: "Call") -> Inference:
@@ -268,6 +277,12 @@ class Call:
                 value = type(value)({key: self._copy(each, convert) for key, each in value.items()})
             vars(layer)[name] = self._copy(value, convert)
         return layer
+
+
+def _has_unknown_size(result: Any) -> bool:
+    if isinstance(result, MetaInfo):
+        return any(isinstance(n, SymbolicSize) and n.is_data_dependent for n in result.shape)
+    return isinstance(result, tuple | list) and any(map(_has_unknown_size, result))
 
 
 def _key_of(value: Any) -> Hashable:

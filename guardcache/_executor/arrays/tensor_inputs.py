@@ -18,9 +18,9 @@ from guardcache.core import (
     ItemExprNode,
     ValueMatchGuard,
 )
-from guardcache.core.tensors.guards import StridesMatchGuard, TensorClassGuard
+from guardcache.core.tensors.guards import TensorClassGuard
 from guardcache.frameworks import describe_tensor
-from guardcache.frameworks.capture import Capture, Strides, capture_of, framework_of, load_capture
+from guardcache.frameworks.capture import Capture, capture_of, framework_of, load_capture
 from guardcache.sir import MetaInfo, Op, Size
 
 
@@ -38,20 +38,6 @@ def assume_mode(trace: Trace, mode: ExprNodeBase) -> Hashable:
     value: Hashable = mode.eval(trace.frame)
     trace.assume.exactly(mode, ValueMatchGuard(value))
     return value
-
-
-def assume_strides(trace: Trace, tensor: Tensor) -> Strides | None:
-    """The strides of an input of a fixed shape, or of a view of one. Others' are not known."""
-    known = trace.strides
-    if tensor not in known and tensor.source is not None:
-        info = describe_tensor(tensor.source.eval(trace.frame))
-        if info is None or info.strides is None or info.shape != tensor.meta.shape:
-            return None
-        # The guard on its class fixes an order, which says nothing of an axis without two items.
-        if info.layout == "strided" or min(info.shape, default=2) < 2:
-            trace.assume.also(tensor.source, StridesMatchGuard(info.strides))
-        known[tensor] = info.strides
-    return known.get(tensor)
 
 
 def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:

@@ -8,10 +8,12 @@ from typing import Any
 from guardcache import _ops as ops
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache._executor.arrays.emit import NeedsConstants, Operands, current_meta
-from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes, assume_strides
+from guardcache._executor.arrays.strides import Origin, ask_input, assume_strides, derive_strides
+from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state import costs
 from guardcache._executor.state.class_facts import class_entry
+from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -25,6 +27,7 @@ from guardcache._executor.state.variables import (
     Variable,
     literal,
 )
+from guardcache._inspect.lookup import is_one_of
 from guardcache._support.quiet import quietly
 from guardcache.core import StoredAttributeExprNode
 from guardcache.frameworks.capture import (
@@ -36,18 +39,11 @@ from guardcache.frameworks.capture import (
     Shape,
     Strides,
 )
-from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, SymbolicSize
-from guardcache.sir.internal import BUILD
+from guardcache.sir import MetaInfo, Op, Size, Statement, StatementKind, SymbolicSize, ValueKind
+from guardcache.sir.internal import BUILD, meta_of
 
 _INFERENCE_STEPS = 80
 _PIECE_STEPS = 8
-
-
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """How a statement has made a tensor."""
-
-    aliases: tuple[Variable, ...]  # the operands that it may be, or be a view of
 
 
 def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable | None:
@@ -96,6 +92,18 @@ def apply(trace: Trace, function: Callable[..., Any], *args: Variable) -> Variab
     return emit(trace, capture, Op.of_function(function), args, {})
 
 
+@CALLS.register
+def _to_number(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    if not (isinstance(callee, Constant) and is_one_of(callee.value, (int, float))):
+        return None
+    tensor = trace.symbolic(args[0]) if len(args) == 1 and not kwargs else None
+    if isinstance(tensor, Tensor) and tensor.capture.gives_numbers:
+        return emit(trace, tensor.capture, Op.of_function(callee.value), args, {})
+    return None
+
+
 def length(trace: Trace, tensor: Tensor) -> Variable:
     if not tensor.meta.ndim:
         raise Unsupported("the length of a tensor without axes is needed")
@@ -122,6 +130,9 @@ def emit(
     assume_modes(trace, capture)
     operands = Operands(trace, f"a {capture.name} call", partial(_takes, capture))
     inference, statement = operands.infer(partial(_infer, capture, op, args, kwargs, {}))
+    needs_layout = inference.is_query and inference.needs_strides and not kwargs
+    if needs_layout and (answer := ask_input(trace, op, args)):
+        return answer
     if strides := _strides_for(trace, inference, operands.by_name()):
         general = inference  # which holds for any strides
         inference, statement = operands.infer(partial(_infer, capture, op, args, kwargs, strides))
@@ -144,12 +155,13 @@ def emit(
     symbols = {symbol.name: symbol for symbol in operands.variables}
     statement.mutates = tuple(symbols[name] for name in inference.mutates)
     statement.aliases = tuple(symbols[name] for name in inference.aliases)
+    call = op, statement.args, dict(statement.kwargs)
     result = _define(operands, capture, statement, inference.result)
     parts = trace.items_of(result) if isinstance(result, Sequence) else [result]
-    sources = [named[name] for name in inference.aliases]
-    for part in parts:
+    sources = tuple(named[name] for name in inference.aliases)
+    for index, part in enumerate(parts):
         if isinstance(part, Tensor) and part.symbol in statement.outputs:
-            trace.origins[part] = Origin(tuple(sources))
+            trace.origins[part] = Origin(call, named, trace.settings, index, sources)
     for part, known in zip(parts, inference.view_strides, strict=False):
         if known is not None:
             trace.strides[part] = known
@@ -164,7 +176,9 @@ def _strides_for(
     for name in inference.needs_strides:
         tensor = named[name]
         assert isinstance(tensor, Tensor)
-        if (strides := assume_strides(trace, tensor)) is not None:
+        if inference.is_query:
+            found[name] = derive_strides(trace, tensor)
+        elif (strides := assume_strides(trace, tensor)) is not None:
             found[name] = strides
         elif tensor.meta.python_type is not tensor.capture.tensor_types[0]:
             raise Unsupported("the class of a result depends on strides that are not known")
@@ -189,8 +203,11 @@ def _define(operands: Operands, capture: Capture, statement: Statement, result: 
     operands.emit(statement, metas if statement.unpacks or isinstance(result, MetaInfo) else ())
     items: list[Variable] = []
     for index, part in enumerate(parts):
-        if isinstance(part, MetaInfo):
-            items.append(Tensor(capture, part, symbol=statement.outputs[index]))
+        if isinstance(part, MetaInfo) and part.kind is ValueKind.NUMBER:
+            items.append(GraphValue(operands.trace.numbers.oracle, symbol=statement.outputs[index]))
+        elif isinstance(part, MetaInfo):
+            symbol = statement.outputs[index]  # whose meta has the graph's names for unknown sizes
+            items.append(Tensor(capture, meta_of(symbol), symbol=symbol))
         elif isinstance(part, tuple | list):
             nested = statement.outputs[index : index + 1]
             unpacking = Statement(BUILD, nested, kind=StatementKind.TENSOR, aliases=nested)
@@ -222,8 +239,8 @@ def _size(trace: Trace, size: Size, tensors: list[Tensor]) -> Variable:
 
 
 def _takes(capture: Capture, operand: Variable) -> bool:
-    if isinstance(operand, GraphValue):  # a size that depends on the contents of a tensor
-        return operand.meta.python_type is int and bool(operand.meta.value)
+    if isinstance(operand, GraphValue):  # a number that depends on the contents of a tensor
+        return operand.meta.python_type in (int, float)
     return type(operand) is Layer or (type(operand) is Tensor and operand.capture is capture)
 
 

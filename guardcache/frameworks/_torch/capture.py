@@ -2,14 +2,13 @@
 
 import functools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
 
-from guardcache._support.settings import preserving_settings
 from guardcache.core import ExprNodeBase
-from guardcache.frameworks._torch import operators, settings, thread_state
+from guardcache.frameworks._torch import inference, operators, settings, thread_state, unknown_sizes
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     Call,
@@ -17,8 +16,8 @@ from guardcache.frameworks.capture import (
     Capture,
     Inference,
     LayerScheme,
+    Strides,
 )
-from guardcache.frameworks.loading import import_part
 from guardcache.sir import Op
 
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
@@ -40,6 +39,7 @@ class TorchCapture(Capture):
     shape_types = (torch.Size,)
     grad_attribute = "requires_grad"
     rows_method = "unbind"
+    gives_numbers = True
     layers = LayerScheme(
         base=torch.nn.Module,
         package="torch.nn.modules.",
@@ -62,6 +62,7 @@ class TorchCapture(Capture):
         }
     )
     modes = staticmethod(thread_state.modes)
+    layout_modes = thread_state.LAYOUT_MODES
     why_unavailable = staticmethod(thread_state.why_unavailable)
 
     def modes_of_call(
@@ -87,20 +88,22 @@ class TorchCapture(Capture):
     def run_inference(self, call: Call) -> Inference:
         if call.op is SET_ATTRIBUTE and call.args[1] != self.grad_attribute:
             raise CannotCaptureError(f"the attribute `{call.args[1]}` of a tensor is set")
-        infer: Callable[[Call], Inference] = _inference_module().infer
-        return operators.infer(call, infer) if operators.name_of(call.op.function) else infer(call)
+        if operators.name_of(call.op.function):
+            on_fakes = functools.partial(operators.infer, on_fakes=inference.infer_on_fakes)
+            return unknown_sizes.infer(call, on_fakes)
+        return inference.infer(call)
 
-
-@functools.cache
-def _inference_module() -> Any:
-    """Fake tensors import torch's compiler, which takes seconds and changes settings."""
-    return preserving_settings(import_part, "torch", "inference")
+    def strides_of_results(self, call: Call) -> tuple[Strides | None, ...]:
+        is_plain = not (call.layer or operators.name_of(call.op.function))
+        return inference.strides_of_results(call) if is_plain else ()
 
 
 @functools.cache
 def _operators() -> dict[object, str]:
     """The operators in torch's own registries, with their names."""
-    found: dict[object, str] = {torch.Tensor.unflatten: "torch.Tensor.unflatten"}
+    found: dict[object, str] = {
+        getattr(torch.Tensor, name): f"torch.Tensor.{name}" for name in ("unflatten", "stride")
+    }
     for function in (*TorchCapture.mode_functions, *TorchCapture.override_queries):
         is_public = vars(torch).get(function.__name__) is function
         found[function] = _spelling(torch if is_public else torch._C, function.__name__)

@@ -8,32 +8,36 @@ from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache.frameworks._torch.trial import FixedSizes
 from guardcache.sir import MetaInfo, Size, SymbolicSize, ValueKind
 from guardcache.sir.internal import Condition, Variable, evaluate, leaves_of, product
 
 _MIN_SIZE = 2  # torch takes it for granted of a size that is symbolic
 
 
-class Sizes:
+class Sizes(FixedSizes):
     """The variables of one call. `env` is None if it has none."""
 
-    def __init__(self, metas: Iterable[MetaInfo]) -> None:
+    def __init__(self, metas: Iterable[MetaInfo], may_be_unknown: bool = False) -> None:
         metas = list(metas)
         sizes = [size for meta in metas for size in (*meta.shape, meta.value)]
         leaves = [
             leaf for size in sizes if isinstance(size, SymbolicSize) for leaf in leaves_of(size)
         ]
         self.env: Any = None
-        if leaves or any(meta.kind is ValueKind.NUMBER for meta in metas):
+        if may_be_unknown or leaves or any(meta.kind is ValueKind.NUMBER for meta in metas):
             self.env = ShapeEnv(
-                allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False
+                allow_scalar_outputs=False,
+                allow_dynamic_output_shape_ops=may_be_unknown,
+                duck_shape=False,
             )
         self._examples: dict[str, int] = {}
         self._numbers: dict[str, Any] = {}
         self._variables: dict[Any, Size] = {}
+        self._unknowns: dict[Any, Size] = {}  # by expression
         self._conditions: list[Condition] = []
         for leaf in dict.fromkeys(leaves):
-            assert isinstance(leaf, Variable), "torch's inference gives no unknown sizes"
+            assert isinstance(leaf, Variable), "`unknown_sizes` has replaced the others"
             self._declare(leaf)
 
     def _declare(self, leaf: Variable) -> None:
@@ -46,14 +50,23 @@ class Sizes:
         self._examples[leaf.name], self._variables[symbol] = leaf.example, variable
         self._numbers[leaf.name] = self.env.create_symintnode(symbol, hint=leaf.example)
 
-    def to_torch(self, size: Size | None) -> Any:
-        """None stands for a float, of which torch may then ask nothing."""
-        return (
-            self.env.create_unbacked_symfloat() if size is None else evaluate(size, self._numbers)
-        )
+    def to_torch(self, size: Size) -> Any:
+        return evaluate(size, self._numbers)
+
+    def number(self, meta: MetaInfo) -> Any:
+        """Torch may ask nothing of a number that is no size."""
+        if meta.value is not None:
+            return self.to_torch(meta.value)
+        is_int = meta.python_type is int
+        return self.env.create_unbacked_symint() if is_int else self.env.create_unbacked_symfloat()
 
     def from_torch(self, size: Any) -> Size:
-        return size if type(size) is int else self._convert(size.node.expr)
+        if type(size) is int:
+            return size
+        expr = size.node.expr
+        if any(map(self.env.is_unbacked_symint, expr.free_symbols)):
+            return self._unknowns.setdefault(expr, SymbolicSize.unknown())
+        return self._convert(expr)
 
     def are_equal(self, left: tuple[Size, ...], right: tuple[Size, ...]) -> bool:
         """Whether two shapes are equal, given what torch has assumed so far."""

@@ -19,6 +19,14 @@ from guardcache.sir import Op
 
 _MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
 
+# They choose among kernels, whose results differ only in their strides.
+LAYOUT_MODES = tuple(
+    map(
+        CallExprNode,
+        (torch.get_num_threads, torch._C._get_mkldnn_enabled, torch._C._get_flash_sdp_enabled),
+    )
+)
+
 _KEYS_SYMBOL = "_ZN3c104impl26raw_local_dispatch_key_setE"  # a thread-local pair of words
 _ORDINARY_KEYS = ("BackendSelect", "ADInplaceOrView")
 _AUTOCAST_DEVICES_OF_2_8 = "cpu cuda mtia maia xpu ipu hpu xla privateuseone mps"
