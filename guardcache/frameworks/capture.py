@@ -43,8 +43,8 @@ class Inference:
 
     Operands go by the names of their symbols. `result` has the form of the real result: tuples and
     lists (subclasses too, if named or if `cls(items)` makes one) of a `MetaInfo` for each new
-    tensor or number, a `Same` for an operand that is always returned itself, None, and, in a query, sizes and
-    constants.
+    tensor or number, a `Same` for an operand that is always returned itself, None, and, in a query,
+    sizes and constants.
     """
 
     result: Any
@@ -269,6 +269,8 @@ class Call:
         return args, kwargs
 
     def _copy(self, member: Any, convert: Callable[[Any], Any]) -> Any:
+        if type(member) is list:
+            return [self._copy(each, convert) for each in member]
         if not isinstance(member, self.capture.layers.base):
             return convert(member) if type(member) in self.capture.tensor_types else member
         layer: Any = object.__new__(type(member))

@@ -69,10 +69,6 @@ def member(trace: Trace, owner: Variable, name: str) -> Variable | None:
     return None
 
 
-def capture_of_layer(trace: Trace, callee: Instance) -> None:
-    return None
-
-
 @CALLS.register
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     """Go from the `__call__` of all layers straight to `forward`, if nothing runs in between."""
@@ -86,7 +82,7 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
 
     def opened() -> Variable:
         forward = trace.call(Constant(getattr), layer, Constant("forward"))
-        return trace.call(forward, *args, **kwargs)
+        return trace.tail_call(forward, *args, **kwargs)
 
     def whole() -> Variable | None:
         assert layer.source is not None
@@ -109,7 +105,7 @@ def _call_wrapper(
     trace.assume.exactly(source, guard := FunctionMatchGuard(function))
     body = trace.function_at(source, function, expected_by(guard))
     whole = functools.partial(tensors.emit, trace, capture, callee.op, args, kwargs)
-    return _open(trace, function, lambda: trace.call(body, *args, **kwargs), whole)
+    return _open(trace, function, lambda: trace.tail_call(body, *args, **kwargs), whole)
 
 
 def _open(
@@ -263,6 +259,12 @@ def _key_of_part(
     if _is_plain_data(value):
         trace.assume.exactly(source, ValueMatchGuard(value))
         return None if _was_changed(trace, source, value) else repr(value)
+    if type(value) is list and not _was_changed(trace, source, value):
+        trace.assume.of_type(source, list)
+        trace.assume.also(source, LengthMatchGuard(len(value)))
+        items = [(ItemExprNode(source, ConstantExprNode(at)), x) for at, x in enumerate(value)]
+        keys = tuple([_key_of_part(trace, capture, *each) for each in items])
+        return None if None in keys else keys
     if issubclass(type(value), capture.tensor_types):
         return read_meta(trace, capture, source, value)
     if issubclass(type(value), capture.layers.base):

@@ -1,6 +1,7 @@
 """Turn operations on tensors into statements, with the metas that their framework infers."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -48,7 +49,7 @@ _PIECE_STEPS = 8
 
 def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable | None:
     capture, changes = tensor.capture, trace.flag_changes
-    if name == capture.grad_attribute and changes not in ([], [tensor]):
+    if name in (capture.grad_attribute, "requires_grad") and changes not in ([], [tensor]):
         raise Unsupported(f"`{name}` is read after it was changed in place for some tensor")
     kind = capture.member_kind(tensor.meta.python_type, name)
     if kind == "attribute":
@@ -113,9 +114,12 @@ def length(trace: Trace, tensor: Tensor) -> Variable:
 def rows(trace: Trace, iterable: Variable) -> Variable:
     """What iteration over a tensor gives. Any other variable is returned as it is."""
     tensor = trace.examine(iterable)
-    if isinstance(tensor, Tensor) and (method := tensor.capture.rows_method):
+    if not isinstance(tensor, Tensor):
+        return iterable
+    if method := tensor.capture.rows_method:
         return emit(trace, tensor.capture, Op.of_method(method), (tensor,), {})
-    return iterable
+    indices = map(Constant, range(trace.known(length(trace, tensor))))
+    return record(tuple, [apply(trace, operator.getitem, tensor, index) for index in indices])
 
 
 def record(cls: type, items: list[Variable]) -> Sequence:

@@ -62,18 +62,21 @@ def _is_within(call: Call, limit: int) -> bool:
         return False
     leaves = tree_leaves((call.args, call.kwargs))
     devices = [str(each) for each in leaves if type(each) is torch.device]
-    devices += [str(call.kwargs.get("device") or "cpu"), *(meta.device for meta in metas)]
-    if {*devices, torch.get_default_device().type} != {"cpu"} or _may_read_indices(call, leaves):
+    devices += [str(call.kwargs.get("device")), *(meta.device for meta in metas)]
+    if {*devices, torch.get_default_device().type} - {"cpu", "None"} or _acts_unseen(call, leaves):
         return False
     counts = math.prod(abs(each) or 1 for each in leaves if type(each) is int)  # `repeat(n, n)`
     return max(counts, sum(math.prod(meta.shape) for meta in metas)) <= limit  # type: ignore[type-var]
 
 
-def _may_read_indices(call: Call, leaves: list[Any]) -> bool:
+def _acts_unseen(call: Call, leaves: list[Any]) -> bool:
     """Whether it may start a device, or read a tensor's memory, without any kernel to show it."""
     name = call.op.name
     moves = name.endswith(("to", "type")) and any(type(each) in (str, int) for each in leaves)
-    is_device = hasattr(getattr(torch, name, None), "is_available") or name == "pin_memory"
+    is_device = hasattr(getattr(torch, name, None), "is_available") or "pin_memory" in (
+        name,
+        *call.kwargs,
+    )
     is_packed = any(word in name for word in ("lstm", "gru", "rnn", "pack", "tensor_split"))
     has_indices = any(not meta.dtype.is_floating_point for meta in call.tensors.values())
     return moves or is_device or (is_packed and has_indices)

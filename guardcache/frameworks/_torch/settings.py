@@ -76,6 +76,7 @@ def mode_functions() -> dict[Callable[..., Any], ModeRule]:
     return found | {
         torch.autocast_increment_nesting: _nest(1),
         torch.autocast_decrement_nesting: _nest(-1),
+        torch._C._log_api_usage_once: lambda modes, name: None,  # `Module.__init__` calls it
         torch.clear_autocast_cache: _clear_cache,
         torch._C._is_any_autocast_enabled: _any_autocast,
     }

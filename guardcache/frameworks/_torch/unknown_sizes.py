@@ -13,20 +13,19 @@ from typing import Any
 from guardcache._errors import NotSupportedTensorArgumentError
 from guardcache.frameworks.capture import Call, CannotCaptureError, Inference, Shape
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize
-from guardcache.sir._sizes import from_atom, substitute
-from guardcache.sir.internal import Variable, leaves_of, map_symbols
+from guardcache.sir.internal import evaluate, from_atom, is_unknown, leaves_of, map_symbols
 
 _EXAMPLE = 37  # any will do
 
 
 def infer(call: Call, infer_known: Callable[[Call], Inference]) -> Inference:
     sizes = [size for meta in call.metas.values() for size in (*meta.shape, meta.value or 0)]
-    unknowns = {leaf for size in sizes for leaf in leaves_of(size) if type(leaf) is not Variable}
+    leaves = {str(leaf): from_atom(leaf) for size in sizes for leaf in leaves_of(size)}
+    unknowns = {name: leaf for name, leaf in leaves.items() if is_unknown(leaf)}
     if not unknowns:
         return infer_known(call)
-    variables = {leaf: Variable(str(leaf), _EXAMPLE) for leaf in unknowns}
-    names = set(map(str, unknowns))
-    general = infer_known(_with(call, {u: from_atom(v) for u, v in variables.items()}))
+    names = set(unknowns)
+    general = infer_known(_with(call, {n: SymbolicSize.variable(n, _EXAMPLE) for n in names}))
     guardable = [each for each in general.conditions if not names & _names_in(each)]
     doubts = [
         each
@@ -42,9 +41,8 @@ def infer(call: Call, infer_known: Callable[[Call], Inference]) -> Inference:
     for value in (0, 1):
         with contextlib.suppress(NotSupportedTensorArgumentError):  # then the real call raises
             trial = infer_known(_with(call, dict.fromkeys(unknowns, value)))
-            trials.append((dict.fromkeys(variables.values(), value), trial.result))
+            trials.append((dict.fromkeys(unknowns, value), trial.result))
             guardable += trial.conditions
-    restored = {variable: from_atom(leaf) for leaf, variable in variables.items()}
 
     def merge(result: Any, others: list[Any]) -> Any:
         if any(_form(each) != _form(result) for each in others):
@@ -56,9 +54,9 @@ def infer(call: Call, infer_known: Callable[[Call], Inference]) -> Inference:
             return Shape(result.cls, merge(result.sizes, [each.sizes for each in others]))
         if isinstance(result, tuple | list):
             return type(result)([merge(x, rest) for x, *rest in zip(result, *others, strict=True)])
-        if type(result) not in (int, SymbolicSize):
+        if type(result) not in (int, SymbolicSize) or is_unknown(result):
             return result
-        size = _replaced(result, restored)
+        size = _replaced(result, unknowns)
         expected = [_replaced(result, values) for values, _ in trials]
         is_sure = expected == others and not is_lost and not (doubts and size != result)
         return size if is_sure else SymbolicSize.unknown()
@@ -85,7 +83,7 @@ def _form(result: Any) -> Any:
 
 
 def _replaced(size: Size, values: dict[Any, Any]) -> Size:
-    return substitute(size, lambda leaf: values.get(leaf, from_atom(leaf)))
+    return evaluate(size, {str(leaf): from_atom(leaf) for leaf in leaves_of(size)} | values)
 
 
 def _with(call: Call, values: dict[Any, Any]) -> Call:
