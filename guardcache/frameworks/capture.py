@@ -156,6 +156,10 @@ class Capture(abc.ABC):
         """Whether this operator is Python code that is worth opening, to call what it calls."""
         return False
 
+    def shorten(self, statement: Statement) -> Statement:
+        """The same call for the default backend, without the Python code around its kernel."""
+        return statement
+
     def is_constant(self, value: object) -> bool:
         return any(type(value) is cls for cls in self.constant_types)
 

@@ -49,7 +49,7 @@ def test_layer_with_its_own_call_impl():
 
     wrapper = guardcache.jit(lambda model, x: model(x))
     assert wrapper(Shifted(), torch.zeros(1)).item() == 1
-    assert "its own `_call_impl`" in str(guardcache.explain(wrapper))
+    assert guardcache.stats(wrapper).breaks == 0
 
 
 def test_list_in_a_layer_that_the_function_changes():
