@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._executor.arrays import scalars
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -16,7 +17,7 @@ from guardcache._executor.state.variables import (
     Tensor,
     Variable,
 )
-from guardcache.sir import MetaInfo, Statement, Symbol, SymbolicSize
+from guardcache.sir import MetaInfo, Statement, Symbol, SymbolicSize, ValueKind
 from guardcache.sir.internal import map_symbols
 
 MAX_RETRIES = 10  # of an inference, each with more of its numbers made constants
@@ -72,6 +73,10 @@ class Operands:
                 return lowered if sequence.is_list else tuple(lowered)
             case Slice(bounds=bounds):
                 return slice(*[self.lower(bound, name) for bound in bounds])
+            case GraphValue(symbol=Symbol() as symbol) as scalar if (
+                scalar.meta.kind is ValueKind.SCALAR and not self.takes(scalar)
+            ):
+                return scalars.value_of(trace, symbol)
             case operand if not self.takes(operand):
                 raise Unsupported(f"{trace.describe(variable)} is passed to {self.callee}")
             case GraphValue(symbol=Symbol() as symbol) as array if self.asks_oracle:

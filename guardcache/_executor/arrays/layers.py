@@ -235,7 +235,11 @@ def _key_of_layer(
             _assume_store(trace, expr, value, is_container)
             if is_container and trace.heap.has_changed_dict(Sourced(value, expr)):
                 return None
-            parts += [(k, ItemExprNode(expr, ConstantExprNode(k)), v) for k, v in value.items()]
+            parts += [
+                (k, ItemExprNode(expr, ConstantExprNode(k)), v)
+                for k, v in value.items()
+                if k not in scheme.ignored
+            ]
     key: list[Hashable] = [cls.value, forward.value]
     for name, place, value in parts:
         part = None if trace.heap.was_stored(name) else _key_of_part(trace, capture, place, value)

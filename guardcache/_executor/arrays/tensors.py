@@ -8,6 +8,7 @@ from typing import Any
 
 from guardcache import _ops as ops
 from guardcache._errors import NotSupportedTensorArgumentError
+from guardcache._executor.arrays import mixed
 from guardcache._executor.arrays.emit import NeedsConstants, Operands, current_meta
 from guardcache._executor.arrays.strides import Origin, ask_input, assume_strides, derive_strides
 from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes
@@ -131,6 +132,8 @@ def emit(
     trace: Trace, capture: Capture, op: Op, args: tuple[Variable, ...], kwargs: dict[str, Variable]
 ) -> Variable:
     """Infer a call, add its statement unless it is a query, and return its result."""
+    if mixed_result := mixed.emit(trace, op, args, kwargs, capture):
+        return mixed_result
     assume_modes(trace, capture)
     operands = Operands(trace, f"a {capture.name} call", partial(_takes, capture))
     inference, statement = operands.infer(partial(_infer, capture, op, args, kwargs, {}))

@@ -94,7 +94,7 @@ def test_hooks_are_captured_and_guarded():
     for register in HOOKS:
         with register(model[0]):
             hits = guardcache.stats(wrapper).hits
-            assert torch.equal(wrapper(x), wrapper(x)) and torch.equal(wrapper(x), model(x))
+            assert all(torch.equal(wrapper(x), model(x)) for _ in range(3))
             assert guardcache.stats(wrapper).hits == hits + 2
         assert torch.equal(wrapper(x), model(x))
 
