@@ -1,5 +1,6 @@
 """Arrays and tensors in one graph copy, share and fail as they do in plain Python."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -93,6 +94,26 @@ def test_a_mixed_call_is_a_statement_with_symbolic_sizes(framework, function):
     assert stats(jitted).hits >= 2
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_numpy_scalar_is_an_option_of_a_frameworks_function(framework):
+    def function(x, rows):
+        flat = x.reshape([rows, np.prod(tuple(x.shape)) // rows]).clip(max=np.sqrt(30))
+        return flat, tuple(flat.shape)
+
+    jitted = jit(function, fullgraph=True)
+    for n, rows in [(4, 2), (4, 2), (4, 3), (6, 3), (8, 3)]:
+        x = arguments(framework, n)[0]
+        (got, claimed), (expected, real) = jitted(x, np.int64(rows)), function(x, np.int64(rows))
+        assert (facts(got), claimed) == (facts(expected), real)
+    assert stats(jitted).hits == 1
+
+
+def test_an_option_that_an_array_decides_breaks_the_graph():
+    jitted = jit(lambda x, a: x.reshape(a.max(), -1).shape)
+    assert [jitted(torch.ones(6), np.array([n])) for n in (2, 3)] == [(2, 3), (3, 2)]
+    assert "an array's contents" in str(explain(jitted).breaks[0])
+
+
 def through_tensor(x, a, i):
     b = a * 2
     t = torch.from_numpy(b)
@@ -134,10 +155,8 @@ def copies(x, a, i):
 
 def functionalizing(graph, examples):
     """A user's backend that removes the writes whenever guardcache says that it can."""
-    try:
+    with contextlib.suppress(sir.FunctionalizationError):
         graph = sir.functionalize(graph)
-    except sir.FunctionalizationError:
-        pass
     return compile_graph(graph, examples)
 
 
@@ -219,9 +238,8 @@ def test_a_tensor_that_requires_gradients_has_no_array_unless_none_are_recorded(
 
 def test_gradients_flow_through_an_array_as_an_index():
     x = torch.ones(3, requires_grad=True)
-    jit(lambda x, i: (x[i] * np.float64(2)).sum(), fullgraph=True)(
-        x, np.array([0, 0, 2])
-    ).backward()
+    jitted = jit(lambda x, i: (x[i] * np.float64(2)).sum(), fullgraph=True)
+    jitted(x, np.array([0, 0, 2])).backward()
     assert x.grad.tolist() == [4, 0, 2]
 
 
