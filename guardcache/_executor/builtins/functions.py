@@ -6,6 +6,8 @@ from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import attributes
 from guardcache._executor.python.attribute_stores import FUNCTION_MEMBERS
 from guardcache._executor.python.attributes import as_instance
+from guardcache._executor.python.builtin_calls import rule_for
+from guardcache._executor.python.operators import is_identical
 from guardcache._executor.state.rules import ATTRIBUTES
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -18,8 +20,10 @@ from guardcache._executor.state.variables import (
     Variable,
     literal,
 )
-from guardcache._inspect.lookup import ABSENT, find_in_mro
+from guardcache._inspect.lookup import ABSENT, find_in_mro, is_one_of
 from guardcache.core import AttributeExprNode
+
+_CALLABLES = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 
 
 @ATTRIBUTES.register
@@ -40,6 +44,22 @@ def _attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
         case _:
             return None
     return attributes.require_attribute(trace, owner, name, found)
+
+
+@rule_for(*(cls.__call__ for cls in _CALLABLES))
+def _call(trace: Trace, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+    if not is_one_of(trace.class_of(callee).value, _CALLABLES):
+        raise Unsupported(f"{trace.describe(callee)} is not a function")
+    return trace.tail_call(callee, *args, **kwargs)
+
+
+@rule_for(types.MethodType, types.FunctionType.__get__)
+def _bind(
+    trace: Trace, function: Variable, receiver: Variable, cls: Variable | None = None, /
+) -> Variable:
+    if not isinstance(trace.examine(function), Function) or is_identical(trace, receiver, NONE):
+        raise Unsupported(f"{trace.describe(function)} is bound in an unusual way")
+    return Method(function, receiver)
 
 
 def _of_new_function(trace: Trace, function: Function, name: str) -> Variable | None:

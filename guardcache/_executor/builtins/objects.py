@@ -6,7 +6,6 @@ import operator
 import types
 from collections.abc import Callable
 
-from guardcache._executor.builtins import classes, functions, proxies  # noqa: F401
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import attributes, calls, operators, scopes
 from guardcache._executor.python.attribute_stores import (
@@ -45,6 +44,7 @@ from guardcache._inspect.lookup import builtin_base, is_one_of, slots_of
 from guardcache.core import ConstantExprNode
 
 _NEW_OBJECT = vars(copyreg)["__newobj__"]
+_ALIAS_FIELDS = ("__origin__", "__args__")
 _PLAIN_SIZE = type("Plain", (), {}).__basicsize__
 
 
@@ -93,6 +93,18 @@ RULES |= {
 }
 RULES[types.ModuleType.__getattribute__] = _reading_rule(attributes.module_attribute)
 RULES[type.__getattribute__] = _reading_rule(attributes.class_attribute)
+
+
+@rule_for(types.UnionType.__getattribute__, types.GenericAlias.__getattribute__)
+def _read_from_alias(trace: Trace, alias: Variable, name: Variable, /) -> Variable:
+    """They take some attributes from another class, but not these."""
+    is_union = trace.class_of(alias).value is types.UnionType
+    if not (
+        _name_of(trace, name) in _ALIAS_FIELDS
+        or (is_union and _name_of(trace, name) != "__module__")
+    ):
+        raise Unsupported(f"`{_name_of(trace, name)}` of {trace.describe(alias)} is read")
+    return trace.call(Constant(object.__getattribute__), alias, name)
 
 
 @rule_for(setattr)

@@ -62,6 +62,7 @@ from guardcache._inspect.lookup import (
 from guardcache.core import (
     AttributeExprNode,
     CallExprNode,
+    ConstantExprNode,
     Dispatcher,
     StoredAttributeExprNode,
     has_plain_reads,
@@ -308,6 +309,8 @@ def _bind(
         return _read_field(trace, entry, trace.examine(owner))
     if kind is types.ClassMethodDescriptorType and isinstance(cls, Constant):
         return Constant(entry.value.__get__(None, cls.value))
+    if kind is staticmethod and entry.source is None:  # of a class that cannot change
+        return trace.external(ConstantExprNode(entry.value.__func__), entry.value.__func__)
     getter = class_entry(trace, entry_class, "__get__")
     if getter is None and (entry.source is not None or kind is types.BuiltinFunctionType):
         return entry
