@@ -9,8 +9,16 @@ from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import containers
 from guardcache._executor.python.attributes import load_attribute
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
+from guardcache._executor.python.operators import is_identical
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Constant, NewBuiltin, Variable
+from guardcache._executor.state.variables import (
+    NONE,
+    Constant,
+    External,
+    Instance,
+    NewBuiltin,
+    Variable,
+)
 from guardcache.core import CallExprNode, ConstantExprNode, ItemExprNode
 
 _Proxy = types.MappingProxyType
@@ -54,5 +62,12 @@ for _name in (*_OPERATORS, "get", "keys", "values", "items", "copy"):
 def _referent(trace: Trace, reference: Variable, /) -> Variable:
     if reference.source is None or not issubclass(trace.class_of(reference).value, weakref.ref):
         raise Unsupported(f"{trace.describe(reference)} is not a weak reference from outside")
-    referent = CallExprNode(weakref.ref.__call__, reference.source)
-    return trace.external(referent, referent.eval(trace.frame))
+    source = CallExprNode(weakref.ref.__call__, reference.source)
+    referent = trace.external(source, source.eval(trace.frame))
+    # Guards see it as the call starts. It has not died since if a variable still refers to it.
+    holders = (each for frame in trace.frames for each in frame.locals.values())
+    for holder in (NONE, *holders):
+        if isinstance(holder, External | Instance | Constant) and holder.value is referent.value:
+            is_identical(trace, holder, referent)
+            return holder
+    raise Unsupported(f"what {trace.describe(reference)} refers to may have died during the call")

@@ -432,6 +432,12 @@ def is_identical(trace: Trace, left: Variable, right: Variable) -> bool:
 
 def _is_new_object(variable: Variable) -> bool:
     """Whether the function made this object, so that no other variable stands for it."""
+    if isinstance(variable, Sequence) and not variable.is_list and variable.source is None:
+        return any(map(_is_new_and_mutable, variable.items or ()))
+    return _is_new_and_mutable(variable)
+
+
+def _is_new_and_mutable(variable: Variable) -> bool:
     is_list = isinstance(variable, Sequence) and variable.is_list
     is_mutable = is_list or isinstance(variable, Mapping | NewInstance | Function | Iterator)
     return is_mutable and variable.source is None

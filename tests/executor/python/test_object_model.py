@@ -13,7 +13,7 @@ import weakref
 import numpy as np
 import pytest
 
-from guardcache import explain, jit, stats
+from guardcache import backends, jit, stats
 
 X = np.arange(3.0)
 
@@ -367,14 +367,19 @@ def test_objects_that_do_not_escape_leave_no_statement():
         double = functools.partial(np.multiply, len({"a", "b"}))
         return double(types.SimpleNamespace(y=table["a"].logits).y)
 
-    fast = jit(function, fullgraph=True)
+    graphs = []
+    fast = jit(function, backend=lambda graph: graphs.append(graph) or backends.eager(graph))
     assert fast(X).tolist() == (2 * X).tolist()
-    (graph,) = explain(fast).graphs
-    assert len(graph.statements) == 1
+    assert [len(graph.statements) for graph in graphs] == [1]
 
 
 def test_outside_subclasses_of_containers():
-    result, counts, stack, point = Result(logits=X), Counter(a=1), Stack([1, 2]), Point(1, 2)
+    result, counts, stack, point = (
+        Result(logits=X),
+        Counter(a=1, seen=0),
+        Stack([1, 2]),
+        Point(1, 2),
+    )
 
     def function(x):
         counts["SEEN"] = counts["a"]
@@ -432,4 +437,9 @@ def test_copies():
 def test_a_weak_reference():
     kept = [Scale(2)]
     reference = weakref.ref(kept[0])
-    follows(lambda x: x * getattr(reference(), "factor", 1), X, changes=[kept.clear])
+
+    def function(x):
+        scale = kept[0]
+        return x * scale.factor if reference() is scale else x
+
+    follows(function, X, changes=[lambda: kept.__setitem__(0, Scale(3))])
