@@ -340,7 +340,7 @@ def _read_field(trace: Trace, entry: External | Constant, owner: Variable) -> Va
         trace.assume.identical(entry.source, accessor)
     if accessor in READERS:
         return READERS[accessor](trace, owner)
-    if definer is object:
+    if definer is object and name == "__class__":
         return cls
     if isinstance(owner, Instance | NewInstance) and find_in_mro(cls.value, name) is accessor:
         if name == "__dict__":

@@ -84,9 +84,10 @@ def note_key(trace: Trace, key: object) -> None:
 
 
 def _is_data(trace: Trace, subject: Variable) -> bool:
-    return is_one_of(trace.class_of(subject).value, (*_ATOMS, tuple)) or isinstance(
-        subject, Constant
-    )
+    """Whether it is a value whose identity is not followed."""
+    is_new_tuple = isinstance(subject, Sequence) and not subject.is_list and subject.value is None
+    is_atom = is_one_of(trace.class_of(subject).value, _ATOMS)
+    return is_new_tuple or is_atom or isinstance(subject, Constant)
 
 
 def _is_hashed_by_identity(trace: Trace, key: Variable) -> bool:

@@ -6,6 +6,7 @@ import collections.abc
 import copy
 import dataclasses
 import functools
+import re
 import types
 import typing
 import weakref
@@ -13,7 +14,7 @@ import weakref
 import numpy as np
 import pytest
 
-from guardcache import backends, jit, stats
+from guardcache import explain, jit, stats
 
 X = np.arange(3.0)
 
@@ -367,10 +368,11 @@ def test_objects_that_do_not_escape_leave_no_statement():
         double = functools.partial(np.multiply, len({"a", "b"}))
         return double(types.SimpleNamespace(y=table["a"].logits).y)
 
-    graphs = []
-    fast = jit(function, backend=lambda graph: graphs.append(graph) or backends.eager(graph))
+    fast = jit(function, fullgraph=True)
     assert fast(X).tolist() == (2 * X).tolist()
-    assert [len(graph.statements) for graph in graphs] == [1]
+    assert re.findall(r" = ([\w.]+)", str(explain(fast)).partition("def function")[2]) == [
+        "np.multiply"
+    ]
 
 
 def test_outside_subclasses_of_containers():
