@@ -1,7 +1,6 @@
 """A kernel language that compiles Python loops to C: `specialize`, `DiskCache` and `Native`.
 
-It has 1-D arrays, numbers, `for` over `range(n)`, `len` and arithmetic. Local variables are
-doubles, and indices are not checked. `tiny_kernels.py` uses it.
+It has 1-D arrays, numbers, `for` over `range(n)`, `len` and arithmetic. Numbers are doubles, and indices are not checked. `tiny_kernels.py` uses it.
 """
 
 import ast
@@ -50,7 +49,7 @@ def emit(node, function):
         case ast.Name(name) if name in (known := inspect.getclosurevars(function).globals):
             return c(ast.Constant(known[name]))  # specialize builds again when it changes
         case ast.Constant(value) if type(value) in (int, float):
-            return repr(value)
+            return repr(float(value))
     raise SyntaxError(f"{function.__name__}: the language has no `{ast.unparse(node)}`")
 
 
@@ -65,8 +64,7 @@ def parameters(request):
             yield f"int64_t size_{name}", f"{name}.size"
             yield f"int64_t stride_{name}", f"{name}.strides[0]"
         else:
-            kind = "int64" if isinstance(value, int) else "float64"
-            yield f"{TYPES[kind]} v_{name}", f"{name}: {kind}"
+            yield f"double v_{name}", f"{name}: float64"
 
 
 def build(request):

@@ -22,6 +22,10 @@ def quick_collections():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton reports its frozen objects as leaks
+
+
 def assert_same(got, expected):
     """Compare by type all the way down, and arrays bit for bit."""
     assert type(got) is type(expected)

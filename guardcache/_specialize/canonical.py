@@ -83,7 +83,7 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> str | No
         return f"dtype {value.str}" if value.kind in "biuc" or value.char in "efd" else repr(value)
     parts = _parts_of(value)
     if parts is None:
-        if (name := _imported_name(value)) is not None:
+        if (name := imported_name(value)) is not None:
             return name if names_own_code or is_installed(value) else None
         if (parts := _parts_of_library_value(value)) is None:
             return None
@@ -93,7 +93,8 @@ def form_of(value: Any, depth: int = 0, names_own_code: bool = True) -> str | No
     forms: Iterable[str | None] = (form_of(part, depth + 1, names_own_code) for part in parts)
     if isinstance(value, set | frozenset):  # their order depends on the hash seed
         forms = sorted(forms, key=str)
-    return join(class_name(cls), forms)
+    fields = getattr(cls, "_fields", "") if isinstance(value, tuple) else ""
+    return join(f"{class_name(cls)}{fields}", forms)
 
 
 def class_name(cls: type) -> str:
@@ -168,11 +169,11 @@ def _form_of_code(code: types.CodeType) -> str | None:
     return digest(form_of(parts))
 
 
-def _imported_name(value: Any) -> str | None:
+def imported_name(value: Any) -> str | None:
     if isinstance(value, types.ModuleType):
         return f"module {instance_dict(value).get('__name__')} {_version_of(value)}"
     if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
-        return join(value.__name__, [_imported_name(value.__objclass__)])
+        return join(value.__name__, [imported_name(value.__objclass__)])
     if isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)"):
         return f"ufunc {value.__name__} {value.types} {np.__version__}"
     if isinstance(value, types.FunctionType) and language_of(value) is not None:

@@ -1,5 +1,6 @@
 """Sorting the arguments of one call into classes: their guards, descriptions and forms."""
 
+import abc
 import collections
 import dataclasses
 import enum
@@ -17,11 +18,12 @@ from guardcache._inspect.packages import is_installed
 from guardcache._inspect.sourced import Sourced
 from guardcache._specialize.arrays import classify_array, reject_unusable_array
 from guardcache._specialize.canonical import Form, class_name, form_of
+from guardcache._specialize.class_forms import form_of_class
 from guardcache._specialize.integers import classify_int
 from guardcache._specialize.objects.libraries import is_module_state, items_of_array
 from guardcache._specialize.objects.native_state import argument_state_checks, state_checks
 from guardcache._specialize.objects.stable_forms import parts_of_form, registered_form
-from guardcache._specialize.problems import only_identity, without_form
+from guardcache._specialize.problems import only_identity, undescribed_class, without_form
 from guardcache._specialize.request import ArrayClass, IntClass
 from guardcache._specialize.specs import (
     Array,
@@ -205,11 +207,21 @@ class Classifier:
         self.checks += [(guard, found.source) for guard in guards]
         self.forms.append("unlisted" if base is None else f"under {class_name(base)}")
         if len(guards) > 1:
-            self.forms.append(class_name(type_of(value)))
+            self.forms.append(form_of_class(type_of(value)) or undescribed_class(found))
+            self._exclude_virtual_bases(found, spec)
         if base is not None or not _is_tuple(value):
             return self.argument(found.source, value, None if base is None else spec.specs[base])
         _require_within_limits(found.source, value, functools.partial(_unlisted_parts, spec))
         return self._by_items(found, spec)
+
+    def _exclude_virtual_bases(self, found: Sourced, spec: ByType) -> None:
+        """`register` can give a class another base at any time."""
+        cls = type_of(found.value)
+        source = (found.cls() if cls is type(found.value) else Sourced.constant(cls)).source
+        for base in spec.specs:
+            if isinstance(base, abc.ABCMeta) and not issubclass(cls, base):
+                test = CallExprNode(issubclass, source, ConstantExprNode(base))
+                self.checks.append((ValueMatchGuard(False), test))
 
     def _array(self, found: Sourced, spec: Array) -> ArrayClass | None:
         if (classified := classify_array(found, spec, spec is not _WHOLE_SHAPE)) is None:
@@ -223,7 +235,7 @@ class Classifier:
 
     def _by_type(self, found: Sourced) -> type:
         cls = type(found.value)
-        self.add(TypeMatchGuard(cls), found, class_name(cls))
+        self.add(TypeMatchGuard(cls), found, form_of_class(cls) or undescribed_class(found))
         return cls
 
     def _by_identity(self, found: Sourced) -> object:
@@ -339,6 +351,8 @@ class Classifier:
         value = found.value
         if is_plain(value):
             return
+        if not (is_installed(type(value)) or is_code(value) or registered_form(value)):
+            self.forms.append(form_of_class(type(value)) or undescribed_class(found))
         if registered_form(value) is not None:
             self._by_stable_form(found)
         elif is_bound(value):  # a new object each time that it is fetched

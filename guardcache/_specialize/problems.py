@@ -34,7 +34,9 @@ def without_form(
             remedy = f"say what stands for it with {register}, or {remedy}"
     name = f"{source} in an annotation" if is_unnamed else source
     place = f" (read at {origin})" if origin else ""
-    return KeyProblem(f"{name}{place} is of type {cls.__qualname__}, {fault}: {remedy}")
+    is_class = isinstance(value, type)
+    what = f"the class {value.__qualname__}" if is_class else f"of type {cls.__qualname__}"
+    return KeyProblem(f"{name}{place} is {what}, {fault}: {remedy}")
 
 
 def only_identity(found: Sourced) -> KeyProblem:
@@ -43,6 +45,15 @@ def only_identity(found: Sourced) -> KeyProblem:
         f"{found.source} is known only by its identity, which does not hold across processes: "
         "class it with Array(), Fields(...) or Key(fn), or say what stands for it with "
         f"guardcache.register_stable_form({cls}, form)"
+    )
+
+
+def undescribed_class(found: Sourced) -> KeyProblem:
+    cls = type(found.value).__qualname__
+    return KeyProblem(
+        f"{found.source} is of the class {cls}, which other processes cannot find by its name, and "
+        "which holds something that cannot be described: class it with a Key(fn) that returns "
+        "numbers or text"
     )
 
 

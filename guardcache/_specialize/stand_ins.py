@@ -60,6 +60,8 @@ def _stand_in(info: TensorInfo) -> StandIn:
     if not all(0 <= size <= sys.maxsize for size in shape or ()):
         raise ValueError(f"shape must hold sizes, not be {shape}")
     strides = _strides(info, shape)
+    if adapter is None and info.strides is None and strides and 0 in (shape or ()):
+        strides = (0,) * len(strides)  # as NumPy makes an empty array
     if strides is None and adapter is None:
         raise ValueError(f"a {cls.__name__} has a shape, and the layout 'C', 'F' or 'strided'")
     device = _device(info.device, adapter)

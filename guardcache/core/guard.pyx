@@ -73,6 +73,8 @@ cdef object explain_failure(GuardBase guard, object value, str name):
     if value is OPAQUE:
         return Mismatch(name, "type", guard.expectation(), "a value that user code computes")
     mismatch = guard.mismatch(value, name)
+    if mismatch.actual == mismatch.expected:  # such as two classes of one name
+        mismatch = mismatch._replace(actual="another")
     if all([is_alive(ref) for ref in guard.refs]):
         return mismatch
     return mismatch._replace(cause="dead object")

@@ -115,6 +115,9 @@ def _spell(value: Any, depth: int) -> str:
         return dtype_name(value)
     if issubclass(cls, enum.Enum):
         return f"{type_name(cls)}.{object.__getattribute__(value, '_name_')}"
+    if cls is not tuple and issubclass(cls, tuple) and depth < _MAX_DEPTH:
+        items = tuple.__getitem__(value, slice(_MAX_ITEMS + 1))
+        return type_name(cls) + _spell_container(items, depth + 1)
     return f"<{type_name(cls)} at {id(value):#x}>"
 
 

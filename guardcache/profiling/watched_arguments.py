@@ -52,18 +52,18 @@ def _classify(classifier: Classifier, found: Sourced, max_guards: int, depth: in
         return
     if issubclass(cls, np.ndarray):  # whose attributes may be properties
         shape = vars(np.ndarray)["shape"].__get__(value)
-        classifier.add(ArrayClassGuard(value, [(size, size) for size in shape]), found, None)
+        classifier.add(ArrayClassGuard(value, [(size, size) for size in shape]), found, "")
         return
-    classifier.add(TypeMatchGuard(cls), found, None)
+    classifier.add(TypeMatchGuard(cls), found, "")
     if is_one_of(cls, (str, bytes)) and len(value) > _MAX_LABEL_LENGTH:
-        classifier.add(LengthMatchGuard(len(value)), found, None)
+        classifier.add(LengthMatchGuard(len(value)), found, "")
     elif is_one_of(cls, _SAFE_TYPES) or issubclass(cls, np.dtype):
         classifier.by_kind(found, None)
     elif type.__subclasscheck__(enum.Enum, cls):
         if type((name := found.stored("_name_")).value) is str:
             classifier.by_kind(name, None)
     elif is_one_of(cls, (tuple, list, dict)):
-        classifier.add(LengthMatchGuard(len(value)), found, None)
+        classifier.add(LengthMatchGuard(len(value)), found, "")
         if depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS:
             for key, item in list(value.items() if cls is dict else enumerate(value)):
                 if is_one_of(type(key), (str, int)) and len(classifier.checks) < max_guards:

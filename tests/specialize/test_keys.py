@@ -1,5 +1,6 @@
 """What `request.key` changes with, and what `key_problem` says when there is none."""
 
+import collections
 import ctypes
 import importlib.util
 import itertools
@@ -7,7 +8,7 @@ import threading
 
 import pytest
 
-from guardcache import Const, Identity, Key, specialize
+from guardcache import Const, Fields, Identity, Key, specialize
 
 SOURCE = """
 import functools
@@ -183,3 +184,52 @@ def test_a_result_whose_copy_is_not_equal_to_it(compiler):
 
     kernel, first, second = specialize(compiler, params={"x": Key(Handle)})(lambda x: x), [], []
     assert [kernel(first), kernel(second), kernel(first)] == [1, 2, 1]
+
+
+def vector_class(width, kind):
+    class Constant:
+        size = width
+
+    class Closure:
+        def size(self):
+            return width
+
+    class Struct(ctypes.Structure):
+        _fields_ = (("items", ctypes.c_int * width),)
+
+    return {"constant": Constant, "closure": Closure, "struct": Struct}[kind]
+
+
+def key_for(value, spec):
+    return specialize(lambda request: lambda x: request, default=spec)(lambda x: 0)(value).key
+
+
+@pytest.mark.parametrize("kind", ["constant", "closure", "struct"])
+@pytest.mark.parametrize("is_instance", [True, False])
+def test_the_classes_of_a_factory_have_keys_of_their_own(kind, is_instance):
+    classes = [vector_class(width, kind) for width in (2, 3, 2)]
+    keys = [key_for(cls(), Fields()) if is_instance else key_for(cls, None) for cls in classes]
+    assert None not in keys
+    assert keys[0] == keys[2] != keys[1]
+
+
+def test_named_tuples_of_one_name_have_keys_of_their_own():
+    pairs = [collections.namedtuple("Pair", names)(1, 2) for names in ("a b", "b a")]
+    assert len({key_for(pair, Key(lambda x: x)) for pair in pairs} - {None}) == 2
+
+
+class Tile:
+    size = 2
+
+
+def test_the_key_covers_the_constants_of_an_arguments_class(monkeypatch):
+    before = key_for(Tile(), Fields())
+    monkeypatch.setattr(Tile, "size", 3)
+    assert key_for(Tile(), Fields()) not in (before, None)
+
+
+def test_a_local_class_that_cannot_be_described_has_no_key():
+    kernel = specialize(lambda request: lambda x: request, default=Fields())(lambda x: 0)
+    request = kernel(type("Opaque", (), {"handle": object()})())
+    assert request.key is None
+    assert request.key_problem.startswith("x is of the class Opaque, which")

@@ -237,7 +237,7 @@ def test_torch_views_and_tensors_without_memory(library, echo):
     freed = x.clone()
     freed.untyped_storage().resize_(0)
     for tensor in (x.to("meta"), x.to_sparse(), freed, (x * 1j).conj(), (x * 1j).conj().imag):
-        with pytest.raises(TypeError, match=r"cannot pass 'x\.data'"):
+        with pytest.raises(TypeError, match=r"cannot pass 'x\.(data|strides\[0\])'"):
             kernel(tensor)
     assert echo("x.shape[1]", "int64")(x.to("meta")) == 6
     with pytest.raises(TypeError, match="has no strides"):

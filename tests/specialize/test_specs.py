@@ -1,5 +1,6 @@
 """`default=`, `ByType`, `Fields` and the bounds of `Int`."""
 
+import abc
 import collections
 import copy
 import enum
@@ -346,3 +347,12 @@ def test_a_pickled_kernel_keeps_its_default():
 def test_a_wrong_spec_is_refused_when_declared(declare, error, text):
     with pytest.raises(error, match=text):
         declare()
+
+
+def test_a_virtual_base_that_is_registered_later_applies():
+    base, late = abc.ABCMeta("Base", (), {}), type("Late", (), {"width": 1})
+    spec = ByType({base: Fields("width"), object: Ignore()})
+    kernel = specialize(lambda request: lambda x: request.classes["x"], default=spec)(lambda x: 0)
+    assert [kernel(late()) for _ in range(20)] == [None] * 20
+    base.register(late)
+    assert kernel(late()) == {"width": 1}

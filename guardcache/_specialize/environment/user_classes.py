@@ -9,7 +9,8 @@ from guardcache._inspect.kinds import is_plain
 from guardcache._inspect.lookup import ABSENT, OPAQUE, find_in_mro
 from guardcache._inspect.packages import package_of
 from guardcache._inspect.sourced import Sourced
-from guardcache._specialize.canonical import class_name, form_of
+from guardcache._specialize.canonical import class_name, form_of, imported_name
+from guardcache._specialize.class_forms import form_of_class
 from guardcache._specialize.environment.walk import Walk
 from guardcache._specialize.environment.wrappers import holds_user_code
 from guardcache._specialize.objects import libraries
@@ -30,7 +31,8 @@ _BASES_THAT_READ_NO_DATA = {"abc", "collections", "enum", "typing"}
 
 def guard_user_class(walk: Walk, owner: Sourced) -> None:
     cls = owner.value
-    walk.add_to_key(class_name(cls))
+    # What code can read of it is in the key anyway. The rest tells the classes of a factory apart.
+    walk.add_to_key((None if imported_name(cls) else form_of_class(cls)) or class_name(cls))
     walk.queue_fields(owner)
     if not walk.is_library(type(cls)):
         walk.queue(owner.cls())

@@ -95,8 +95,7 @@ cdef class ValueMatchGuard(SnapshotGuard):
         return digest_value(value)
 
     cdef object mismatch(self, object value, str name):
-        actual = brief(value)
-        return Mismatch(name, "value", self.text, "another" if actual == self.text else actual)
+        return Mismatch(name, "value", self.text, brief(value))
 
 
 @cython.final
