@@ -108,6 +108,12 @@ def test_a_numpy_scalar_is_an_option_of_a_frameworks_function(framework):
     assert stats(jitted).hits == 1
 
 
+def test_a_tensor_of_one_item_is_another_kind_of_index():
+    jitted = jit(lambda a, i: np.shape(a[i[2:]]))
+    shapes = [jitted(np.arange(9), torch.arange(n)) for n in (6, 5, 4, 3)]
+    assert shapes == [(4,), (3,), (2,), ()]
+
+
 def test_an_option_that_an_array_decides_breaks_the_graph():
     jitted = jit(lambda x, a: x.reshape(a.max(), -1).shape)
     assert [jitted(torch.ones(6), np.array([n])) for n in (2, 3)] == [(2, 3), (3, 2)]

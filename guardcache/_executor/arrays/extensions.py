@@ -68,7 +68,9 @@ def _attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
             return None
         trace.assume.identical(StoredAttributeExprNode(owner.source, name), entry)
         return trace.field(owner, name)
-    cls, extensions = type(owner.value), _extensions_for(owner.value)
+    cls = type(owner.value)
+    may_be_lazy = isinstance(owner, TensorFunction) or issubclass(cls, types.ModuleType)
+    extensions = _extensions_for(owner.value) if may_be_lazy else None
     if not (extensions and is_one_of(cls, extensions.lazy_namespaces)):
         return None
     if find_in_mro(cls, name) is not ABSENT or trace.heap.was_stored(name):

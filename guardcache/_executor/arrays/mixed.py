@@ -29,7 +29,7 @@ from guardcache.frameworks.capture import Capture, capture_of
 from guardcache.frameworks.exchange import Outcome, run_trial, twin_of
 from guardcache.frameworks.extensions import extensions_of
 from guardcache.sir import Op, Statement, StatementKind, ValueKind
-from guardcache.sir.internal import example_of, is_unknown, map_symbols
+from guardcache.sir.internal import example_of, is_unknown, map_symbols, meta_of
 
 _AS_ARRAY: Any = ops.find_function(np.asarray)
 _MAX_LEAVES = 64  # that are looked at: past them, a mixed call is refused like a bad operand
@@ -78,6 +78,11 @@ def emit(
     statement, twin = operands.infer(attempt)
     for mode in capture.modes_of_call(op, statement.args, dict(statement.kwargs)):
         assume_mode(trace, mode)
+    oracle = trace.numbers.oracle
+    for size in (size for each in statement.inputs for size in meta_of(each).shape):
+        # The libraries make exceptions for these sizes: NumPy takes `tensor([1])` for the index 1.
+        if not is_unknown(size) and not oracle.at_least(size, 2):
+            oracle.specialize(size)
     numbers = {s: each.value for s, each in operands.variables.items() if type(each) is Number}
     outcome = run_trial(capture, statement, converts, numbers, trace.settings)
     if isinstance(outcome, str):

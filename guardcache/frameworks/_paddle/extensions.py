@@ -29,9 +29,11 @@ def _tensors_in(values: Any) -> list[Any]:
     return [each for group in groups for each in group if isinstance(each, Tensor)]
 
 
-def _record(inputs: Any, result: Any, exceptions: Any, updated: Any) -> Any:
+def _recorded(result: Any, inputs: Any, exceptions: Any, updated: Any) -> Any:
+    if isinstance(result, (list, tuple)):
+        result = [*result] if isinstance(result, list) else (*result,)
     outputs = _tensors_in(result if isinstance(result, (list, tuple)) else [result])
-    return inputs if is_grad_enabled() else (), outputs, exceptions, updated
+    return result, (inputs if is_grad_enabled() else (), outputs, exceptions, updated)
 
 
 def _apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,7 +42,7 @@ def _apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = cls.forward(context, *args, **kwargs)
     kept = context.not_inplace_tensors
     updated = [each for each in inputs if not any(each is other for other in kept)]
-    return result, _record(inputs, result, context.non_differentiable, updated)
+    return _recorded(result, inputs, context.non_differentiable, updated)
 
 
 def _recompute(
@@ -54,7 +56,7 @@ def _recompute(
         return function(*args, **kwargs), None
     with no_grad():
         result = function(*args, **kwargs)
-    return result, _record(_tensors_in([*args, *kwargs.values()]), result, (), ())
+    return _recorded(result, _tensors_in([*args, *kwargs.values()]), (), ())
 
 
 class PaddleExtensions(Extensions):

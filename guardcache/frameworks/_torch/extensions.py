@@ -52,7 +52,7 @@ def _forward(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[A
             cls.setup_context(context, inputs, result)
         else:
             result = cls.forward(context, *args, **kwargs)
-    return context, inputs, tuple(result) if isinstance(result, tuple) else result
+    return context, inputs, (*result,) if isinstance(result, tuple) else result
 
 
 def _outputs_in(result: Any) -> tuple[Any, ...]:
@@ -93,7 +93,7 @@ def _checkpoint(
         return function(*args, **kwargs), None
     with no_grad():
         result = function(*args, **kwargs)
-    result = tuple(result) if isinstance(result, tuple) else result
+    result = (*result,) if isinstance(result, tuple) else result
     return result, _record(_Context(args), args, result)
 
 
