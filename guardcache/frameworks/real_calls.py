@@ -1,5 +1,6 @@
 """What the statements that a call comes down to say about the call as a whole."""
 
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,8 @@ class Body:
         self.defined.update(statement.outputs)
         viewed = [owner for each in statement.aliases for owner in self.owners_of(each)]
         self._owners |= {each: list(dict.fromkeys(viewed)) for each in statement.outputs}
-        if statement.kind is StatementKind.PYTHON and not statement.outputs:
+        is_method = type(statement.op.function) is types.MethodDescriptorType  # `ContextVar.set`
+        if statement.kind is StatementKind.PYTHON and (is_method or not statement.outputs):
             targets = symbols_in(statement.args[:1])
             if targets and self.defined.isdisjoint(targets):
                 self.has_effects = True
