@@ -1,8 +1,10 @@
 """Find out what a call does, by the cheapest trial that can tell."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +15,8 @@ from guardcache._support.settings import preserving_settings
 from guardcache.frameworks._torch import real_trial, unknown_sizes
 from guardcache.frameworks.capture import Call, CannotCaptureError, Inference, Strides
 from guardcache.frameworks.loading import import_part
-from guardcache.sir import MetaInfo
+from guardcache.sir import MetaInfo, Symbol
+from guardcache.sir.internal import meta_of
 
 _LAYOUT_QUERIES = ("stride", "is_contiguous")
 _MAX_LISTED = 64  # items of `tolist()`
@@ -26,7 +29,17 @@ def infer(call: Call) -> Inference:
         return _as_numbers(call)
     if call.op.method in _LAYOUT_QUERIES and not call.strides:
         return Inference(None, is_query=True, needs_strides=tuple(call.tensors))
+    if call.op.function in (operator.getitem, operator.setitem):
+        tensor, index, *value = call.args
+        call = dataclasses.replace(call, args=(tensor, _at_zero(index), *value))
     return unknown_sizes.infer(call, _infer_on_any)
+
+
+def _at_zero(index: Any) -> Any:
+    """Which item an int picks makes no difference to the metas, but torch would fix its value."""
+    if type(index) is tuple or type(index) is list:
+        return type(index)(map(_at_zero, index))
+    return 0 if type(index) is Symbol and meta_of(index).python_type is int else index
 
 
 def _infer_on_any(call: Call) -> Inference:

@@ -17,7 +17,7 @@ def state():
 
 
 def product(x):
-    y = x @ x
+    y = (x + 1) @ (x + 1)
     return y, y.requires_grad, y.dtype, state()
 
 
