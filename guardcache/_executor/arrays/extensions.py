@@ -43,7 +43,7 @@ from guardcache.frameworks.extensions import (
 )
 from guardcache.frameworks.real_calls import Body
 from guardcache.sir import MetaInfo, Op, Symbol
-from guardcache.sir.internal import symbols_in
+from guardcache.sir.internal import meta_of, symbols_in
 
 
 def _extensions_for(value: object) -> Extensions | None:
@@ -151,7 +151,7 @@ def _interpret(
         assert isinstance(sequence, Sequence)
         return trace.items_of(sequence)
 
-    needs = trace.needs
+    needs, doubts = trace.needs, len(trace.flag_changes)
     trace.needs = dataclasses.replace(needs, is_torch_compiler=False)  # as the real call will see
     try:
         callee = trace.external(ExternVarExprNode(model.__name__, model), model)
@@ -162,6 +162,8 @@ def _interpret(
         trace.needs = needs
     if not isinstance(record, Sequence):
         return result, None
+    if all(each is NONE for each in trace.flag_changes[doubts:]):
+        del trace.flag_changes[doubts:]  # they are about values inside: the record sets the rest
     return result, [list(map(trace.symbolic, items(part))) for part in items(record)]
 
 
@@ -212,6 +214,7 @@ class _Outputs:
             return tensor
         owners = self._body.owners_of(tensor.symbol)
         may_be_updated = meta != tensor.meta and any(each.symbol in owners for each in updated)
+        drops_flag |= not flag and any(meta_of(each).requires_grad for each in owners)
         if drops_flag or may_be_updated or (is_outer and tensor not in inputs):
             changes.append(NONE)  # it may be one of the caller's tensors, or share its flag
         plain = dataclasses.replace(meta, tensor_type=tensor.capture.tensor_types[0])

@@ -72,8 +72,9 @@ def _apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _apply_with_backward(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    records = is_grad_enabled() and any(_Context((*args, *kwargs.values())).needs_input_grad)
     context, inputs, result = _forward(cls, args, kwargs)
-    if is_grad_enabled() and any(context.needs_input_grad):
+    if records:
         backward = cls.vjp if cls.backward is Function.backward else cls.backward
         with no_grad():
             outputs = _outputs_in(result)
