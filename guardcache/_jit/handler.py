@@ -22,6 +22,7 @@ from guardcache.core import (
     Dispatcher,
     DummyGuardNode,
     Frame,
+    GuardNode,
     GuardNodeBase,
 )
 from guardcache.core.handler import Answer, Prediction
@@ -196,24 +197,33 @@ class MissHandler(PicklableHandler):
         self, translation: Translation, values: tuple[Any, ...], frame: Frame, cache: CacheControl
     ) -> Answer | None:
         from guardcache.backends.delegation import compile_entry
+        from guardcache.backends.timing import Timer
 
         backend = self._program.backend
-        try:
-            payload, translation.graph, graphs = compile_entry(
-                translation.graph, translation.result, translation.location, backend, values
-            )
-        except Exception as error:
-            if callable(backend) or isinstance(error, ImportError):
-                raise  # the user's own compiler or installation failed, and they need to see how
-            self._thrashing.count_failure()
-            self._refuse(_internal_error(frame, error), cache)
-            return None
+        timer = Timer(functools.partial(_record_compile, weakref.ref(self._program)))
+        with timer.counting(by_caller=True):
+            try:
+                entry = compile_entry(
+                    translation.graph, translation.result, translation.location, backend, values
+                )
+            except Exception as error:
+                if callable(backend) or isinstance(error, ImportError):
+                    raise  # the user's own compiler or installation failed, and they must see how
+                self._thrashing.count_failure()
+                self._refuse(_internal_error(frame, error), cache)
+                return None
+            entry.compile_ahead(values)
+        if entry.guards:
+            sources = dict(zip(entry.graph.inputs, translation.inputs, strict=True))
+            assumed = [GuardNode(guard, [sources[symbol]]) for symbol, guard in entry.guards]
+            translation.guards = [*translation.guards, *assumed]
+        translation.graph = entry.graph
         # Counted first, or a thread that hits at once would take the function for one with none.
-        cache.record_compile(0.0, graphs)
-        cache.add(translation.guards, payload, inputs=translation.inputs, detail=translation)
+        cache.record_compile(0.0, entry.graphs)
+        cache.add(translation.guards, entry.function, inputs=translation.inputs, detail=translation)
         if stop := translation.stop:
             cache.record_break(stop.file, stop.line, stop.reason)
-        return payload, values
+        return entry.function, values
 
     def _refuse(self, refusal: Refusal, cache: CacheControl) -> None:
         must_raise = self._program.fullgraph and not refusal.is_own_error
@@ -221,6 +231,11 @@ class MissHandler(PicklableHandler):
         _run_plain(cache, guards, refusal.file, refusal.line, refusal.reason)
         if must_raise:
             raise GraphBreakError(str(refusal))
+
+
+def _record_compile(program: weakref.ref[Program], seconds: float) -> None:
+    if (alive := program()) is not None:
+        alive.cache.record_compile(seconds)
 
 
 def _run_plain(

@@ -1,1 +1,5 @@
 """Backends: SIR in, callable out."""
+
+from guardcache.backends._fx import fx
+
+__all__ = ["fx"]

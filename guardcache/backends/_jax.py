@@ -12,6 +12,7 @@ import numpy as np
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.forks import started_before_fork
 from guardcache.backends._offload.target import Array, Function, Target
+from guardcache.backends.timing import current_timer
 from guardcache.frameworks.loading import import_part
 from guardcache.sir import Symbol
 from guardcache.sir.internal import map_symbols
@@ -128,29 +129,29 @@ def _infer(function: Function, args: Sequence[Any], examples: dict[Symbol, Any])
     return jax.eval_shape(call, *tensors.values())
 
 
-def _compile(function: Function, is_dynamic: bool) -> Function:
+def _compile(function: Function, is_dynamic: bool, count: int) -> Function:
     def kernel(*operands: Any) -> list[Any]:
         # NumPy will write to the results, so none may be an operand or another result. XLA drops
         # the copies that this does not take.
         return [jnp.copy(result) for result in function(*operands)]
-
-    if not is_dynamic:
-        compiled: Function = jax.jit(kernel, compiler_options=_OPTIONS)
-        return compiled
 
     @functools.cache
     def with_static(positions: tuple[int, ...]) -> Any:
         return jax.jit(kernel, static_argnums=positions, compiler_options=_OPTIONS)
 
     seen: set[tuple[Any, ...]] = set()
+    timer = current_timer()
 
     def call(*operands: Any) -> Any:
-        sizes = tuple(getattr(operand, "shape", operand) for operand in operands)
-        if sizes not in seen and len(seen) >= _MAX_SIZES:
+        sizes = tuple(getattr(each, "shape", each) for each in operands) if is_dynamic else ()
+        ints = tuple(position for position, size in enumerate(sizes) if type(size) is not tuple)
+        if sizes in seen:
+            return with_static(ints)(*operands)
+        if len(seen) >= _MAX_SIZES:
             raise NotLoweredError(f"jax has compiled it for {_MAX_SIZES} other sizes")
         seen.add(sizes)
-        ints = tuple(position for position, size in enumerate(sizes) if type(size) is not tuple)
-        return with_static(ints)(*operands)
+        with timer.counting():  # it returns before the computation ends
+            return with_static(ints)(*operands)
 
     return call
 

@@ -1,7 +1,7 @@
-"""The `"torch"` and `"inductor"` backends."""
+"""The `"torch"` and `"inductor"` backends, and those that `fx` makes."""
 
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from guardcache._support.forks import started_before_fork
-from guardcache.backends._offload.target import Target
+from guardcache.backends._offload.target import Function, Target
+from guardcache.backends._torch_compilers import UNROUNDED, compile_kernel, tensor_compiler
 from guardcache.frameworks.loading import import_part
 
 _runtime = import_part("torch", "runtime")
@@ -24,7 +25,6 @@ _NAMED_AS_IN_NUMPY = (
     " trunc where all any"
 )
 _SINGLE_PRODUCTS = {("matmul", np.dtype("float32")), ("einsum", np.dtype("float32"))}
-_UNROUNDED = () if _runtime.KEEPS_CASTS else ("torch.float16", "torch.bfloat16")
 
 
 def _prod(tensor: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
@@ -52,14 +52,6 @@ def _why_inductor_unavailable(calls: Collection[tuple[str, np.dtype[Any]]]) -> s
     if "inductor" in started_before_fork:
         return "inductor's threads do not survive a fork"
     return _why_unavailable(calls)
-
-
-def _memory(operand: Any) -> Iterator[range]:
-    is_layer = isinstance(operand, torch.nn.Module)
-    for tensor in (*operand.parameters(), *operand.buffers()) if is_layer else (operand,):
-        if isinstance(tensor, torch.Tensor):
-            storage = tensor.untyped_storage()
-            yield range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
 _TORCH = Target(
@@ -94,14 +86,22 @@ _INDUCTOR = replace(
     dtypes={
         dtype: own
         for dtype, own in _TORCH.dtypes.items()
-        if dtype.kind != "c" and str(own) not in _UNROUNDED
+        if dtype.kind != "c" and own not in UNROUNDED
     },
     functions={name: f for name, f in _TORCH.functions.items() if not name.startswith("float_")},
-    compile=_runtime.compile_with_inductor,
+    compile=compile_kernel,
     why_unavailable=_why_inductor_unavailable,
-    compiled_tensor_type=torch.Tensor,
-    uncompiled_dtypes=_UNROUNDED,
-    memory=_memory,
+    tensors=tensor_compiler("inductor"),
 )
 
 TARGETS = {"torch": _TORCH, "inductor": _INDUCTOR}
+
+
+def fx_target(compiler: str | Function) -> Target:
+    """It leaves arrays to NumPy."""
+    if isinstance(compiler, str) and compiler == "inductor":
+        return replace(_INDUCTOR, functions={})
+    name = compiler if isinstance(compiler, str) else getattr(compiler, "__name__", None)
+    name = str(name or type(compiler).__name__)
+    tensors = tensor_compiler(compiler)
+    return replace(_TORCH, name=name, functions={}, why_unavailable=lambda _: "", tensors=tensors)

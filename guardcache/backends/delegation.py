@@ -1,14 +1,20 @@
 """Turn the graph of a translation into the function that its entry calls, on any backend."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from guardcache.backends import registry
+from guardcache._ops.lowering import NotLoweredError
+from guardcache.backends import fx, registry
 from guardcache.backends._offload.fusion import place
+from guardcache.backends._offload.target import Backend, Function, Target
+from guardcache.backends._offload.tensor_runs import CompiledRun, compile_tensor_runs
+from guardcache.backends._offload.variants import Variants, checked_outputs
 from guardcache.backends.eager import compile_function
+from guardcache.core import GuardBase
 from guardcache.sir import (
     Graph,
     Location,
@@ -19,9 +25,26 @@ from guardcache.sir import (
     Symbol,
     ValueKind,
 )
-from guardcache.sir.internal import example_of, split_into_runs, symbols_in
+from guardcache.sir.internal import Compilation, example_of, split_into_runs, symbols_in
 
-Backend = Callable[[Graph, Sequence[Any]], Callable[..., Any]]
+__all__ = ["Backend", "Entry", "compile_entry", "is_python"]
+
+_ALIGNMENT = 4096  # bytes, up to which the copy of an array is aligned as the array is
+
+
+@dataclass
+class Entry:
+    function: Function
+    graph: Graph  # as `explain` shows it
+    graphs: int  # how many that counts as
+    guards: list[tuple[Symbol, GuardBase]] = field(default_factory=list)  # the backend's own
+    first_run: CompiledRun | None = None  # if the function begins with one
+
+    def compile_ahead(self, values: Sequence[Any]) -> None:
+        """Have a compiler that needs real inputs work now, so that no entry outlives its error."""
+        if self.first_run is not None:
+            known = dict(zip(self.graph.inputs, values, strict=True))
+            self.first_run.compile_for([known[symbol] for symbol in self.first_run.inputs])
 
 
 def is_python(statement: Statement) -> bool:
@@ -29,23 +52,38 @@ def is_python(statement: Statement) -> bool:
 
 
 def compile_entry(
-    graph: Graph, result: object, location: Location, backend: Backend | str | None, values: Any
-) -> tuple[Callable[..., Any], Graph, int]:
-    """Give the function, the graph as `explain` shows it, and how many graphs that counts as.
-
-    `backend` is the user's own, the name of a framework's, or None. `values` are the inputs'.
-    """
+    graph: Graph,
+    result: object,
+    location: Location | None,
+    backend: Backend | str | None,
+    values: Sequence[Any],
+) -> Entry:
+    """`backend` is the user's own, the name of a framework's, or None. `values` are the inputs'."""
     statements = graph.statements
     count = int(not all(map(is_python, statements)))
-    if isinstance(backend, str):
-        graph = place(graph, registry.load(backend))
-        statements = graph.program
+    guards: list[tuple[Symbol, GuardBase]] = []
+    runs: list[CompiledRun] = []
+    if isinstance(backend, str | fx):
+        target = registry.load(backend) if isinstance(backend, str) else backend.target()
+        graph, statements = _place(graph, result, target)
+        runs = [s.op.function for s in statements if isinstance(s.op.function, CompiledRun)]
+        count = len(runs) or count if isinstance(backend, fx) else count
     elif backend is not None:
-        runs = itertools.groupby(statements, is_python)
-        count = sum(_needs_backend(list(run)) for _, run in runs)
-        examples = dict(zip(graph.inputs, values, strict=True))
-        statements = _delegate(statements, result, examples, backend, graph.name)
-    return compile_function(graph.inputs, statements, result, location), graph, count
+        groups = itertools.groupby(statements, is_python)
+        count = sum(_needs_backend(list(group)) for _, group in groups)
+        known = dict(zip(graph.inputs, values, strict=True))
+        statements = _delegate(graph, result, known, backend, guards)
+    function = compile_function(graph.inputs, statements, result, location, recovers=True)
+    first_run = runs[0] if runs and statements[0].op.function is runs[0] else None
+    return Entry(function, graph, count, guards, first_run)
+
+
+def _place(graph: Graph, result: object, target: Target) -> tuple[Graph, Sequence[Statement]]:
+    placed = place(graph, target)
+    if target.tensors is None:
+        return placed, placed.program
+    placed.notes = notes = list(placed.notes)
+    return placed, compile_tensor_runs(placed.program, graph, result, target, notes)
 
 
 def _needs_backend(run: Sequence[Statement]) -> bool:
@@ -53,57 +91,75 @@ def _needs_backend(run: Sequence[Statement]) -> bool:
 
 
 def _delegate(
-    statements: Sequence[Statement],
+    whole: Graph,
     result: object,
-    examples: dict[Symbol, Any],
+    known: dict[Symbol, Any],
     backend: Backend,
-    name: str,
+    guards: list[tuple[Symbol, GuardBase]],
 ) -> list[Statement]:
     """Replace each run of array statements by a call of what `backend` makes of it.
 
     Side effects stay between the runs, so that they keep their order with whatever can raise.
+    What the backend assumes of the entry's inputs is added to `guards`.
     """
+
+    def compile_run(graph: Graph, examples: Sequence[Any]) -> Function:
+        # A backend may try the graph out, and that must not reach the caller's arrays.
+        writes = any(each.mutates for each in graph.statements)
+        compiled = backend(graph, list(map(_copy, examples) if writes else examples))
+        if not callable(compiled):
+            raise TypeError(f"backend must return a callable, not {type(compiled).__name__}")
+        count = len(graph.outputs)
+        return (lambda *inputs: checked_outputs(compiled(*inputs), count)) if count else compiled
+
     delegated: list[Statement] = []
-    for _, run in split_into_runs(statements, symbols_in(result), is_python):
+    for _, run in split_into_runs(whole.statements, symbols_in(result), is_python):
         if not _needs_backend(run.statements):
             delegated += run.statements
             continue
-        mutates = any(each.mutates for each in run.statements)
-        graph = Graph(run.inputs, run.outputs, run.statements, name)
-        compiled = backend(graph, [_example(s, examples, mutates) for s in run.inputs])
-        if not callable(compiled):
-            raise TypeError(f"backend must return a callable, not {type(compiled).__name__}")
-        checked = _checked(compiled, len(run.outputs)) if run.outputs else compiled
-        delegated.append(run.as_call(Op("compiled", checked)))
+        graph = Graph(run.inputs, run.outputs, run.statements, whole.name)
+        compilation = Compilation(run.inputs, known)
+        with compilation.under_way():
+            examples = [known[s] if s in known else _ones(s.meta) for s in run.inputs]
+            compiled = compile_run(graph, examples)
+        if all(symbol in known for symbol, _ in compilation.guards):
+            guards += compilation.guards
+        else:
+            variants = Variants(graph, compile_run)
+            variants.add(compilation, compiled)
+            compiled = _selecting(variants, graph)
+        delegated.append(run.as_call(Op("compiled", compiled)))
     return delegated
 
 
-def _checked(compiled: Callable[..., Any], count: int) -> Callable[..., Any]:
-    """A bare array would unpack into its rows, and give a wrong result in place of an error."""
+def _selecting(variants: Variants, graph: Graph) -> Function:
+    """For assumptions about the result of an earlier graph, which no guard of the entry sees."""
+    plain = compile_function(graph.inputs, graph.statements, tuple(graph.outputs))
 
     def run(*inputs: Any) -> Any:
-        outputs = compiled(*inputs)
-        is_sequence = isinstance(outputs, (tuple, list))
-        if is_sequence and len(outputs) == count:
-            return outputs
-        found = f"{len(outputs)} values" if is_sequence else type(outputs).__name__
-        raise TypeError(
-            f"the backend's callable must return a tuple of {count} output(s), not {found}"
-        )
+        try:
+            compiled = variants.select(inputs)
+        except NotLoweredError:
+            compiled = plain
+        return compiled(*inputs)
 
     return run
 
 
-def _example(symbol: Symbol, examples: dict[Symbol, Any], may_be_written: bool) -> Any:
-    if symbol not in examples:
-        assert symbol.meta is not None
-        return _ones(symbol.meta)
-    # A backend may try the graph out, and that must not reach the caller's arrays.
-    example = examples[symbol]
-    return example.copy(order="K") if may_be_written and type(example) is np.ndarray else example
+def _copy(example: Any) -> Any:
+    """With the same strides and alignment, since the backend may assume those."""
+    if type(example) is not np.ndarray or not example.size:
+        return example
+    low, high = np.lib.array_utils.byte_bounds(example)
+    memory = np.empty(high - low + _ALIGNMENT, np.uint8)
+    offset = (low - memory.ctypes.data) % _ALIGNMENT + example.ctypes.data - low
+    copy = np.ndarray(example.shape, example.dtype, memory, offset, example.strides)
+    copy[...] = example
+    return copy
 
 
-def _ones(meta: MetaInfo) -> Any:
+def _ones(meta: MetaInfo | None) -> Any:
+    assert meta is not None
     if meta.kind is not ValueKind.ARRAY:
         return meta.python_type(1 if meta.value is None else example_of(meta.value))
     return np.ones([max(example_of(size), 0) for size in meta.shape], meta.dtype)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from guardcache.backends import fx
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -11,4 +13,5 @@ class Needs:
 
 def needs_of(backend: object) -> Needs:
     """`backend` is None for the default one. A user's own gets each layer as one statement."""
-    return Needs(opens_layers=backend is None)
+    is_torch_compiler = isinstance(backend, fx) or (type(backend) is str and backend == "inductor")
+    return Needs(not callable(backend) or is_torch_compiler, is_torch_compiler)

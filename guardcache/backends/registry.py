@@ -22,6 +22,7 @@ _BACKENDS = {
     "torch": _Requirements("torch", "torch"),
     "inductor": _Requirements("torch", "torch", needs_compiler=True),
     "paddle": _Requirements("paddle", "paddlepaddle"),
+    "paddle_static": _Requirements("paddle", "paddlepaddle"),
     "jax": _Requirements("jax", "jax"),
 }
 _DEFAULT_COMPILERS = {"win32": "cl", "darwin": "clang++"}

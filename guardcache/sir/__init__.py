@@ -1,5 +1,6 @@
 """SIR, the straight-line program that `jit` hands to a backend. See docs/sir.md."""
 
+from guardcache.sir._assume import assume
 from guardcache.sir._export import rule_as_json
 from guardcache.sir._functional.graph import FunctionalGraph, FunctionalizationError
 from guardcache.sir._functional.operators import POSITIONS_OF, RESHAPE_LIKE, WRITE_BACK, Update
@@ -27,6 +28,7 @@ __all__ = [
     "SymbolicSize",
     "Update",
     "ValueKind",
+    "assume",
     "functionalize",
     "rule_as_json",
     "validate",

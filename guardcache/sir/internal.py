@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from guardcache.sir._assume import Compilation, current_compilation
 from guardcache.sir._functional.layouts import depends_on_layout
 from guardcache.sir._oracle import Condition, SizeOracle
 from guardcache.sir._primitive import Operands, Primitive, Relation

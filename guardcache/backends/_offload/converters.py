@@ -11,7 +11,7 @@ from guardcache._ops.custom import CustomCall, converter_of
 from guardcache._ops.lowering import NotLoweredError, native
 from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import is_static, is_unknown, map_symbols, meta_of, symbols_in
+from guardcache.sir.internal import is_static, is_unknown, map_symbols, meta_of, recovery_of, symbols_in, with_recovery
 
 _FRAMEWORK_OF = {"inductor": "torch"}
 _IMMUTABLE = ("jax",)
@@ -37,14 +37,16 @@ class Conversion:
         self._reason = self._why_unavailable() if converter else f"it has no {self._by}"
         self._function: Function | None = None
         if converter and not self._reason:
-            self._function = target.compile(self._flattened(converter), self._varies())
+            count = len(statement.outputs) + self._is_immutable * len(self._written)
+            self._function = target.compile(self._flattened(converter), self._varies(), count)
 
     def statement(self) -> Statement:
         """What to run instead. It is plain Python, so that no compiler looks into the body."""
         op = Op(self._original.op.name, self)
-        return replace(
+        call = replace(
             self._original, op=op, args=self._inputs, kwargs={}, kind=StatementKind.PYTHON
         )
+        return with_recovery(call, recovery_of(self._original))
 
     def __call__(self, *values: Any) -> Any:
         known = dict(zip(self._inputs, values, strict=True))

@@ -43,6 +43,9 @@ def place(graph: Graph, target: Target) -> PlacedGraph:
     """Decide what runs where. A target that can scatter also takes the stores."""
     if reason := target.why_unavailable(()):  # even trying a function out could hang
         return place_nothing(graph, target, reason)
+    if not target.functions:
+        same = graph.inputs, graph.outputs, graph.statements, graph.name
+        return PlacedGraph(*same, target.name, graph.statements)
     if "scatter" not in target.functions:
         return place_stepwise(graph, target)
     # The statements that are not NumPy's must see each store that was made before them.

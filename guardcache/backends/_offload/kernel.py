@@ -30,7 +30,7 @@ class Kernel:
         )
         has_varying_shapes = not all(map(is_static, self.inputs))
         takes_sizes = any(kernel_input.dtype is None for kernel_input in parameters)
-        self._function = target.compile(function, has_varying_shapes or takes_sizes)
+        self._function = target.compile(function, has_varying_shapes or takes_sizes, len(outputs))
         self._arrays_that_vary = [
             position
             for position, symbol in enumerate(self.inputs)

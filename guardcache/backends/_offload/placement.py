@@ -11,9 +11,8 @@ from guardcache.backends._offload.builder import Lowered, is_lowered_as_view, lo
 from guardcache.backends._offload.converters import Conversion
 from guardcache.backends._offload.kernel import Kernel
 from guardcache.backends._offload.target import Target
-from guardcache.backends._offload.tensor_runs import compile_tensor_runs
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import BINARY, IN_PLACE, Run, last_reads, meta_of
+from guardcache.sir.internal import BINARY, IN_PLACE, Run, last_reads, meta_of, recovery_of
 
 _WITHOUT_STORE = {
     in_place: Op.of_function(plain)
@@ -52,9 +51,7 @@ def place_stepwise(graph: Graph, target: Target, takes_views: bool = False) -> P
     for position, statement in enumerate(graph.statements):
         placer.add(position, statement)
     placer.close_kernel(len(graph.statements))
-    notes = list(placer.notes)
-    program = list(compile_tensor_runs(placer.program, graph.outputs, target, notes))
-    parts = target.name, program, placer.kernels, notes
+    parts = target.name, placer.program, placer.kernels, list(placer.notes)
     return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
 
 
@@ -88,11 +85,18 @@ class _Placer:
         self._last_read = last_reads(graph.statements, graph.outputs)
 
     def add(self, position: int, statement: Statement) -> None:
-        if call := custom_call(statement):
+        is_compiled = statement.kind is StatementKind.TENSOR and self._target.tensors is not None
+        if not is_compiled and (call := custom_call(statement)):
             conversion = Conversion(statement, call, self._target)
             self.notes[conversion] = None
             statement = conversion.statement()
         is_array_work = statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
+        if recovery_of(statement) is not None:  # its handler needs all that came before it
+            self.close_kernel(position)
+            if statement.kind is StatementKind.NUMPY:
+                self._note(statement, "it is inside a try or with block")
+            self.program.append(statement)
+            return
         reads_kernel = any(symbol in self._open for symbol in statement.inputs)
         is_wanted = reads_kernel or (self._takes_views and is_lowered_as_view(statement))
         if statement.kind is StatementKind.NUMPY and _should_lower(statement, is_wanted):
@@ -111,12 +115,15 @@ class _Placer:
         try:
             lowered = lower(statement, self._target)
         except NotLoweredError as reason:
-            at = statement.location
-            where = f" at {os.path.basename(at.file)}:{at.line}" if at else ""
-            self.notes[f"# in NumPy: {statement.op}{where}, as {reason}"] = None
+            self._note(statement, str(reason))
             return False
         self._open[statement.outputs[0]] = lowered
         return True
+
+    def _note(self, statement: Statement, reason: str) -> None:
+        at = statement.location
+        where = f" at {os.path.basename(at.file)}:{at.line}" if at else ""
+        self.notes[f"# in NumPy: {statement.op}{where}, as {reason}"] = None
 
     def close_kernel(self, position: int, also_read: Sequence[Symbol] = ()) -> None:
         """Emit the open kernel, given the position of the first statement that comes after it."""

@@ -1,93 +1,159 @@
 """Statements that were written for a framework, handed to that framework's compiler.
 
-Inductor drops a copy, and fuses the store that it was made for, as in `x[1:] = x[:-1].clone()`. Its
-loop then reads what it has just written. So it gets no store whose source can come from the memory
-that is written to.
-
-An error in one of its parallel loops ends the process. So it gets no statement that could raise
-because of the value of an integer, as an index or a divisor can.
+One call takes the place of each stretch. Where it cannot run or raises, its recovery runs the
+original statements, so that an error arises at its own place and with the state that it has there.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from guardcache.backends._offload.target import Target
+from guardcache._ops.lowering import NotLoweredError
+from guardcache._support.text import printable
+from guardcache.backends._offload.effects import can_fail, written_by
+from guardcache.backends._offload.stretches import Stretch, find_stretches
+from guardcache.backends._offload.target import Function, Target
+from guardcache.backends._offload.variants import Variants, checked_outputs
 from guardcache.backends.eager import compile_function
-from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import Run, index_parts, is_static, split_into_runs, symbols_in
-
-# Any value of an integer operand is valid for these, and for their in-place forms.
-_SAFE_ON_INTEGERS = (
-    "abs add all amax amin and any argmax argmin bfloat16 bool cat clamp clone contiguous copy"
-    " cumsum double eq expand flatten float ge gt half iadd iand imul int invert ior isub ixor le"
-    " long lt masked_fill max maximum min minimum mul ne neg or permute repeat reshape squeeze"
-    " stack sub sum to transpose truediv type_as unsqueeze view where xor"
+from guardcache.sir import Graph, Op, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir.internal import (
+    Recovery,
+    Run,
+    example_of,
+    recovery_inputs,
+    recovery_of,
+    symbols_in,
+    with_recovery,
 )
+
+_MAX_COPIED_ITEMS = 256 * 1024  # on each call, only to be able to undo writes that no handler sees
+
+
+class _RunsUncompiledError(Exception):
+    """Sends a call on to the original statements. It never reaches the user's code."""
 
 
 def compile_tensor_runs(
-    statements: Sequence[Statement], outputs: Sequence[Symbol], target: Target, notes: list[object]
-) -> Iterator[Statement]:
-    """`statements`, with one call in the place of each run on the target's own tensors."""
-    eligible = {each for each in statements if _is_eligible(each, target)}
-    if not eligible:
-        yield from statements
-        return
-    reasons = dict.fromkeys(_overlapping_stores(statements), "it may read what it writes")
-    for each in statements:
-        symbols = (*each.inputs, *each.outputs)
-        if any(s.meta and str(s.meta.dtype) in target.uncompiled_dtypes for s in symbols):
-            reasons[each] = "this version would not round to half precision"
-        if each in eligible and _may_raise_on_integers(each):
-            reasons[each] = "a bad index or divisor could end the process"
+    program: Sequence[Statement], graph: Graph, result: Any, target: Target, notes: list[object]
+) -> list[Statement]:
+    """`program`, which does what `graph` does, with a `CompiledRun` for each stretch."""
+    compiler = target.tensors
+    assert compiler is not None
+    on_tensors = [each for each in program if _is_on_tensors(each, compiler.tensor_type)]
+    reasons = compiler.why_not_compiled(on_tensors)
     notes += dict.fromkeys(
-        f"# not compiled by {target.name}: {each.op}, as {reason}"
-        for each, reason in reasons.items()
-        if each in eligible
+        f"# not compiled by {target.name}: {each.op}, as {reasons[each]}"
+        for each in on_tensors
+        if each in reasons
     )
-    eligible -= reasons.keys()
-    for is_eligible, run in split_into_runs(statements, outputs, eligible.__contains__):
-        if is_eligible and any(each.kind is StatementKind.TENSOR for each in run.statements):
-            compiled = _CompiledRun(run, target)
-            notes.append(compiled)
-            yield run.as_call(Op(target.name, compiled))
+    kinds = StatementKind.PYTHON, StatementKind.SYMBOLIC
+    movable = {each for each in graph.statements if each.kind in kinds}
+    parts = find_stretches(program, {*on_tensors} - reasons.keys(), movable, compiler.calls_python)
+    backwards: list[Statement] = []
+    read_later, first_note = set(symbols_in(result)), len(notes)
+    for part in reversed(list(parts)):
+        if isinstance(part, Statement):
+            statements = [part]
         else:
-            yield from run.statements
+            afterwards = list(map(replace, part.afterwards))  # which drops their recoveries
+            read_later.update(symbol for each in afterwards for symbol in each.inputs)
+            run = CompiledRun(part, read_later, graph.name, target)
+            notes.insert(first_note, run)
+            statements = [run.statement(backwards[::-1], result), *afterwards]
+        read_later.update(recovery_inputs(statements), *(each.inputs for each in statements))
+        backwards += reversed(statements)
+    return backwards[::-1]
 
 
-class _CompiledRun:
-    """Runs uncompiled if an input that it writes to shares memory with another."""
+class CompiledRun:
+    """Does a stretch's `numbers` and `on_tensors`. `str()` says how often that ran compiled."""
 
-    def __init__(self, run: Run, target: Target) -> None:
-        self._run, self._target = run, target
-        # With a location the function would have the user's globals, which a compiler may add to.
-        unplaced = [replace(each, location=None) for each in run.statements]
-        function = compile_function(run.inputs, unplaced, run.outputs)
-        self._compiled = target.compile(function, any(map(_varies, run.inputs)))
-        self._plain = compile_function(run.inputs, run.statements, run.outputs)
-        written = _written(run.statements, _owners(run.statements))
-        self._is_written = [symbol in written for symbol in run.inputs]
-        self._may_overlap = any(self._is_written) and len(run.inputs) > 1
-        self._calls_uncompiled = 0
+    def __init__(
+        self, stretch: Stretch, read_later: Collection[Symbol], name: str, target: Target
+    ) -> None:
+        assert target.tensors is not None
+        self._stretch, self._target, self._compiler = stretch, target, target.tensors
+        statements = stretch.graph_statements()
+        results = _defined(stretch.on_tensors, read_later)
+        numbers = _defined(stretch.numbers, read_later)
+        graph = Graph(_free(statements), results, list(map(replace, statements)), name)
+        self._variants = Variants(graph, self._compiler.compile)
+        self.inputs, self._outputs = _free([*stretch.numbers, *statements]), (*results, *numbers)
+        self._operands = compile_function(self.inputs, stretch.numbers, (graph.inputs, numbers))
+        written = written_by(statements)
+        self._written = [at for at, symbol in enumerate(graph.inputs) if symbol in written]
+        self._read = [
+            at
+            for at, symbol in enumerate(graph.inputs)
+            if symbol not in written and symbol.meta and symbol.meta.kind is ValueKind.TENSOR
+        ]
+        fallible = list(filter(can_fail, stretch.on_tensors)) if self._written else []
+        items = sum(_item_count(graph.inputs[at]) for at in self._written)
+        is_worth_it = items <= _MAX_COPIED_ITEMS or any(map(recovery_of, fallible))
+        self._back_up = self._compiler.back_up if fallible and is_worth_it else None
+        self._result_count, self._calls_uncompiled = len(results), 0
         self._reason = ""  # for the latest of those
 
-    def __call__(self, *values: Any) -> Any:
-        reason = self._target.why_unavailable(())
-        if not reason and self._may_overlap and self._overlaps(values):
-            reason = "an updated tensor shares memory with another input"
-        if not reason:
-            return self._compiled(*values)
-        self._calls_uncompiled += 1
-        self._reason = reason
-        return self._plain(*values)
+    def statement(self, rest: Sequence[Statement], result: Any) -> Statement:
+        """The call. `rest` and `result` are what follows the stretch."""
+        original, error = self._stretch.statements, Symbol("error")
+        check = Statement(Op.of_function(_pass_on), (error,), kind=StatementKind.PYTHON)
+        run = Run(self._stretch.on_tensors, self.inputs, self._outputs)
+        recovery = Recovery(error, [check, *original, *rest], result)
+        return with_recovery(run.as_call(Op(self._target.name, self)), recovery)
 
-    def _overlaps(self, values: Sequence[Any]) -> bool:
+    def compile_for(self, values: Sequence[Any]) -> None:
+        """Compile now what a call with these values would."""
+        try:
+            self._select(self._operands_of(values)[0])
+        except NotLoweredError as refusal:
+            self._reason = str(refusal)
+
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        try:
+            operands, numbers = self._operands_of(values)
+            return *self._checked(self._run(self._select(operands), operands)), *numbers
+        except NotLoweredError as refusal:
+            self._calls_uncompiled += 1
+            self._reason = str(refusal)
+        raise _RunsUncompiledError
+
+    def _operands_of(self, values: Sequence[Any]) -> Any:
+        try:
+            return self._operands(*values)
+        except Exception as error:
+            raise NotLoweredError(f"arithmetic on numbers raised {type(error).__name__}") from None
+
+    def _select(self, operands: Sequence[Any]) -> Function:
+        if reason := self._target.why_unavailable(()):
+            raise NotLoweredError(reason)
+        if self._written and self._overlaps(operands):
+            raise NotLoweredError("an updated tensor shares memory with another input")
+        return self._variants.select(operands)
+
+    def _run(self, compiled: Function, operands: Sequence[Any]) -> Any:
+        undo: Callable[[], None] | None = None
+        if self._back_up is not None:
+            undo = self._back_up([operands[at] for at in self._written])
+        try:
+            return compiled(*operands)
+        except Exception as error:
+            if undo is not None:
+                undo()
+            elif self._written:
+                raise  # running the statements again would repeat some writes
+            raise NotLoweredError(f"the compiled code raised {type(error).__name__}") from None
+
+    def _checked(self, outputs: Any) -> Any:
+        return checked_outputs(outputs, self._result_count) if self._result_count else ()
+
+    def _overlaps(self, operands: Sequence[Any]) -> bool:
         spans = sorted(
-            (span.start, span.stop, is_written)
-            for value, is_written in zip(values, self._is_written, strict=True)
-            for span in self._target.memory(value)
+            (span.start, span.stop, positions is self._written)
+            for positions in (self._read, self._written)
+            for at in positions
+            if (span := self._compiler.memory(operands[at]))
         )
         end_of_all = end_of_written = 0
         for start, stop, is_written in spans:
@@ -98,73 +164,39 @@ class _CompiledRun:
         return False
 
     def __str__(self) -> str:
-        names = [each.op.name for each in self._run.statements if each.kind is StatementKind.TENSOR]
-        line = f"# compiled by {self._target.name}: {', '.join(dict.fromkeys(names))}"
+        names = ", ".join(dict.fromkeys(each.op.name for each in self._stretch.on_tensors))
+        count, reason = self._variants.compilations, printable(self._reason)
+        if not count:
+            reason = reason or "no call has come this far"
+            return f"# not compiled by {self._target.name}: {names}, as {reason}"
+        line = f"# compiled by {self._target.name}: {names}"
+        if count > 1:
+            line += f"; compiled {count} times, for other layouts, sizes, numbers or modes"
         if self._calls_uncompiled:
-            line += f"; uncompiled {self._calls_uncompiled} times, as {self._reason}"
+            line += f"; uncompiled {self._calls_uncompiled} times, as {reason}"
         return line
 
 
-def _owners(statements: Sequence[Statement]) -> dict[Symbol, set[Symbol]]:
-    """For each symbol, those whose memory it may be in, itself included."""
-    owners: dict[Symbol, set[Symbol]] = {}
-    for each in statements:
-        for symbol in (*each.inputs, *each.mutates):
-            owners.setdefault(symbol, {symbol})
-        for symbol in each.outputs:
-            owners[symbol] = {symbol}.union(*(owners[viewed] for viewed in each.aliases))
-    return owners
+def _pass_on(error: BaseException) -> None:
+    if not isinstance(error, _RunsUncompiledError):
+        raise error
 
 
-def _written(statements: Sequence[Statement], owners: dict[Symbol, set[Symbol]]) -> set[Symbol]:
-    return {owner for each in statements for symbol in each.mutates for owner in owners[symbol]}
+def _free(statements: Sequence[Statement]) -> tuple[Symbol, ...]:
+    defined = {symbol for each in statements for symbol in each.outputs}
+    return tuple({s: None for each in statements for s in each.inputs if s not in defined})
 
 
-def _overlapping_stores(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """Those with a source that views their destination, or was computed from it."""
-    owners = _owners(statements)
-    written = _written(statements, owners)
-    # For each owner, which of the written ones its contents come from.
-    origins = defaultdict(set, {owner: {owner} for owner in written})
-    for each in statements:
-        sources = each.inputs
-        for symbol in set(each.mutates).intersection(sources):
-            sources.remove(symbol)
-        read = {origin for s in sources for owner in owners[s] for origin in origins[owner]}
-        destinations = _written([each], owners)
-        if read & destinations:
-            yield each
-        read.update(*(origins[owner] for owner in destinations))
-        results = [s for s in each.outputs if s.meta and s.meta.kind is ValueKind.TENSOR]
-        for owner in (*destinations, *results):
-            origins[owner] |= read
+def _defined(statements: Sequence[Statement], wanted: Collection[Symbol]) -> tuple[Symbol, ...]:
+    return tuple(symbol for each in statements for symbol in each.outputs if symbol in wanted)
 
 
-def _may_raise_on_integers(statement: Statement) -> bool:
-    name = statement.primitive.name.rpartition(".")[2].rstrip("_")
-    if name in ("getitem", "setitem"):
-        index = statement.args[1]
-        return _has_integers(index) or any(
-            isinstance(part, Sequence) for part in index_parts(index)
-        )
-    return name not in _SAFE_ON_INTEGERS.split() and _has_integers(statement.inputs)
+def _item_count(symbol: Symbol) -> int:
+    return math.prod(map(example_of, symbol.meta.shape)) if symbol.meta else 0
 
 
-def _has_integers(operands: Any) -> bool:
-    metas = [symbol.meta for symbol in symbols_in(operands) if symbol.meta]
-    return any(meta.kind is ValueKind.TENSOR and "int" in str(meta.dtype) for meta in metas)
-
-
-def _is_eligible(statement: Statement, target: Target) -> bool:
-    if target.compiled_tensor_type is None:
-        return False
+def _is_on_tensors(statement: Statement, tensor_type: type) -> bool:
     metas = [s.meta for s in (*statement.inputs, *statement.outputs) if s.meta is not None]
-    return statement.kind in (StatementKind.TENSOR, StatementKind.SYMBOLIC) and all(
-        meta.kind is ValueKind.NUMBER or issubclass(meta.python_type, target.compiled_tensor_type)
-        for meta in metas
+    return statement.kind is StatementKind.TENSOR and all(
+        meta.kind is ValueKind.NUMBER or issubclass(meta.python_type, tensor_type) for meta in metas
     )
-
-
-def _varies(symbol: Symbol) -> bool:
-    meta = symbol.meta
-    return meta is not None and (meta.kind is ValueKind.NUMBER or not is_static(symbol))

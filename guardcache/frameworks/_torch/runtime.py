@@ -1,17 +1,9 @@
-"""Running the backends' kernels on torch, and compiling them with inductor."""
+"""Running the backends' kernels on torch."""
 
 import contextlib
-import functools
-import importlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-
-from guardcache._support.quiet import quietly
-from guardcache._support.settings import run_isolated
-
-Function = Callable[..., Any]
 
 # Earlier, inductor's C++ skips the rounding to half precision, whatever its options say.
 KEEPS_CASTS = torch.__version__ >= (2, 13)
@@ -34,41 +26,3 @@ def without_modes() -> Iterator[None]:
             undo.callback(torch._C._set_tracing_state, tracing)
             torch._C._set_tracing_state(None)
         yield
-
-
-def compile_with_inductor(function: Function, is_dynamic: bool) -> Function:
-    distribution = torch.distributions.Distribution
-    validates = distribution._validate_args
-    compiled = run_isolated(
-        lambda: torch.compile(function, backend=_inductor(), dynamic=is_dynamic)
-    )
-    # The first use of the compiler turns these checks off for the whole process.
-    distribution.set_default_validate_args(validates)
-    is_first = True
-
-    def call(*operands: Any) -> Any:
-        """The first call imports much of the compiler. Any call may trace again, and so warn."""
-        nonlocal is_first
-        results = (run_isolated if is_first else quietly)(compiled, *operands)
-        is_first = False
-        return results
-
-    return call
-
-
-@functools.cache
-def _inductor() -> Function:
-    """A backend for `torch.compile`. A backward pass is compiled as it first runs."""
-    compiler = importlib.import_module("torch._inductor.compile_fx")
-    # One of the patterns takes a cast to a narrower float and back for no cast at all.
-    options = {"emulate_precision_casts": True} if KEEPS_CASTS else {"pattern_matcher": False}
-    # These take `x * 0` for 0, and compute on `arange` and constants as if no dtype had limits.
-    options |= {"joint_graph_constant_folding": False, "constant_and_index_propagation": False}
-
-    def compile_pass(*args: Any, **kwargs: Any) -> Any:
-        return run_isolated(lambda: compiler.compile_fx_inner(*args, **kwargs))
-
-    def inductor(graph: Any, examples: list[Any]) -> Any:
-        return run_isolated(compiler.compile_fx, graph, examples, compile_pass, options)
-
-    return inductor

@@ -1,0 +1,46 @@
+"""`fx`, which makes a backend of any compiler that was written for `torch.compile`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from guardcache.backends import registry
+
+if TYPE_CHECKING:
+    from guardcache.backends._offload.target import Target
+    from guardcache.sir import Graph
+
+
+class fx:  # noqa: N801  (users call it as a function)
+    """A backend that hands the statements on torch's tensors to `compiler`, as an FX graph.
+
+    `compiler` is the name of a backend of `torch.compile`, or is called as
+    `compiler(graph_module, example_inputs)`. Dynamo's tracer and guards do not run.
+    """
+
+    def __init__(self, compiler: str | Callable[..., Any]) -> None:
+        if not isinstance(compiler, str) and not callable(compiler):
+            raise TypeError(f"compiler must be a name or a callable, not {type(compiler).__name__}")
+        self.compiler = compiler
+        if isinstance(compiler, str):
+            if compiler == "inductor":
+                registry.require(compiler)
+            self.target()  # rejects an unknown name now
+
+    def target(self) -> Target:
+        target = registry.load("torch")
+        if not target.functions:  # this version of torch is not supported
+            return target
+        made: Target = sys.modules["guardcache.backends._torch"].fx_target(self.compiler)
+        return made
+
+    def __call__(self, sir: Graph, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        """For a backend of your own that passes its graphs on."""
+        from guardcache.backends.delegation import compile_entry
+
+        return compile_entry(sir, tuple(sir.outputs), None, self, example_inputs).function
+
+    def __repr__(self) -> str:
+        return f"fx({self.compiler!r})"

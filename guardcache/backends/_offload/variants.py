@@ -1,0 +1,75 @@
+"""One graph, compiled once for each set of assumptions that its compiler makes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from guardcache._ops.lowering import NotLoweredError
+from guardcache.backends._offload.target import Backend, Function
+from guardcache.backends.timing import current_timer
+from guardcache.core import GuardBase
+from guardcache.sir import Graph
+from guardcache.sir.internal import Compilation
+
+MAX_VARIANTS = 8
+
+_Test = Callable[[Sequence[Any]], bool]
+
+
+class Variants:
+    """For graphs whose inputs exist only while the function runs, out of the entry's sight."""
+
+    def __init__(self, graph: Graph, backend: Backend) -> None:
+        self._graph, self._backend = graph, backend
+        self._timer = current_timer()
+        self._variants: list[tuple[_Test, Function | str]] = []  # a str says why it was refused
+
+    @property
+    def compilations(self) -> int:
+        return sum(callable(outcome) for _, outcome in self._variants)
+
+    def select(self, values: Sequence[Any]) -> Function:
+        """What to call with these inputs. Raises `NotLoweredError` if they must run uncompiled."""
+        for holds, outcome in self._variants:  # noqa: B007
+            if holds(values):
+                break
+        else:
+            outcome = self._compile(values)
+        if isinstance(outcome, str):
+            raise NotLoweredError(outcome)
+        return outcome
+
+    def add(self, compilation: Compilation, outcome: Function | str) -> None:
+        places = {symbol: at for at, symbol in enumerate(self._graph.inputs)}
+        positions = [places[symbol] for symbol, _ in compilation.guards]
+        guards, tests = [guard for _, guard in compilation.guards], compilation.tests
+
+        def holds(values: Sequence[Any]) -> bool:
+            if not all(map(GuardBase.check, guards, map(values.__getitem__, positions))):
+                return False
+            return all(test(values) for test in tests)
+
+        self._variants.append((holds, outcome))
+
+    def _compile(self, values: Sequence[Any]) -> Function | str:
+        if len(self._variants) >= MAX_VARIANTS:
+            return f"it was compiled for {MAX_VARIANTS} other layouts, sizes, numbers or modes"
+        inputs = self._graph.inputs
+        known = dict(zip(inputs, values, strict=True))
+        compilation = Compilation(inputs, known, is_first=not self._variants)
+        outcome: Function | str
+        try:
+            with self._timer.counting(), compilation.under_way():
+                outcome = self._backend(self._graph, values)
+        except NotLoweredError as refusal:
+            outcome = str(refusal)
+        self.add(compilation, outcome)
+        return outcome
+
+
+def checked_outputs(outputs: Any, count: int) -> Any:
+    """A bare array would unpack into its rows, and give a wrong result in place of an error."""
+    is_sequence = isinstance(outputs, (tuple, list))
+    if is_sequence and len(outputs) == count:
+        return outputs
+    found = f"{len(outputs)} values" if is_sequence else type(outputs).__name__
+    raise TypeError(f"the backend's callable must return a tuple of {count} output(s), not {found}")

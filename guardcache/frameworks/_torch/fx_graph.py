@@ -1,0 +1,161 @@
+"""Writes statements as the nodes of an FX graph, in the form that Dynamo gives its backends."""
+
+import functools
+import operator
+import re
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from guardcache.frameworks.capture import CannotCaptureError
+from guardcache.sir import Op, Statement, Symbol, ValueKind
+from guardcache.sir.internal import BUILD, map_symbols
+
+# FX writes a constant as its `repr`.
+_CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.EllipsisType)
+_CONSTANTS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+class GraphWriter:
+    """Each node is run on fakes as it is added, so use this under their mode."""
+
+    def __init__(self) -> None:
+        self.graph = fx.Graph()
+        self.nodes: dict[Symbol, Any] = {}  # a node, or a constant
+        self._root = torch.nn.Module()
+
+    def placeholder(self, name: str, fake: Any) -> fx.Node:
+        name = f"arg{len(self.graph.nodes)}_{re.sub(r'[^0-9A-Za-z]', '_', name)}"
+        return _with_fake(self.graph.placeholder(name), fake)
+
+    def module(self, outputs: Sequence[Any]) -> fx.GraphModule:
+        self.graph.output(tuple(outputs))
+        return fx.GraphModule(self._root, self.graph)
+
+    def add(self, statement: Statement) -> None:
+        parts = statement.args, dict(statement.kwargs)
+        args, kwargs = map_symbols(_constants(parts), self.nodes.__getitem__)
+        node = args[0] if statement.op is BUILD else self.call(statement.op, args, kwargs)
+        if at := statement.location:
+            node.meta.setdefault("stack_trace", f'  File "{at.file}", line {at.line}, in {at.function}\n')
+        self.define(statement, node)
+
+    def define(self, statement: Statement, node: fx.Node) -> None:
+        results = self.items(node) if statement.unpacks else [node]
+        if statement.unpacks and len(results) != len(statement.outputs):
+            raise CannotCaptureError(f"`{statement.op}` gives {len(results)} results")
+        for symbol, result in zip(statement.outputs, results, strict=False):
+            _require_like(symbol, fake_of(result), statement.op)
+            self.nodes[symbol] = result
+
+    def items(self, node: fx.Node) -> list[fx.Node]:
+        return [
+            _with_fake(self.graph.call_function(operator.getitem, (node, index)), fake)
+            for index, fake in enumerate(fake_of(node))
+        ]
+
+    def call(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> fx.Node:
+        fake_args, fake_kwargs = fx.node.map_arg((tuple(args), kwargs), fake_of)
+        fake = op(*_thawed(fake_args), **_thawed(fake_kwargs))
+        function, method = op.function, op.method
+        if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
+            method = function.__name__
+        elif function is operator.pow and not isinstance(args[0], fx.Node):
+            method, args = "__rpow__", args[::-1]  # FX would write `-2 ** x`
+        if method:
+            node = self.graph.call_method(method, tuple(args), kwargs)
+        elif op.attribute:
+            node = self.graph.call_function(getattr, (args[0], op.attribute))
+        else:
+            node = self.graph.call_function(_nameable(function), tuple(args), kwargs)
+        return _with_fake(node, fake)
+
+    def checkpoint(self, body: Any, operands: Sequence[Any]) -> fx.Node:
+        """A call of the graph `body`, whose values are computed again for the gradients."""
+        inner, nodes = GraphWriter(), map_symbols(tuple(operands), self.nodes.__getitem__)
+        for symbol, node in zip(body.inputs, nodes, strict=True):
+            is_passed = isinstance(node, fx.Node)
+            inner.nodes[symbol] = inner.placeholder(symbol.name, fake_of(node)) if is_passed else node
+        for statement in body.statements:
+            inner.add(statement)
+        outputs = [inner.nodes[symbol] for symbol in body.outputs]
+        name = f"checkpointed_{len(self.graph.nodes)}"
+        self._root.add_module(name, inner.module(outputs))
+        args = self.graph.create_node("get_attr", name), *(n for n in nodes if type(n) is fx.Node)
+        call = torch.ops.higher_order.tag_activation_checkpoint
+        node = self.graph.call_function(call, args, {"use_reentrant": False})
+        return _with_fake(node, tuple(map(fake_of, outputs)))
+
+
+def fake_of(node: Any) -> Any:
+    return node.meta["example_value"] if isinstance(node, fx.Node) else node
+
+
+def has_plain_constants(statement: Statement) -> bool:
+    try:
+        _constants((statement.args, dict(statement.kwargs)))
+    except CannotCaptureError:
+        return False
+    return True
+
+
+def _with_fake(node: fx.Node, fake: Any) -> fx.Node:
+    node.meta["example_value"] = node.meta["val"] = fake  # Dynamo's name for it, and the later one
+    return node
+
+
+def _constants(value: Any) -> Any:
+    kind = type(value)
+    if kind is Symbol or kind in _CONSTANTS:
+        return value
+    if kind is list or kind is tuple or kind is torch.Size:
+        return (list if kind is list else tuple)(map(_constants, value))
+    if kind is dict:
+        return {key: _constants(item) for key, item in value.items()}
+    if kind is slice:
+        return slice(*_constants((value.start, value.stop, value.step)))
+    if kind is type and value in _DTYPES:
+        return _DTYPES[value]
+    if isinstance(value, np.number | np.bool):
+        return value.item()
+    raise CannotCaptureError(f"FX cannot hold a {kind.__name__}")
+
+
+def _thawed(value: Any) -> Any:
+    """FX's own lists and dicts are immutable, which not every operator takes."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_thawed, value))
+    return {key: _thawed(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _nameable(function: Any) -> Callable[..., Any]:
+    """FX calls a function of torch by its name, which for some stands for another function."""
+    if isinstance(function, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        return function
+    if type(function) in (types.FunctionType, types.BuiltinFunctionType):
+        package, *path = fx.node._get_qualified_name(function).split(".")
+        found = functools.reduce(lambda owner, name: getattr(owner, name, None), path, torch)
+        if package != "torch" or found is function:
+            return function  # type: ignore[no-any-return]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    call.__name__ = re.sub(r"\W", "_", getattr(function, "__name__", "call"))
+    return call
+
+
+def _require_like(symbol: Symbol, fake: Any, op: Op) -> None:
+    """Later statements and folded sizes rely on the meta."""
+    meta = symbol.meta
+    if meta is None or meta.kind is not ValueKind.TENSOR:
+        return
+    is_like = isinstance(fake, torch.Tensor) and (fake.dtype, fake.ndim) == (meta.dtype, meta.ndim)
+    sizes = zip(meta.shape, fake.shape, strict=True) if is_like else ()
+    if not is_like or any(type(a) is type(b) is int and a != b for a, b in sizes):
+        raise CannotCaptureError(f"`{op}` does not give the {meta} that was inferred")
