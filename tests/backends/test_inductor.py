@@ -7,6 +7,7 @@ from guardcache import explain, jit, stats
 from tests.conftest import assert_same
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("torch._inductor.config")
 
 
 def run_twice(function, make):
@@ -136,40 +137,47 @@ def test_constants_have_the_limits_of_their_dtypes():
 
 
 def store(w, i):
-    w[i] = 1.0
+    copy = w.clone()
+    copy[i] = 1.0
+    return copy
 
 
-EMBEDDING = torch.nn.Embedding(10, 64)
+F = torch.nn.functional
+# Each with a value that it refuses, for a table of 64 by 64.
+ON_INTEGERS = [
+    (store, 64),
+    (lambda w, i: w[:, i], -65),
+    (lambda w, i: F.embedding(i, w), -1),
+    (lambda w, i: F.cross_entropy(w, i), 64),
+    (lambda w, i: F.one_hot(i, 64), 64),
+    (lambda w, i: torch.index_select(w, 0, index=i), -1),
+    (lambda w, i: w.take(i), 5000),
+    (lambda w, i: w.scatter(0, i[None], 1.0), 64),
+    (lambda w, i: 1 // i, 0),
+    (lambda w, i: torch.fmod(i + 1, i), 0),
+]
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        store,
-        lambda w, i: w[i],
-        lambda w, i: w[:, [0, 64]],
-        lambda w, i: EMBEDDING(i),
-        lambda w, i: torch.nn.functional.embedding(i, w),
-        lambda w, i: torch.nn.functional.cross_entropy(w.T, i),
-        lambda w, i: torch.nn.functional.one_hot(i, 10),
-        lambda w, i: torch.index_select(w, 0, index=i),
-        lambda w, i: w.take(i),
-        lambda w, i: 1 // i,
-        lambda w, i: torch.fmod(i, i),
-    ],
-)
-def test_a_bad_index_or_divisor_raises_torchs_own_error(function):
-    # There is one bad index, as torch names whichever one of its threads meets first.
-    w, i = torch.ones(10, 64), torch.arange(64) % 2 * 1000
-    with pytest.raises((IndexError, RuntimeError)) as plain:
-        function(w, i)
-    wrapper = jit(function, backend="inductor")
-    with pytest.raises(plain.type) as ours:
-        wrapper(w, i)
-    assert str(ours.value) == str(plain.value)
+def test_a_bad_index_or_divisor_raises_torchs_own_error():
+    def function(w, indices):
+        return [use(w, i) for (use, _), i in zip(ON_INTEGERS, indices, strict=True)]
 
+    def indices(bad=None):
+        made = [torch.arange(64) % 7 + 1 for _ in ON_INTEGERS]
+        if bad is not None:
+            made[bad][3] = ON_INTEGERS[bad][1]
+        return made
 
-def test_arithmetic_around_an_index_is_compiled():
-    text = run_twice(lambda w, i: w[i[1:] + 1] * 2, lambda: [square(), torch.arange(5)])
-    assert "# compiled by inductor: getitem, add\n" in text
-    assert "# not compiled by inductor: getitem, as a bad index" in text
+    w, wrapper = torch.rand(64, 64), jit(function, backend="inductor", fullgraph=True)
+    # In a parallel loop, inductor's own test would end the process.
+    with torch._inductor.config.patch({"cpp.threads": 2, "cpp.min_chunk_size": 1}):
+        torch.testing.assert_close(wrapper(w, indices()), function(w, indices()))
+    for bad in range(len(ON_INTEGERS)):
+        with pytest.raises((IndexError, RuntimeError)) as plain:
+            function(w, indices(bad))
+        with pytest.raises(plain.type) as ours:
+            wrapper(w, indices(bad))
+        assert str(ours.value) == str(plain.value)
+    text = str(explain(wrapper))
+    assert "not compiled" not in text
+    assert f"uncompiled {len(ON_INTEGERS)} times, as the compiled code raised" in text

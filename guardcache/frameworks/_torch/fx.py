@@ -12,11 +12,10 @@ from torch._dynamo.convert_frame import compile_lock
 from torch._guards import TracingContext, tracing
 
 from guardcache._support.settings import run_isolated
-from guardcache.core import CallExprNode
 from guardcache.frameworks._torch import inference
 from guardcache.frameworks._torch.capture import CAPTURE
 from guardcache.frameworks._torch.fx_graph import GraphWriter, has_plain_constants
-from guardcache.frameworks._torch.fx_inputs import Inputs, Placeholder, assume_unchanged
+from guardcache.frameworks._torch.fx_inputs import Inputs, Placeholder, assume_modes
 from guardcache.frameworks.capture import CALL_LAYER, CannotCaptureError
 from guardcache.frameworks.modes import Modes, Setting, applied
 from guardcache.sir import Graph, Op, Statement, Symbol, ValueKind
@@ -76,7 +75,7 @@ def _compile(compiler: Function, graph: Graph, written: Collection[Symbol]) -> F
     compilation = current_compilation()
     inputs = Inputs(compilation, written, _floats_as_tensors(graph))
     before, after = _modes_around(graph.statements)
-    assume_unchanged(compilation, [CallExprNode(setting.value) for setting in before])
+    assume_modes(compilation, [setting.value for setting in before])
     placeholders = inputs.sizes + [
         each for each in map(inputs.operands.get, graph.inputs) if type(each) is Placeholder
     ]

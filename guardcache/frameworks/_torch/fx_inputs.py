@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
 
 from guardcache.core import Frame, GuardNode, GuardTree, ValueMatchGuard, merge_guard
-from guardcache.core.exprs import ExprNodeBase
 from guardcache.core.operators import CallExprNode
 from guardcache.core.tensors.guards import StridesMatchGuard, TensorClassGuard
 from guardcache.frameworks._torch import thread_state
@@ -72,7 +71,6 @@ class Inputs:
             if symbol not in self.operands:
                 self.operands[symbol] = self._number(at, symbol, symbol in as_tensors)
         self._assume_offsets()
-        assume_unchanged(compilation, [*thread_state.modes(), *map(CallExprNode, _SWITCHES)])
 
     def assume_sizes(self) -> None:
         """Guard what was asked of the symbolic sizes and strides, by us or by the compiler."""
@@ -192,9 +190,9 @@ class Inputs:
         )
 
 
-def assume_unchanged(compilation: Compilation, state: Sequence[ExprNodeBase]) -> None:
-    """Guard expressions that read no input."""
-    frame = Frame()
+def assume_modes(compilation: Compilation, reads: Iterable[Callable[[], Any]]) -> None:
+    """Guard the modes and switches of torch, and what these further functions give."""
+    frame, state = Frame(), [*thread_state.modes(), *map(CallExprNode, (*_SWITCHES, *reads))]
     tree = GuardTree([[GuardNode(ValueMatchGuard(each.eval(frame)), [each]) for each in state]])
     compilation.tests.append(lambda values: tree.lookup(frame) is not None)
 

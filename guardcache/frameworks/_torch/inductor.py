@@ -105,8 +105,15 @@ def _check_what_is_decomposed(module: fx.GraphModule) -> None:
         name, args = getattr(node.target, "__name__", node.target), node.args
         if name == "one_hot" and node.op != "placeholder" and args and _is_integer(args[0]):
             _check_index(node, 0, node, -1)
-        elif name in ("index_select", "index_add", "index_copy") and len(args) > 2:
-            _check_index(node, 2, args[0], args[1])
+        elif name in ("index_select", "index_add", "index_copy") and node.op != "placeholder":
+            # By position, these operands mean the same.
+            for keyword in ("input", "dim", "index")[len(args) :]:
+                if keyword not in node.kwargs:
+                    break
+                node.args += (node.kwargs[keyword],)
+                node.kwargs = {key: each for key, each in node.kwargs.items() if key != keyword}
+            else:
+                _check_index(node, 2, *node.args[:2])
     module.recompile()
 
 
