@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from guardcache.sir import Graph
 
 
-class fx:  # noqa: N801  (users call it as a function)
+class fx:
     """A backend that hands the statements on torch's tensors to `compiler`, as an FX graph.
 
     `compiler` is the name of a backend of `torch.compile`, or is called as

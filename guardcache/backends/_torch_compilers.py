@@ -82,12 +82,15 @@ def _symbol(name: str, value: Any, is_dynamic: bool) -> Symbol:
         return Symbol(name)
     sizes = [SymbolicSize.variable(f"{name}_{axis}") for axis in range(value.ndim)]
     shape = sizes if is_dynamic else value.shape
-    return Symbol(name, MetaInfo(tuple(shape), value.dtype, kind=ValueKind.TENSOR))
+    meta = MetaInfo(tuple(shape), value.dtype, kind=ValueKind.TENSOR, tensor_type=torch.Tensor)
+    return Symbol(name, meta)
 
 
 def _compile(compiler: Any, graph: Graph) -> Function:
     try:
-        compiled: Function = _part("fx").compile_graph(compiler, graph, written_by(graph.statements))
+        compiled: Function = _part("fx").compile_graph(
+            compiler, graph, written_by(graph.statements)
+        )
     except CannotCaptureError as error:
         raise NotLoweredError(str(error)) from None
     return compiled
@@ -131,7 +134,9 @@ def _memory(tensor: Any) -> range:
     """Its own span and not its storage's, since buffers are often views of one allocation."""
     start, items = tensor.data_ptr(), tensor.numel()
     if items and not tensor.is_contiguous():
-        items = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        items = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
     return range(start, start + items * tensor.element_size())
 
 

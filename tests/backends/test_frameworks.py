@@ -339,7 +339,9 @@ def test_inductor_compiles_statements_on_tensors_too():
         torch.testing.assert_close(values, outcome(loss)[:-1])
         assert node == "CompiledFunctionBackward"
     assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
-    assert "# compiled by inductor: mul_, torch.nn.functional.linear, relu, sum" in str(explain(wrapper))
+    assert "# compiled by inductor: mul_, torch.nn.functional.linear, relu, sum" in str(
+        explain(wrapper)
+    )
     assert torch.distributions.Distribution._validate_args == validates
 
 

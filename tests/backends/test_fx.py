@@ -231,7 +231,9 @@ def test_stores_modes_and_handlers_leave_one_graph(compiler):
     table = ramp(3, 2).requires_grad_()
     for ids in ([0, 1], [0, 7], [2, 1]):
         ours, theirs = Cache(), Cache()
-        got, wanted = (f(c, table, torch.tensor(ids)) for f, c in ((wrapper, ours), (decode, theirs)))
+        got, wanted = (
+            f(c, table, torch.tensor(ids)) for f, c in ((wrapper, ours), (decode, theirs))
+        )
         if 7 in ids:
             assert got[0] == wanted[0]
         else:
@@ -301,7 +303,13 @@ def test_checkpoints_and_autograd_functions_are_in_the_graph():
 
 def test_constants_mean_in_fx_what_they_mean_in_python():
     def function(x):
-        parts = (-2) ** x, x.to(float), x.clamp(max=float("inf")), torch.Tensor.neg(x), x.T[..., ::2]
+        parts = (
+            (-2) ** x,
+            x.to(float),
+            x.clamp(max=float("inf")),
+            torch.Tensor.neg(x),
+            x.T[..., ::2],
+        )
         return *parts, torch.einsum("ij->ji", x), x.max(0).indices, operator.neg(x)
 
     wrapper, recorder = recorded(function)

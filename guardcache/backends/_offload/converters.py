@@ -11,7 +11,15 @@ from guardcache._ops.custom import CustomCall, converter_of
 from guardcache._ops.lowering import NotLoweredError, native
 from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.sir import Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import is_static, is_unknown, map_symbols, meta_of, recovery_of, symbols_in, with_recovery
+from guardcache.sir.internal import (
+    is_static,
+    is_unknown,
+    map_symbols,
+    meta_of,
+    recovery_of,
+    symbols_in,
+    with_recovery,
+)
 
 _FRAMEWORK_OF = {"inductor": "torch"}
 _IMMUTABLE = ("jax",)

@@ -10,7 +10,14 @@ from dataclasses import dataclass, field
 
 from guardcache.sir import Statement, StatementKind, Symbol
 
-_ON_SIZES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
+_ON_SIZES = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.floordiv,
+    operator.mod,
+    operator.neg,
+)
 
 
 @dataclass(eq=False)

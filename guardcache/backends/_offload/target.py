@@ -20,6 +20,7 @@ class TensorCompiler:
 
     `compile` is a backend that gets the real inputs of a call, and must not write to them. It is
     called again when what it has assumed fails, and raises `NotLoweredError` to refuse a graph.
+    Its callable may raise that too, before it writes.
 
     `why_not_compiled(statements)` gives a reason for each that has to run between two graphs.
     `calls_python(statement)` says whether it can see what the function stores to Python objects.

@@ -138,6 +138,8 @@ class CompiledRun:
             undo = self._back_up([operands[at] for at in self._written])
         try:
             return compiled(*operands)
+        except NotLoweredError:
+            raise
         except Exception as error:
             if undo is not None:
                 undo()

@@ -46,11 +46,15 @@ def why_not_in_graph(statement: Statement) -> str | None:
         return "it concerns a tensor object, and not its contents"
     if any(s.meta and any(map(is_unknown, s.meta.shape)) for s in statement.outputs):
         return "the size of its result depends on data"
+    if any(s.meta and s.meta.kind is ValueKind.NUMBER for s in statement.outputs):
+        return "it reads a number out of a tensor"
     form = getattr(statement.op.function, "compiles_as", "call")
     if form is None:
         return "it runs Python code that was not translated"
     if form == "checkpoint":
-        return next(filter(None, map(why_not_in_graph, statement.op.function.body.statements)), None)
+        return next(
+            filter(None, map(why_not_in_graph, statement.op.function.body.statements)), None
+        )
     takes_objects = statement.op is not BUILD and not all(s.meta for s in statement.inputs)
     if takes_objects or not has_plain_constants(statement):
         return "it takes an object that FX cannot hold"

@@ -42,7 +42,9 @@ class GraphWriter:
         args, kwargs = map_symbols(_constants(parts), self.nodes.__getitem__)
         node = args[0] if statement.op is BUILD else self.call(statement.op, args, kwargs)
         if at := statement.location:
-            node.meta.setdefault("stack_trace", f'  File "{at.file}", line {at.line}, in {at.function}\n')
+            node.meta.setdefault(
+                "stack_trace", f'  File "{at.file}", line {at.line}, in {at.function}\n'
+            )
         self.define(statement, node)
 
     def define(self, statement: Statement, node: fx.Node) -> None:
@@ -80,7 +82,9 @@ class GraphWriter:
         inner, nodes = GraphWriter(), map_symbols(tuple(operands), self.nodes.__getitem__)
         for symbol, node in zip(body.inputs, nodes, strict=True):
             is_passed = isinstance(node, fx.Node)
-            inner.nodes[symbol] = inner.placeholder(symbol.name, fake_of(node)) if is_passed else node
+            inner.nodes[symbol] = (
+                inner.placeholder(symbol.name, fake_of(node)) if is_passed else node
+            )
         for statement in body.statements:
             inner.add(statement)
         outputs = [inner.nodes[symbol] for symbol in body.outputs]

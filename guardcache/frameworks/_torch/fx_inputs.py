@@ -79,7 +79,7 @@ class Inputs:
         fakes, reads = zip(*self._varying, strict=True)
         # It holds only numbers, operators and reads of `L`.
         text = self.env.produce_guards_expression(list(fakes), ignore_static=False)
-        holds = eval(f"lambda L: {text or True}", dict(SYMPY_INTERP))  # noqa: S307
+        holds = eval(f"lambda L: {text or True}", dict(SYMPY_INTERP))
         named = [(f"t{index}", read) for index, read in enumerate(reads)]
         self._compilation.tests.append(lambda values: holds({k: get(values) for k, get in named}))
 

@@ -65,7 +65,9 @@ def compile_with_inductor(
     options: dict[str, Any] = dict(_OPTIONS)
     if checks_integers:
         _check_what_is_decomposed(module)
-        options["post_grad_custom_pre_pass"] = _Checks(torch._inductor.config.post_grad_custom_pre_pass)
+        options["post_grad_custom_pre_pass"] = _Checks(
+            torch._inductor.config.post_grad_custom_pre_pass
+        )
     return compile_fx.compile_fx(module, examples, compile_pass, options)
 
 
