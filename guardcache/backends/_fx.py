@@ -9,25 +9,29 @@ from typing import TYPE_CHECKING, Any
 from guardcache.backends import registry
 
 if TYPE_CHECKING:
-    from guardcache.backends._offload.target import Target
+    from guardcache.backends._offload.target import Backend, Target
     from guardcache.sir import Graph
 
 
-class fx:
+def fx(compiler: str | Callable[..., Any]) -> Backend:
     """A backend that hands the statements on torch's tensors to `compiler`, as an FX graph.
 
     `compiler` is the name of a backend of `torch.compile`, or is called as
     `compiler(graph_module, example_inputs)`. Dynamo's tracer and guards do not run.
     """
+    backend = FxBackend(compiler)
+    if isinstance(compiler, str):
+        if compiler == "inductor":
+            registry.require(compiler)
+        backend.target()  # rejects an unknown name now
+    elif not callable(compiler):
+        raise TypeError(f"compiler must be a name or a callable, not {type(compiler).__name__}")
+    return backend
 
+
+class FxBackend:
     def __init__(self, compiler: str | Callable[..., Any]) -> None:
-        if not isinstance(compiler, str) and not callable(compiler):
-            raise TypeError(f"compiler must be a name or a callable, not {type(compiler).__name__}")
         self.compiler = compiler
-        if isinstance(compiler, str):
-            if compiler == "inductor":
-                registry.require(compiler)
-            self.target()  # rejects an unknown name now
 
     def target(self) -> Target:
         target = registry.load("torch")

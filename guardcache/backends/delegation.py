@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from guardcache._ops.lowering import NotLoweredError
-from guardcache.backends import fx, registry
+from guardcache.backends import registry
+from guardcache.backends._fx import FxBackend
 from guardcache.backends._offload.fusion import place
 from guardcache.backends._offload.target import Backend, Function, Target
 from guardcache.backends._offload.tensor_runs import CompiledRun, compile_tensor_runs
@@ -63,11 +64,12 @@ def compile_entry(
     count = int(not all(map(is_python, statements)))
     guards: list[tuple[Symbol, GuardBase]] = []
     runs: list[CompiledRun] = []
-    if isinstance(backend, str | fx):
+    if isinstance(backend, str | FxBackend):
         target = registry.load(backend) if isinstance(backend, str) else backend.target()
         graph, statements = _place(graph, result, target)
         runs = [s.op.function for s in statements if isinstance(s.op.function, CompiledRun)]
-        count = len(runs) or count if isinstance(backend, fx) else count
+        if runs and isinstance(backend, FxBackend):
+            count = len(runs)
     elif backend is not None:
         groups = itertools.groupby(statements, is_python)
         count = sum(_needs_backend(list(group)) for _, group in groups)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from guardcache.backends import fx
+from guardcache.backends._fx import FxBackend
 
 
 @dataclass(frozen=True)
@@ -13,5 +13,7 @@ class Needs:
 
 def needs_of(backend: object) -> Needs:
     """`backend` is None for the default one. A user's own gets each layer as one statement."""
-    is_torch_compiler = isinstance(backend, fx) or (type(backend) is str and backend == "inductor")
+    is_torch_compiler = isinstance(backend, FxBackend) or (
+        type(backend) is str and backend == "inductor"
+    )
     return Needs(not callable(backend) or is_torch_compiler, is_torch_compiler)
