@@ -15,7 +15,8 @@ class Body:
     """The statements that interpreting the call has emitted, which the real call replaces."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
-        # A number or a constant tuple gets its symbol once, and the caller may use it later.
+        # A number, a constant tuple or a `__dict__` gets its symbol once,
+        # and the caller may use it later.
         self.kept: list[Statement] = []
         self.defined: set[Symbol] = set()  # by the others
         self.has_effects = False  # on the caller's objects
@@ -102,5 +103,7 @@ class Body:
 
 
 def _is_shared(statement: Statement) -> bool:
+    if statement.op.function is object.__getattribute__ and statement.args[1] == "__dict__":
+        return True
     is_constant = statement.op is BUILD and type(statement.args[0]) is tuple
     return statement.kind is StatementKind.SYMBOLIC or (is_constant and not statement.inputs)
