@@ -10,7 +10,7 @@ from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import Tensor, Variable
 from guardcache._support.quiet import quietly
 from guardcache._support.signals import uninterrupted
-from guardcache.core import CallExprNode, ConstantExprNode
+from guardcache.core import AttributeExprNode, CallExprNode, ConstantExprNode, ExprNodeBase
 from guardcache.core.tensors.guards import StridesMatchGuard
 from guardcache.frameworks import describe_tensor
 from guardcache.frameworks.capture import Call, Strides
@@ -33,13 +33,14 @@ class Origin:
 
 
 def ask_input(trace: Trace, op: Op, args: tuple[Variable, ...]) -> Variable | None:
-    """Have a guard call the method on an input, so that its sizes can go on varying."""
+    """Have a guard ask an input itself, so that its sizes can go on varying."""
     tensor = trace.examine(args[0])
     if tensor.source is None or not isinstance(tensor, Tensor):
         return None
     constants = [ConstantExprNode(trace.known(arg)) for arg in args[1:]]
-    method = getattr(tensor.meta.python_type, op.name)
-    answer = CallExprNode(method, tensor.source, *constants)
+    answer: ExprNodeBase = AttributeExprNode(tensor.source, op.name)
+    if op.method:
+        answer = CallExprNode(getattr(tensor.meta.python_type, op.name), tensor.source, *constants)
     try:
         return trace.external(answer, answer.eval(trace.frame))
     except (IndexError, TypeError, RuntimeError) as error:

@@ -52,7 +52,8 @@ def _field(trace: Trace, owner: Variable, name: str) -> Variable | None:
     if type(owner) is not Constant or not (capture := capture_of(owner.value)):
         return None
     entry = find_in_mro(type(owner.value), name)
-    if not capture.is_constant(owner.value) or type(entry) is not types.GetSetDescriptorType:
+    is_field = is_one_of(type(entry), (types.GetSetDescriptorType, property))
+    if not (is_field and capture.is_constant(owner.value)):
         return None
     try:
         return literal(getattr(owner.value, name))
