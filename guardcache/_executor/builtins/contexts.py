@@ -18,7 +18,7 @@ from guardcache._inspect.sourced import Sourced
 from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode
 
 _VALUE = object()  # the key of a context variable in the heap, where DELETED means "as it was"
-_UNSET = ConstantExprNode(contextvars.Token.MISSING)
+_UNSET = ConstantExprNode(object())
 
 
 @dataclass(eq=False, kw_only=True)

@@ -1,22 +1,24 @@
 """`warnings.warn` and the methods of loggers, as statements that seem to come from their line."""
 
+import operator
 import sys
 import types
 import warnings
 from collections.abc import Callable
 
 from guardcache._executor.errors import Unsupported
+from guardcache._executor.python.attributes import load_attribute
 from guardcache._executor.python.builtin_calls import rule_for
-from guardcache._executor.state.class_facts import class_entry
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NONE, Constant, Function, Variable
-from guardcache.core import CallExprNode, ConstantExprNode
+from guardcache._executor.state.variables import NONE, Constant, Function, Method, Variable
+from guardcache.core import CallExprNode
 
 _LEVELS = {
     f"Logger.{name}": 10 * rank
     for rank, name in enumerate(("debug", "info", "warning", "error", "critical"), 1)
 }
+_ENABLED = {level: operator.methodcaller("isEnabledFor", level) for level in _LEVELS.values()}
 _RELAY = (lambda function, *args, **kwargs: function(*args, **kwargs)).__code__
 
 
@@ -39,6 +41,16 @@ def _warn(
     trace.graph.effect(_relay(trace, level), Constant(warnings.warn), message, category)
 
 
+def _has_plain_test(trace: Trace, logger: Variable, method: Function) -> bool:
+    """Whether a guard can ask the logger if it is enabled, without running the user's code."""
+    for name in ("isEnabledFor", "getEffectiveLevel"):
+        found = load_attribute(trace, logger, name)
+        function = trace.examine(found.function) if isinstance(found, Method) else None
+        if not (isinstance(function, Function) and function.scope is method.scope):
+            return False
+    return not trace.heap.was_stored("disabled")
+
+
 @CALLS.register
 def _log(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     logging = sys.modules.get("logging")
@@ -50,10 +62,8 @@ def _log(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
     logger = args[0] if args else NONE
     if logger.source is None or len(args) < 2 or kwargs:
         raise Unsupported("there is no rule for this call of a logger")
-    test = trace.examine(class_entry(trace, trace.class_of(logger), "isEnabledFor") or NONE)
-    if isinstance(test, Function) and test.scope is callee.scope:
-        function = logging.Logger.isEnabledFor
-        is_enabled = CallExprNode(function, logger.source, ConstantExprNode(level))
+    if _has_plain_test(trace, logger, callee):
+        is_enabled = CallExprNode(_ENABLED[level], logger.source)
         if not trace.assume.truth(is_enabled, bool(is_enabled.eval(trace.frame))):
             return NONE
     trace.graph.effect(_relay(trace, 1), callee, *args)

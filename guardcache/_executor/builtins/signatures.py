@@ -1,6 +1,8 @@
 """`inspect.signature` of Python functions and methods. Its own code is too long to inline."""
 
 import inspect
+import operator
+import sys
 import types
 from inspect import Parameter
 
@@ -17,7 +19,7 @@ from guardcache._executor.state.variables import (
     NewInstance,
     Variable,
 )
-from guardcache.core import ExternVarExprNode
+from guardcache.core import AttributeExprNode, CallExprNode, ExternVarExprNode
 
 _SIGNATURE = inspect.signature.__code__
 _OVERRIDES = ("__signature__", "__text_signature__", "_partialmethod", "__partialmethod__")
@@ -33,6 +35,14 @@ def _new(trace: Trace, cls: type, **fields: Variable) -> Variable:
     assert isinstance(made, NewInstance)
     made.fields.update({f"_{name}": content for name, content in fields.items()})
     return made
+
+
+def _annotation(trace: Trace, function: Function, name: str) -> Variable:
+    if sys.version_info >= (3, 14) or function.source is None:  # reading them may run code
+        return Opaque("annotation")
+    read = operator.methodcaller("get", name, Parameter.empty)
+    source = CallExprNode(read, AttributeExprNode(function.source, "__annotations__"))
+    return trace.external(source, source.eval(trace.frame))
 
 
 def _unwrap(trace: Trace, function: Variable) -> Function:
@@ -74,7 +84,8 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
                 name=Constant(name),
                 kind=_fixed(trace, plain.kind),
                 default=default or _fixed(trace, Parameter.empty),
-                annotation=Opaque("annotation"),
+                annotation=_annotation(trace, function, name),
             )
     view = trace.call(Constant(types.MappingProxyType), Mapping(parameters))
-    return _new(trace, inspect.Signature, parameters=view, return_annotation=Opaque("annotation"))
+    returned = _annotation(trace, function, "return")
+    return _new(trace, inspect.Signature, parameters=view, return_annotation=returned)

@@ -291,3 +291,16 @@ def test_a_signature_follows_its_function():
         assert seen() == parameters(function)
         setattr(function, name, value)
     assert seen() == parameters(function)
+
+
+def test_a_logger_that_the_function_enables(caplog):
+    logger = logging.getLogger("made_up.disabled")
+
+    def function():
+        logger.disabled = False
+        logger.error("seen")
+        logger.disabled = True
+
+    logger.disabled = True
+    Seen(function)()
+    assert caplog.messages == ["seen"]
