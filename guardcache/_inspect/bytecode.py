@@ -23,7 +23,7 @@ import opcode
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType
+from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
 from guardcache._inspect.per_code import once_per_code
@@ -399,8 +399,13 @@ _SELF_CONTAINED = (
     "DELETE_GLOBAL", "DELETE_SUBSCR", "DICT_", "FORMAT_", "GET_ITER", "GET_LEN", "IMPORT_FROM",
     "IMPORT_NAME", "INTRINSIC_UNARY_POSITIVE", "IS_OP", "LIST_", "LOAD_ATTR", "LOAD_BUILD_CLASS",
     "LOAD_SUPER_ATTR", "MAKE_FUNCTION", "MAP_ADD", "MATCH_", "SET_ADD", "SET_UPDATE", "STORE_ATTR",
-    "STORE_GLOBAL", "STORE_SLICE", "STORE_SUBSCR", "TO_BOOL", "UNARY_", "UNPACK_",
+    "STORE_GLOBAL", "STORE_SLICE", "STORE_SUBSCR", "TO_BOOL", "UNARY_", "UNPACK_", "BEFORE_WITH",
 )  # fmt: skip
+
+
+def _bind(*operands: Any) -> object:
+    """The last operand, as a method of the one before it if there is one."""
+    return MethodType(*operands[::-1]) if operands[1:] else operands[0]
 
 
 def encode_alone(real: Real, load_constant: Callable[[object], bytes]) -> Alone | None:
@@ -414,6 +419,9 @@ def encode_alone(real: Real, load_constant: Callable[[object], bytes]) -> Alone 
     if name == "GET_ITER" and ITERATOR_SLOTS == 2:  # it would leave an index that is no object
         swap = encode("SWAP", 2)
         code = load_constant(iter) + swap + encode("PUSH_NULL") + swap + encode_call(1)
+        return Alone(code, 0, null_depth=1)
+    if name == "LOAD_SPECIAL":  # it too may or may not push a NULL
+        code = encode(name, arg) + load_constant(_bind) + encode("SWAP", 3) + encode_call(1)
         return Alone(code, 0, null_depth=1)
     if name not in _CALLS and not name.startswith(_SELF_CONTAINED):
         return None

@@ -3,10 +3,12 @@
 import functools
 import gc
 import operator
+from types import FunctionType
 from typing import Any
 
 from guardcache._executor.errors import TooLong, Unsupported
 from guardcache._executor.python import containers
+from guardcache._executor.python.keys import key_of
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -33,7 +35,7 @@ def _parts_of(wrapper: Any) -> tuple[dict[Any, Any], object, bool]:
     at = next(at for at, part in enumerate(parts) if part is _MARK)
     table, function = sorted(parts[at - 2 : at], key=callable)
     parameters = vars(wrapper).get("cache_parameters")
-    is_typed = cells_of(parameters).get("typed") if type(parameters) is type(cells_of) else None
+    is_typed = cells_of(parameters).get("typed") if type(parameters) is FunctionType else None
     if type(table) is not dict or type(is_typed) is not bool:
         raise Unsupported("a cache of functools is not laid out as usual")
     return table, function, is_typed
@@ -65,8 +67,8 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
     assert callee.source is not None
     trace.assume.also(callee.source, IdMatchGuard(callee.value))
     table, function, is_typed = _parts_of(callee.value)
-    values = [_pinned(trace, containers.key_of(trace, arg)) for arg in args]
-    keywords = {name: _pinned(trace, containers.key_of(trace, v)) for name, v in kwargs.items()}
+    values = [_pinned(trace, key_of(trace, arg)) for arg in args]
+    keywords = {name: _pinned(trace, key_of(trace, v)) for name, v in kwargs.items()}
     key, wrapper = _key_for(values, keywords, is_typed), Sourced(callee.value, callee.source)
     if result := trace.heap.load(wrapper, (_MARK, key)):
         return result

@@ -13,7 +13,14 @@ from guardcache._executor.state.class_facts import class_entry, inherits
 from guardcache._executor.state.exceptions import Opaque
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Constant, Instance, Method, NewInstance, Variable
+from guardcache._executor.state.variables import (
+    Constant,
+    Instance,
+    Mapping,
+    Method,
+    NewInstance,
+    Variable,
+)
 from guardcache._inspect.sourced import Sourced
 from guardcache.core import BinaryExprNode, CallExprNode, ConstantExprNode
 
@@ -83,18 +90,16 @@ def _reset(trace: Trace, variable: Variable, token: Variable, /) -> None:
     )
 
 
-def _thread_state(
-    trace: Trace, local: Variable, name: Variable
-) -> tuple[Variable, Variable | None]:
+def _thread_state(trace: Trace, local: Variable, name: Variable) -> tuple[Mapping, Variable | None]:
     """Return this thread's `__dict__` of a `threading.local`, and what the class has for `name`."""
     cls = trace.class_of(local)
     is_local = issubclass(cls.value, threading.local)
     # A guard must not be the first to use it in a thread, if that runs an `__init__`.
     if local.source is None or not is_local or not inherits(trace, cls, "__init__", object):
         raise Unsupported(f"{trace.describe(local)} is not a plain threading.local")
-    shared = class_entry(trace, cls, trace.known(name))
+    shared: Variable | None = class_entry(trace, cls, trace.known(name))
     kind = shared and trace.class_of(shared)
-    if kind and kind.value is types.FunctionType:
+    if shared and kind and kind.value is types.FunctionType:
         shared = Method(shared, local)
     elif kind and any(class_entry(trace, kind, n) for n in ("__get__", "__set__", "__delete__")):
         raise Unsupported(f"a descriptor of {trace.describe(local)} is used")

@@ -19,6 +19,7 @@ from guardcache._executor.state.exceptions import (
 )
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import NONE, Class, Constant, Variable, new_tuple
+from guardcache._inspect.lookup import find_in_mro
 
 # These take their arguments apart. With a single one, only those of the first kind do.
 _PARSING = (BaseExceptionGroup, UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)
@@ -79,7 +80,8 @@ def _initializing_rule(owner: type) -> Rule:
     return rule
 
 
-RULES.update({cls.__init__: _initializing_rule(cls.__init__.__objclass__) for cls in _PLAIN})
+for _initializer in {find_in_mro(cls, "__init__") for cls in _PLAIN}:
+    RULES[_initializer] = _initializing_rule(_initializer.__objclass__)
 
 
 def _member(name: str, trace: Trace, owner: Variable) -> Variable:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from guardcache._executor.errors import Unsupported
 from guardcache._executor.python.builtin_calls import RULES, Rule
-from guardcache._executor.python.containers import key_of
 from guardcache._executor.python.folding import try_out
+from guardcache._executor.python.keys import key_of
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Constant, Function, Instance, Variable, literal
+from guardcache._executor.state.variables import Function, Instance, Variable, literal
 
 _SEARCHES = ("match", "fullmatch", "search", "findall", "split", "sub", "subn")
 _FUNCTIONS = {vars(re)[name].__code__: vars(re)[name] for name in (*_SEARCHES, "compile")}

@@ -13,6 +13,7 @@ from guardcache._executor.python import containers
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
+from guardcache._executor.python.keys import key_variable
 from guardcache._executor.state import costs
 from guardcache._executor.state.rules import OPERATORS
 from guardcache._executor.state.trace import Trace
@@ -42,7 +43,7 @@ def _stand_in(trace: Trace, variable: Variable, inside: tuple[Variable, ...] = (
     if type(variable) is Mapping:
         entries = containers.entries_of(trace, variable).items()
         return {
-            _stand_in(trace, containers.key_variable(trace, key)): _stand_in(trace, content, inside)
+            _stand_in(trace, key_variable(trace, key)): _stand_in(trace, content, inside)
             for key, content in entries
         }
     if not isinstance(variable, Instance | NewInstance | Class):

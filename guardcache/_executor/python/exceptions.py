@@ -20,7 +20,6 @@ from guardcache._executor.state.frames import Handling, SymbolicFrame
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import NONE, NULL, Class, Constant, Sequence, Variable
 
-
 _CLAUSE_HEADS = {"PUSH_EXC_INFO", "BUILD_TUPLE", "CHECK_EXC_MATCH", "COPY", "POP_TOP", "RERAISE"}
 
 
@@ -107,8 +106,10 @@ def push_exc_info(trace: Trace, frame: SymbolicFrame, _: None) -> None:
 @opcode
 def check_exc_match(trace: Trace, frame: SymbolicFrame, _: None) -> None:
     wanted = trace.examine(frame.pop())
-    is_tuple = isinstance(wanted, Sequence) and not wanted.is_list
-    bases = [_exception_class(trace, v) for v in (trace.items_of(wanted) if is_tuple else [wanted])]
+    classes = [wanted]
+    if isinstance(wanted, Sequence) and not wanted.is_list:
+        classes = trace.items_of(wanted)
+    bases = [_exception_class(trace, each) for each in classes]
     cls = trace.class_of(frame.stack[-1])
     frame.push(Constant(any(is_subclass(trace, cls, base) for base in bases)))
 

@@ -7,6 +7,7 @@ from guardcache._executor.arrays import tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, attributes, containers, operators, scopes
 from guardcache._executor.python.attribute_stores import store_attribute
+from guardcache._executor.python.keys import key_of
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
@@ -216,7 +217,7 @@ def call(trace: Trace, frame: SymbolicFrame, shape: tuple[int, tuple[str, ...]])
     count, names = shape
     keywords = dict(zip(names, frame.pop_many(len(names)), strict=True))
     callee, *args = (each for each in frame.pop_many(count - len(names) + 2) if each is not NULL)
-    frame.push(trace.call(callee, *args, **keywords))
+    frame.push(trace.tail_call(callee, *args, **keywords))
 
 
 @opcode
@@ -231,7 +232,7 @@ def call_unpacked(trace: Trace, frame: SymbolicFrame, _: None) -> None:
     keywords = containers.entries_of(trace, containers.as_dict(trace, *kwargs)) if kwargs else {}
     if not all(type(name) is str for name in keywords):
         raise WouldRaise("a keyword is not a string")
-    frame.push(trace.call(callee, *positional, **keywords))
+    frame.push(trace.tail_call(callee, *positional, **keywords))
 
 
 @opcode
@@ -297,7 +298,7 @@ def set_update(trace: Trace, frame: SymbolicFrame, depth: int) -> None:
 
 
 def _new_dict(trace: Trace, keys: list[Variable], contents: list[Variable]) -> Mapping:
-    return Mapping({containers.key_of(trace, k): v for k, v in zip(keys, contents, strict=True)})
+    return Mapping({key_of(trace, k): v for k, v in zip(keys, contents, strict=True)})
 
 
 @opcode

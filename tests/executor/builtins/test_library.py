@@ -60,7 +60,7 @@ DIGITS = re.compile(r"(?P<major>\d+)\.(\d+)")
 def imports():
     import math
     import os.path
-    import xml.dom as dom  # noqa: PLR0402
+    import xml.dom as dom
     from collections import OrderedDict, abc
 
     return math.sqrt(4), os.path.sep, dom, OrderedDict, abc
@@ -92,7 +92,7 @@ def parameters(function):
         imports,
         lambda: f"{Options} {float} {X.dtype} {X.shape} {[1, {'a': (2.5,)}]} {Mode.ADD}",
         lambda: f"{OPTIONS} {OPTIONS!r:>20} {[OPTIONS]}" + str(Options(5)),
-        lambda: "{0} {o!r}".format(OPTIONS, o=[Options]) + "%s, %d" % (OPTIONS, 2),  # noqa: UP030-32
+        lambda: "{0} {o!r}".format(OPTIONS, o=[Options]) + "%s, %d" % (OPTIONS, 2),  # noqa: UP031, UP032
         caught_text,
         lambda: (os.getenv("NOT_SET", "default"), "NOT_SET" in os.environ, os.environ["PATH"]),
         lambda: (sys.version_info >= (3, 11), sys.version_info[0], "numpy" in sys.modules),
@@ -102,6 +102,7 @@ def parameters(function):
         lambda: (dataclasses.is_dataclass(OPTIONS), dataclasses.replace(OPTIONS, width=7).width),
         lambda: (re.match(r".*flash", "sdpa") is None, re.sub("A", "b", "aa", flags=re.IGNORECASE)),
         lambda: (DIGITS.search("v2.13").groups(), DIGITS.match("1.2")["major"]),
+        lambda: re.sub("a", "b", "aa", count=1),
         decorated,
         lambda: parameters(OPTIONS.method),
         lambda: parameters(Options.method),
@@ -304,3 +305,9 @@ def test_a_logger_that_the_function_enables(caplog):
     logger.disabled = True
     Seen(function)()
     assert caplog.messages == ["seen"]
+
+
+def test_a_function_as_a_replacement_is_really_called():
+    jitted = jit(lambda x: (x + 1, re.sub("a", repr, "a"))[1])
+    assert jitted(X) == re.sub("a", repr, "a")
+    assert "replacement" in explain(jitted).breaks[0].reason
