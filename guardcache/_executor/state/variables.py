@@ -225,16 +225,21 @@ class Iterator(Variable):
     cls: Constant | None = field(default=None, kw_only=True)
     given: int = field(default=0, kw_only=True)
     is_exhausted: bool = field(default=False, kw_only=True)
+    has_raised: bool = field(default=False, kw_only=True)
     # The real one is `remake(count, *sources)`: count is `given`, or None once it is exhausted.
     remake: Callable[..., Any] | None = field(default=None, kw_only=True)
     sources: list[Variable] = field(default_factory=list, kw_only=True)
     require_unchanged: Callable[[], None] | None = field(default=None, kw_only=True)
 
     def take(self) -> Variable | None:
+        if self.has_raised:
+            raise Unsupported("an iterator is used again after it raised an exception")
         self.taken += 1
         try:
             item = next(self.remaining, None)
         except WouldRaise as error:
+            if self.cls is None:  # unlike a generator, the real one could go on
+                self.has_raised, self.remake = True, None
             if error.kind and issubclass(error.kind, StopIteration):  # as in `map(next, ...)`
                 raise Unsupported("StopIteration is raised inside an iterator") from None
             raise
