@@ -13,12 +13,7 @@ from guardcache._executor.errors import (
     WouldRaise,
 )
 from guardcache._executor.payoff import is_slower_than_plain
-from guardcache._executor.python.breaks import (
-    Parts,
-    call_in_parts,
-    finish_plain,
-    run_one_instruction,
-)
+from guardcache._executor.python.breaks import Extent, Parts, break_here
 from guardcache._executor.python.interpreter import Interpreter
 from guardcache._executor.python.resume import Point
 from guardcache._executor.state.budget import Budget, StartAgain
@@ -29,7 +24,7 @@ from guardcache.backends.delegation import is_python
 from guardcache.backends.needs import Needs
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
 from guardcache.sir import Graph, Location
-from guardcache.sir.internal import symbols_in
+from guardcache.sir.internal import recovery_inputs, symbols_in
 
 _MAX_REWINDS = 6  # to the instructions that made objects which cannot be rebuilt
 _MAX_REPEATS = 2  # of a whole budget, after which no rewind begins
@@ -45,6 +40,7 @@ class Refusal:
     line: int
     reason: str
     is_own_error: bool = False  # the function raises, and would under any translator
+    is_consequence: bool = False  # of an earlier break, which is the one to count
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.reason}"
@@ -92,12 +88,19 @@ def translate(
         is_caught = any(each.instruction.is_protected for each in interpreter.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
         refusal = Refusal(interpreter.assume.chain(), *interpreter.location(), reason, is_own_error)
+        refusal.is_consequence = start is not None and _takes_next_item(interpreter)
         if parts is None or not interpreter.time or failure is RunsPlain:
             return refusal
         translation = _until_break(interpreter, failure, beginning, parts)
         return refusal if translation is None else replace(translation, stop=refusal)
     finally:
         beginning.restore()  # or cycles would keep the caller's arrays alive until a collection
+
+
+def _takes_next_item(interpreter: Interpreter) -> bool:
+    """Whether it stands where a loop advances an iterator that a break has made real."""
+    frame = interpreter.frames[-1] if interpreter.frames else interpreter.root
+    return frame.instruction.op == "FOR_ITER" and frame.iterator.source is not None
 
 
 def _run(interpreter: Interpreter, beginning: Snapshot) -> object:
@@ -116,13 +119,16 @@ def _until_break(
 
     The guards behind the break stay, and keep the calls that would not break out of its entry.
     """
-    time = interpreter.time
-    goes_on = not issubclass(failure, WouldRaise | NeedsFrame)
-    is_in_callee = len(interpreter.frames) > 1 and not issubclass(failure, TooLong)
-    if issubclass(failure, TooLong) and (
-        time > interpreter.time_outside_loops or len(interpreter.frames) < 2
-    ):
-        time, goes_on = interpreter.time_outside_loops, False
+    time, extent = interpreter.time, Extent.INSTRUCTION
+    if issubclass(failure, WouldRaise):
+        extent = Extent.FUNCTION
+    elif issubclass(failure, NeedsFrame):
+        extent = Extent.CALL
+    elif issubclass(failure, TooLong):
+        if time > interpreter.time_outside_loops or len(interpreter.frames) < 2:
+            time, extent = interpreter.time_outside_loops, Extent.FUNCTION
+        else:  # as in a recursion, which would be as long again in each of its frames
+            time = interpreter.time_in_root
     for _ in range(_MAX_REWINDS):
         if not time or interpreter.budget.total > _MAX_REPEATS * interpreter.budget.limit:
             break
@@ -130,13 +136,12 @@ def _until_break(
         interpreter.budget.start_again()
         try:
             interpreter.run_until(time)
-            result = call_in_parts(interpreter, parts) if goes_on and is_in_callee else None
-            result = result or (run_one_instruction(interpreter, parts) if goes_on else None)
-            if result is None and all(map(is_python, interpreter.graph.statements)):
+            result, goes_on = break_here(interpreter, parts, extent)
+            if not goes_on and all(map(is_python, interpreter.graph.statements)):
                 break
-            return _finish(interpreter, result or finish_plain(interpreter), parts)
+            return _finish(interpreter, result, parts)
         except CannotRebuild as unbuilt:
-            time, is_in_callee = unbuilt.time, False
+            time = unbuilt.time
         except _GIVING_UP:
             break
     return None
@@ -146,6 +151,7 @@ def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Tr
     builder, code = interpreter.graph, interpreter.code
     outputs = list(dict.fromkeys(symbols_in(result)))
     used = {*outputs, *(symbol for each in builder.statements for symbol in each.inputs)}
+    used.update(recovery_inputs(builder.statements))
     inputs = {source: symbol for source, symbol in builder.inputs.items() if symbol in used}
     name = re.sub(r"\W", "_", code.co_name)
     graph = Graph(list(inputs.values()), outputs, builder.statements.copy(), name)

@@ -1,32 +1,22 @@
 """Graph breaks: ending a translation early, with a result that says how to go on."""
 
-import functools
-import inspect
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from guardcache._executor.errors import CannotRebuild, Unsupported
 from guardcache._executor.python import resume
-from guardcache._executor.python.attributes import special_method
-from guardcache._executor.python.interpreter import Entered, Interpreter
+from guardcache._executor.python.interpreter import Interpreter
 from guardcache._executor.python.resume import Namespace, Point
 from guardcache._executor.state.frames import SymbolicFrame
-from guardcache._executor.state.variables import (
-    NULL,
-    Cell,
-    Constant,
-    Function,
-    Instance,
-    Method,
-    NewInstance,
-    OuterCell,
-    Variable,
-)
-from guardcache._inspect.bytecode import NULL_IS_UNDER_CALLABLE
+from guardcache._executor.state.variables import NULL, External, Tensor, Variable
 from guardcache.core import Dispatcher, Exits
+from guardcache.frameworks.capture import framework_of
 
-# On the eager backend a graph saves less than a break costs, so a loop that breaks soon goes plain.
+# On the eager backend a graph of array work saves less than a break costs, so a loop that breaks
+# soon goes plain. An operation on tensors takes much longer, and a model has many layers.
 _MAX_LOOP_BREAKS = 16
+_MAX_LOOP_BREAKS_WITH_TENSORS = 1024
 
 
 @dataclass(frozen=True)
@@ -37,85 +27,57 @@ class Parts:
     is_eager: bool  # then a graph saves little, and is not worth any price
 
 
-def finish_plain(interpreter: Interpreter) -> object:
-    """The result that runs the rest of the function as plain Python."""
-    root = interpreter.root
-    function = resume.plain_continuation(_point_of(root), _namespace_of(root))
-    return resume.hand_over(function, _state_of(interpreter, root))
+class Extent(enum.Enum):
+    """What runs as plain Python at a break."""
+
+    INSTRUCTION = enum.auto()
+    FUNCTION = enum.auto()  # the rest of the innermost one
+    CALL = enum.auto()  # the rest of its callers too
 
 
-def run_one_instruction(interpreter: Interpreter, parts: Parts) -> object | None:
-    """The result that runs the next instruction for real, or None if it cannot run alone."""
-    step = resume.step(_point_of(interpreter.root), _namespace_of(interpreter.root))
-    return step and _take(step, interpreter, parts)
+def break_here(interpreter: Interpreter, parts: Parts, extent: Extent) -> tuple[object, bool]:
+    """The result that hands all frames over to real ones, and whether any part comes after it."""
+    interpreter.graph.is_handing_over = True
+    handover, goes_on = None, False
+    for frame in reversed(interpreter.frames):
+        stack, variables = _arguments(interpreter, frame)
+        place = Point.of(frame, frame.stack), frame.namespace
+        if handover is None:
+            step = resume.step(*place) if extent is Extent.INSTRUCTION else None
+            run_plain = resume.plain_continuation
+        else:
+            step = None if extent is Extent.CALL else resume.call_step(*place)
+            run_plain, stack = resume.calling, [*stack, handover]
+        if step:
+            targets = tuple(parts.dispatcher_at(point, frame.namespace) for point in step.points)
+            exits = Exits(targets, _max_iterations(frame) if parts.is_eager else None)
+            handover, goes_on = resume.hand_over(step.function, [exits, *stack, *variables]), True
+        else:
+            handover = resume.hand_over(run_plain(*place), [*stack, *variables])
+    interpreter.require_no_closing()
+    return handover, goes_on
 
 
-def call_in_parts(interpreter: Interpreter, parts: Parts) -> object | None:
-    """The result that makes the next call through a dispatcher, so that it has graphs of its own.
-
-    None if the instruction is anything but a call that goes straight to a Python function.
-    """
-    root = interpreter.root
-    position = root.position
-    if root.instruction.is_protected or not _is_direct(interpreter, root.callee):
+def _max_iterations(frame: SymbolicFrame) -> int | None:
+    if not frame.instruction.is_in_loop:
         return None
-    interpreter.stops_at_inline = True
-    try:
-        while True:
-            interpreter.execute(root)
-    except Entered as entered:
-        callee = entered.frame
-    root.position = position
-    while callee.instruction.op == "MAKE_CELL":
-        interpreter.execute(callee)
-    target = Constant(parts.dispatcher_at(_point_of(callee), _namespace_of(callee)))
-    root.stack += [NULL, target] if NULL_IS_UNDER_CALLABLE else [target, NULL]
-    root.stack += [callee.locals[name] for name in sorted(callee.locals)]
-    step = resume.call_step(_point_of(root), len(callee.locals), _namespace_of(root))
-    return _take(step, interpreter, parts)
-
-
-def _is_direct(interpreter: Interpreter, callee: Variable | None) -> bool:
-    callee = callee and interpreter.examine(callee)
-    if isinstance(callee, Instance | NewInstance):
-        if callee.cls.value is Dispatcher or callee.cls.value is functools.partial:
-            return False
-        callee = special_method(interpreter, callee, "__call__")
-    if isinstance(callee, Method):
-        callee = interpreter.examine(callee.function)
-    return isinstance(callee, Function) and not callee.code.co_flags & inspect.CO_GENERATOR
-
-
-def _take(step: resume.Step, interpreter: Interpreter, parts: Parts) -> object:
-    root = interpreter.root
-    state = _state_of(interpreter, root)
-    targets = tuple(parts.dispatcher_at(point, _namespace_of(root)) for point in step.points)
-    exits = Exits(
-        targets, _MAX_LOOP_BREAKS if parts.is_eager and root.instruction.is_in_loop else None
+    has_tensors = any(
+        isinstance(each, Tensor) or (isinstance(each, External) and framework_of(each.value))
+        for each in frame.locals.values()
     )
-    return resume.hand_over(step.function, [exits, *state])
+    return _MAX_LOOP_BREAKS_WITH_TENSORS if has_tensors else _MAX_LOOP_BREAKS
 
 
-def _namespace_of(frame: SymbolicFrame) -> Namespace:
-    return frame.function.scope.function.__globals__
-
-
-def _point_of(frame: SymbolicFrame) -> Point:
-    names = tuple(sorted(frame.locals))
-    cells = frozenset(name for name in names if isinstance(frame.locals[name], Cell | OuterCell))
-    stack = tuple(variable is NULL for variable in frame.stack)
-    return Point(frame.function.code, frame.position, stack, names, cells)
-
-
-def _state_of(interpreter: Interpreter, frame: SymbolicFrame) -> list[object]:
+def _arguments(interpreter: Interpreter, frame: SymbolicFrame) -> tuple[list[object], list[object]]:
     """The stack and the locals, as arguments of a statement."""
-    state = []
-    with interpreter.graph.handing_over():
-        for variable in (*frame.stack, *(frame.locals[name] for name in sorted(frame.locals))):
-            try:
-                state.append(None if variable is NULL else interpreter.graph.argument(variable))
-            except Unsupported:
-                if variable not in interpreter.made_at:
-                    raise
-                raise CannotRebuild(interpreter.made_at[variable]) from None
-    return state
+
+    def argument(variable: Variable) -> object:
+        try:
+            return None if variable is NULL else interpreter.graph.argument(variable)
+        except Unsupported:
+            raise CannotRebuild(interpreter.made_at.get(variable, frame.called_at)) from None
+
+    if frame.handled:  # only a real `raise` gives the exception its traceback
+        raise CannotRebuild(interpreter.made_at.get(frame.handled, frame.called_at))
+    variables = [frame.locals[name] for name in sorted(frame.locals)]
+    return list(map(argument, frame.stack)), list(map(argument, variables))

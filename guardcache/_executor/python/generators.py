@@ -11,7 +11,7 @@ from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import containers
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.builtin_calls import rule_for
-from guardcache._executor.python.exceptions import as_exception
+from guardcache._executor.python.exceptions import as_exception, ignores_closing
 from guardcache._executor.python.opcodes import opcode
 from guardcache._executor.python.operators import is_identical
 from guardcache._executor.state.class_facts import is_subclass
@@ -61,7 +61,7 @@ class Generator(Iterator):
     def needs_closing(self) -> bool:
         """Whether dropping it now would run a handler, such as a `finally`."""
         is_suspended = not self.is_finished and self.frame not in self._trace.frames
-        return is_suspended and self.frame.instruction.is_protected
+        return is_suspended and not ignores_closing(self._trace, self.frame)
 
     def _next_item(self, sent: Variable) -> Variable:
         item = self.advance(sent)

@@ -1,6 +1,7 @@
 """The loop that runs instructions on variables."""
 
 import collections.abc
+import functools
 import inspect
 import operator
 
@@ -11,6 +12,7 @@ from guardcache._executor.python.exceptions import enter_handler
 from guardcache._executor.python.generators import Generator
 from guardcache._executor.python.opcodes import HANDLERS
 from guardcache._executor.python.real_frames import refuse_breakpoints
+from guardcache._executor.python.recovery import find_recovery
 from guardcache._executor.python.resume import Point
 from guardcache._executor.state.budget import Budget, Loop, will_end
 from guardcache._executor.state.dynamism import Dynamism
@@ -53,18 +55,11 @@ class Stopped(Exception):
     """The interpreter has come to where it was asked to stop."""
 
 
-class Entered(Exception):
-    """The interpreter was about to inline a function, and was asked to stop there."""
-
-    def __init__(self, frame: SymbolicFrame) -> None:
-        self.frame = frame
-
-
 class Interpreter(Trace):
     """Interprets one call, from its start or from a point after a graph break.
 
-    Time counts the real instructions of the outermost frame. Giving up leaves the state half
-    changed, so a graph break goes back to the start and stops at a time that this run noted.
+    Time counts the real instructions of the frames that can be resumed. Giving up leaves the state
+    half changed, so a graph break goes back to the start and stops at a time that this run noted.
     """
 
     def __init__(
@@ -78,13 +73,14 @@ class Interpreter(Trace):
     ) -> None:
         super().__init__(frame, dynamism, budget, needs)
         self.root = self._first_frame(start)
+        self.root.is_resumable = True
         self.code = self.root.function.code
         self.time = 0
         self.instructions_run = 0
-        self.time_outside_loops = 0  # the latest
+        self.time_outside_loops = self.time_in_root = 0  # the latest
         self.made_at: dict[Variable, int] = {}
         self.generators: dict[Generator, int] = {}  # with the time at which each was made
-        self.stops_at_inline = False
+        self.graph.find_recovery = functools.partial(find_recovery, self.generators)
         self._stop_time: int | None = None
         self._is_part = start is not None
         self._operands = frozenset(self.root.stack)  # that the break left
@@ -118,29 +114,39 @@ class Interpreter(Trace):
             raise Unsupported("the function is a generator or a coroutine")
         result = self._resume(self.root)
         self.frames.append(self.root)  # what is built for the result belongs to the return
+        self.graph.is_handing_over = True
+        argument = self.graph.argument(result)
         try:
-            self._require_no_closing()
+            self.require_no_closing()
         except CannotRebuild as error:
             self.time = error.time
             raise
-        return self.graph.argument(result)
+        return argument
 
     def run_until(self, time: int) -> None:
         self._stop_time = time
         try:
             self._resume(self.root)
         except Stopped:
-            self._require_no_closing()
             return
         raise AssertionError("the same call was interpreted in two ways")
 
-    def _require_no_closing(self) -> None:
+    def require_no_closing(self) -> None:
         """Only a real generator runs its `finally` at the moment when it is dropped."""
         for generator, time in self.generators.items():
-            if generator.needs_closing:
+            if generator.needs_closing and not generator.exists_at_run_time:
                 raise CannotRebuild(time, "a generator is left waiting inside a try or with block")
 
     def call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        self.budget.spend(1)
+        frame = self.frames[-1]
+        frame.waiting_rules += 1
+        try:
+            return calls.call(self, callee, args, kwargs)
+        finally:
+            frame.waiting_rules -= 1
+
+    def tail_call(self, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
         self.budget.spend(1)
         return calls.call(self, callee, args, kwargs)
 
@@ -150,11 +156,12 @@ class Interpreter(Trace):
     def inline(self, function: Function, arguments: dict[str, Variable]) -> Variable:
         if function.code.co_flags & _ASYNCHRONOUS:
             raise Unsupported("a coroutine is called")
-        frame = SymbolicFrame(function, arguments)
-        if self.stops_at_inline:
-            raise Entered(frame)
+        frame, caller = SymbolicFrame(function, arguments), self.frames[-1]
+        is_generator = function.code.co_flags & inspect.CO_GENERATOR
+        frame.is_resumable = caller.is_resumable and caller.waits_for_call and not is_generator
+        frame.called_at = self.time
         result = self._resume(frame)
-        if function.code.co_flags & inspect.CO_GENERATOR:
+        if is_generator:
             result = Generator(self, frame, self._resume)
             self.generators[result] = self.time
         return result
@@ -188,11 +195,12 @@ class Interpreter(Trace):
                     raise
 
     def _run_instructions(self, frame: SymbolicFrame) -> Variable:
+        is_called_in_loop = any(each.instruction.is_in_loop for each in self.frames[:-1])
         while True:
             instruction = frame.instructions[frame.position]
             op = instruction.op
-            if instruction.real is not None and frame is self.root:
-                self._tick(instruction.is_in_loop)
+            if instruction.real is not None and frame.is_resumable:
+                self._tick(frame, is_called_in_loop or instruction.is_in_loop)
             if op == "RETURN_VALUE" or op == "YIELD_VALUE":
                 self.frames.pop()
                 return frame.pop()
@@ -205,12 +213,14 @@ class Interpreter(Trace):
                 self._check_handed_over(frame)
             self.execute(frame)
 
-    def _tick(self, is_in_loop: bool) -> None:
-        for variable in self.root.stack[-2:]:
+    def _tick(self, frame: SymbolicFrame, is_in_loop: bool) -> None:
+        for variable in frame.stack[-2:] if self._stop_time else ():
             self.made_at.setdefault(variable, self.time)
         self.time += 1
         if not is_in_loop:
             self.time_outside_loops = self.time
+        if frame is self.root:
+            self.time_in_root = self.time
         if self.time == self._stop_time:
             raise Stopped
 

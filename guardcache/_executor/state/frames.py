@@ -1,8 +1,9 @@
 """The state of one function that is being interpreted."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from guardcache._executor.state.variables import NULL, Function, Variable
+from guardcache._executor.state.variables import Function, Variable
 from guardcache._inspect.bytecode import ITERATOR_SLOTS, Instruction, decode
 from guardcache.sir import Location
 
@@ -23,6 +24,9 @@ class SymbolicFrame:
         self.stack: list[Variable] = []
         self.position = 0  # of the instruction that is running
         self.caller: Location | None = None
+        self.waiting_rules = 0  # that have made a call, and have more to do when it returns
+        self.is_resumable = False  # whether real frames can take over from it and all its callers
+        self.called_at = 0  # the time of the instruction that called it
 
     @property
     def instruction(self) -> Instruction:
@@ -39,23 +43,18 @@ class SymbolicFrame:
         return self.stack[-ITERATOR_SLOTS]
 
     @property
-    def callee(self) -> Variable | None:
-        """What the instruction is about to call, if it is a call."""
-        op, arg = self.instruction[:2]
-        if op == "PUSH_NULL" and self.instructions[self.position + 1].op == "CALL_UNPACKED":
-            operands = 1
-        elif op == "CALL_UNPACKED":
-            operands = 2
-        elif op == "CALL_KW":
-            operands = arg + 1
-        elif op == "CALL" and self.instructions[self.position + 1].real is not None:
-            operands = arg[0]
-        else:
-            return None
-        return next(each for each in self.stack[-operands - 2 :] if each is not NULL)
+    def waits_for_call(self) -> bool:
+        """Whether all that is left of its real instruction is to push the result of a call."""
+        if self.waiting_rules or not self.instruction.op.startswith("CALL"):
+            return False
+        return self.instructions[self.position + 1].real is not None
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        return self.function.scope.function.__globals__
 
     def location(self) -> Location:
-        code, names = self.function.code, self.function.scope.function.__globals__
+        code, names = self.function.code, self.namespace
         return Location(code.co_filename, self.instruction.line, code.co_name, names, self.caller)
 
     def push(self, variable: Variable) -> None:

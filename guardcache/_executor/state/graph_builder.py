@@ -14,17 +14,18 @@ from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.variables import (
     Constant,
-    Mapping,
-    NewBuiltin,
     Number,
     Variable,
 )
 from guardcache._ops import SIZE_OF
 from guardcache.core import ExprNodeBase
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol
-from guardcache.sir.internal import UnknownSizes
+from guardcache.sir.internal import Recovery, UnknownSizes, recovery_of, with_recovery
 
 MAX_STATEMENTS = 4_000
+
+# For the kinds of variable that are defined in higher packages.
+BUILDERS: dict[type, Callable[["GraphBuilder", Any], None]] = {}
 
 
 def _is_changeable(constant: Any) -> bool:
@@ -49,14 +50,20 @@ class GraphBuilder:
         self.statements: list[Statement] = []
         self.unbuildable: set[Variable] = set()  # they have parts that were not kept
         self.unknowns = UnknownSizes()
-        self._frames = frames
+        self.frames = frames
         self._budget = budget
         self.is_handing_over = False
         self._names: set[str] = set()
         self._being_built: set[Variable] = set()
+        self._is_aside = False
+        # Gives the recovery of a statement that comes now, and may keep notes for the next one.
+        self.find_recovery: Callable[[GraphBuilder], Recovery | None] = lambda graph: None
+        self.recovery_notes: Any = None
 
     def new_symbol(self, meta: MetaInfo | None, name: str | None = None) -> Symbol:
         self._budget.spend(1)
+        if self._is_aside and name is None:
+            return Symbol("recovered", meta)
         name = name or f"t{len(self._names) - len(self.inputs)}"
         while name in self._names:
             name += "_" if name + "_" not in self._names else f"_{len(self._names)}"
@@ -67,29 +74,50 @@ class GraphBuilder:
         """Return the symbol for a value that each call fetches from its own frame."""
         if source not in self.inputs:
             name = "_".join(re.findall(r"\w+", str(source)))
-            self.inputs[source] = self.new_symbol(None, name if name.isidentifier() else None)
+            self.inputs[source] = self.new_symbol(None, name if name.isidentifier() else "")
             self.inputs[source].named = True
         return self.inputs[source]
 
     def location(self) -> Location | None:
-        return self._frames[-1].location() if self._frames else None
+        return self.frames[-1].location() if self.frames else None
 
     @contextlib.contextmanager
-    def handing_over(self) -> Iterator[None]:
-        """Within this, statements only rebuild objects. They cannot raise, so `try` is no bar."""
-        self.is_handing_over = True
-        yield
-        self.is_handing_over = False
+    def aside(self) -> Iterator[list[Statement]]:
+        """Collect the statements of a recovery, apart from those of the graph."""
+        saved = self.statements, self._being_built, self.is_handing_over
+        self.statements, self._being_built = [], set()
+        self._is_aside = self.is_handing_over = True
+        try:
+            yield self.statements
+        finally:
+            self.statements, self._being_built, self.is_handing_over = saved
+            self._is_aside = False
 
     def emit(self, statement: Statement) -> None:
+        if not self._is_aside:
+            with_recovery(statement, self._recovery_for(statement))
+            self.unknowns.unread.append(statement)
         limit = MAX_STATEMENTS + self._budget.extra_statements
         if not self.is_handing_over and len(self.statements) >= limit:
             raise TooLong(f"the function runs too many operations to unroll: over {limit}")
         self.statements.append(statement)
-        self.unknowns.unread.append(statement)
+
+    def _recovery_for(self, statement: Statement) -> Recovery | None:
+        if self._being_built or self.is_handing_over:
+            # Making an object has no effect, so an interrupt may as well have come before it.
+            return recovery_of(self.statements[-1]) if self.statements else None
+        try:
+            return self.find_recovery(self)
+        except Unsupported as error:
+            is_store = statement.kind is StatementKind.PYTHON and not (
+                statement.outputs or statement.unpacks
+            )
+            if is_store and type(error) is Unsupported:  # only an interrupt could need one
+                return None
+            raise
 
     def effect(self, function: Callable[..., object], *args: Variable) -> None:
-        """Have each call run `function(*args)` at this point."""
+        """Have each call run `function(*args)` at this point. It must not raise."""
         self._emit_python(Op.of_function(function), tuple(map(self.argument, args)), {}, ())
 
     def run_later(
@@ -106,11 +134,6 @@ class GraphBuilder:
         self._emit_python(op, args, kwargs, (symbol,))
         return symbol
 
-    def new_builtin(self, cls: type, /, *args: Variable, **kwargs: Variable) -> NewBuiltin:
-        symbol = self.run_later(cls, *args, **kwargs)
-        contents = Mapping(kwargs, symbol=symbol)
-        return NewBuiltin(Constant(cls), args=list(args), contents=contents, symbol=symbol)
-
     def argument(self, variable: Variable) -> Any:
         """Return the symbol or constant that is this very object at run time.
 
@@ -125,12 +148,13 @@ class GraphBuilder:
             return self.input(variable.source)
         if isinstance(variable, Constant) and not _is_changeable(variable.value):
             return variable.value
-        if variable in self.unbuildable:
+        if variable in self.unbuildable and not (self._is_aside and type(variable) in BUILDERS):
             raise Unsupported("an object that only Python can make is returned or stored")
         if variable in self._being_built:
             raise Unsupported("a container that holds itself leaves the function")
         self._being_built.add(variable)
-        build(self, variable)
+        BUILDERS.get(type(variable), build)(self, variable)
+        self._being_built.remove(variable)
         return variable.symbol
 
     def arguments(self, variables: list[Variable]) -> list[Any]:

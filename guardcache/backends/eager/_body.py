@@ -6,6 +6,7 @@ large array must therefore be a temporary here exactly when it was one in the so
 """
 
 import ast
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ from guardcache.backends.eager._expressions import (
     position,
 )
 from guardcache.sir import Statement, StatementKind, Symbol
-from guardcache.sir.internal import BUILD, is_large, symbols_in
+from guardcache.sir.internal import BUILD, Recovery, is_large, recovery_of, symbols_in
+
+RECOVERY = "recovery"  # the variable with the number of the current one, or None
 
 _MAX_NESTING = 32  # the compiler recurses on expressions
 
@@ -36,9 +39,11 @@ class BodyWriter:
 
     def __init__(self, inputs: Sequence[Symbol], held: Collection[Symbol], line: int) -> None:
         self.builder = NodeBuilder(self._read, line)
+        self.recoveries: list[Recovery] = []
+        self._recovery: Recovery | None = None
         self._held = held
         self._body: list[ast.stmt] = []
-        self._variables: dict[Symbol, str] = {}
+        self.variables: dict[Symbol, str] = {}
         self._deferred: dict[Symbol, _Deferred] = {}  # in program order
         self._reads_left: defaultdict[Symbol, int] = defaultdict(int)
         self._keeps_alive: dict[Symbol, list[Symbol]] = {}
@@ -47,20 +52,35 @@ class BodyWriter:
         self._depth = 0
         self.parameters = [self._new_variable(symbol) for symbol in inputs]
 
-    def write(self, statements: Sequence[Statement], result: Any) -> list[ast.stmt]:
+    def write(self, statements: Sequence[Statement], result: Any, recovers: bool) -> list[ast.stmt]:
         steps = [(statement, operands(statement)) for statement in statements]
         for statement, symbols in steps:
             self._count_reads(symbols)
             if statement.aliases:
                 self._note_aliases(statement)
         self._count_reads(symbols_in(result))
+        for recovery, _ in itertools.groupby(statements if recovers else (), recovery_of):
+            for symbol in recovery.inputs if recovery else ():
+                self._reads_left[symbol] += 1
 
         for statement, symbols in steps:
+            if recovers and recovery_of(statement) is not self._recovery:
+                self._switch_to(recovery_of(statement))
             self._write_statement(statement, symbols)
         self._prepare(symbols_in(result), keep_others=False)
         self.builder.keeps_identity = True
         self._body.append(ast.Return(self.builder.value(result), **self.builder.at))
         return self._body
+
+    def _switch_to(self, recovery: Recovery | None) -> None:
+        """Note the recovery of the statements that follow, and free what only the last one read."""
+        self._assign_deferred(len(self._deferred))
+        builder, last = self.builder, self._recovery
+        number = builder.value(len(self.recoveries) if recovery else None)
+        note = ast.Assign([builder.store(RECOVERY)], number, **builder.at)
+        self._emit([note], list(last.inputs) if last else [], ())
+        self._recovery = recovery
+        self.recoveries += [recovery] if recovery else []
 
     def _count_reads(self, symbols: list[Symbol]) -> None:
         for symbol in symbols:
@@ -140,8 +160,8 @@ class BodyWriter:
         self._reads.append(symbol)
         is_last_read = self._reads_left[symbol] == 1
         if is_last_read and not symbol.named and symbol not in self._held and is_large(symbol):
-            return self.builder.take(self._variables[symbol])
-        return self.builder.load(self._variables[symbol])
+            return self.builder.take(self.variables[symbol])
+        return self.builder.load(self.variables[symbol])
 
     def _bind(self, statement: Statement, node: ast.expr) -> ast.stmt:
         at = self.builder.at
@@ -159,7 +179,7 @@ class BodyWriter:
             self._reads_left[symbol] -= 1
         at = self.builder.at
         dead: list[ast.expr] = [
-            ast.Name(self._variables[symbol], ast.Del(), **at)
+            ast.Name(self.variables[symbol], ast.Del(), **at)
             for symbol in dict.fromkeys((*reads, *defined))
             if not self._reads_left[symbol] and symbol not in self._held
         ]
@@ -167,5 +187,5 @@ class BodyWriter:
             self._body.append(ast.Delete(dead, **at))
 
     def _new_variable(self, symbol: Symbol) -> str:
-        name = self._variables[symbol] = f"v{len(self._variables)}"
+        name = self.variables[symbol] = f"v{len(self.variables)}"
         return name

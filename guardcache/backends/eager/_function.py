@@ -2,23 +2,29 @@
 
 import ast
 import builtins
+import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from guardcache.backends.eager._body import BodyWriter
-from guardcache.backends.eager._expressions import position
+from guardcache.backends.eager._body import RECOVERY, BodyWriter
+from guardcache.backends.eager._expressions import NodeBuilder, position
+from guardcache.backends.eager._lowering import lower
 from guardcache.sir import Location, Op, Statement, StatementKind, Symbol
-from guardcache.sir.internal import Run, split_into_runs, symbols_in
+from guardcache.sir.internal import Run, recovery_of, split_into_runs, symbols_in, with_recovery
 
 
 def generate_function(
-    inputs: Sequence[Symbol], statements: Sequence[Statement], result: Any, origin: Location
+    inputs: Sequence[Symbol],
+    statements: Sequence[Statement],
+    result: Any,
+    origin: Location,
+    recovers: bool,
 ) -> Callable[..., Any]:
-    held = frozenset(inputs)
+    held, statements = frozenset(inputs), lower(statements)
     if not all(_is_in_module_of(statement.location, origin) for statement in statements):
         statements = list(_outline_other_modules(statements, result, origin, held))
-    return _compile(inputs, statements, result, origin, held)
+    return _compile(inputs, statements, result, origin, held, recovers)
 
 
 def _is_in_module_of(location: Location | None, origin: Location) -> bool:
@@ -53,7 +59,7 @@ def _outline(run: Run, origin: Location, held: Collection[Symbol]) -> Statement:
         call_site = call_site.caller or origin
     result = outputs[0] if len(outputs) == 1 else outputs
     function = _compile(inputs, statements, result, location, held)
-    return Statement(
+    call = Statement(
         Op.of_function(function),
         inputs,
         outputs=outputs,
@@ -61,6 +67,7 @@ def _outline(run: Run, origin: Location, held: Collection[Symbol]) -> Statement:
         location=call_site,
         unpacks=len(outputs) > 1,
     )
+    return with_recovery(call, recovery_of(statements[0]))
 
 
 def _compile(
@@ -69,11 +76,16 @@ def _compile(
     result: Any,
     location: Location,
     held: Collection[Symbol],
+    recovers: bool = False,
 ) -> Callable[..., Any]:
     writer = BodyWriter(inputs, held, location.line)
     # An inlined callee may stand higher in the file, and tracers get no line above the first one.
     first_line = min([location.line, *(s.location.line for s in statements if s.location)])
-    definition = _define(writer.parameters, writer.write(statements, result), first_line)
+    body = writer.write(statements, result, recovers)
+    if writer.recoveries:
+        writer.builder.at = position(first_line)
+        body = _catching(body, writer.builder, _Recoveries(writer, location))
+    definition = _define(writer.parameters, body, first_line)
     # Constants live in cells: the globals are the user's, and the collector cannot see `co_consts`.
     constants = writer.builder.constants
     enclosure = _define(list(constants), [definition], location.line)
@@ -87,6 +99,47 @@ def _compile(
         namespace,
         closure=tuple(types.CellType(constants[name]) for name in code.co_freevars),
     )
+
+
+class _Recoveries:
+    """Runs the recovery that was current when a function failed. Each is compiled on first use."""
+
+    def __init__(self, writer: BodyWriter, location: Location) -> None:
+        self._recoveries, self._names = writer.recoveries, writer.variables
+        self._location = location
+        self._compiled: dict[int, Callable[..., Any]] = {}
+
+    def __call__(self, number: int, errors: list[BaseException], values: dict[str, Any]) -> Any:
+        recovery = self._recoveries[number]
+        if number not in self._compiled:
+            inputs = recovery.error, *recovery.inputs
+            self._compiled[number] = generate_function(
+                inputs, recovery.statements, recovery.result, self._location, recovers=True
+            )
+        # The error refers to the frame that failed, so that frame must let go of it.
+        return self._compiled[number](
+            errors.pop(), *[values[self._names[s]] for s in recovery.inputs]
+        )
+
+
+def _catching(body: list[ast.stmt], builder: NodeBuilder, recover: _Recoveries) -> list[ast.stmt]:
+    """The recovery runs after the `except`, or the error would still count as being handled."""
+    source = f"""
+{RECOVERY} = None
+try:
+    pass
+except:
+    if {RECOVERY} is None:
+        raise
+    errors = [exception()]
+return recover({RECOVERY}, errors, locals())
+"""
+    builder.constants.update(exception=sys.exception, locals=locals, recover=recover)
+    wrapper: Any = ast.parse(source)
+    for node in ast.walk(wrapper):
+        vars(node).update(builder.at)
+    wrapper.body[1].body = body
+    return list(wrapper.body)
 
 
 def _define(parameters: list[str], body: list[ast.stmt], line: int) -> ast.stmt:

@@ -23,7 +23,15 @@ from guardcache.backends.eager._steps import (
     step,
 )
 from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol
-from guardcache.sir.internal import IN_PLACE, is_array, is_large, meta_of, symbols_in
+from guardcache.sir.internal import (
+    IN_PLACE,
+    is_array,
+    is_large,
+    meta_of,
+    recovery_of,
+    symbols_in,
+    with_recovery,
+)
 
 _FLOAT32 = np.finfo(np.float32)
 _DOT, _RAVEL = Op.of_method("dot"), Op.of_method("ravel")
@@ -31,7 +39,11 @@ _GETITEM = Op.of_function(operator.getitem)
 
 
 def lower(statements: Sequence[Statement]) -> list[Statement]:
-    return [new for statement in statements for new in _lower(statement) or [statement]]
+    return [
+        with_recovery(new, recovery_of(statement))
+        for statement in statements
+        for new in _lower(statement) or [statement]
+    ]
 
 
 def _lower(statement: Statement) -> Lowered:

@@ -138,7 +138,7 @@ def imports_and_classes(x):
     class Local:
         gain = pi
 
-    gain = getattr.__call__(Local, "gain")
+    gain = type.__getattribute__.__call__(Local, "gain")
 
     match opaque([1, {"a": 2}]):
         case [one, {"a": two}]:

@@ -1,0 +1,197 @@
+"""Errors that a statement raises at run time, inside a `try` or a `with` that was translated away.
+
+The statement gets a recovery, which rebuilds the frame of the handler and its callers, and raises
+the error there. Only an error runs it, and the call then goes on as plain Python.
+"""
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from guardcache._executor.errors import Unsupported
+from guardcache._executor.python import resume
+from guardcache._executor.python.generators import Generator
+from guardcache._executor.python.resume import Namespace, Point
+from guardcache._executor.state.exceptions import NewException, Opaque
+from guardcache._executor.state.frames import Handling, SymbolicFrame
+from guardcache._executor.state.graph_builder import BUILDERS, GraphBuilder
+from guardcache._executor.state.variables import NULL, Constant, Variable
+from guardcache._inspect.lookup import builtin_base
+from guardcache.sir import Op, Symbol
+from guardcache.sir.internal import Recovery
+
+_NOT_STATE = ("value", "instructions")  # the user's objects, or what never changes
+
+
+def find_recovery(generators: dict[Generator, int], graph: GraphBuilder) -> Recovery | None:
+    """The recovery of a statement that comes now. It is the last one, while nothing has changed."""
+    for generator in [each for each in generators if each.is_finished]:
+        del generators[generator]
+    waiting = [each for each in generators if each.needs_closing]
+    frames = graph.frames.copy()
+    while frames and not _has_handler(frames[-1]):
+        frames.pop()
+    if not frames and not waiting:
+        return None
+    frames = frames or graph.frames[:1]
+    frame = frames[-1]
+    if not frame.is_resumable:
+        raise Unsupported(
+            "an operation that can raise is inside a try or with block of a generator, "
+            "or of a function that Python calls on its own, such as `__init__`"
+        )
+    handler = frame.instruction.handler
+    stack = frame.stack[: handler.depth if handler else 0]
+    # While a frame runs, the stacks and the locals of its callers stay as they are.
+    key = frame, handler, stack, frame.locals.copy(), waiting
+    notes = graph.recovery_notes
+    if notes and notes[0] == key and not notes[1].has_changed():
+        return notes[2]  # type: ignore[no-any-return]
+    stacks = [*(each.stack for each in frames[:-1]), stack]
+    state = _State([*waiting, *stacks, *(each.locals for each in frames)])
+    try:
+        recovery = _recovery(graph, frames, stacks, waiting)
+    except Unsupported as error:
+        if type(error) is not Unsupported:
+            raise
+        raise Unsupported(f"a handler could not be resumed after an error here: {error}") from None
+    finally:
+        state.forget_symbols()
+    graph.recovery_notes = key, state, recovery
+    return recovery
+
+
+def _has_handler(frame: SymbolicFrame) -> bool:
+    instruction = frame.instruction
+    return bool(instruction.is_protected or (instruction.handler and frame.handled))
+
+
+class _State:
+    """The objects that a recovery has to make, with copies by which a change to them is seen."""
+
+    def __init__(self, roots: list[Any]) -> None:
+        self._variables: set[Variable] = set()
+        self._containers: list[Any] = []
+        pending = [each.copy() if type(each) in (list, dict) else each for each in roots]
+        while pending:
+            part = pending.pop()
+            if type(part) in (list, dict, set):
+                self._containers.append(part)
+            if type(part) in (list, tuple, dict):
+                pending += [*part, *part.values()] if type(part) is dict else part
+            elif type(part) is SymbolicFrame or self._add(part):
+                self._containers.append(vars(part))
+                pending += [field for name, field in vars(part).items() if name not in _NOT_STATE]
+        self._copies = [each.copy() for each in self._containers]
+
+    def _add(self, part: Any) -> bool:
+        is_unbuilt = issubclass(type(part), Variable) and (part.symbol or part.source) is None
+        if is_new := is_unbuilt and part not in self._variables:
+            self._variables.add(part)
+        return is_new
+
+    def has_changed(self) -> bool:
+        return self._containers != self._copies
+
+    def forget_symbols(self) -> None:
+        """What a recovery makes does not exist for the statements of the graph."""
+        for variable in self._variables:
+            variable.symbol = None
+
+
+def _recovery(
+    graph: GraphBuilder,
+    frames: list[SymbolicFrame],
+    stacks: list[list[Variable]],
+    waiting: list[Generator],
+) -> Recovery:
+    error = Symbol("error")
+    with graph.aside() as statements:
+        graph.arguments(list(waiting))  # those that no frame holds are dropped, and so closed
+        if handled := next(filter(None, (each.handled for each in reversed(frames))), None):
+            graph.python_value(Op.of_function(_chain), error, graph.argument(handled))
+        places = [(Point.of(f, s), f.namespace) for f, s in zip(frames, stacks, strict=True)]
+        states = [_state_of(graph, f, s) for f, s in zip(frames, stacks, strict=True)]
+        result = graph.python_value(Op("throw", _Throw(places)), error, states)
+    return Recovery(error, statements, result)
+
+
+def _state_of(
+    graph: GraphBuilder, frame: SymbolicFrame, stack: Iterable[Variable]
+) -> tuple[list[Any], list[Any]]:
+    def argument(variable: Variable) -> Any:
+        if type(variable) is Opaque and variable.value == "offset":
+            return 0  # `RERAISE` only takes the line number from it
+        variable = variable.exception if type(variable) is Handling else variable
+        return None if variable is NULL else graph.argument(variable)
+
+    return [*map(argument, stack)], [argument(frame.locals[name]) for name in sorted(frame.locals)]
+
+
+class _Throw:
+    """Makes the handover that raises an error in the last of some frames."""
+
+    def __init__(self, places: list[tuple[Point, Namespace]]) -> None:
+        self._places = places
+
+    @functools.cached_property
+    def _functions(self) -> list[types.FunctionType]:
+        *callers, last = self._places
+        return [*(resume.calling(*place) for place in callers), resume.throwing(*last)]
+
+    def __call__(self, error: BaseException, states: Sequence[Any]) -> object:
+        top: object = error
+        for function, (stack, variables) in zip(self._functions[::-1], states[::-1], strict=True):
+            top = resume.hand_over(function, [*stack, top, *variables])
+        return top
+
+
+def _chain(error: BaseException, handled: BaseException) -> None:
+    """Give an error the context that it would have had, if its handler had been running."""
+    outside, link, seen = sys.exception(), error, set()
+    while link.__context__ is not None and link.__context__ is not outside and id(link) not in seen:
+        seen.add(id(link))
+        link = link.__context__
+    link.__context__ = handled
+
+
+def _build_generator(graph: GraphBuilder, generator: Generator) -> None:
+    frame = generator.frame
+    if not graph.is_handing_over:  # the translation would go on with another one
+        raise Unsupported("a new generator object is stored")
+    if generator.is_finished or frame in graph.frames:  # an error ends one that is running
+        graph.define(generator, Op.of_function(_finished_generator))
+        return
+    place = Point.of(frame, frame.stack), frame.namespace, generator.is_started
+    make = functools.partial(_waiting_generator, functools.cache(lambda: resume.generator(*place)))
+    stack, variables = _state_of(graph, frame, frame.stack)
+    graph.define(generator, Op("generator", make), [*stack, *variables], generator.is_started)
+
+
+def _waiting_generator(function: Callable[[], Any], state: list[Any], is_started: bool) -> Any:
+    generator = function()(state[::-1])
+    if is_started:
+        next(generator)
+    return generator
+
+
+def _finished_generator() -> Any:
+    generator = (each for each in ())
+    generator.close()
+    return generator
+
+
+def _build_exception(graph: GraphBuilder, exception: NewException) -> None:
+    """Only a recovery does this, as the exception will lack the traceback of its first raising."""
+    if "args" not in exception.members:
+        raise Unsupported("the arguments of an exception are known only when Python raises it")
+    make = builtin_base(exception.cls.value).__new__
+    graph.define(exception, Op.of_function(make), graph.argument(exception.cls))
+    for name, content in (exception.members | exception.fields).items():
+        if name != "__traceback__":
+            graph.effect(BaseException.__setattr__, exception, Constant(name), content)
+
+
+BUILDERS.update({Generator: _build_generator, NewException: _build_exception})
