@@ -16,10 +16,10 @@ import numpy as np
 from guardcache._errors import LoadError, SaveError
 from guardcache._support.files import replacing
 from guardcache._support.json_reading import depth_of, parse
-from guardcache.saved._values import Array, field, quote
+from guardcache.saved._fields import Array, field, quote
 
 FORMAT = "guardcache.saved"
-VERSION = 1
+VERSION = 2
 
 _DOCUMENT = "program.json"
 _MAX_DOCUMENT_BYTES = 32 << 20
@@ -38,7 +38,8 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, OverflowError, RuntimeError, s
 
 
 def write(path: str, document: dict[str, Any], arrays: Sequence[Array]) -> None:
-    header = {"format": FORMAT, "version": VERSION}
+    # Version 2 adds tensors. Older releases can go on reading a file that has none.
+    header = {"format": FORMAT, "version": 2 if "devices" in document else 1}
     text = json.dumps(header | document, separators=(",", ":"), allow_nan=False).encode()
     if excess := _excess(len(text), text, len(arrays)):
         raise SaveError(excess)

@@ -20,20 +20,21 @@ from guardcache.core import (
     operator_of,
 )
 from guardcache.core.reflection import meets_own_eq
+from guardcache.frameworks.saving import Saving, savings_in_use
+from guardcache.saved._fields import expect, named, quote
 from guardcache.saved._operators import find_operator, name_of_operator
+from guardcache.saved._tensors import saving_named, saving_of
 from guardcache.saved._values import (
     ValueReader,
     ValueWriter,
-    expect,
     is_unique,
-    quote,
     read_dtype,
     write_dtype,
 )
 from guardcache.sir import Op
 from guardcache.sir.internal import function_tested_by, success_test
 
-_ATTRIBUTES = {"start", "stop", "step", "flags", *FLAGS}  # all that an expression may read
+_ATTRIBUTES = {"start", "stop", "step", "flags", "shape", *FLAGS}  # all that an expression may read
 
 
 class CheckWriter:
@@ -41,6 +42,7 @@ class CheckWriter:
 
     def __init__(self, values: ValueWriter, parameters: Collection[str], frame: Frame) -> None:
         self._values, self._parameters, self._frame = values, parameters, frame
+        self._savings = savings_in_use()
 
     def reads_arguments(self, expr: ExprNodeBase) -> bool:
         if isinstance(expr, core.LocalVarExprNode):
@@ -54,7 +56,23 @@ class CheckWriter:
         """Leave out what only keeps the guards that follow from calling a key's own `__eq__`."""
         tested = [part for expr in getattr(node, "exprs", ()) for part in operands_of(expr)]
         only_protects_others = any(operator_of(each) is meets_own_eq for each in tested)
-        return self.checks_arguments(node) and not only_protects_others
+        # A backend may have asked for it, but a loaded program runs on the default one.
+        is_alignment = (
+            isinstance(node, core.GuardNode) and type(guard_of(node)) is core.AlignmentMatchGuard
+        )
+        return self.checks_arguments(node) and not only_protects_others and not is_alignment
+
+    def modes(self, node: GuardNodeBase) -> list[list[Any]] | None:
+        """The guards that stand for one on a setting of a framework. None for any other node."""
+        if not isinstance(node, core.GuardNode) or type(guard_of(node)) is not core.ValueMatchGuard:
+            return None
+        for saving in self._savings:
+            if (
+                found := saving.modes_of(node.exprs[0], _value_in(guard_of(node), saving))
+            ) is not None:
+                write = self._values.write
+                return [["mode", name, write(where), write(value)] for name, where, value in found]
+        return None
 
     def expression(self, expr: ExprNodeBase) -> list[Any]:
         if not self.reads_arguments(expr):
@@ -70,6 +88,7 @@ class CheckWriter:
             case core.TypeExprNode():
                 return ["type", *operands]
             case core.AttributeExprNode() if expr.attr_name in _ATTRIBUTES:
+                self._values.tensors.is_used |= expr.attr_name == "shape"
                 return ["attribute", *operands, expr.attr_name]
             case core.BinaryExprNode() if operator_of(expr) != "is" or self._keeps_identity(expr):
                 return ["binary", operator_of(expr), *operands]
@@ -86,13 +105,19 @@ class CheckWriter:
         fixed = [
             each.eval(self._frame) for each in operands_of(test) if not self.reads_arguments(each)
         ]
-        return all(type(value) is np.ndarray or is_unique(value) for value in fixed)
+        return all(
+            type(value) is np.ndarray or is_unique(value) or _is_tensor(value) for value in fixed
+        )
 
     def guard(self, node: GuardNodeBase) -> list[Any]:
         try:
             if isinstance(node, core.ExprGuardNode):
                 return ["true", self.expression(node.exprs[0])]
             if isinstance(node, core.GuardNode):
+                expr, is_absent = node.exprs[0], type(guard_of(node)) is core.AbsenceGuard
+                if type(expr) is core.StoredAttributeExprNode and is_absent:
+                    self._values.tensors.is_used = True
+                    return ["lacks", self.expression(operands_of(expr)[0]), expr.attr_name]
                 kind, *expected = self._expectation(guard_of(node))
                 return [kind, self.expression(node.exprs[0]), *expected]
             raise SaveError("the format has no such guard")
@@ -107,6 +132,14 @@ class CheckWriter:
                 minimum = max((low for low, high in ranges if low != high), default=0)
                 shape = [low if low == high else None for low, high in ranges]
                 return ["array", write_dtype(dtype), shape, minimum]
+            case core.TensorClassGuard():
+                like, ranges = expected_by(guard)
+                minimum = max((low for low, high in ranges if low != high), default=0)
+                like = like._replace(shape=[low if low == high else None for low, high in ranges])
+                return ["tensor", self._values.tensors.describe(like), like.layout, minimum]
+            case core.StridesMatchGuard():
+                self._values.tensors.is_used = True
+                return ["strides", list(expected_by(guard))]
             case core.TypeMatchGuard():
                 return ["type", write(expected_by(guard))]
             case core.IdMatchGuard() if is_unique(expected_by(guard)):
@@ -121,7 +154,19 @@ class CheckWriter:
                 return ["present"]
             case core.AbsenceGuard():
                 return ["absent"]
-        raise SaveError("the format holds only guards on NumPy arrays and plain Python data")
+        raise SaveError("the format holds only guards on arrays, tensors and plain Python data")
+
+
+def _is_tensor(value: object) -> bool:
+    saving = saving_of(value)
+    return saving is not None and issubclass(type(value), saving.capture.tensor_types)
+
+
+def _value_in(guard: GuardBase, saving: Saving) -> Any:
+    """What a guard on a setting expects. It tells only plain values, so try the dtypes."""
+    if plain := expected_by(guard):
+        return plain[0]
+    return next((each for each in saving.constants.values() if guard.check(each)), NotImplemented)
 
 
 class CheckReader:
@@ -158,6 +203,16 @@ class CheckReader:
         match data:
             case ["true", expr]:
                 return core.ExprGuardNode(self.expression(expr))
+            case ["lacks", owner, str(name)]:
+                stored = core.StoredAttributeExprNode(self.expression(owner), name)
+                return core.GuardNode(core.AbsenceGuard(), [stored])
+            case ["mode", str(name), where, value]:
+                saving, expected = saving_named(name), self._values.read(value)
+                if saving.turns_on_autocast(name, expected):
+                    self._values.tensors.require_same_kind_of_device(saving)
+                operands = map(core.ConstantExprNode, self._values.read(where))
+                mode = core.CallExprNode(named(saving.modes, name, "mode"), *operands)
+                return core.GuardNode(core.ValueMatchGuard(expected), [mode])
             case [kind, expr, *expected] if guard := self._expectation([kind, *expected]):
                 return core.GuardNode(guard, [self.expression(expr)])
         raise LoadError(f"{quote(data)} is not a guard")
@@ -167,6 +222,10 @@ class CheckReader:
         match data:
             case ["array", dtype, list(shape), int(minimum)]:
                 return core.ArrayMatchGuard(read_dtype(dtype), shape, minimum)
+            case ["tensor", record, layout, int(minimum)]:
+                return self._values.tensors.guard(record, layout, minimum)
+            case ["strides", list(strides)]:
+                return core.StridesMatchGuard(strides)
             case ["type", cls]:
                 return core.TypeMatchGuard(read(cls))
             case ["is", value] if is_unique(target := read(value)):

@@ -1,11 +1,10 @@
-"""Constants as JSON and back, and checks of the shape of JSON."""
+"""Constants as JSON and back."""
 
 import math
-import reprlib
 import struct
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +12,16 @@ import guardcache._ops  # noqa: F401  # before its parts, or racing threads coul
 from guardcache._errors import LoadError, SaveError
 from guardcache._ops.rule import NUMPY_SCALAR_TYPES
 from guardcache.core.wording import brief
+from guardcache.saved._fields import Array, expect, item, named, quote
 from guardcache.saved._operators import find_operator, name_of_function
+from guardcache.saved._tensors import (
+    TensorReader,
+    TensorWriter,
+    is_of_framework,
+    is_unique_to_framework,
+    saving_named,
+)
 from guardcache.sir import Symbol
-
-T = TypeVar("T")
-Array = np.ndarray[Any, Any]
 
 _DTYPES = {cls.__name__: np.dtype(cls) for cls in NUMPY_SCALAR_TYPES}
 _COLLECTIONS = {cls.__name__: cls for cls in (tuple, list, set, frozenset)}
@@ -29,33 +33,6 @@ _TYPES: dict[str, type] = {
 _TYPE_NAMES = {id(cls): name for name, cls in _TYPES.items()}
 _SINGLETONS = {"ellipsis": ..., "numpy.mgrid": np.mgrid, "numpy.ogrid": np.ogrid}
 _SINGLETON_NAMES = {id(value): name for name, value in _SINGLETONS.items()}
-
-
-def quote(data: object) -> str:
-    """Something from a file, short and without control characters, for a message."""
-    return reprlib.repr(data)
-
-
-def expect(data: object, cls: type[T], what: str) -> T:
-    if type(data) is not cls:
-        raise LoadError(f"{what} must be of type {cls.__name__}, not {quote(data)}")
-    return data
-
-
-def field(record: object, key: str, cls: type[T]) -> T:
-    return expect(expect(record, dict, f"what holds {key!r}").get(key), cls, repr(key))
-
-
-def item(items: Sequence[T], index: object, what: str) -> T:
-    if type(index) is not int or not 0 <= index < len(items):
-        raise LoadError(f"there is no {what} {quote(index)}")
-    return items[index]
-
-
-def named(table: dict[str, T], name: object, what: str) -> T:
-    if type(name) is not str or name not in table:
-        raise LoadError(f"there is no {what} {quote(name)}")
-    return table[name]
 
 
 def write_dtype(dtype: np.dtype[Any]) -> str:
@@ -74,7 +51,9 @@ def is_unique(value: object) -> bool:
     if isinstance(value, np.dtype):
         return value is _DTYPES.get(value.type.__name__)
     is_named = id(value) in _TYPE_NAMES or id(value) in _SINGLETON_NAMES
-    return value is None or type(value) is bool or is_named or bool(name_of_function(value))
+    if value is None or type(value) is bool or is_named or name_of_function(value):
+        return True
+    return is_unique_to_framework(value)
 
 
 class ValueWriter:
@@ -83,6 +62,7 @@ class ValueWriter:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self.variables: dict[Symbol, int] = {}  # of the entry that is being written
+        self.tensors = TensorWriter(self.arrays)
         self._positions: dict[int, int] = {}
 
     def write(self, value: Any) -> Any:
@@ -121,6 +101,8 @@ class ValueWriter:
             return {"object": _SINGLETON_NAMES[id(value)]}
         if name := name_of_function(value):
             return {"function": name}
+        if record := self.tensors.write(value):
+            return record
         raise SaveError(f"the format cannot hold {brief(value)}")
 
     def _write_all(self, values: Any) -> list[Any]:
@@ -137,8 +119,13 @@ class ValueWriter:
 class ValueReader:
     """Reads constants. Those of a statement may be its entry's `variables`, but no functions."""
 
-    def __init__(self, arrays: Sequence[Array], variables: Sequence[Symbol] | None = None) -> None:
-        self.arrays = arrays
+    def __init__(
+        self,
+        arrays: Sequence[Array],
+        tensors: TensorReader,
+        variables: Sequence[Symbol] | None = None,
+    ) -> None:
+        self.arrays, self.tensors = arrays, tensors
         self._variables = variables
 
     def read(self, data: object) -> Any:
@@ -163,9 +150,24 @@ class ValueReader:
         return array[()]
 
     def _type(self, name: object) -> type:
-        if self._variables is not None and name == "numpy.ndarray":
-            raise LoadError("a statement cannot take the class numpy.ndarray")
-        return named(_TYPES, name, "type")
+        if self._variables is not None and (name == "numpy.ndarray" or is_of_framework(name)):
+            raise LoadError(f"a statement cannot take the class {quote(name)}")
+        return (
+            self.tensors.named_class(name) if is_of_framework(name) else named(_TYPES, name, "type")
+        )
+
+    def _object(self, name: object) -> Any:
+        return (
+            self.tensors.constant(name)
+            if is_of_framework(name)
+            else named(_SINGLETONS, name, "object")
+        )
+
+    def _device(self, content: object) -> Any:
+        match content:
+            case [str(framework), str(name)]:
+                return self.tensors.device(saving_named(framework), name)
+        raise LoadError(f"{quote(content)} is not a device")
 
 
 _READERS: dict[str, Callable[[ValueReader, Any], Any]] = {
@@ -180,6 +182,8 @@ _READERS: dict[str, Callable[[ValueReader, Any], Any]] = {
     "scalar": ValueReader._scalar,
     "dtype": lambda _, name: read_dtype(name),
     "type": ValueReader._type,
-    "object": lambda _, name: named(_SINGLETONS, name, "object"),
+    "object": ValueReader._object,
+    "tensor": lambda reader, position: reader.tensors.tensor(position),
+    "device": ValueReader._device,
     "variable": lambda reader, position: item(reader._variables or (), position, "variable"),
 }

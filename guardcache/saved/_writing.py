@@ -1,5 +1,6 @@
 """From the entries of `jit` functions to the document of a file."""
 
+import dataclasses
 import inspect
 import types
 from bisect import bisect_left, bisect_right
@@ -28,15 +29,18 @@ from guardcache.core import (
     handler_of,
 )
 from guardcache.saved._checks import CheckWriter
+from guardcache.saved._fields import Array
 from guardcache.saved._layouts import refuse_lost_layouts
 from guardcache.saved._operators import ARRAY_PARTS, name_of_operator
+from guardcache.saved._pruning import pruned
 from guardcache.saved._reading import PARAMETER_KINDS, read_program
-from guardcache.saved._values import Array, ValueWriter, write_dtype
+from guardcache.saved._tensor_calls import is_shape, name_of_call, refuse_opaque, saving_for
+from guardcache.saved._tensors import Span
+from guardcache.saved._values import ValueWriter, write_dtype
 from guardcache.sir import Graph, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import BUILD
 
 _KIND_NAMES = {kind: name for name, kind in PARAMETER_KINDS.items()}
-_NO_TENSORS = "it works on the tensors of a framework, and only NumPy programs can be saved"
 MAX_DEPTH = 200
 MAX_PARTS = 1_000_000
 
@@ -65,29 +69,37 @@ def write_program(functions: object) -> tuple[dict[str, Any], list[Array]]:
         except (SaveError, RecursionError) as error:
             reason = error if isinstance(error, SaveError) else "a value is nested too deeply"
             raise SaveError(f"cannot save {name!r}: {reason}") from None
-    _refuse_overlaps(written, values.arrays)
+    _refuse_overlaps(written, values.arrays, values.tensors.spans)
     dtypes = [write_dtype(each.dtype) for each in values.arrays]
     document: dict[str, Any] = {"arrays": dtypes, "functions": records}
     if read_only := [at for at, each in enumerate(values.arrays) if not each.flags.writeable]:
         document["read_only"] = read_only
+    if values.tensors.is_used:
+        document |= {"tensors": values.tensors.records, "devices": sorted(values.tensors.devices)}
     try:
-        read_program(document, values.arrays)
+        read_program(document, values.arrays, None)
     except LoadError as error:
         raise SaveError(f"the program would not load again: {error}") from None
     return document, values.arrays
 
 
-def _refuse_overlaps(written: list[Array], arrays: list[Array]) -> None:
-    spans = [byte_bounds(each) for each in arrays if each.size]
+def _refuse_overlaps(
+    written: list[Array], arrays: list[Array], of_tensors: dict[int, Span]
+) -> None:
+    def span_of(array: Array) -> Span:
+        return of_tensors.get(id(array)) or byte_bounds(array)
+
+    spans = [span_of(each) for each in arrays if each.size]
     starts, ends = sorted(start for start, _ in spans), sorted(end for _, end in spans)
     stored = set(map(id, arrays))
     for target in written:
-        start, end = byte_bounds(target)
+        start, end = span_of(target)
         overlaps = bisect_left(starts, end) - bisect_right(ends, start)
         if target.size and overlaps > (id(target) in stored):  # it overlaps itself
+            what = "tensor" if id(target) in of_tensors else f"array of shape {target.shape}"
             raise SaveError(
-                f"a captured array of shape {target.shape} is written to and shares memory with "
-                "another, but a file holds each array apart"
+                f"a captured {what} is written to and shares memory with another, but a file holds "
+                "each array apart"
             )
 
 
@@ -135,33 +147,33 @@ class _FunctionWriter:
         return record
 
     def _is_stale(self, nodes: Sequence[GuardNodeBase]) -> bool:
-        settled = [node for node in nodes if not self._checks.checks_arguments(node)]
+        checks = self._checks
+        settled = [n for n in nodes if not checks.checks_arguments(n) and checks.modes(n) is None]
         return bool(settled) and GuardTree([settled]).lookup(self._frame) is None
 
     def _entry(self, nodes: Sequence[GuardNodeBase], detail: Translation | str) -> dict[str, Any]:
         if isinstance(detail, str):
             raise SaveError(f"a call of it {detail}")
-        graph = detail.graph
-        metas = [symbol.meta for symbol in graph.inputs if symbol.meta]
-        if any(meta.kind is ValueKind.TENSOR for meta in metas) or any(
-            each.kind is StatementKind.TENSOR for each in graph.statements
-        ):
-            raise SaveError(_NO_TENSORS)
+        graph = pruned(detail.graph, detail.result)
         if detail.stop is not None:
             raise SaveError(f"it has a graph break at {detail.stop}")
         self._values.variables = {}
-        inputs = [self._variable(symbol) for symbol in graph.inputs]
+        fetches = dict(zip(detail.graph.inputs, detail.inputs, strict=True))
+        sources = {symbol: fetches[symbol] for symbol in graph.inputs}
+        inputs = [self._variable(symbol) for symbol in sources]
         for statement in graph.statements:
             _refuse_python(statement)
-        guards = [self._checks.guard(each) for each in nodes if self._checks.is_saved(each)]
-        for record, expr in zip(inputs, detail.inputs, strict=True):
+            refuse_opaque(statement)
+        guards = [guard for each in nodes for guard in self._checks.modes(each) or ()]
+        guards += [self._checks.guard(each) for each in nodes if self._checks.is_saved(each)]
+        for record, expr in zip(inputs, sources.values(), strict=True):
             try:
                 record["from"] = self._checks.expression(expr)
             except SaveError as error:
                 raise SaveError(f"it uses `{expr}`, and {error}") from None
         statements = [self._statement(each) for each in graph.statements]
-        captured = dict(self._captured_arrays(detail))
-        refuse_lost_layouts(graph, captured)
+        captured = dict(self._captured_arrays(sources))
+        refuse_lost_layouts(graph, {s: a for s, a in captured.items() if not saving_for(s)})
         self._written += [captured[each] for each in _targets_of(graph) if each in captured]
         result = self._values.write(detail.result)
         return {"guards": guards, "inputs": inputs, "statements": statements, "result": result}
@@ -170,7 +182,9 @@ class _FunctionWriter:
         self._values.variables[symbol] = len(self._values.variables)
         meta = symbol.meta
         record: dict[str, Any] = {"kind": "object"}
-        if meta is not None:
+        if meta is not None and meta.kind is ValueKind.TENSOR:
+            record = {"kind": "tensor", **self._values.tensors.describe(meta)}
+        elif meta is not None:
             record = {"kind": meta.kind.value, "dtype": write_dtype(meta.dtype)}
             if meta.kind is ValueKind.ARRAY:
                 record["shape"] = [size if isinstance(size, int) else None for size in meta.shape]
@@ -179,8 +193,14 @@ class _FunctionWriter:
     def _statement(self, statement: Statement) -> dict[str, Any]:
         write, positions = self._values.write, self._values.variables
         record: dict[str, Any]
+        if saving := next(filter(None, map(saving_for, statement.outputs)), None):
+            op, args, kwargs = saving.with_devices(statement.op, statement.args, statement.kwargs)
+            statement = dataclasses.replace(statement, op=op, args=args, kwargs=kwargs)
         if call := custom_call(statement):
             record = {"op": call.operator.schema.name, "schema": call.operator.schema.text}
+        elif statement.kind is StatementKind.TENSOR or is_shape(statement):
+            self._values.tensors.is_used = True
+            record = {"op": name_of_call(statement), "on_tensors": True}
         else:
             record = {"op": name_of_operator(statement.op)}
         record["args"] = list(map(write, statement.args))
@@ -193,14 +213,18 @@ class _FunctionWriter:
         }
         return record | {key: value for key, value in optional.items() if value}
 
-    def _captured_arrays(self, detail: Translation) -> Iterator[tuple[Symbol, Array]]:
-        """The inputs that are arrays of the file: captured ones, and defaults."""
+    def _captured_arrays(
+        self, sources: dict[Symbol, ExprNodeBase]
+    ) -> Iterator[tuple[Symbol, Array]]:
+        """The inputs that are held in arrays of the file: captured ones, and defaults."""
         defaults = {each.name: each.default for each in self._parameters}
-        for symbol, expr in zip(detail.graph.inputs, detail.inputs, strict=True):
+        for symbol, expr in sources.items():
             is_argument = self._checks.reads_arguments(expr)
             value = defaults.get(str(expr)) if is_argument else expr.eval(self._frame)
             if type(value) is np.ndarray:
                 yield symbol, value
+            elif (memory := self._values.tensors.memory_of(value)) is not None:
+                yield symbol, memory
 
 
 def _targets_of(graph: Graph) -> set[Symbol]:
@@ -214,7 +238,9 @@ def _targets_of(graph: Graph) -> set[Symbol]:
 
 
 def _refuse_python(statement: Statement) -> None:
-    is_harmless = statement.op is BUILD or statement.op.attribute in ARRAY_PARTS
+    is_harmless = (
+        statement.op is BUILD or statement.op.attribute in ARRAY_PARTS or is_shape(statement)
+    )
     if statement.kind is StatementKind.PYTHON and not is_harmless:
         at = statement.location
         where = f" at {at.file}:{at.line}" if at else ""

@@ -40,11 +40,14 @@ FULL = CacheProfile(
     lookup_seconds=0.1 + 0.2,
     compile_seconds=1e-300,
     fallback_seconds=7.0,
+    graph_seconds=19.0,
+    plain_seconds=21.0,
     timeline=Timeline(0.5, ((1, 2, 3), (49, 28, 17))),
     causes=(Cause(8, Miss(*"abcdefgh")), Cause(1, Miss("first call"))),
     guards=(GuardProfile("i", "j", 9, 10, 1e-9), GuardProfile("k")),
-    entries=(EntryProfile(("i", "k"), 11, 12, True, "l", "m"), EntryProfile(())),
+    entries=(EntryProfile(("i", "k"), 11, 12, True, "l", "m", 22), EntryProfile(())),
     breaks=(Break("n", 13, "o"),),
+    break_seconds=((Break("n", 13, "o"), 0.25),),
     capacities=((1, 14), (15, 60)),
     what_ifs=(Advice(("p", "q"), "r", 16),),
 )
@@ -99,6 +102,7 @@ def test_a_file_of_version_1_still_opens():
     assert sum(hits for hits, _, _ in scale.timeline.counts) == 28
     assert scale.entries[1].guards == ("batch: a float64 array of shape (8,)", "factor: 2")
     assert (scale.guards[0].passes, scale.guards[0].failures) == (9, 1)
+    assert (noisy.graph_share, noisy.entries[0].operators) == (None, None)
     assert [place.line for place in noisy.breaks] == [14]
     assert noisy.entries[1].resumes_at == "train.py:14"
 

@@ -239,12 +239,6 @@ def test_what_a_file_cannot_hold_is_refused(reason, reloaded, path):
     assert path.read_bytes() == b"old"
 
 
-def test_tensors_are_refused(reloaded):
-    torch = pytest.importorskip("torch")
-    with pytest.raises(SaveError, match="only NumPy programs"):
-        reloaded(lambda x: x + 1, (torch.ones(2),))
-
-
 def test_misuse_is_named(path):
     with pytest.raises(SaveError, match="no entries"):
         guardcache.save({"f": jit(ones)}, path)
@@ -252,10 +246,13 @@ def test_misuse_is_named(path):
         guardcache.save({"f": ones}, path)
     with pytest.raises(TypeError, match="must map names"):
         guardcache.save(jit(ones), path)
-    with pytest.raises(ValueError, match="device must be 'cpu'"):
-        guardcache.load(path, device="gpu")
     with pytest.raises(FileNotFoundError):
         guardcache.load(path)
+    f = jit(lambda x: x + 1)
+    f(np.ones(2))
+    guardcache.save({"f": f}, path)
+    with pytest.raises(ValueError, match="device must be 'cpu'"):
+        guardcache.load(path, device="gpu")
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(reloaded, path):

@@ -41,7 +41,7 @@ from guardcache.core.tensors.views cimport (
 
 import numpy as np
 
-from guardcache.core.tensors.adapters import adapters_after_seeing
+from guardcache.core.tensors.adapters import TensorInfo, adapters_after_seeing
 from guardcache.core.wording import Mismatch, type_mismatch
 
 
@@ -178,6 +178,10 @@ cdef class StridesMatchGuard(TensorGuard):
 
     def __dealloc__(self):
         free_sizes(&self.strides)
+
+    @property
+    def _expected(self):
+        return tuple([low if low == high else None for low, high in self.key])
 
     cdef bint holds(self, View* view) noexcept:
         return view.strides != NULL and sizes_match(&self.strides, view.ndim, view.strides)
@@ -340,6 +344,16 @@ cdef class TensorClassGuard(GuardBase):
 
     def __dealloc__(self):
         free_sizes(&self.shape)
+
+    @property
+    def _expected(self):
+        """The class, without a shape, and the range of each size."""
+        kind = self.kind
+        like = TensorInfo(
+            "", self.tensor_type.get(), kind.dtype, None, None, self.facts[2][2], kind.device,
+            bool(self.state & 1), kind.is_conj, kind.is_neg, traits=kind.traits,
+        )
+        return like, self.key[-1]
 
     cdef inline bint is_aligned(self, View* view) noexcept:
         return self.align != 0 and view.has_address and is_multiple(view.address, self.align)

@@ -1,0 +1,30 @@
+"""Leaves out the Python of a graph that only the original program could notice."""
+
+import warnings
+from contextvars import ContextVar
+
+from guardcache.sir import Graph, Statement, Symbol
+from guardcache.sir.internal import BUILD, symbols_in
+
+
+def pruned(graph: Graph, result: object) -> Graph:
+    """The graph without its warnings, and without context variables that are set and reset.
+
+    What nothing needs then goes too, as do the inputs that only the handlers of errors read.
+    """
+    used, undone, kept = set(symbols_in(result)), set[Symbol](), []
+    tokens = {s for each in graph.statements if _calls(each, ContextVar.set) for s in each.outputs}
+    for statement in reversed(graph.statements):
+        if _calls(statement, ContextVar.reset) and statement.args[1] in tokens:
+            undone.add(statement.args[1])
+            continue
+        is_pure = statement.op is BUILD or not undone.isdisjoint(statement.outputs)
+        is_warning = bool(statement.args) and statement.args[0] is warnings.warn
+        if not is_warning and not (is_pure and used.isdisjoint(statement.outputs)):
+            kept.append(statement)
+            used.update(statement.inputs)
+    return Graph([each for each in graph.inputs if each in used], graph.outputs, kept[::-1])
+
+
+def _calls(statement: Statement, function: object) -> bool:
+    return statement.op.function is function
