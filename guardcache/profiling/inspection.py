@@ -11,12 +11,14 @@ from guardcache._jit.proxy import Proxy
 from guardcache._support.text import printable
 from guardcache.core import CacheView, CodeCache, Dispatcher, SubscriptMethod, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
+from guardcache.profiling.model import reading_older_pickles
 from guardcache.profiling.reporting import count_operators, percent, plural
 
 if TYPE_CHECKING:
     from guardcache._disk import DiskView
 
 
+@reading_older_pickles
 @dataclass(frozen=True, slots=True)
 class Explanation:
     """A cache's entries, graph breaks and recent misses. `str()` gives them as text."""

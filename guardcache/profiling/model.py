@@ -1,10 +1,11 @@
 """What a profile holds. It is all plain data, and no object of the user's."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, Literal, TypeVar
 
 from guardcache.core.records import Break, Miss, is_within
 
+_Record = TypeVar("_Record", bound=type)
 Kind = Literal["jit", "specialize", "cache", "watched"]
 
 # The most rows of each kind that a profile keeps, however long it runs or often it is merged.
@@ -17,6 +18,20 @@ MAX_BREAKS = 64
 MAX_ADVICE = 24
 
 SHORTEST_PERIOD = 2.0**-10
+
+
+def reading_older_pickles(cls: _Record) -> _Record:
+    """A pickle lists the fields in order, so new ones go last. It gives them their defaults."""
+
+    def restore(record: Any, state: list[Any]) -> None:
+        for position, each in enumerate(fields(record)):
+            default = each.default if each.default_factory is MISSING else each.default_factory()
+            object.__setattr__(
+                record, each.name, state[position] if position < len(state) else default
+            )
+
+    cls.__setstate__ = restore  # type: ignore[attr-defined]
+    return cls
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +61,7 @@ class GuardProfile:
     seconds: float | None = None
 
 
+@reading_older_pickles
 @dataclass(frozen=True, slots=True)
 class EntryProfile:
     """One chain of guards, over all the times that it had an entry."""
@@ -82,6 +98,7 @@ class Advice:
         return is_part and gains_as_much and self.subjects != other.subjects
 
 
+@reading_older_pickles
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CacheProfile:
     """What one cache did while the profile ran, or the sum of several that were merged."""
@@ -102,19 +119,20 @@ class CacheProfile:
     lookup_seconds: float = 0.0
     compile_seconds: float = 0.0
     fallback_seconds: float = 0.0
-    # Of a `jit` function. Neither has its lookups and compilations, or other decorated functions.
-    graph_seconds: float = 0.0
-    plain_seconds: float = 0.0
 
     timeline: Timeline = Timeline()
     causes: tuple[Cause, ...] = ()  # the commonest first
     guards: tuple[GuardProfile, ...] = ()  # those that fail most first, then those that cost most
     entries: tuple[EntryProfile, ...] = ()  # the most used first
     breaks: tuple[Break, ...] = ()
-    break_seconds: tuple[tuple[Break, float], ...] = ()  # the parts of `plain_seconds`
     # (max_entries, hits) wherever the hits change, from 1 up. It is empty if nothing was replayed.
     capacities: tuple[tuple[int, int], ...] = ()
     what_ifs: tuple[Advice, ...] = ()  # the best first; none is about `max_entries`
+
+    # Of a `jit` function. Neither has its lookups and compilations, or other decorated functions.
+    graph_seconds: float = 0.0
+    plain_seconds: float = 0.0
+    break_seconds: tuple[tuple[Break, float], ...] = ()  # the parts of `plain_seconds`
 
     @property
     def calls(self) -> int:

@@ -1,6 +1,6 @@
 """Expressions and guards as JSON and back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from guardcache.sir import Op
 from guardcache.sir.internal import function_tested_by, success_test
 
 _ATTRIBUTES = {"start", "stop", "step", "flags", "shape", *FLAGS}  # all that an expression may read
+_TYPE_GUARDS = (core.TypeMatchGuard, core.TensorClassGuard)
 
 
 class CheckWriter:
@@ -44,23 +45,31 @@ class CheckWriter:
         self._values, self._parameters, self._frame = values, parameters, frame
         self._savings = savings_in_use()
 
-    def reads_arguments(self, expr: ExprNodeBase) -> bool:
+    def reads_arguments(self, expr: ExprNodeBase, typed: Collection[ExprNodeBase] = ()) -> bool:
+        if type(expr) is core.TypeExprNode and operands_of(expr)[0] in typed:
+            return False
         if isinstance(expr, core.LocalVarExprNode):
             return expr.var_name in self._parameters
-        return any(map(self.reads_arguments, operands_of(expr)))
+        return any(self.reads_arguments(operand, typed) for operand in operands_of(expr))
 
     def checks_arguments(self, node: GuardNodeBase) -> bool:
         return any(map(self.reads_arguments, getattr(node, "exprs", ())))
 
-    def is_saved(self, node: GuardNodeBase) -> bool:
-        """Leave out what only keeps the guards that follow from calling a key's own `__eq__`."""
-        tested = [part for expr in getattr(node, "exprs", ()) for part in operands_of(expr)]
-        only_protects_others = any(operator_of(each) is meets_own_eq for each in tested)
-        # A backend may have asked for it, but a loaded program runs on the default one.
-        is_alignment = (
-            isinstance(node, core.GuardNode) and type(guard_of(node)) is core.AlignmentMatchGuard
-        )
-        return self.checks_arguments(node) and not only_protects_others and not is_alignment
+    def guards(self, nodes: Sequence[GuardNodeBase]) -> list[list[Any]]:
+        """Those on the settings of frameworks, and then those on the arguments."""
+        typed = {node.exprs[0] for node in nodes if _is_guard(node, *_TYPE_GUARDS)}  # type: ignore[attr-defined]
+        saved = [guard for node in nodes for guard in self.modes(node) or ()]
+        return saved + [self._guard(node) for node in nodes if self._is_saved(node, typed)]
+
+    def _is_saved(self, node: GuardNodeBase, typed: Collection[ExprNodeBase]) -> bool:
+        """`typed` are the expressions whose class another guard fixes, with all facts about it."""
+        exprs = getattr(node, "exprs", ())
+        # These only keep the guards that follow from calling a key's own `__eq__`.
+        if any(operator_of(part) is meets_own_eq for expr in exprs for part in operands_of(expr)):
+            return False
+        # A backend may have asked for an alignment, but a loaded program runs on the default one.
+        is_needed = not _is_guard(node, core.AlignmentMatchGuard)
+        return is_needed and any(self.reads_arguments(expr, typed) for expr in exprs)
 
     def modes(self, node: GuardNodeBase) -> list[list[Any]] | None:
         """The guards that stand for one on a setting of a framework. None for any other node."""
@@ -109,7 +118,7 @@ class CheckWriter:
             type(value) is np.ndarray or is_unique(value) or _is_tensor(value) for value in fixed
         )
 
-    def guard(self, node: GuardNodeBase) -> list[Any]:
+    def _guard(self, node: GuardNodeBase) -> list[Any]:
         try:
             if isinstance(node, core.ExprGuardNode):
                 return ["true", self.expression(node.exprs[0])]
@@ -155,6 +164,10 @@ class CheckWriter:
             case core.AbsenceGuard():
                 return ["absent"]
         raise SaveError("the format holds only guards on arrays, tensors and plain Python data")
+
+
+def _is_guard(node: GuardNodeBase, *kinds: type) -> bool:
+    return isinstance(node, core.GuardNode) and type(guard_of(node)) in kinds
 
 
 def _is_tensor(value: object) -> bool:

@@ -164,8 +164,7 @@ class _FunctionWriter:
         for statement in graph.statements:
             _refuse_python(statement)
             refuse_opaque(statement)
-        guards = [guard for each in nodes for guard in self._checks.modes(each) or ()]
-        guards += [self._checks.guard(each) for each in nodes if self._checks.is_saved(each)]
+        guards = self._checks.guards(nodes)
         for record, expr in zip(inputs, sources.values(), strict=True):
             try:
                 record["from"] = self._checks.expression(expr)

@@ -220,7 +220,7 @@ REFUSED = {
     "Python side effect at .*test_round_trip": (lambda x: LOG.append(x + 1), X),
     "an object other than a tuple": (lambda x: Pair(x, x), X),
     "checks its arguments for .*Model": (lambda m: m.w + 1, Model(2)),
-    "guards on NumPy arrays and plain Python data": (lambda g: g(2), ones),
+    "guards on arrays, tensors and plain Python data": (lambda g: g(2), ones),
     "the default of `g`": (lambda x, g=ones: x, X),
     "it uses `ones`": (lambda x: (x, ones), X),
     "shares memory": (lambda x: np.copyto(BASE[1:], x) or HALF + 1, 1.0),

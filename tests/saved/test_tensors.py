@@ -86,7 +86,7 @@ def test_the_grad_mode_of_an_entry_is_kept(framework, path):
     with framework.no_grad():
         expected = fast(x).tolist()
     loaded = reloaded(fast, path)
-    with pytest.raises(CacheMissError, match="grad.*expected False, got True"):
+    with pytest.raises(CacheMissError, match=r"grad.*expected False, got True"):
         loaded(x)
     with framework.no_grad():
         assert loaded(x).tolist() == expected
@@ -167,7 +167,7 @@ def test_autocast_is_kept(framework, path):
     if is_torch:  # Paddle has no autocast on every CPU
         with pytest.raises(CacheMissError, match="autocast"):
             loaded(x)
-        with pytest.raises(LoadError, match="uses autocast .* cannot run on 'meta'"):
+        with pytest.raises(LoadError, match=r"uses autocast .* cannot run on 'meta'"):
             guardcache.load(path, device="meta")
 
 
@@ -260,7 +260,7 @@ def test_torch_programs_that_are_refused(torch, path):
             guardcache.save({"f": fast}, path)
     fast = jit(lambda layer, x: layer(x))
     fast(model, x)
-    with pytest.raises(SaveError, match="checks its arguments for `.*layer"):
+    with pytest.raises(SaveError, match=r"checks its arguments for `.*layer"):
         guardcache.save({"f": fast}, path)
     assert not path.exists()
 
