@@ -310,7 +310,7 @@ def test_constants_mean_in_fx_what_they_mean_in_python():
             torch.Tensor.neg(x),
             x.T[..., ::2],
         )
-        return *parts, torch.einsum("ij->ji", x), x.max(0).indices, operator.neg(x)
+        return *parts, torch.einsum("ij->ji", x), x.max(0).indices, operator.iadd(0, x)
 
     wrapper, recorder = recorded(function)
     assert_equal(wrapper(ramp(2, 3)), function(ramp(2, 3)))

@@ -13,7 +13,7 @@ from torch import fx
 
 from guardcache.frameworks.capture import CannotCaptureError
 from guardcache.sir import Op, Statement, Symbol, ValueKind
-from guardcache.sir.internal import BUILD, map_symbols
+from guardcache.sir.internal import BUILD, IN_PLACE, map_symbols
 
 # FX writes a constant as its `repr`.
 _CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.EllipsisType)
@@ -65,6 +65,8 @@ class GraphWriter:
         fake_args, fake_kwargs = fx.node.map_arg((tuple(args), kwargs), fake_of)
         fake = op(*_thawed(fake_args), **_thawed(fake_kwargs))
         function, method = op.function, op.method
+        if any(function is each for each in IN_PLACE) and not isinstance(fake_of(args[0]), torch.Tensor):
+            function = getattr(operator, f"__{function.__name__[1:]}__")  # FX would write `0 += x`
         if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
             method = function.__name__
         elif function is operator.pow and not isinstance(args[0], fx.Node):
