@@ -24,9 +24,13 @@ def try_out(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
     except Exception as error:
-        kind = type(error) if isinstance(error, _CERTAIN_ERRORS) else None
-        kind = kind if is_immutable_class(kind) else None
-        raise WouldRaise(f"{type(error).__name__}: {error}", kind) from None
+        raise _would_raise(error) from None
+
+
+def _would_raise(error: Exception, arguments: list[Variable] | None = None) -> WouldRaise:
+    is_certain = isinstance(error, _CERTAIN_ERRORS) and is_immutable_class(type(error))
+    kind = type(error) if is_certain else None
+    return WouldRaise(f"{type(error).__name__}: {error}", kind, arguments)
 
 
 def fold(
@@ -38,7 +42,11 @@ def fold(
     if function is operator.invert and type(values[0]) is bool and sys.version_info >= (3, 12):
         raise Unsupported("`~` on a bool warns")
     costs.charge(trace.budget, function, [*values, *keywords.values()])
-    result = try_out(function, *values, **keywords)
+    try:
+        result = function(*values, **keywords)
+    except Exception as error:  # these are the real operands, so its message is the real one too
+        is_message = all(type(arg) is str for arg in error.args)
+        raise _would_raise(error, list(map(literal, error.args)) if is_message else None) from None
     _require_no_locale(function, values, keywords)
     if type(result) in (tuple, list):
         trace.budget.spend(len(result))

@@ -104,6 +104,14 @@ def every_clause(log):
 
 
 @case
+def array_work_in_a_handler(log):
+    try:
+        int("x")
+    except ValueError as error:
+        log += [str(error), (X * 2).shape]
+
+
+@case
 def failed_lookups(log):
     for attempt in (lambda: {}["a"], lambda: log[9], lambda: Manager(log).b, lambda: missing):  # noqa: F821
         try:
@@ -318,3 +326,29 @@ def test_stop_iteration_ends_a_map():
             return x
 
     assert jit(function)(X).tolist() == function(X).tolist()
+
+
+def protected(x):
+    try:
+        return x[np.array([9])]
+    except IndexError:
+        return x
+
+
+def protected_in_caller(x):
+    try:
+        return (lambda: [x[i] for i in (np.array([9]),)])()
+    except IndexError:
+        return x
+
+
+def with_block(x):
+    with np.errstate(divide="ignore"):
+        return 1 / x
+
+
+@pytest.mark.parametrize("function", [protected, protected_in_caller, with_block])
+def test_array_work_under_a_handler(function):
+    jitted = jit(function)
+    assert jitted(X).tolist() == jitted(X).tolist() == function(X).tolist()
+    assert (stats(jitted).hits, stats(jitted).fallbacks) == (1, 0)

@@ -15,25 +15,6 @@ def branch(x):
     return x if x.sum() > 0 else -x
 
 
-def protected(x):
-    try:
-        return x[np.array([9])]
-    except IndexError:
-        return x
-
-
-def protected_in_caller(x):
-    try:
-        return (lambda: [x[i] for i in (np.array([9]),)])()
-    except IndexError:
-        return x
-
-
-def with_block(x):
-    with np.errstate(divide="ignore"):
-        return 1 / x
-
-
 def long_loop(x):
     for _ in range(20_000):
         x = x + 1
@@ -54,9 +35,6 @@ def deep_recursion(x, n=200):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (protected, "inside a try"),
-        (protected_in_caller, "inside a try"),
-        (with_block, "no rule"),
         (long_loop, "too long"),
         (long_while, "too many steps"),
     ],
@@ -85,10 +63,7 @@ def test_a_fallback_entry_leaves_other_calls_to_be_translated():
     def f(x, is_careful):
         if not is_careful:
             return x + 1
-        try:
-            return x + 2
-        except TypeError:
-            return None
+        return long_loop(x)
 
     for is_careful in (True, False, True, False):
         f(X, is_careful)
