@@ -30,6 +30,7 @@ class Origin:
     settings: dict[Setting, Any]
     index: int  # among the results
     aliases: tuple[Variable, ...]  # the operands that it may be, or be a view of
+    attributes: dict[str, Variable] = dataclasses.field(default_factory=dict)  # set since
 
 
 def ask_input(trace: Trace, op: Op, args: tuple[Variable, ...]) -> Variable | None:

@@ -14,7 +14,7 @@ from guardcache._executor.arrays.strides import Origin, ask_input, assume_stride
 from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state import costs
-from guardcache._executor.state.class_facts import class_entry
+from guardcache._executor.state.class_facts import class_entry, inherits
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -33,6 +33,7 @@ from guardcache._inspect.lookup import is_one_of
 from guardcache._support.quiet import quietly
 from guardcache.core import StoredAttributeExprNode
 from guardcache.frameworks.capture import (
+    SET_ATTRIBUTE,
     CannotCaptureError,
     Capture,
     Inference,
@@ -66,14 +67,28 @@ def attribute(trace: Trace, tensor: Tensor, name: str) -> Variable | None:
 
 
 def _own_attribute(trace: Trace, tensor: Variable, name: str) -> Variable | None:
-    """Read what a program has stored on a tensor. A new one has nothing."""
+    """Read what a program has stored on a tensor. A new one starts with nothing."""
     if not trace.heap.was_stored(name):
         if tensor.source is not None:
             return trace.fetch(StoredAttributeExprNode(tensor.source, name))
         origin = trace.origins.get(tensor)
         if origin and not any(_own_attribute(trace, each, name) for each in origin.aliases):
-            return None
+            return origin.attributes.get(name)
     raise Unsupported(f"there is no rule for `{name}`, an attribute of the instance")
+
+
+def _store_on_new(trace: Trace, tensor: Variable, name: Variable, content: Variable) -> bool:
+    """Set an attribute of the program's own, if no other variable can be this tensor."""
+    origin, cls, key = trace.origins.get(tensor), trace.class_of(tensor), trace.known(name)
+    if origin is None or origin.aliases or class_entry(trace, cls, key):
+        return False
+    if not inherits(trace, cls, "__setattr__", object):
+        return False
+    trace.graph.effect(setattr, tensor, name, content)
+    trace.origins[tensor] = dataclasses.replace(
+        origin, attributes=origin.attributes | {key: content}
+    )
+    return True
 
 
 def are_same(trace: Trace, left: Tensor, right: Tensor) -> bool | None:
@@ -134,6 +149,8 @@ def emit(
     """Infer a call, add its statement unless it is a query, and return its result."""
     if mixed_result := mixed.emit(trace, op, args, kwargs, capture):
         return mixed_result
+    if op is SET_ATTRIBUTE and _store_on_new(trace, *args):
+        return NONE
     assume_modes(trace, capture)
     operands = Operands(trace, f"a {capture.name} call", partial(_takes, capture))
     inference, statement = operands.infer(partial(_infer, capture, op, args, kwargs, {}))

@@ -28,6 +28,7 @@ _PLAIN_KERNELS = frozenset(
     | {"new_zeros", "new_ones", "new_empty", "new_full", "fill_", "zero_", "copy_", "tril", "triu"}
     | {"masked_fill", "masked_fill_", "baddbmm", "mv", "dot", "unsafe_split", "mkldnn_rnn_layer"}
     | {"gelu", "hardswish", "softplus", "floor_divide", "squeeze_", "transpose_", "as_strided_"}
+    | {"_grouped_mm", "histc", "_weight_norm_interface", "index_add_"}
 )
 
 
