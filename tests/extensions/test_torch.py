@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from guardcache import explain, jit, stats
+from guardcache import backends, explain, jit, stats
 from guardcache.backends.eager import compile_graph
 
 torch = pytest.importorskip("torch")
@@ -287,3 +287,47 @@ def test_a_checkpoint_saves_only_its_input():
         return checkpoint(lambda y: y.repeat(5).sin().exp(), x, use_reentrant=False)
 
     assert saved_by(jit(function, fullgraph=True)) == saved_by(function) == [(2,)]
+
+
+def compiled(function, *parameters):
+    """Compare under `aot_eager`. Return the operators of each forward and backward graph."""
+    aot_autograd = pytest.importorskip("torch._dynamo.backends.common").aot_autograd
+    partition = torch._functorch.partitioners.min_cut_rematerialization_partition
+    graphs = []
+
+    def compiler(module, examples):
+        graphs.append([str(node.target) for node in module.graph.nodes])
+        return torch._functorch.aot_autograd.make_boxed_func(module)
+
+    backend = aot_autograd(fw_compiler=compiler, partition_fn=partition)
+    compare(function, *parameters, backend=backends.fx(backend))
+    return graphs
+
+
+@pytest.mark.parametrize("name", ["custom_op", "Function", "setup_context", "mark_dirty", "closure"])
+def test_a_compiler_gets_one_graph_with_the_programs_own_gradients(name):
+    assert len(compiled(OPERATORS[name])) == 2
+
+
+def test_a_compiler_recomputes_a_checkpoint():
+    linear = torch.nn.Linear(2, 2)
+
+    def function(x):
+        return checkpoint(lambda y: linear(y).tanh().sin(), x, use_reentrant=False)
+
+    *_, backward = compiled(function, *linear.parameters())
+    assert {"aten.addmm.default", "aten.tanh.default"} <= set(backward)
+
+
+def test_what_backward_reads_is_guarded_for_a_compiler(monkeypatch):
+    class Repeated(Reversed):
+        forward = staticmethod(lambda context, x: x.view_as(x))
+        backward = staticmethod(lambda context, gradient: gradient * SETTINGS["copies"])
+
+    twice = lambda x: Repeated.apply(Repeated.apply(x * 1)).sum()  # noqa: E731
+    jitted = jit(twice, backend=backends.fx("aot_eager"), fullgraph=True)
+    for copies in (2, 3):
+        monkeypatch.setitem(SETTINGS, "copies", copies)
+        x = torch.ones(1, requires_grad=True)
+        jitted(x).backward()
+        assert x.grad.item() == copies**2
