@@ -1,5 +1,6 @@
 """torch's ways to add an operator: `torch.ops`, custom operators, `Function` and `checkpoint`."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -253,6 +254,26 @@ def test_an_error_in_forward_reaches_the_callers_handler():
     assert guarded(torch.ones(2), torch.tensor([5])) == (IndexError, True)
 
 
+def pick_or_all(x, index):
+    try:
+        return x[index]
+    except IndexError:
+        return x
+
+
+def pick_or_all_quietly(x, index):
+    with contextlib.suppress(IndexError):
+        x = x[index]
+    return x
+
+
+@pytest.mark.parametrize("pick", [pick_or_all, pick_or_all_quietly])
+def test_a_handler_inside_may_change_the_result(pick):
+    jitted = jit(lambda x, index: len(checkpoint(pick, x, index, use_reentrant=False)))
+    assert [jitted(torch.ones(3), torch.tensor([at])) for at in (0, 5)] == [1, 3]
+    assert "could be caught" in str(explain(jitted).breaks[0])
+
+
 class Block(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -304,7 +325,9 @@ def compiled(function, *parameters):
     return graphs
 
 
-@pytest.mark.parametrize("name", ["custom_op", "Function", "setup_context", "mark_dirty", "closure"])
+@pytest.mark.parametrize(
+    "name", ["custom_op", "Function", "setup_context", "mark_dirty", "closure"]
+)
 def test_a_compiler_gets_one_graph_with_the_programs_own_gradients(name):
     assert len(compiled(OPERATORS[name])) == 2
 

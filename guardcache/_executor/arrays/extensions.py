@@ -8,10 +8,12 @@ of the graph again.
 import contextlib
 import dataclasses
 import functools
+import itertools
 import types
 from typing import Any
 
 from guardcache._executor.errors import Unsupported, WouldRaise
+from guardcache._executor.state.graph_builder import GraphBuilder
 from guardcache._executor.state.rules import ATTRIBUTES, CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import (
@@ -23,13 +25,14 @@ from guardcache._executor.state.variables import (
     GraphValue,
     Instance,
     Mapping,
+    Method,
     Number,
     Sequence,
     Tensor,
     TensorFunction,
     Variable,
 )
-from guardcache._inspect.lookup import ABSENT, find_in_mro, is_one_of
+from guardcache._inspect.lookup import ABSENT, find_in_mro, is_one_of, mro_of
 from guardcache.backends.eager import compile_function
 from guardcache.core import ExternVarExprNode, StoredAttributeExprNode
 from guardcache.frameworks.capture import capture_of
@@ -44,6 +47,8 @@ from guardcache.frameworks.extensions import (
 from guardcache.frameworks.real_calls import Body
 from guardcache.sir import MetaInfo, Op, Symbol
 from guardcache.sir.internal import meta_of, symbols_in
+
+_EXCEPT_CLAUSES = {("CHECK_EXC_MATCH", "JUMP_IF_FALSE"), ("PUSH_EXC_INFO", "POP_TOP")}
 
 
 def _extensions_for(value: object) -> Extensions | None:
@@ -62,7 +67,7 @@ def _attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     if owner.source is None or not isinstance(owner, Class | Instance | TensorFunction):
         return None
     if isinstance(owner, Class):
-        entry = find_in_mro(owner.value, name)
+        entry = name == "apply" and mro_of(owner.value) and find_in_mro(owner.value, name)
         is_in_c = type(entry) is types.ClassMethodDescriptorType
         if not is_in_c or not _model_of(entry, owner.value) or trace.heap.was_stored(name):
             return None
@@ -151,20 +156,32 @@ def _interpret(
         assert isinstance(sequence, Sequence)
         return trace.items_of(sequence)
 
-    needs, doubts = trace.needs, len(trace.flag_changes)
-    trace.needs = dataclasses.replace(needs, is_torch_compiler=False)  # as the real call will see
+    graph, doubts = trace.graph, len(trace.flag_changes)
+    saved = trace.needs, graph.find_recovery, graph.recovery_notes
+    graph.find_recovery = functools.partial(_refuse_handlers, len(trace.frames))
+    trace.needs = dataclasses.replace(trace.needs, is_torch_compiler=False)  # as at run time
     try:
         callee = trace.external(ExternVarExprNode(model.__name__, model), model)
         result, record = items(trace.call(callee, *args, **kwargs))
     except WouldRaise as error:  # only the real call can raise it
         raise Unsupported(str(error)) from None
     finally:
-        trace.needs = needs
+        trace.needs, graph.find_recovery, graph.recovery_notes = saved
     if not isinstance(record, Sequence):
         return result, None
     if all(each is NONE for each in trace.flag_changes[doubts:]):
         del trace.flag_changes[doubts:]  # they are about values inside: the record sets the rest
     return result, [list(map(trace.symbolic, items(part))) for part in items(record)]
+
+
+def _refuse_handlers(depth: int, graph: GraphBuilder) -> None:
+    """A handler inside could catch an error at run time, and go on to another result."""
+    for frame in [each for each in graph.frames[depth:] if each.instruction.is_protected]:
+        pairs = {(one.op, other.op) for one, other in itertools.pairwise(frame.instructions)}
+        methods = [getattr(m.function, "value", None) for m in frame.stack if type(m) is Method]
+        exits = [f for f in methods if type(f) is types.FunctionType and f.__name__ == "__exit__"]
+        if not pairs.isdisjoint(_EXCEPT_CLAUSES) or not all(map(capture_of, exits)):
+            raise Unsupported("an error could be caught inside a framework's own call")
 
 
 class _Outputs:
