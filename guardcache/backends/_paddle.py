@@ -1,6 +1,7 @@
-"""The `"paddle"` backend."""
+"""The backends `"paddle"` and `"paddle_static"`."""
 
 import contextlib
+import dataclasses
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from guardcache.backends._offload.target import Array, Function, Target
+from guardcache.backends._offload.target import Array, Function, Target, TensorCompiler
+from guardcache.backends._paddle_static import back_up, compile_program, why_not_compiled
 
 _DTYPES = "bool uint8 int8 int16 int32 int64 float32 float64 complex64 complex128"
 _NAMED_AS_IN_NUMPY = (
@@ -106,4 +108,11 @@ _PADDLE = Target(
     scope=_scope,
 )
 
-TARGETS = {"paddle": _PADDLE}
+_STATIC = dataclasses.replace(
+    _PADDLE,
+    name="paddle_static",
+    functions={},
+    tensors=TensorCompiler(paddle.Tensor, compile_program, why_not_compiled, back_up=back_up),
+)
+
+TARGETS = {"paddle": _PADDLE, "paddle_static": _STATIC}
