@@ -22,6 +22,7 @@ from guardcache.backends.eager._steps import (
     shortest_axis,
     step,
 )
+from guardcache.frameworks.capture import capture_of
 from guardcache.sir import MetaInfo, Op, Statement, StatementKind, Symbol
 from guardcache.sir.internal import (
     IN_PLACE,
@@ -47,6 +48,8 @@ def lower(statements: Sequence[Statement]) -> list[Statement]:
 
 
 def _lower(statement: Statement) -> Lowered:
+    if statement.kind is StatementKind.TENSOR:
+        return _shorten(statement)
     primitive = statement.primitive
     if statement.kind is not StatementKind.NUMPY:
         return None
@@ -61,6 +64,12 @@ def _lower(statement: Statement) -> Lowered:
         return apply_lowering("eager", statement, statement)  # type: ignore[no-any-return]
     except NotLoweredError:  # an option such as `where=`, which only the wrapper handles
         return None
+
+
+def _shorten(statement: Statement) -> Lowered:
+    meta = statement.outputs[0].meta if statement.outputs else None
+    capture = capture_of(meta.tensor_type, is_class=True) if meta and meta.tensor_type else None
+    return capture and [capture.shorten(statement)]
 
 
 def _convert_number(statement: Statement) -> Lowered:

@@ -18,8 +18,10 @@ from guardcache.core import (
     ItemExprNode,
     StoredAttributeExprNode,
 )
-from guardcache.frameworks._paddle.inference import META_ATTRIBUTES, META_CALLS, infer_call
+from guardcache.frameworks._paddle import queries
+from guardcache.frameworks._paddle.inference import infer_call
 from guardcache.frameworks._paddle.shortcuts import shorten
+from guardcache.frameworks._paddle.trial import strides_of_results
 from guardcache.frameworks.capture import Call, Capture, Inference, LayerScheme
 from guardcache.frameworks.modes import ModeRule, reads, writes
 
@@ -55,6 +57,7 @@ _BOOKKEEPING = frozenset(
     | {"_init_in_dynamic_mode", "_cast_to_low_precision", "_non_persistable_buffer_names_set"}
     | {"_loaddict_holder", "_state_dict_hooks", "_forward_post_hooks_always_called"}
     | {"_dropout_state"}  # a buffer of the recurrent layers, which has no memory
+    | {"call"}  # a second name that `RNN` gives to the `forward` of its cell
     | {"_forward_pre_hooks_with_kwargs_flag", "_forward_post_hooks_with_kwargs_flag"}
 )
 _CONSTRUCTOR_ARGUMENTS = frozenset({"_weight_attr", "_param_attr", "_bias_attr", "_config"})
@@ -94,15 +97,15 @@ def is_plain_dygraph() -> bool:
     )
 
 
-def _settled(query: Callable[[], Any]) -> ModeRule:
-    return lambda modes: query()
+def _settled(query: Callable[..., Any]) -> ModeRule:
+    return lambda modes, *args, **kwargs: query(*args, **kwargs)
 
 
-# The guards on the modes settle these answers, or the build of Paddle does.
+# The guards on the modes, the arguments or the build of Paddle settle these answers.
 _SETTLED_QUERIES = (
     *(_framework.in_dygraph_mode, _framework.in_pir_mode, _framework.in_dynamic_or_pir_mode),
     *(paddle.base.dygraph.base.in_to_static_mode, paddle.profiler.utils.in_profiler_mode),
-    *(paddle.get_default_dtype, paddle.get_device),
+    *(paddle.get_default_dtype, paddle.get_device, paddle.finfo, paddle.iinfo),
     *(_core.is_compiled_with_cuda, _core.is_compiled_with_rocm, _core.is_compiled_with_xpu),
 )
 _MODE_FUNCTIONS: dict[Any, ModeRule] = {
@@ -134,7 +137,7 @@ def _is_operator(value: object) -> bool:
 class PaddleCapture(Capture):
     name = "paddle"
     tensor_types = (paddle.Tensor, _framework.EagerParamBase)
-    constant_types = (_core.DataType, _core.Place)
+    constant_types = (_core.DataType, _core.Place, paddle.device.Device, _core.finfo, _core.iinfo)
     grad_attribute = "stop_gradient"
     layers = LayerScheme(
         base=paddle.nn.Layer,
@@ -147,6 +150,8 @@ class PaddleCapture(Capture):
         containers=(paddle.nn.Sequential, paddle.nn.LayerList, paddle.nn.LayerDict),
     )
     mode_functions = _MODE_FUNCTIONS
+    gives_numbers = True
+    strides_of_results = staticmethod(strides_of_results)
     shorten = staticmethod(shorten)
 
     def modes(self) -> Iterable[ExprNodeBase]:
@@ -168,8 +173,10 @@ class PaddleCapture(Capture):
         if member is None or name.startswith(_NO_OPERATORS) or name in _STATEFUL_METHODS:
             return None
         if inspect.isdatadescriptor(member):
-            return "attribute" if name in META_ATTRIBUTES or name in _VIEWS else None
-        is_operator = hasattr(paddle.pir.Value, name) or name.endswith("_") or name in META_CALLS
+            return "attribute" if name in queries.ATTRIBUTES or name in _VIEWS else None
+        is_operator = (
+            hasattr(paddle.pir.Value, name) or name.endswith("_") or name in queries.METHODS
+        )
         return "method" if is_operator and _is_paddles(member) else None
 
     def run_inference(self, call: Call) -> Inference:

@@ -9,13 +9,13 @@ import dataclasses
 import inspect
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import paddle
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache.frameworks._paddle import calls
+from guardcache.frameworks._paddle import calls, queries
 from guardcache.frameworks._paddle.size_rules import apply_rule
 from guardcache.frameworks._paddle.sizes import (
     MIN_SIZE,
@@ -26,53 +26,31 @@ from guardcache.frameworks._paddle.sizes import (
     value_at,
     variables_of,
 )
-from guardcache.frameworks._paddle.trial import place_of, run_trial
+from guardcache.frameworks._paddle.trial import run_trial
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     Call,
     CannotCaptureError,
     Inference,
     Same,
-    Shape,
 )
 from guardcache.sir import MetaInfo, Size, Symbol, SymbolicSize
 from guardcache.sir.internal import Condition, symbols_in
 
-
-def _on_empty_tensor(name: str) -> Callable[[MetaInfo], Any]:
-    return lambda meta: getattr(paddle.empty([0], meta.dtype), name)()
-
-
-# What follows from a tensor's meta or from the modes alone, and so needs no statement.
-META_ATTRIBUTES: dict[str, Callable[[MetaInfo], Any]] = {
-    "shape": lambda meta: Shape(paddle.Size, list(meta.shape)),
-    "ndim": lambda meta: meta.ndim,
-    "dtype": lambda meta: meta.dtype,
-    "place": lambda meta: place_of(meta.device),
-    "stop_gradient": lambda meta: not meta.requires_grad,
-    "requires_grad": lambda meta: meta.requires_grad,
-    "itemsize": lambda meta: paddle.empty([0], meta.dtype).itemsize,
-}
-_DTYPE_TESTS = ("element_size", "is_floating_point", "is_complex", "is_integer")
-META_CALLS: dict[str, Callable[[MetaInfo], Any]] = {
-    "is_tensor": lambda meta: True,
-    "is_dense": lambda meta: True,
-    "is_dist": lambda meta: False,
-    "dim": lambda meta: meta.ndim,
-    "ndimension": lambda meta: meta.ndim,
-    **{name: _on_empty_tensor(name) for name in _DTYPE_TESTS},
-}
-
+_RANDOM_FILLS = "bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_"
+_RECURRENT = (paddle.nn.RNN, paddle.nn.BiRNN, paddle.nn.layer.rnn.RNNBase)
 _TAKES_INTS = re.compile(r"\bint\b|ShapeLike")
 
 
 def infer_call(call: Call) -> Inference:
-    op, args, kwargs = call.op, call.args, call.kwargs
+    op = call.op
     if op is SET_ATTRIBUTE:
-        return _infer_store(*args)
-    query = (META_ATTRIBUTES if op.attribute else META_CALLS).get(op.name.rpartition(".")[2])
-    if query and len(args) == 1 and not kwargs and type(args[0]) is Symbol and call.tensors:
-        return Inference(query(call.tensors[args[0].name]), is_query=True)
+        return _infer_store(*call.args)
+    if answer := queries.answer(call):
+        return answer
+    layer = call.layer and call.layer.layer
+    if isinstance(layer, _RECURRENT) and not getattr(layer, "could_use_cudnn", False):
+        raise CannotCaptureError("a recurrent layer loops over its steps in Python")
     values = _present_values(call)
     _refuse_tensors_as_sizes(call)
     trial, shapes = run_trial(call, values)
@@ -132,6 +110,8 @@ def _only_writes(call: Call, trial: Inference) -> bool:
     if call.op.function is operator.setitem:
         return True
     method = call.op.method
+    if call.op.name.rpartition(".")[2] in _RANDOM_FILLS.split():
+        return isinstance(trial.result, Same)
     if method is None or hasattr(paddle.pir.Value, method):
         return False
     return trial.result is None or isinstance(trial.result, Same)

@@ -4,7 +4,7 @@ Inference has already made the call, so its constant arguments pass the function
 takes those arguments that it can honour, and gives None if it cannot promise the very same call.
 """
 
-import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -34,9 +34,7 @@ def shorten(statement: Statement) -> Statement:
         return statement
     if call is None:
         return statement
-    short = copy.copy(statement)
-    short.op, short.args, short.kwargs = Op(op.name, call[0]), call[1:], {}
-    return short
+    return dataclasses.replace(statement, op=Op(op.name, call[0]), args=call[1:], kwargs={})
 
 
 def _are_ints(values: Any) -> bool:

@@ -50,7 +50,7 @@ def _rule_for(call: Call) -> Callable[[Call, SizeOracle], Shape | None] | None:
     op = call.op
     if op.function is operator.getitem:
         return _index
-    if op.method == "reshape" or op.function is paddle.reshape:
+    if op.method in ("reshape", "view") or op.function is paddle.reshape:
         return _reshape
     if calls.is_arithmetic(op) and op.function not in (operator.matmul, operator.imatmul):
         return _broadcast

@@ -1,5 +1,6 @@
 """Make a Paddle call in dygraph mode on stand-ins, and see what it does to them."""
 
+import contextlib
 import dataclasses
 import operator
 from typing import Any
@@ -9,16 +10,16 @@ import paddle
 from guardcache.frameworks._paddle import calls
 from guardcache.frameworks._paddle.isolation import separate_random_stream, without_autocast
 from guardcache.frameworks._paddle.sizes import Point, Shapes
-from guardcache.frameworks.capture import Call, CannotCaptureError, Inference, Same
+from guardcache.frameworks.capture import Call, CannotCaptureError, Inference, Same, Strides
 from guardcache.sir import MetaInfo, Op
 
 _Parameter: Any = paddle.base.framework.EagerParamBase
 
 
 class _StandIn:
-    def __init__(self, name: str, meta: MetaInfo, fill: int) -> None:
+    def __init__(self, name: str, meta: MetaInfo, fill: int, position: int) -> None:
         self.name, self.meta = name, meta
-        tensor = _filled(meta, fill)
+        tensor = _filled(meta, fill, position)
         if meta.python_type is not paddle.Tensor:
             # Its own constructor would use up a name that the program's next parameter is due.
             contents, tensor = tensor, _Parameter.__new__(_Parameter)
@@ -45,7 +46,7 @@ def place_of(device: str) -> Any:
     return place
 
 
-def _filled(meta: MetaInfo, fill: int) -> Any:
+def _filled(meta: MetaInfo, fill: int, position: int = 0) -> Any:
     """Contents that most operators accept. Fill 1 suits divisors and factorizations."""
     shape = list(meta.shape)
     if not meta.dtype.name.startswith(("FLOAT", "BFLOAT", "COMPLEX")):
@@ -53,7 +54,8 @@ def _filled(meta: MetaInfo, fill: int) -> Any:
     elif fill and meta.ndim >= 2 and all(shape):
         tensor = paddle.eye(*shape[-2:], dtype="float32").expand(shape).contiguous()
     else:
-        tensor = paddle.full(shape, 0.5, "float32")
+        # Operands differ, or a running mean would not be seen to move towards its input.
+        tensor = paddle.full(shape, 0.5 + position % 8 / 16, "float32")
     tensor = tensor.astype(meta.dtype)
     place = place_of(meta.device)
     return tensor if tensor.place == place else tensor._copy_to(place, True)
@@ -61,8 +63,7 @@ def _filled(meta: MetaInfo, fill: int) -> Any:
 
 def run_trial(call: Call, values: Point) -> tuple[Inference, Shapes]:
     """What the call does at these sizes, and the shapes of the tensors in its result."""
-    devices = {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
-    with separate_random_stream(devices):
+    with separate_random_stream(_devices_of(call)):
         for fill in (0, 1):
             try:
                 return _run(call, values, fill)
@@ -73,12 +74,43 @@ def run_trial(call: Call, values: Point) -> tuple[Inference, Shapes]:
     raise CannotCaptureError(f"`{call.op}` fails on stand-ins with {reason}")
 
 
+def strides_of_results(call: Call) -> tuple[Strides | None, ...]:
+    """Make the call on tensors of the given strides. Empty if it fails, or changes those."""
+    operands = {}
+
+    def make_tensor(name: str, meta: MetaInfo) -> Any:
+        strides = call.strides[name]
+        extent = 1 + sum((size - 1) * step for size, step in zip(meta.shape, strides, strict=True))
+        with without_autocast():
+            memory = _filled(dataclasses.replace(meta, shape=(extent,)), 0)
+        tensor = operands[name] = memory.as_strided(meta.shape, strides)
+        tensor.stop_gradient = not meta.requires_grad
+        return tensor
+
+    if not call.layer and all(step >= 0 for each in call.strides.values() for step in each):
+        with separate_random_stream(_devices_of(call)), contextlib.suppress(Exception):
+            args, kwargs = calls.bind(call, {}, make_tensor)
+            result = call.op(*args, **kwargs)
+            parts = result if calls.is_sequence(result) else [result]
+            if all(_strides(each) == call.strides[name] for name, each in operands.items()):
+                return tuple(map(_strides, parts))
+    return ()
+
+
+def _strides(value: Any) -> Strides | None:
+    return tuple(value.strides) if isinstance(value, paddle.Tensor) else None
+
+
+def _devices_of(call: Call) -> set[str]:
+    return {paddle.get_device(), *(meta.device for meta in call.tensors.values())}
+
+
 def _run(call: Call, values: Point, fill: int) -> tuple[Inference, Shapes]:
     stand_ins: list[_StandIn] = []
 
     def make_tensor(name: str, meta: MetaInfo) -> Any:
         with without_autocast():
-            stand_ins.append(_StandIn(name, meta, fill))
+            stand_ins.append(_StandIn(name, meta, fill, len(stand_ins)))
         return stand_ins[-1].tensor
 
     args, kwargs = calls.bind(call, values, make_tensor)
@@ -129,6 +161,8 @@ def _changed_metas(call: Call, stand_ins: list[_StandIn]) -> dict[str, MetaInfo]
         flag = not each.tensor.stop_gradient
         if calls.meta_of(call, each.tensor) != dataclasses.replace(each.meta, requires_grad=flag):
             raise CannotCaptureError(f"`{call.op}` changes the shape or type of a tensor in place")
+        if not each.tensor.is_contiguous():
+            raise CannotCaptureError(f"`{call.op}` changes the strides of a tensor in place")
         if flag != each.meta.requires_grad and each.name in call.tensors:
             changed[each.name] = dataclasses.replace(call.tensors[each.name], requires_grad=flag)
     return changed

@@ -65,6 +65,12 @@ WHOLE = {
     "promotion": lambda x: paddle.exp(x.astype("int64")).is_floating_point(),
     "modes": lambda x: x.astype(paddle.get_default_dtype()) * paddle.is_grad_enabled(),
     "in place": lambda x: (x * 2).add_(x).scale_(3.0),
+    "numbers": lambda x: x * x.sum().item() + int(x[0, 0]) + float(x[1, 1]),
+    "strides": lambda x: (x.T.is_contiguous(), x.is_contiguous(), x.stride(0), x[::2].strides),
+    "size": lambda x: (x.size(), x.size(-1), x.size, x.reshape([x.size // 2, 2]), x.size > 0),
+    "rows": lambda x: [row * 2 for row in x],
+    "limits": lambda x: x.clip(min=paddle.finfo(x.dtype).eps) * x.requires_grad,
+    "device": lambda x: paddle.ones([2], device=x.device) + x.view([-1, 2]),
     "only in dygraph": lambda x: x.detach().clone().fill_(3.0),
 }
 
@@ -79,14 +85,14 @@ def test_whole_graphs(name):
 
 
 BREAKING = {
-    "contents": lambda x: x * x.sum().item(),
     "branch": lambda x: x + 1 if x.sum() > 0 else x - 1,
     "mask": lambda x: x[x > 0].shape[0] * x,
     "nonzero": lambda x: paddle.nonzero(x > 0).shape[0] * x,
     "tensor for an axis": lambda x: paddle.squeeze(x + 1, paddle.ones([3, 3], "int64")),
     "wrong in static mode": lambda x: paddle.linalg.slogdet(x[:, :3]).shape[0] * x,
-    "strides": lambda x: x * (x.T.is_contiguous() + 1),
-    "callable size": lambda x: (x + 1).size(0),
+    "strides that were changed": lambda x: (y := x.T, y.contiguous(), y.is_contiguous())[2],
+    "new strides in place": lambda x: (y := x[:, :3] + 1, y.t_(), y.strides)[2],
+    "class of the size": lambda x: type((x + 1).size),
     "new shape in place": lambda x: (x + 1).reshape_([12]).shape,
 }
 
@@ -166,8 +172,7 @@ def test_arrays_and_tensors_mix():
     jitted, a, x = jit(mixed), np.ones((3, 4), "float32"), sample(3, 4)
     for _ in range(3):
         assert_same(jitted(a, x), mixed(a, x))
-    assert stats(jitted).graphs >= 2
-    assert stats(jitted).hits == 2
+    assert counts(jitted) == (1, 0, 2)
 
 
 def test_random_operators_draw_as_plain_code_does():
@@ -175,7 +180,7 @@ def test_random_operators_draw_as_plain_code_does():
 
     def noisy(x):
         noise = paddle.rand([3, 4]) + paddle.randn_like(x) + paddle.bernoulli(F.sigmoid(x))
-        return dropout(x) + noise, paddle.randint(0, 9, [5]), paddle.randperm(7)
+        return dropout(x) + noise, paddle.randint(0, 9, [5]), paddle.randperm(7), x.normal_()
 
     def draws(function):
         paddle.seed(7)
@@ -275,7 +280,7 @@ def _freeze(model):
 
 
 CHANGES = {
-    "attribute": lambda model: setattr(model[1], "_epsilon", 0.5),
+    "attribute": lambda model: setattr(model[1], "_epsilon", 1e-3),
     "pre hook": lambda model: model[0].register_forward_pre_hook(lambda _, args: args[0][:2]),
     "post hook": lambda model: model.register_forward_post_hook(lambda _, args, y: y.sum()),
     "parameter": _replace_weight,
@@ -347,10 +352,34 @@ def test_no_grad_inside_the_function():
             y = x * 2
         return y, y.stop_gradient, (x * y).stop_gradient
 
-    jitted, x = jit(partly), sample(3, grad=True)
+    jitted, x = jit(partly, fullgraph=True), sample(3, grad=True)
     for _ in range(3):
         assert_same(jitted(x), partly(x))
     assert paddle.is_grad_enabled()
+
+
+def test_grad_mode_is_put_back_after_an_error():
+    @jit
+    @paddle.no_grad()
+    def pick(x, at):
+        return paddle.gather(x, at)
+
+    x = sample(3, grad=True)
+    assert pick(x, paddle.to_tensor([1])).stop_gradient
+    with pytest.raises((IndexError, ValueError)):
+        pick(x, paddle.to_tensor([7]))
+    assert paddle.is_grad_enabled()
+
+
+def test_hooks_are_captured():
+    layer = nn.Linear(4, 3)
+    layer.register_forward_pre_hook(lambda layer, args: args[0] + 1)
+    layer.register_forward_post_hook(lambda layer, args, y: y * 2)
+    x, jitted = sample(2, 4), jit(call, fullgraph=True)
+    expected = layer(x)
+    for _ in range(2):
+        assert_same(jitted(layer, x), expected)
+    assert counts(jitted) == (1, 0, 1)
 
 
 def test_default_dtype_is_guarded():

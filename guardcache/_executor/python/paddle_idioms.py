@@ -1,0 +1,86 @@
+"""What only Paddle does: a store that changes nothing, a callable `size`, strides that change."""
+
+from typing import Any, TypeGuard
+
+from guardcache._executor.arrays import layers
+from guardcache._executor.arrays.strides import derive_strides
+from guardcache._executor.python.namespaces import own_attribute
+from guardcache._executor.python.operators import binary
+from guardcache._executor.state.class_facts import class_entry
+from guardcache._executor.state.rules import ATTRIBUTES, CALLS, OPERATORS, Arguments, Keywords
+from guardcache._executor.state.trace import Trace
+from guardcache._executor.state.variables import (
+    NONE,
+    ArrayMethod,
+    Constant,
+    Function,
+    Instance,
+    Tensor,
+    Variable,
+)
+from guardcache.frameworks.capture import capture_of
+from guardcache.sir.internal import product
+
+
+@CALLS.register
+def _store_again(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """Skip the `__setattr__` of all layers if the attribute already has this text."""
+    if not isinstance(callee, Function) or callee.code.co_name != "__setattr__" or len(args) != 3:
+        return None
+    capture = capture_of(callee.scope.function)
+    if not capture or callee.code is not capture.layers.base.__setattr__.__code__ or kwargs:
+        return None
+    layer, name = trace.examine(args[0]), trace.known(args[1])
+    if not isinstance(layer, Instance) or trace.class_of(args[2]).value is not str:
+        return None
+    old = own_attribute(trace, layer, name)
+    if old is None or class_entry(trace, layer.cls, name) or layers.member(trace, layer, name):
+        return None
+    old = trace.examine(old)
+    is_same = isinstance(old, Constant) and old.value is trace.known(args[2])
+    return NONE if is_same else None
+
+
+def _as_number(trace: Trace, variable: Variable) -> Variable:
+    """The number of items, in the place of a tensor's `size` that is both an int and callable."""
+    if (
+        isinstance(variable, ArrayMethod)
+        and variable.name == "size"
+        and _is_paddles(variable.receiver)
+    ):
+        return trace.numbers.of_size(product(variable.receiver.meta.shape))
+    return variable
+
+
+@OPERATORS.register
+def _operator(trace: Trace, function: Any, left: Variable, right: Variable) -> Variable | None:
+    first, second = _as_number(trace, left), _as_number(trace, right)
+    return None if first is left and second is right else binary(trace, function, first, second)
+
+
+def _is_paddles(variable: Variable) -> TypeGuard[Tensor]:
+    return isinstance(variable, Tensor) and variable.capture.name == "paddle"
+
+
+@ATTRIBUTES.register
+def _attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
+    if name == "strides" and _is_paddles(owner):
+        _require_unchanged_strides(trace)
+    return ArrayMethod(owner, name) if name == "size" and _is_paddles(owner) else None
+
+
+@CALLS.register
+def _ask_layout(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> None:
+    match callee:
+        case ArrayMethod(name="is_contiguous" | "stride" | "get_strides") if _is_paddles(
+            callee.receiver
+        ):
+            _require_unchanged_strides(trace)
+
+
+def _require_unchanged_strides(trace: Trace) -> None:
+    """`contiguous()` changes its operand. No strides are derived through a call that does so."""
+    for tensor in filter(_is_paddles, list(trace.origins)):
+        derive_strides(trace, tensor)
