@@ -1,10 +1,14 @@
 """Leaves out the Python of a graph that only the original program could notice."""
 
+import types
 import warnings
 from contextvars import ContextVar
 
+from guardcache._inspect.lookup import is_one_of
 from guardcache.sir import Graph, Statement, Symbol
 from guardcache.sir.internal import BUILD, symbols_in
+
+_MAKERS = (id, dict, set, frozenset, types.MethodType)  # of what a context variable may be set to
 
 
 def pruned(graph: Graph, result: object) -> Graph:
@@ -18,7 +22,8 @@ def pruned(graph: Graph, result: object) -> Graph:
         if _calls(statement, ContextVar.reset) and statement.args[1] in tokens:
             undone.add(statement.args[1])
             continue
-        is_pure = statement.op is BUILD or not undone.isdisjoint(statement.outputs)
+        is_maker = statement.op is BUILD or is_one_of(statement.op.function, _MAKERS)
+        is_pure = is_maker or not undone.isdisjoint(statement.outputs)
         is_warning = bool(statement.args) and statement.args[0] is warnings.warn
         if not is_warning and not (is_pure and used.isdisjoint(statement.outputs)):
             kept.append(statement)

@@ -23,7 +23,16 @@ from guardcache.profiling.inspection import Explanation
 PINNED = Path(__file__).with_name("surface.txt")
 PUBLIC_MODULES = [
     f"guardcache{suffix}"
-    for suffix in ("", ".guards", ".exprs", ".hook", ".frameworks", ".sir", ".backends.eager")
+    for suffix in (
+        "",
+        ".guards",
+        ".exprs",
+        ".hook",
+        ".frameworks",
+        ".sir",
+        ".backends",
+        ".backends.eager",
+    )
 ]
 # Users get instances of these, but neither import nor construct them.
 RECEIVED = [

@@ -1,5 +1,6 @@
 """Programs of torch and Paddle, saved with their weights and loaded again."""
 
+import contextvars
 import json
 import random
 import subprocess
@@ -231,6 +232,24 @@ def test_a_device_that_is_not_there_is_named(framework, path):
     with pytest.raises(LoadError, match="cannot use device 'abacus'") as caught:
         reloaded(fast, path, device="abacus")
     assert str(caught.value).isprintable()
+
+
+def test_a_context_variable_that_is_reset_is_left_out(torch, path):
+    current = contextvars.ContextVar("current")
+
+    def f(x, resets):
+        token = current.set({id(x): 1})
+        y = x + len(current.get())
+        if resets:
+            current.reset(token)
+        return y
+
+    fast, x = jit(f, fullgraph=True), torch.ones(1)
+    fast(x, True)
+    assert reloaded(fast, path)(x, True).tolist() == [2]
+    fast(x, False)
+    with pytest.raises(SaveError):
+        reloaded(fast, path)
 
 
 def test_a_program_without_tensors_stays_version_1(torch, path):
