@@ -64,7 +64,7 @@ def exception_of(trace: Trace, error: WouldRaise) -> NewException:
     else:
         exception = new_exception(trace, Constant(error.kind))
         exception.reason = str(error)
-        del exception.members["__context__"], exception.members["__suppress_context__"]
+        set_context(exception, handled_exception(trace))
         if error.arguments is not None:
             exception.set_arguments(error.arguments)
     exception.members["__traceback__"] = Opaque("traceback")

@@ -352,3 +352,17 @@ def test_array_work_under_a_handler(function):
     jitted = jit(function)
     assert jitted(X).tolist() == jitted(X).tolist() == function(X).tolist()
     assert (stats(jitted).hits, stats(jitted).fallbacks) == (1, 0)
+
+
+def test_an_error_in_a_handler_has_the_caught_one_as_its_context():
+    @jit(fullgraph=True)
+    def function(x):
+        try:
+            return {}["gain"]
+        except KeyError:
+            return x[x.astype(int) + 9]
+
+    with pytest.raises(IndexError) as caught:
+        function(X)
+    context = caught.value.__context__
+    assert (repr(context), context.__suppress_context__) == ("KeyError('gain')", False)

@@ -63,7 +63,9 @@ def test_a_fallback_entry_leaves_other_calls_to_be_translated():
     def f(x, is_careful):
         if not is_careful:
             return x + 1
-        return long_loop(x)
+        for _ in range(20_000):
+            x = x + 1
+        return x
 
     for is_careful in (True, False, True, False):
         f(X, is_careful)
