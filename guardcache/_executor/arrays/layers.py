@@ -140,7 +140,6 @@ def _runs_only_forward(trace: Trace, capture: Capture, layer: Instance) -> bool:
     assume_modes(trace, capture)
     assert layer.source is not None
     trace.assume.group_under(Sourced(layer.value, layer.source))
-    trace.budget.allow_for(id(layer.value))
     if _may_have_added_hooks(trace, capture):
         return False
     for module, name in capture.layers.global_hooks:

@@ -50,6 +50,9 @@ def classify(trace: Trace, source: ExprNodeBase, value: Any) -> Variable | None:
         return None
     if issubclass(type(value), capture.tensor_types):
         return _tensor_input(trace, capture, source, value)
+    if issubclass(type(value), capture.layers.base):
+        trace.budget.allow_for(id(value))
+        return None
     is_answered = trace.needs.is_torch_compiler and is_one_of(value, capture.compiler_queries)
     if name := value.__name__ if is_answered else capture.function_name(value):
         trace.assume.identical(source, value)
