@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
-from guardcache import explain, jit, sir, stats
+from guardcache import backends, explain, jit, sir, stats
 from guardcache.backends.eager import compile_graph
 
 torch = pytest.importorskip("torch")
@@ -169,7 +169,9 @@ def functionalizing(graph, examples):
 WRITES = [through_tensor, through_array, through_inputs, between_two_tensors, copies]
 
 
-@pytest.mark.parametrize("backend", [None, functionalizing, "torch", "jax", "paddle"])
+@pytest.mark.parametrize(
+    "backend", [None, functionalizing, "torch", "jax", "paddle", backends.fx("aot_eager")]
+)
 @pytest.mark.parametrize("function", WRITES)
 def test_a_write_through_one_side_shows_on_the_other(function, backend):
     if backend == "jax":

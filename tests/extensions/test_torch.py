@@ -217,7 +217,7 @@ def test_a_custom_operator_breaks_until_it_has_a_fake_and_follows_a_new_one():
 @pytest.mark.parametrize(
     ("forward", "reason"),
     [
-        (lambda context, x: x * x.sum().item(), "contents"),
+        (lambda context, x: x * 2 if x.sum() > 0 else x + 1, "contents"),
         (lambda context, x: CALLS.append(x + 1) or x * 2, "where the caller can see it"),
     ],
 )

@@ -61,15 +61,20 @@ def _model_of(function: object, owner: object) -> Model | None:
     return extensions and extensions.model_of(function)
 
 
+def _apply_in_c(cls: Any) -> Any:
+    entry = find_in_mro(cls, "apply") if issubclass(type(cls), type) and mro_of(cls) else None
+    is_in_c = type(entry) is types.ClassMethodDescriptorType
+    return entry if is_in_c and _model_of(entry, cls) else None
+
+
 @ATTRIBUTES.register
 def _attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
     """Read `PyLayer.apply`, which is written in C, or a part of `torch.ops.namespace.name`."""
     if owner.source is None or not isinstance(owner, Class | Instance | TensorFunction):
         return None
     if isinstance(owner, Class):
-        entry = name == "apply" and mro_of(owner.value) and find_in_mro(owner.value, name)
-        is_in_c = type(entry) is types.ClassMethodDescriptorType
-        if not is_in_c or not _model_of(entry, owner.value) or trace.heap.was_stored(name):
+        entry = _apply_in_c(owner.value) if name == "apply" else None
+        if entry is None or trace.heap.was_stored(name):
             return None
         trace.assume.identical(StoredAttributeExprNode(owner.source, name), entry)
         return trace.field(owner, name)
@@ -95,9 +100,9 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
     real = trace.externals[source].value
     if isinstance(callee, Function) and (model := _model_of(real, real)):
         trace.assume.identical(source, real)
-    elif type(real) is types.BuiltinMethodType and issubclass(type(real.__self__), type):
-        method, real = real, find_in_mro(real.__self__, real.__name__)
-        model = _model_of(real, method.__self__)
+    elif type(real) is types.BuiltinMethodType and real.__name__ == "apply":
+        method, real = real, _apply_in_c(real.__self__)
+        model = real and _model_of(real, method.__self__)
         if not model or real.__get__(None, method.__self__) != method:
             return None
         trace.known(trace.field(callee, "__name__"))
