@@ -11,7 +11,7 @@ Start at `translation`. Each of these packages imports only those that are liste
 # ruff: noqa: F401
 from guardcache._executor import builtins
 from guardcache._executor.python.breaks import Parts
-from guardcache._executor.python.resume import Point, part_function
+from guardcache._executor.python.resume import Point, part_function, throw_into_part
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
 from guardcache._executor.translation import Refusal, Translation, translate

@@ -15,6 +15,7 @@ from guardcache._executor.errors import (
 from guardcache._executor.payoff import is_slower_than_plain
 from guardcache._executor.python.breaks import Extent, Parts, break_here
 from guardcache._executor.python.interpreter import Interpreter
+from guardcache._executor.python.real_frames import LeftByBreak
 from guardcache._executor.python.resume import Point
 from guardcache._executor.state.budget import Budget, StartAgain
 from guardcache._executor.state.dynamism import Dynamism
@@ -88,19 +89,13 @@ def translate(
         is_caught = any(each.instruction.is_protected for each in interpreter.frames)
         is_own_error = issubclass(failure, WouldRaise) and not is_caught
         refusal = Refusal(interpreter.assume.chain(), *interpreter.location(), reason, is_own_error)
-        refusal.is_consequence = start is not None and _takes_next_item(interpreter)
+        refusal.is_consequence = failure is LeftByBreak
         if parts is None or not interpreter.time or failure is RunsPlain:
             return refusal
         translation = _until_break(interpreter, failure, beginning, parts)
         return refusal if translation is None else replace(translation, stop=refusal)
     finally:
         beginning.restore()  # or cycles would keep the caller's arrays alive until a collection
-
-
-def _takes_next_item(interpreter: Interpreter) -> bool:
-    """Whether it stands where a loop advances an iterator that a break has made real."""
-    frame = interpreter.frames[-1] if interpreter.frames else interpreter.root
-    return frame.instruction.op == "FOR_ITER" and frame.iterator.source is not None
 
 
 def _run(interpreter: Interpreter, beginning: Snapshot) -> object:

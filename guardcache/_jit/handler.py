@@ -59,6 +59,7 @@ class Program:
     def forget_parts(self) -> None:
         # A part lives as long as an entry leads to it.
         self._parts = weakref.WeakValueDictionary[Hashable, Dispatcher]()
+        self.breaks: set[str] = set()  # each cause is counted once, however many entries end there
 
     def dispatcher_at(self, point: Point, namespace: dict[str, Any]) -> Dispatcher:
         from guardcache._executor import part_function
@@ -124,6 +125,11 @@ class MissHandler(PicklableHandler):
                 self._refuse(outcome, cache)
                 return None
             return self._install(outcome, values, frame, cache)
+        except BaseException as error:  # such as an interrupt, which must still end a `with`
+            if self._start is None or not self._start.instruction.is_protected:
+                raise
+            place = self._start, frame.function.__globals__
+            return executor.throw_into_part, (*place, error, *frame.arguments)
         finally:
             cache.record_compile(time.perf_counter() - started)
 
@@ -221,7 +227,9 @@ class MissHandler(PicklableHandler):
         # Counted first, or a thread that hits at once would take the function for one with none.
         cache.record_compile(0.0, entry.graphs)
         cache.add(translation.guards, entry.function, inputs=translation.inputs, detail=translation)
-        if stop := translation.stop:
+        stop, counted = translation.stop, self._program.breaks
+        if stop and not stop.is_consequence and str(stop) not in counted:
+            counted.add(str(stop))
             cache.record_break(stop.file, stop.line, stop.reason)
         return entry.function, values
 

@@ -8,7 +8,8 @@ from guardcache import _executor
 
 ROOT = Path(_executor.__file__).parent
 ORDER = ["__init__", "translation", "payoff", "builtins", "python", "arrays", "state", "errors"]
-IMPORT = re.compile(r"from guardcache\._executor\.?([\w.]*) import (\([^)]*\)|.*)")
+# Not the indented ones, which are for the type checker.
+IMPORT = re.compile(r"^from guardcache\._executor\.?([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def imports():

@@ -11,6 +11,7 @@ import numpy as np
 import guardcache
 from tests.conftest import assert_same
 from tests.fuzz.grammar import write_program
+from tests.fuzz.handler_programs import HANDLERS
 from tests.fuzz.programs import NUMPY
 from tests.fuzz.torch_programs import TORCH
 
@@ -78,4 +79,5 @@ def compare(language, seed):
 
 
 check_numpy = functools.partial(compare, NUMPY)
+check_handlers = functools.partial(compare, HANDLERS)
 check_torch = functools.partial(compare, TORCH)

@@ -11,7 +11,7 @@ from guardcache._executor.python import calls
 from guardcache._executor.python.exceptions import enter_handler
 from guardcache._executor.python.generators import Generator
 from guardcache._executor.python.opcodes import HANDLERS
-from guardcache._executor.python.real_frames import refuse_breakpoints
+from guardcache._executor.python.real_frames import LeftByBreak, refuse_breakpoints
 from guardcache._executor.python.recovery import find_recovery
 from guardcache._executor.python.resume import Point
 from guardcache._executor.state.budget import Budget, Loop, will_end
@@ -254,7 +254,7 @@ class Interpreter(Trace):
         if find_in_mro(cls, "__del__") is not ABSENT or find_in_mro(cls, "__next__") is not ABSENT:
             self.class_of(variable)
             if not is_one_of(cls, _INERT_ITERATORS):
-                raise Unsupported("an object that may have a finalizer is dropped")
+                raise LeftByBreak("an object that may have a finalizer is dropped")
 
     def _spent(self) -> float:
         steps = self.budget.steps / self.budget.limit
@@ -270,6 +270,8 @@ class Interpreter(Trace):
             self._loops[frame.stack[-1]] = Loop(len(values), self._spent())
 
     def _count_iteration(self, frame: SymbolicFrame) -> None:
+        if self._is_part and frame.iterator.source is not None:
+            raise LeftByBreak("a loop goes on after a graph break")
         if loop := self._loops.get(frame.iterator):
             loop.started += 1
             stacks = (variable for each in self.frames for variable in each.stack)

@@ -4,12 +4,16 @@ import os
 import sys
 from types import CodeType
 
-from guardcache._executor.errors import NeedsFrame
+from guardcache._executor.errors import NeedsFrame, Unsupported
 from guardcache._executor.state.variables import Constant, Function, Variable
 
 _HOOKS = (breakpoint, sys.__breakpointhook__)
 _USERS_OF_LOCALS = ((exec, 1), (eval, 1), (locals, 0), (vars, 0))  # with so many arguments
 _PACKAGES = ("pdb", "ipdb", "pudb", "_pytest")  # pytest replaces pdb's `set_trace`
+
+
+class LeftByBreak(Unsupported):
+    """Python has to advance or drop an object that an earlier break has made real."""
 
 
 def refuse_debugger_call(callee: Variable) -> None:

@@ -7,18 +7,17 @@ the error there. Only an error runs it, and the call then goes on as plain Pytho
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import resume
+from guardcache._executor.python.frame_objects import state_of
 from guardcache._executor.python.generators import Generator
 from guardcache._executor.python.resume import Namespace, Point
-from guardcache._executor.state.exceptions import NewException, Opaque
-from guardcache._executor.state.frames import Handling, SymbolicFrame
-from guardcache._executor.state.graph_builder import BUILDERS, GraphBuilder
-from guardcache._executor.state.variables import NULL, Constant, Variable
-from guardcache._inspect.lookup import builtin_base
+from guardcache._executor.state.frames import SymbolicFrame
+from guardcache._executor.state.graph_builder import GraphBuilder
+from guardcache._executor.state.variables import Variable
 from guardcache.sir import Op, Symbol
 from guardcache.sir.internal import Recovery
 
@@ -50,7 +49,7 @@ def find_recovery(generators: dict[Generator, int], graph: GraphBuilder) -> Reco
     if notes and notes[0] == key and not notes[1].has_changed():
         return notes[2]  # type: ignore[no-any-return]
     stacks = [*(each.stack for each in frames[:-1]), stack]
-    state = _State([*waiting, *stacks, *(each.locals for each in frames)])
+    state = _State([*waiting, *stacks, *(each.locals for each in frames)], graph.dropped)
     try:
         recovery = _recovery(graph, frames, stacks, waiting)
     except Unsupported as error:
@@ -71,8 +70,9 @@ def _has_handler(frame: SymbolicFrame) -> bool:
 class _State:
     """The objects that a recovery has to make, with copies by which a change to them is seen."""
 
-    def __init__(self, roots: list[Any]) -> None:
-        self._variables: set[Variable] = set()
+    def __init__(self, roots: list[Any], dropped: set[Symbol]) -> None:
+        self._symbols: dict[Variable, Symbol | None] = {}
+        self._dropped = dropped
         self._containers: list[Any] = []
         pending = [each.copy() if type(each) in (list, dict) else each for each in roots]
         while pending:
@@ -87,18 +87,19 @@ class _State:
         self._copies = [each.copy() for each in self._containers]
 
     def _add(self, part: Any) -> bool:
-        is_unbuilt = issubclass(type(part), Variable) and (part.symbol or part.source) is None
-        if is_new := is_unbuilt and part not in self._variables:
-            self._variables.add(part)
-        return is_new
+        if not issubclass(type(part), Variable) or part.source is not None or part in self._symbols:
+            return False
+        if is_unbuilt := part.symbol is None or part.symbol in self._dropped:
+            self._symbols[part] = part.symbol
+        return is_unbuilt
 
     def has_changed(self) -> bool:
         return self._containers != self._copies
 
     def forget_symbols(self) -> None:
         """What a recovery makes does not exist for the statements of the graph."""
-        for variable in self._variables:
-            variable.symbol = None
+        for variable, symbol in self._symbols.items():
+            variable.symbol = symbol
 
 
 def _recovery(
@@ -113,21 +114,9 @@ def _recovery(
         if handled := next(filter(None, (each.handled for each in reversed(frames))), None):
             graph.python_value(Op.of_function(_chain), error, graph.argument(handled))
         places = [(Point.of(f, s), f.namespace) for f, s in zip(frames, stacks, strict=True)]
-        states = [_state_of(graph, f, s) for f, s in zip(frames, stacks, strict=True)]
+        states = [state_of(graph, f, s) for f, s in zip(frames, stacks, strict=True)]
         result = graph.python_value(Op("throw", _Throw(places)), error, states)
     return Recovery(error, statements, result)
-
-
-def _state_of(
-    graph: GraphBuilder, frame: SymbolicFrame, stack: Iterable[Variable]
-) -> tuple[list[Any], list[Any]]:
-    def argument(variable: Variable) -> Any:
-        if type(variable) is Opaque and variable.value == "offset":
-            return 0  # `RERAISE` only takes the line number from it
-        variable = variable.exception if type(variable) is Handling else variable
-        return None if variable is NULL else graph.argument(variable)
-
-    return [*map(argument, stack)], [argument(frame.locals[name]) for name in sorted(frame.locals)]
 
 
 class _Throw:
@@ -155,43 +144,3 @@ def _chain(error: BaseException, handled: BaseException) -> None:
         seen.add(id(link))
         link = link.__context__
     link.__context__ = handled
-
-
-def _build_generator(graph: GraphBuilder, generator: Generator) -> None:
-    frame = generator.frame
-    if not graph.is_handing_over:  # the translation would go on with another one
-        raise Unsupported("a new generator object is stored")
-    if generator.is_finished or frame in graph.frames:  # an error ends one that is running
-        graph.define(generator, Op.of_function(_finished_generator))
-        return
-    place = Point.of(frame, frame.stack), frame.namespace, generator.is_started
-    make = functools.partial(_waiting_generator, functools.cache(lambda: resume.generator(*place)))
-    stack, variables = _state_of(graph, frame, frame.stack)
-    graph.define(generator, Op("generator", make), [*stack, *variables], generator.is_started)
-
-
-def _waiting_generator(function: Callable[[], Any], state: list[Any], is_started: bool) -> Any:
-    generator = function()(state[::-1])
-    if is_started:
-        next(generator)
-    return generator
-
-
-def _finished_generator() -> Any:
-    generator = (each for each in ())
-    generator.close()
-    return generator
-
-
-def _build_exception(graph: GraphBuilder, exception: NewException) -> None:
-    """Only a recovery does this, as the exception will lack the traceback of its first raising."""
-    if "args" not in exception.members:
-        raise Unsupported("the arguments of an exception are known only when Python raises it")
-    make = builtin_base(exception.cls.value).__new__
-    graph.define(exception, Op.of_function(make), graph.argument(exception.cls))
-    for name, content in (exception.members | exception.fields).items():
-        if name != "__traceback__":
-            graph.effect(BaseException.__setattr__, exception, Constant(name), content)
-
-
-BUILDERS.update({Generator: _build_generator, NewException: _build_exception})

@@ -10,7 +10,7 @@ to its callee on its stack, and follows that under its own exception handlers.
 
 import inspect
 from collections.abc import Callable, Sequence
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
 from guardcache._executor.errors import Unsupported
@@ -26,6 +26,7 @@ Stack = tuple[bool, ...]  # whether each slot is NULL
 _NO_COLUMNS = 0x80 | 13 << 3  # a kind of entry of a line table
 _MAX_ENTRY_UNITS = 8
 _SPARE_SLOTS = 6
+_MARK = object()
 
 
 class Point(NamedTuple):
@@ -104,8 +105,18 @@ def generator(point: Point, namespace: Namespace, is_started: bool) -> FunctionT
     """A generator function for one that waits at `point`. If started, it yields there again."""
     writer = _Writer(point, namespace)
     prologue = encode("RETURN_GENERATOR") + encode("POP_TOP") + writer.prologue(point.stack)
-    prologue += writer.load_constant(None)
+    prologue += writer.load_constant(_MARK)  # any value will do, as it is dropped
     return writer.function(prologue, b"", point if is_started else _after(point, ()))
+
+
+def is_resumed_generator(value: object) -> bool:
+    return type(value) is GeneratorType and any(each is _MARK for each in value.gi_code.co_consts)
+
+
+def throw_into_part(point: Point, namespace: Namespace, error: BaseException, *state: Any) -> Any:
+    """The result that raises an error where a part begins, so that its handlers run."""
+    depth = len(point.stack)
+    return hand_over(throwing(point, namespace), [*state[:depth], error, *state[depth:]])
 
 
 def part_function(point: Point, namespace: Namespace) -> FunctionType:

@@ -49,6 +49,7 @@ class GraphBuilder:
         self.inputs: dict[ExprNodeBase, Symbol] = {}
         self.statements: list[Statement] = []
         self.unbuildable: set[Variable] = set()  # they have parts that were not kept
+        self.dropped: set[Symbol] = set()  # of statements that a real call has replaced
         self.unknowns = UnknownSizes()
         self.frames = frames
         self._budget = budget
@@ -140,7 +141,7 @@ class GraphBuilder:
         An object that the function made is built here, the first time that it is needed.
         """
         require_stack()
-        if variable.symbol is not None:
+        if variable.symbol is not None and variable.symbol not in self.dropped:
             return variable.symbol
         if isinstance(variable, Number):
             return self._compute(variable)
