@@ -150,6 +150,7 @@ def _call_for_real(
     statement = body.as_statement(Op(name, RealCall(function, paths, inner, form)), given)
     statement.outputs, statement.location = tuple(outputs.symbols), graph.location()
     statement.mutates = tuple(dict.fromkeys([*statement.mutates, *outputs.updated]))
+    graph.dropped |= body.defined
     graph.emit(statement)
     return result
 
