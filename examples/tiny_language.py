@@ -1,6 +1,7 @@
 """A kernel language that compiles Python loops to C: `specialize`, `DiskCache` and `Native`.
 
-It has 1-D arrays, numbers, `for` over `range(n)`, `len` and arithmetic. Numbers are doubles, and indices are not checked. `tiny_kernels.py` uses it.
+It has 1-D arrays, numbers, `for` over `range(n)`, `len` and arithmetic. Numbers are doubles, and
+indices are not checked. `tiny_kernels.py` uses it.
 """
 
 import ast
