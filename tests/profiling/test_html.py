@@ -16,7 +16,7 @@ from guardcache.core.records import Break, Miss
 from guardcache.profiling import html
 from guardcache.profiling.html.cache import EAGER_SECTIONS
 from guardcache.profiling.html.guard_tree import runs_of
-from guardcache.profiling.html.widgets import duration, percent
+from guardcache.profiling.html.widgets import duration
 from guardcache.profiling.model import (
     Advice,
     CacheProfile,
@@ -26,6 +26,7 @@ from guardcache.profiling.model import (
     Snapshot,
     Timeline,
 )
+from guardcache.profiling.reporting import percent
 
 SCORE = CacheProfile(
     name="score",
