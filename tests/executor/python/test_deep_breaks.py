@@ -1,0 +1,172 @@
+"""A break costs only itself, however deep it is in calls, handlers and loops."""
+
+import contextlib
+import functools
+import threading
+
+import numpy as np
+import pytest
+
+from guardcache import explain, jit, stats
+from tests.conftest import assert_same, run_both
+
+X = np.arange(4.0)
+
+
+def decides(x):
+    return np.sin(x) if np.cos(x).sum() > -99 else x
+
+
+def tidy(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        try:
+            return np.tanh(function(*args, **kwargs))
+        finally:
+            args[-1].append("tidied")
+
+    return wrapper
+
+
+class Block:
+    def __call__(self, *args, **kwargs):
+        return self.forward(*args, **kwargs)
+
+    @tidy
+    def forward(self, x, log, *, gain):
+        return decides(x * gain)
+
+
+BLOCKS = [Block(), Block(), Block()]
+
+
+@contextlib.contextmanager
+def noting(log):
+    log.append("in")
+    try:
+        yield
+    finally:
+        log.append("out")
+
+
+def in_layers(x, log):
+    return np.exp(functools.partial(BLOCKS[0], gain=2)(x, log))
+
+
+def in_a_with_block(x, log):
+    with noting(log), contextlib.suppress(KeyError):
+        x = np.tanh(decides(x))
+    return np.exp(x)
+
+
+def in_a_loop(x, log):
+    for index, (block, gain) in enumerate(zip(BLOCKS, (2.0, 3.0, 4.0), strict=True)):
+        x = block(x, log, gain=gain)
+        log.append(index)
+    return np.exp(x)
+
+
+def in_a_loop_that_is_left(x, log):
+    for name, block in {"a": BLOCKS[0], "b": BLOCKS[1]}.items():
+        x = block(x, log, gain=2)
+        if name == "a":
+            break
+    return np.exp(x)
+
+
+def in_a_comprehension(x, log):
+    return np.exp([np.tanh(decides(x + shift)) for shift in range(3)][-1])
+
+
+def in_a_loop_over_a_generator(x, log):
+    for y in (x * gain for gain in (1, 2)):
+        x = x + np.tanh(decides(y))
+    return np.exp(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_layers,
+        in_a_with_block,
+        in_a_loop,
+        in_a_loop_that_is_left,
+        in_a_comprehension,
+        in_a_loop_over_a_generator,
+    ],
+)
+def test_all_but_the_break_is_in_graphs_and_it_counts_once(function):
+    wrapper = jit(function)
+    for _ in range(2):
+        run_both(function, wrapper, (X, []))
+    hits = stats(wrapper).hits
+    run_both(function, wrapper, (X, []))
+    assert stats(wrapper).hits == hits + 1
+    (stop,) = explain(wrapper).breaks
+    assert (stop.line, stats(wrapper).breaks) == (decides.__code__.co_firstlineno + 1, 1)
+    graphs = [entry.sir or "" for entry in explain(wrapper).entries]
+    assert "np.cos" in graphs[0]
+    assert all(any(name in sir for sir in graphs) for name in ("np.sin", "np.tanh", "np.exp"))
+
+
+def test_the_instruction_runs_under_the_real_handlers():
+    def parse(x, text):
+        return x * 2 + np.fromstring(text, sep=",").item(3)
+
+    def forgiving(x, text):
+        try:
+            return parse(x + 1, text)
+        except IndexError:
+            return x
+
+    def function(x, text):
+        return np.exp(forgiving(x, text))
+
+    wrapper = jit(function)
+    for text in ("1", "1", "1,2,3,4"):
+        run_both(function, wrapper, (X, text))
+        assert any("np.exp" in (entry.sir or "") for entry in explain(wrapper).entries)
+
+
+def test_the_body_of_a_with_block_that_is_written_in_c_is_captured():
+    lock = threading.Lock()
+
+    def function(x, at):
+        with lock:
+            return np.sin(x)[at]
+
+    wrapper = jit(function)
+    run_both(function, wrapper, (X, np.array([1])))
+    with pytest.raises(IndexError):
+        wrapper(X, np.array([9]))
+    assert not lock.locked()
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
+
+
+def test_a_model_with_a_break_in_each_layer_has_all_layers_in_graphs():
+    torch = pytest.importorskip("torch")
+
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(4, 4)
+
+        def forward(self, x):
+            x = self.linear(x)
+            return x.tanh() if x.isfinite().all() else x
+
+    torch.manual_seed(0)
+    layers = torch.nn.ModuleList(Layer() for _ in range(32))
+
+    @torch.no_grad()
+    def model(x):
+        for layer in layers:
+            x = x + layer(x)
+        return x
+
+    wrapper, x = jit(model), torch.ones(4)
+    for _ in range(2):
+        assert_same(wrapper(x).numpy(), model(x).numpy())
+    assert (stats(wrapper).hits, stats(wrapper).breaks) == (1, 1)
+    assert stats(wrapper).graphs <= 5
+    assert sum(e.hits for e in explain(wrapper).entries if "tanh" in (e.sir or "")) >= 63
