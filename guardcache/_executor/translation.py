@@ -127,16 +127,19 @@ def _until_break(
     for _ in range(_MAX_REWINDS):
         if not time or interpreter.budget.total > _MAX_REPEATS * interpreter.budget.limit:
             break
-        beginning.restore()
+        is_there = time == interpreter.intact_at
+        interpreter.intact_at = 0
         interpreter.budget.start_again()
         try:
-            interpreter.run_until(time)
+            if not is_there:
+                beginning.restore()
+                interpreter.run_until(time)
             result, goes_on = break_here(interpreter, parts, extent)
             if not goes_on and all(map(is_python, interpreter.graph.statements)):
                 break
             return _finish(interpreter, result, parts)
         except CannotRebuild as unbuilt:
-            time = unbuilt.time
+            time = time if is_there else unbuilt.time  # only `run_until` notes what is made when
         except _GIVING_UP:
             break
     return None

@@ -1,6 +1,7 @@
 """Making real the state of a frame, with the generators and exceptions that it holds."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -74,7 +75,8 @@ def _build_exception(graph: GraphBuilder, exception: NewException) -> None:
         raise Unsupported("the arguments of an exception are known only when Python raises it")
     make = builtin_base(exception.cls.value).__new__
     graph.define(exception, Op.of_function(make), graph.argument(exception.cls))
-    for name, content in (exception.members | exception.fields).items():
+    outside = {"__context__": Variable(symbol=graph.run_later(sys.exception))}
+    for name, content in (outside | exception.members | exception.fields).items():
         if name != "__traceback__":
             graph.effect(BaseException.__setattr__, exception, Constant(name), content)
 

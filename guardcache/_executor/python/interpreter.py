@@ -11,6 +11,7 @@ from guardcache._executor.python import calls
 from guardcache._executor.python.exceptions import enter_handler
 from guardcache._executor.python.generators import Generator
 from guardcache._executor.python.opcodes import HANDLERS
+from guardcache._executor.python.operators import truth
 from guardcache._executor.python.real_frames import LeftByBreak, refuse_breakpoints
 from guardcache._executor.python.recovery import find_recovery
 from guardcache._executor.python.resume import Point
@@ -25,7 +26,9 @@ from guardcache._executor.state.variables import (
     Constant,
     External,
     Function,
+    GraphValue,
     OuterCell,
+    Tensor,
     Variable,
 )
 from guardcache._inspect.lookup import ABSENT, find_in_mro, is_one_of
@@ -44,7 +47,9 @@ MAX_ITERATIONS = 7_500
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _PLAIN: list[collections.abc.Iterable[object]] = [range(0), (), [], {}, {}.items(), {}.values()]
+_PLAIN += [collections.OrderedDict(), reversed([]), "", "\u0100"]
 _INERT_ITERATORS = [type(iter(each)) for each in _PLAIN]
+_TESTS = ("JUMP_IF_TRUE", "JUMP_IF_FALSE", "NOT")
 _CONSTRUCTS = {
     "LOAD_BUILD_CLASS": "a class definition",
     "CHECK_EG_MATCH": "except*",
@@ -80,10 +85,12 @@ class Interpreter(Trace):
         self.time_outside_loops = self.time_in_root = 0  # the latest
         self.made_at: dict[Variable, int] = {}
         self.generators: dict[Generator, int] = {}  # with the time at which each was made
-        self.graph.find_recovery = functools.partial(find_recovery, self.generators)
+        self.intact_at = 0  # the time of an instruction that failed before it changed anything
         self._stop_time: int | None = None
         self._is_part = start is not None
         self._operands = frozenset(self.root.stack)  # that the break left
+        closable = list(filter(self._may_clean_up, self.root.stack))
+        self.graph.find_recovery = functools.partial(find_recovery, self.generators, closable)
         # By iterator: a comprehension may advance one that its caller made.
         self._loops: dict[Variable, Loop] = {}
         self._loop_statements = MAX_STATEMENTS if fullgraph else LOOP_STATEMENTS
@@ -191,6 +198,11 @@ class Interpreter(Trace):
             try:
                 return self._run_instructions(frame)
             except WouldRaise as error:
+                handler = frame.instruction.handler if self._is_part else None
+                for dropped in (
+                    frame.stack[handler.depth :] if handler and frame is self.root else ()
+                ):
+                    self._check_drop(dropped)
                 if not enter_handler(self, frame, error):
                     raise
 
@@ -209,6 +221,8 @@ class Interpreter(Trace):
                 continue
             if op == "FOR_ITER":
                 self._count_iteration(frame)
+            elif op in _TESTS and isinstance(frame.stack[-1], GraphValue | Tensor):
+                self._check_test(frame)
             elif self._is_part and frame is self.root:
                 self._check_handed_over(frame)
             self.execute(frame)
@@ -248,13 +262,24 @@ class Interpreter(Trace):
 
         A part's arguments live until it ends, which is too late for a generator's `finally`.
         """
+        if self._may_clean_up(variable):
+            raise LeftByBreak("an object that may have a finalizer is dropped")
+
+    def _may_clean_up(self, variable: Variable | None) -> bool:
         if not (isinstance(variable, External) and isinstance(variable.source, LocalVarExprNode)):
-            return
+            return False
         cls = type(variable.value)
-        if find_in_mro(cls, "__del__") is not ABSENT or find_in_mro(cls, "__next__") is not ABSENT:
-            self.class_of(variable)
-            if not is_one_of(cls, _INERT_ITERATORS):
-                raise LeftByBreak("an object that may have a finalizer is dropped")
+        if find_in_mro(cls, "__del__") is ABSENT and find_in_mro(cls, "__next__") is ABSENT:
+            return False
+        self.class_of(variable)
+        return not is_one_of(cls, _INERT_ITERATORS)
+
+    def _check_test(self, frame: SymbolicFrame) -> None:
+        """Most breaks are at a branch on contents, and there the state is still whole."""
+        if frame.instruction.real and frame.is_resumable:
+            self.intact_at = self.time
+            truth(self, frame.stack[-1])
+            self.intact_at = 0
 
     def _spent(self) -> float:
         steps = self.budget.steps / self.budget.limit

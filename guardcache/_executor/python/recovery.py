@@ -24,15 +24,21 @@ from guardcache.sir.internal import Recovery
 _NOT_STATE = ("value", "instructions")  # the user's objects, or what never changes
 
 
-def find_recovery(generators: dict[Generator, int], graph: GraphBuilder) -> Recovery | None:
-    """The recovery of a statement that comes now. It is the last one, while nothing has changed."""
+def find_recovery(
+    generators: dict[Generator, int], closable: list[Variable], graph: GraphBuilder
+) -> Recovery | None:
+    """The recovery of a statement that comes now. It is the last one, while nothing has changed.
+
+    A generator that an error drops runs its `finally`, so it needs a recovery as a handler does.
+    `closable` are the real objects of that kind that a break has left on the stack.
+    """
     for generator in [each for each in generators if each.is_finished]:
         del generators[generator]
     waiting = [each for each in generators if each.needs_closing]
     frames = graph.frames.copy()
     while frames and not _has_handler(frames[-1]):
         frames.pop()
-    if not frames and not waiting:
+    if not (frames or waiting or any(each in graph.frames[0].stack for each in closable)):
         return None
     frames = frames or graph.frames[:1]
     frame = frames[-1]
@@ -134,7 +140,15 @@ class _Throw:
         top: object = error
         for function, (stack, variables) in zip(self._functions[::-1], states[::-1], strict=True):
             top = resume.hand_over(function, [*stack, top, *variables])
-        return top
+        return resume.hand_over(_after_failed_graph, [top, error])
+
+
+def _after_failed_graph(state: list[Any]) -> object:
+    """The traceback has the frame of the graph, which would keep alive what the handlers drop."""
+    error, handover = state
+    state.clear()
+    error.__traceback__.tb_frame.clear()
+    return handover
 
 
 def _chain(error: BaseException, handled: BaseException) -> None:

@@ -116,10 +116,10 @@ class _Recoveries:
             self._compiled[number] = generate_function(
                 inputs, recovery.statements, recovery.result, self._location, recovers=True
             )
-        # The error refers to the frame that failed, so that frame must let go of it.
-        return self._compiled[number](
-            errors.pop(), *[values[self._names[s]] for s in recovery.inputs]
-        )
+        # The error refers to the frame that failed, so that frame must let go of it and the rest.
+        arguments = [errors.pop(), *(values[self._names[each]] for each in recovery.inputs)]
+        values.clear()
+        return self._compiled[number](*arguments)
 
 
 def _catching(body: list[ast.stmt], builder: NodeBuilder, recover: _Recoveries) -> list[ast.stmt]:

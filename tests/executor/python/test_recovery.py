@@ -33,7 +33,7 @@ def catches(x, at, log):
         y = y * 5
     except IndexError as error:
         log.append((str(error), sys.exception() is error))
-    return y, parts, sys.exception()
+    return y, parts
 
 
 def catches_in_a_callee(x, at, log):
@@ -222,9 +222,11 @@ def test_a_handler_that_could_not_be_resumed_runs_in_python():
 def test_an_interrupt_ends_a_no_grad_block(during):
     torch = pytest.importorskip("torch")
 
-    @guardcache.custom_op("waits(Tensor x) -> Tensor", meta=lambda x: x)
+    @guardcache.custom_op("recovery::waits(Tensor x) -> Tensor")
     def waits(x):
         raise KeyboardInterrupt
+
+    waits.register_meta(lambda x: x)
 
     def backend(sir, examples):
         if "sin" in str(sir) and during != "a statement":
