@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from guardcache.backends.eager._function import generate_function
+from guardcache.backends.eager._lowering import lower
 from guardcache.sir import Graph, Location, Statement, Symbol
 
 __all__ = ["compile_function", "compile_graph"]
@@ -21,18 +22,15 @@ def compile_function(
     statements: Sequence[Statement],
     result: Any,
     location: Location | None = None,
-    recovers: bool = False,
 ) -> Callable[..., Any]:
     """A function that takes `inputs` by position, runs `statements` and returns `result`.
 
     `result` is like an argument of a statement: a symbol, a constant, or tuples, lists, dicts and
     slices of them. `location` is the user's function, whose file, name and globals this one takes.
 
-    With `recovers`, a statement that raises and has a recovery returns the result of that.
-
     Plain Python goes in as statements of kind PYTHON, such as `Op.of_function(setattr)`,
     `Op.of_method("append")`, `Op.of_function(operator.setitem)` or `BUILD`.
     """
     if location is None:
         location = next((s.location for s in statements if s.location), _NOWHERE)
-    return generate_function(inputs, statements, result, location, recovers)
+    return generate_function(inputs, lower(statements), result, location)

@@ -19,7 +19,7 @@ def generate_function(
     statements: Sequence[Statement],
     result: Any,
     origin: Location,
-    recovers: bool,
+    recovers: bool = False,
 ) -> Callable[..., Any]:
     held, statements = frozenset(inputs), lower(statements)
     if not all(_is_in_module_of(statement.location, origin) for statement in statements):
