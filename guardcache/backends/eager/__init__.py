@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from guardcache.backends.eager._function import generate_function
-from guardcache.backends.eager._lowering import lower
 from guardcache.sir import Graph, Location, Statement, Symbol
 
 __all__ = ["compile_function", "compile_graph"]
@@ -33,4 +32,4 @@ def compile_function(
     """
     if location is None:
         location = next((s.location for s in statements if s.location), _NOWHERE)
-    return generate_function(inputs, lower(statements), result, location)
+    return generate_function(inputs, statements, result, location)
