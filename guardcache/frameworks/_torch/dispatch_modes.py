@@ -17,8 +17,11 @@ _ENCODER_LAYER = torch.ops.aten._transformer_encoder_layer_fwd.default
 
 
 @contextlib.contextmanager
-def corrections() -> Iterator[None]:
+def corrections(name: str = "") -> Iterator[None]:
+    """The modes for a call of the operator of this name."""
     with contextlib.ExitStack() as modes:
+        if name.endswith("grouped_mm"):
+            modes.enter_context(_GroupedProduct())
         if _ENCODER_LAYER not in meta_table:
             modes.enter_context(_MissingRules())
         if autocast_devices():
@@ -36,6 +39,18 @@ class _MissingRules(TorchDispatchMode):  # type: ignore[misc]
         # them would also replace operators by others that alias less.
         with torch._C._EnablePythonDispatcher():
             return op(*args, **(kwargs or {}))
+
+
+class _GroupedProduct(TorchDispatchMode):  # type: ignore[misc]
+    """The rule for fake tensors takes only bfloat16, unlike the kernels."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.name() != "aten::_grouped_mm":
+            return op(*args, **(kwargs or {}))
+        left, right, offsets, _, dtype = (*args, None, None, None)[:5]
+        groups = offsets.shape if left.ndim == 2 else left.shape[:1]
+        shape = left.shape[-2], right.shape[-1]
+        return left.new_empty((*groups, *shape) if left.ndim == right.ndim else shape, dtype=dtype)
 
 
 class _AutocastCheck(TorchDispatchMode):  # type: ignore[misc]

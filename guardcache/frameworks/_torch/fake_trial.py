@@ -51,5 +51,5 @@ class _FakeTrial(Trial):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with self._mode, corrections():
+        with self._mode, corrections(self._call.op.name):
             yield
