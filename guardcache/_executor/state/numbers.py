@@ -72,6 +72,7 @@ class Numbers:
         self._by_source: dict[ExprNodeBase, Number | None] = {}
         self._by_size: dict[Size, Number] = {}
         self._fixed_variables: set[str] = set()
+        self._by_spelling: dict[str, dict[ExprNodeBase, int]] = {}
 
     # Making numbers
 
@@ -80,7 +81,7 @@ class Numbers:
         if source not in self._by_source:
             seen = struct.pack("d", value) if type(value) is float else value
             self._by_source[source] = None
-            if self._dynamism.varies((str(source), type(value).__name__), seen):
+            if self._dynamism.varies((self._place(source), type(value).__name__), seen):
                 self._assume.of_type(source, type(value))
                 number = Number(value, expr=source, source=source)
                 self._by_source[source] = self._sized(number)
@@ -88,7 +89,7 @@ class Numbers:
 
     def read_array(self, source: ExprNodeBase, array: np.ndarray[Any, Any]) -> MetaInfo:
         """Guard an array of the frame, and describe it with a variable for each varying size."""
-        place = str(source), array.ndim
+        place = self._place(source), array.ndim
         symbolic: dict[int, Size] = {}
         for axis, size in enumerate(array.shape):
             if self._dynamism.varies((place, axis), size) and size >= MIN_SYMBOLIC_SIZE:
@@ -100,6 +101,11 @@ class Numbers:
         minimum = MIN_SYMBOLIC_SIZE if symbolic else 0
         self._assume.exactly(source, ArrayMatchGuard(array.dtype, shape, minimum))
         return MetaInfo.from_numpy(array, symbolic)
+
+    def _place(self, source: ExprNodeBase) -> tuple[str, int]:
+        """What other translations know it by. Two closures can spell different cells alike."""
+        namesakes = self._by_spelling.setdefault(spelling := str(source), {})
+        return spelling, namesakes.setdefault(source, len(namesakes))
 
     def simplified(self, meta: MetaInfo) -> MetaInfo:
         """Put a constant, under a guard, in the place of each size that has grown too long."""
