@@ -1,5 +1,6 @@
-"""What only Paddle does: a store that changes nothing, a callable `size`, strides that change."""
+"""What only Paddle does: a needless store, a callable `size`, strides that change, `auto_cast`."""
 
+from inspect import CO_GENERATOR
 from typing import Any, TypeGuard
 
 from guardcache._executor.arrays import layers
@@ -16,9 +17,13 @@ from guardcache._executor.state.variables import (
     Function,
     Instance,
     Tensor,
+    TensorFunction,
     Variable,
 )
+from guardcache.core import ConstantExprNode
 from guardcache.frameworks.capture import capture_of
+from guardcache.frameworks.loading import import_part
+from guardcache.sir import Op
 from guardcache.sir.internal import product
 
 
@@ -84,3 +89,27 @@ def _require_unchanged_strides(trace: Trace) -> None:
     """`contiguous()` changes its operand. No strides are derived through a call that does so."""
     for tensor in filter(_is_paddles, list(trace.origins)):
         derive_strides(trace, tensor)
+
+
+@CALLS.register
+def _auto_cast(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """Give `with` a manager that sets modes. A generator could leave its blocks out of order."""
+    if not isinstance(callee, Function) or callee.code.co_name != "auto_cast":
+        return None
+    frame, capture = trace.frames[-1], capture_of(callee.scope.function)
+    following = [each.op for each in frame.instructions[frame.position + 1 : frame.position + 3]]
+    if following != ["COPY", "LOAD_SPECIAL"] or frame.function.code.co_flags & CO_GENERATOR:
+        return None
+    if not capture or capture.name != "paddle":
+        return None
+    autocast = import_part("paddle", "autocast")
+    if callee.code is not autocast.CODE:
+        return None
+    steps = [
+        TensorFunction(step, capture, Op.of_function(step), source=ConstantExprNode(step))
+        for step in (autocast.enter_auto_cast, autocast.leave_auto_cast)
+    ]
+    block = trace.external(ConstantExprNode(autocast.Block), autocast.Block)
+    return trace.call(block, *steps, *args, **kwargs)

@@ -18,7 +18,7 @@ from guardcache.core import (
     ItemExprNode,
     StoredAttributeExprNode,
 )
-from guardcache.frameworks._paddle import queries
+from guardcache.frameworks._paddle import autocast, queries
 from guardcache.frameworks._paddle.inference import infer_call
 from guardcache.frameworks._paddle.shortcuts import shorten
 from guardcache.frameworks._paddle.trial import strides_of_results
@@ -111,6 +111,7 @@ _SETTLED_QUERIES = (
 _MODE_FUNCTIONS: dict[Any, ModeRule] = {
     _core._has_grad: reads(_core._has_grad, _core._set_has_grad),
     _core._set_has_grad: writes(_core._has_grad, _core._set_has_grad),
+    **autocast.RULES,
     **{query: _settled(query) for query in _SETTLED_QUERIES},
 }
 

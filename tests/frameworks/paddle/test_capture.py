@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -369,6 +370,55 @@ def test_grad_mode_is_put_back_after_an_error():
     with pytest.raises((IndexError, ValueError)):
         pick(x, paddle.to_tensor([7]))
     assert paddle.is_grad_enabled()
+
+
+def autocast_state():
+    state = paddle.base.core._get_amp_attrs()
+    return state._amp_level, state._amp_dtype, paddle.base.core._get_amp_op_list()
+
+
+def mixed_precision(x, at):
+    with paddle.amp.auto_cast(custom_white_list={"tril", "triu"}, custom_black_list=["exp"]):
+        y = paddle.tril(x)
+        with paddle.amp.auto_cast(False):
+            z = paddle.gather(paddle.tril(x), at)
+    return y.dtype, z.dtype, paddle.tril(x).dtype, z
+
+
+def test_autocast_blocks_are_captured(recwarn):
+    jitted, x, before = jit(mixed_precision, fullgraph=True), sample(3, 3), autocast_state()
+    warnings.simplefilter("always")
+    for _ in range(2):
+        assert_same(jitted(x, paddle.to_tensor([1])), mixed_precision(x, paddle.to_tensor([1])))
+    with pytest.raises((IndexError, ValueError)):
+        jitted(x, paddle.to_tensor([7]))
+    assert sum("makes no effect" in str(each.message) for each in recwarn) == 5
+    assert counts(jitted) == (1, 0, 2)
+    assert autocast_state() == before
+
+
+@pytest.mark.filterwarnings("ignore:amp_guard")
+def test_an_autocast_block_changes_the_metas_inside_it():
+    def function(x):
+        before = paddle.tril(x).dtype
+        with paddle.amp.auto_cast(False):
+            inside = paddle.tril(x).dtype
+            print(end="")
+            later = paddle.tril(x).dtype
+        return before, inside, later, paddle.tril(x).dtype
+
+    # `auto_cast` refuses to cast on a CPU, so this sets the state that it would set.
+    core, jitted, x = paddle.base.core, jit(function), sample(3, 3).astype("float16")
+    state, lists = core._get_amp_attrs(), core._get_amp_op_list()
+    state._amp_level, state._amp_dtype = core.AmpLevel.O1, "float16"
+    core._set_amp_op_list(set(), {"tril"})
+    try:
+        expected = function(x)
+        assert [jitted(x), jitted(x)] == [expected, expected]
+    finally:
+        state._amp_level, state._amp_dtype = core.AmpLevel.O0, "float32"
+        core._set_amp_op_list(*lists)
+    assert expected[0] != expected[1]
 
 
 def test_hooks_are_captured():
