@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import itertools
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,6 +16,10 @@ from guardcache.sir import MetaInfo
 
 # Its decorator would also put the threads that start meanwhile in static mode.
 _append_backward = inspect.unwrap(PartialProgramLayer._append_backward)
+_DRAWS = re.compile(
+    r"bernoulli|binomial|dirichlet|dropout|exponential|gaussian|gumbel_softmax|multinomial|poisson"
+    r"|randint|randperm|rrelu|standard_gamma|uniform"
+)
 
 
 class _Executable(PartialProgramLayer):
@@ -59,6 +65,7 @@ class ProgramBuilder:
 
     def finish(self, outputs: Sequence[Any]) -> Callable[[list[Any]], Sequence[Any]]:
         """A function from the tensors for the inputs to those for `outputs`."""
+        self._order_draws()
         executable = _Executable(self._block.program, self._inputs, list(outputs))
         executable.training = not all(value.stop_gradient for value in outputs)
         attributes = executable._prepare_attributes()
@@ -72,6 +79,18 @@ class ProgramBuilder:
                 return executable.run_impl(executable, tensors, (), attributes)
 
         return run
+
+    def _order_draws(self) -> None:
+        """Make each random operator wait for the one before, or threads race for the generator."""
+        draws = [op for op in self._block.ops if _DRAWS.search(op.name())]
+        for earlier, later in itertools.pairwise(draws):
+            operands = [each for each in later.operands() if each.source().initialized()]
+            if not operands:
+                raise TypeError(f"`{later.name()}` could draw its numbers out of turn")
+            paddle.pir.set_insertion_point(later)
+            value, zero = operands[-1].source(), earlier.result(0).numel() * 0
+            operands[-1].set_source(value + zero.astype(value.dtype))
+        paddle.pir.set_insertion_point_to_block_end(self._block)
 
 
 @contextlib.contextmanager

@@ -136,3 +136,20 @@ def test_paddles_state_is_left_alone():
     thread.join()
     assert modes == [paddle.in_dynamic_mode()] == [True]
     assert state() == before
+
+
+def test_random_operators_draw_in_the_order_of_the_code():
+    def function(x):
+        late = F.dropout((x @ x @ x).tanh().exp(), 0.5)
+        return late + paddle.rand([9, 9]) + F.dropout(x, 0.3) + paddle.randn([9])
+
+    def draws(function):
+        paddle.seed(0)
+        return [function(sample(9, 9)) for _ in range(5)]
+
+    jitted = static(function)
+    for pair in zip(draws(jitted), draws(function), strict=True):
+        assert_close(*pair)
+    [note] = notes(jitted)
+    assert note.startswith("# compiled")
+    assert ";" not in note
