@@ -75,10 +75,10 @@ def answer(call: Call) -> Inference | None:
         return _number(meta, None if op.method else op.function)
     if name not in (ATTRIBUTES if op.attribute else METHODS):
         return None
-    if len(args) > (name in ("size", "stride")):
-        raise CannotCaptureError(f"`{op}` gets too many arguments")
-    if any(type(arg) is not int for arg in args):
+    if any(type(arg) is Symbol and arg.name in call.numbers for arg in args):
         raise TypeError(f"`{op}` needs a constant axis")
+    if len(args) > (name in ("size", "stride")) or any(type(arg) is not int for arg in args):
+        raise CannotCaptureError(f"`{op}` gets arguments other than an axis")
     query = _META_ATTRIBUTES.get(name) if op.attribute else _META_METHODS.get(name)
     try:
         if query is not None:

@@ -94,8 +94,12 @@ def check(op, signature, rng):
         real = op(*args)
     except Exception:
         return None
+    call = Call(CAPTURE, op, tuple(symbols), {}, {})
     try:
-        inference = CAPTURE.run_inference(Call(CAPTURE, op, tuple(symbols), {}, {}))
+        inference = CAPTURE.run_inference(call)
+        if inference.needs_strides:
+            strides = {name: tuple(operands[name].strides) for name in inference.needs_strides}
+            inference = CAPTURE.run_inference(Call(CAPTURE, op, call.args, {}, strides))
     except (CannotCaptureError, NotSupportedTensorArgumentError):
         return False
     assert_describes(inference.result, real, operands)
