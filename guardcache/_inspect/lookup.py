@@ -47,7 +47,7 @@ def is_descriptor(entry: object) -> bool:
 
 def find_in_mro(cls: type, name: str) -> Any:
     """The first entry of that name along the MRO, unbound, or ABSENT."""
-    for base in mro_of(cls):
+    for base in mro_of(cls) or cls.__mro__:  # some built-in classes get theirs on first use
         if name in (entries := class_dict(base)):
             return entries[name]
     return ABSENT

@@ -4,6 +4,8 @@ import functools
 import inspect
 import types
 
+import numpy as np
+
 from guardcache._executor.arrays import custom_ops, ndarrays, tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import arithmetic, containers
@@ -34,8 +36,9 @@ from guardcache._executor.state.variables import (
     Variable,
     new_tuple,
 )
+from guardcache._inspect.lookup import find_in_mro, is_one_of, mro_of
 from guardcache._ops.custom import CustomOp
-from guardcache.core import FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE, Dispatcher
+from guardcache.core import FUNCTION_ATTRIBUTE, HANDLER_ATTRIBUTE, CallExprNode, Dispatcher
 from guardcache.sir import Op
 
 _PLACEHOLDER = getattr(functools, "Placeholder", None)  # from Python 3.14
@@ -73,12 +76,37 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
                 *containers.unpack(trace, trace.field(callee, "args")),
             ]
             return call_partial(trace, stored, trace.field(callee, "keywords"), args, kwargs)
+        case Instance() if callee.cls.value is types.BuiltinMethodType:
+            return call(trace, _unbound(trace, callee), args, kwargs)
         case Instance() | NewInstance():
             if method := special_method(trace, callee, "__call__"):
                 require_stack()
                 return call(trace, method, args, kwargs)
             raise WouldRaise(f"{trace.describe(callee)} is not callable", TypeError)
     raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")
+
+
+def _unbound(trace: Trace, method: Instance) -> Variable:
+    """A real method of a built-in class, as a break inside `items.append(...)` leaves it."""
+    assert method.source is not None
+    source = CallExprNode(_descriptor_of, method.source)
+    descriptor = trace.external(source, source.eval(trace.frame))
+    if is_identical(trace, descriptor, NONE):
+        raise Unsupported(f"{trace.describe(method)} is called, and there is no rule for it")
+    receiver = trace.field(method, "__self__")
+    if trace.class_of(receiver).value is np.ndarray:
+        return load_attribute(trace, receiver, trace.known(descriptor).__name__)
+    return Method(descriptor, receiver)
+
+
+def _descriptor_of(method: types.BuiltinMethodType) -> object:
+    cls = type(method.__self__)
+    entry = find_in_mro(cls, method.__name__)
+    if type(entry) is not types.MethodDescriptorType or not is_one_of(
+        entry.__objclass__, mro_of(cls)
+    ):
+        return None
+    return entry if entry.__get__(method.__self__, cls) == method else None
 
 
 def _function_under(trace: Trace, wrapper: Instance) -> Variable:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 
 from guardcache._executor.arrays import tensors
@@ -50,7 +51,8 @@ class Generator(Iterator):
     def __init__(
         self, trace: Trace, frame: SymbolicFrame, run: Callable[[SymbolicFrame], Variable]
     ) -> None:
-        super().__init__(map(self._next_item, itertools.repeat(NONE)))
+        # A cycle would keep the real objects of the call alive, and delay their clean-up.
+        super().__init__(map(Generator._next_item, itertools.repeat(weakref.proxy(self))))
         self.cls = Constant(types.GeneratorType)
         self.frame = frame
         self.is_started = self.is_finished = False
@@ -63,8 +65,8 @@ class Generator(Iterator):
         is_suspended = not self.is_finished and self.frame not in self._trace.frames
         return is_suspended and not ignores_closing(self._trace, self.frame)
 
-    def _next_item(self, sent: Variable) -> Variable:
-        item = self.advance(sent)
+    def _next_item(self) -> Variable:
+        item = self.advance(NONE)
         if self.is_finished:
             raise StopIteration
         return item

@@ -1,7 +1,9 @@
 """A break costs only itself, however deep it is in calls, handlers and loops."""
 
+import collections
 import contextlib
 import functools
+import gc
 import threading
 
 import numpy as np
@@ -84,6 +86,25 @@ def in_a_loop_over_a_generator(x, log):
     return np.exp(x)
 
 
+def in_a_generator_loop_that_is_left(x, log):
+    def stream():
+        try:
+            yield from (x, x)
+        finally:
+            log.append("closed")
+
+    for y in stream():
+        x = np.tanh(decides(y))
+        break
+    log.append("left")
+    return np.exp(x)
+
+
+def in_the_arguments_of_built_in_methods(x, log):
+    log.append(np.tanh(x).clip(decides(x)))
+    return np.exp(x)
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -93,6 +114,8 @@ def in_a_loop_over_a_generator(x, log):
         in_a_loop_that_is_left,
         in_a_comprehension,
         in_a_loop_over_a_generator,
+        in_a_generator_loop_that_is_left,
+        in_the_arguments_of_built_in_methods,
     ],
 )
 def test_all_but_the_break_is_in_graphs_and_it_counts_once(function):
@@ -107,6 +130,46 @@ def test_all_but_the_break_is_in_graphs_and_it_counts_once(function):
     graphs = [entry.sir or "" for entry in explain(wrapper).entries]
     assert "np.cos" in graphs[0]
     assert all(any(name in sir for sir in graphs) for name in ("np.sin", "np.tanh", "np.exp"))
+
+
+def test_a_built_in_method_is_told_from_another_of_its_name():
+    def function(x, put):
+        put("key", x + 1)
+
+    wrapper = jit(function)
+    for method in ("pop", "setdefault", "get", "setdefault"):
+        ours, theirs = {}, {}
+        wrapper(X, getattr(ours, method)), function(X, getattr(theirs, method))
+        assert_same(ours, theirs)
+    assert (stats(wrapper).hits, stats(wrapper).breaks) == (1, 0)
+    ordered = collections.OrderedDict()
+    wrapper(X, ordered.setdefault)
+    assert list(ordered) == ["key"]
+    ordered.clear()
+    wrapper(X, super(collections.OrderedDict, ordered).setdefault)  # this leaves out the order
+    assert (list(ordered), list(dict.keys(ordered))) == ([], ["key"])
+
+
+def test_a_translation_keeps_no_real_generator_alive():
+    def stream(log):
+        try:
+            yield from (1, 2)
+        finally:
+            log.append("closed")
+
+    def function(x, log):
+        for gain in stream(log):
+            x = decides(x * gain)
+            sum(decides(x)[9] for _ in "ab")
+
+    log = []
+    gc.disable()
+    try:
+        with contextlib.suppress(IndexError):
+            jit(function)(X, log)
+        assert log == ["closed"]
+    finally:
+        gc.enable()
 
 
 def test_the_instruction_runs_under_the_real_handlers():

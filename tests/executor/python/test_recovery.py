@@ -218,15 +218,17 @@ def test_a_handler_that_could_not_be_resumed_runs_in_python():
     assert stats(wrapper).graphs >= 2
 
 
+@guardcache.custom_op("recovery::waits(Tensor x) -> Tensor")
+def waits(x):
+    raise KeyboardInterrupt
+
+
+waits.register_meta(lambda x: x)
+
+
 @pytest.mark.parametrize("during", ["a statement", "the translation of a part"])
 def test_an_interrupt_ends_a_no_grad_block(during):
     torch = pytest.importorskip("torch")
-
-    @guardcache.custom_op("recovery::waits(Tensor x) -> Tensor")
-    def waits(x):
-        raise KeyboardInterrupt
-
-    waits.register_meta(lambda x: x)
 
     def backend(sir, examples):
         if "sin" in str(sir) and during != "a statement":
