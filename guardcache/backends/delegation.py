@@ -15,7 +15,7 @@ from guardcache.backends._offload.target import Backend, Function, Target
 from guardcache.backends._offload.tensor_runs import CompiledRun, compile_tensor_runs
 from guardcache.backends._offload.variants import Variants, checked_outputs
 from guardcache.backends.eager import compile_function
-from guardcache.backends.eager.internal import compile_with_recoveries
+from guardcache.backends.eager.internal import compile_with_recoveries, precomputed
 from guardcache.core import GuardBase
 from guardcache.sir import (
     Graph,
@@ -76,6 +76,8 @@ def compile_entry(
         count = sum(_needs_backend(list(group)) for _, group in groups)
         known = dict(zip(graph.inputs, values, strict=True))
         statements = _delegate(graph, result, known, backend, guards)
+    else:
+        statements = precomputed(statements, result)
     function = compile_with_recoveries(graph.inputs, statements, result, location)
     first_run = runs[0] if runs and statements[0].op.function is runs[0] else None
     return Entry(function, graph, count, guards, first_run)

@@ -10,7 +10,7 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -159,6 +159,10 @@ class Capture(abc.ABC):
     def shorten(self, statement: Statement) -> Statement:
         """The same call for the default backend, without the Python code around its kernel."""
         return statement
+
+    def precompute(self, statements: Sequence[Statement], result: Any) -> Sequence[Statement]:
+        """A whole entry for the default backend, with constants for what no call can change."""
+        return statements
 
     def is_constant(self, value: object) -> bool:
         return any(type(value) is cls for cls in self.constant_types)

@@ -7,6 +7,7 @@ and the calls of other decorated functions are no part of the time of the code t
 cimport cython
 
 from guardcache.core.capi cimport gc_now
+from guardcache.core.dynamo cimport HiddenFromDynamo
 
 import threading
 
@@ -33,7 +34,10 @@ cdef class Times:
     cdef Total after(self, object detail):
         """The total of the plain Python that an entry with this detail leads to."""
         stop = detail if type(detail) is str else getattr(detail, "stop", None)
-        text = None if stop is None else str(stop).removeprefix(FALLBACK_PREFIX)
+        text = None
+        if stop is not None:
+            with HiddenFromDynamo():
+                text = str(stop).removeprefix(FALLBACK_PREFIX)
         if text not in self.in_python and len(self.in_python) <= MAX_BREAKS:
             self.in_python.setdefault(text, Total())
         return self.in_python.get(text) or self.in_python[None]

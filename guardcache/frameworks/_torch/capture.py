@@ -9,6 +9,7 @@ import torch
 
 from guardcache.core import ExprNodeBase
 from guardcache.frameworks._torch import inference, operators, settings, thread_state, unknown_sizes
+from guardcache.frameworks._torch.precomputing import precompute
 from guardcache.frameworks.capture import (
     SET_ATTRIBUTE,
     Call,
@@ -61,6 +62,7 @@ class TorchCapture(Capture):
             torch.overrides.has_torch_function_variadic: False,
         }
     )
+    precompute = staticmethod(precompute)
     modes = staticmethod(thread_state.modes)
     layout_modes = thread_state.LAYOUT_MODES
     why_unavailable = staticmethod(thread_state.why_unavailable)

@@ -65,7 +65,9 @@ class GraphWriter:
         fake_args, fake_kwargs = fx.node.map_arg((tuple(args), kwargs), fake_of)
         fake = op(*_thawed(fake_args), **_thawed(fake_kwargs))
         function, method = op.function, op.method
-        if any(function is each for each in IN_PLACE) and not isinstance(fake_of(args[0]), torch.Tensor):
+        if any(function is each for each in IN_PLACE) and not isinstance(
+            fake_of(args[0]), torch.Tensor
+        ):
             function = getattr(operator, f"__{function.__name__[1:]}__")  # FX would write `0 += x`
         if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
             method = function.__name__

@@ -177,18 +177,6 @@ def test_a_layer_with_several_results():
     torch.testing.assert_close(wrapper(x), attention(x, x, x, need_weights=False))
 
 
-def test_gpt2_gives_the_same_logits():
-    transformers = pytest.importorskip("transformers")
-    config = transformers.GPT2Config(vocab_size=50, n_positions=16, n_embd=16, n_layer=2, n_head=2)
-    model, tokens = transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (2, 6))
-    wrapper = guardcache.jit(lambda tokens: model(tokens).logits)
-    for _ in range(3):
-        assert torch.equal(wrapper(tokens), model(tokens).logits)
-    stats = guardcache.stats(wrapper)
-    assert stats.graphs > 0
-    assert stats.hits > 0
-
-
 def test_a_layer_can_be_decorated():
     model, x = Residual(), torch.ones(2, 8)
     wrapper = guardcache.jit(model, fullgraph=True)

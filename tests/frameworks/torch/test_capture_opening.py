@@ -1,6 +1,7 @@
 """torch's own layers as their operators, with and without hooks."""
 
 import copy
+import re
 
 import pytest
 
@@ -11,8 +12,8 @@ nn = torch.nn
 
 
 def operators(wrapper):
-    (graph,) = guardcache.explain(wrapper).graphs
-    return [each.op.name for each in graph.statements if each.kind.name == "TENSOR"]
+    (entry,) = guardcache.explain(wrapper).entries
+    return re.findall(r"= ([\w.]+)\(", entry.sir)
 
 
 def test_layers_become_the_kernels_that_they_call():
