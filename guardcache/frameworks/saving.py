@@ -49,6 +49,7 @@ class Saving(abc.ABC):
     constants: Mapping[str, Any]  # dtypes and the like
     dtype_type: type
     device_type: type
+    block_types: tuple[type, ...] = ()  # decorators that store the outer mode on themselves
     device_methods: Mapping[str, str]  # those such as `cuda()`, with the kind of device of each
     modes: Mapping[str, Callable[..., Any]]  # they read the settings that a program is held to
 

@@ -1,6 +1,7 @@
 """Expressions and guards as JSON and back."""
 
 from collections.abc import Collection, Sequence
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from guardcache.core.reflection import meets_own_eq
 from guardcache.frameworks.saving import Saving, savings_in_use
 from guardcache.saved._fields import expect, named, quote
 from guardcache.saved._operators import find_operator, name_of_operator
+from guardcache.saved._tensor_calls import find_query, name_of_query
 from guardcache.saved._tensors import saving_named, saving_of
 from guardcache.saved._values import (
     ValueReader,
@@ -34,15 +36,20 @@ from guardcache.saved._values import (
 from guardcache.sir import Op
 from guardcache.sir.internal import function_tested_by, success_test
 
-_ATTRIBUTES = {"start", "stop", "step", "flags", "shape", *FLAGS}  # all that an expression may read
+_OF_TENSORS = ("shape", "strides")
+_ATTRIBUTES = {"start", "stop", "step", "flags", *_OF_TENSORS, *FLAGS}  # all that may be read
 _TYPE_GUARDS = (core.TypeMatchGuard, core.TensorClassGuard)
 
 
 class CheckWriter:
     """Spells what depends on `parameters`. All else is a constant, with its value in `frame`."""
 
-    def __init__(self, values: ValueWriter, parameters: Collection[str], frame: Frame) -> None:
-        self._values, self._parameters, self._frame = values, parameters, frame
+    def __init__(self, values: ValueWriter, parameters: Sequence[Parameter], frame: Frame) -> None:
+        self._values, self._frame = values, frame
+        self._parameters = {each.name for each in parameters}
+        self._keywords = {
+            core.LocalVarExprNode(each.name) for each in parameters if each.kind is each.VAR_KEYWORD
+        }
         self._savings = savings_in_use()
 
     def reads_arguments(self, expr: ExprNodeBase, typed: Collection[ExprNodeBase] = ()) -> bool:
@@ -64,9 +71,11 @@ class CheckWriter:
     def _is_saved(self, node: GuardNodeBase, typed: Collection[ExprNodeBase]) -> bool:
         """`typed` are the expressions whose class another guard fixes, with all facts about it."""
         exprs = getattr(node, "exprs", ())
-        # These only keep the guards that follow from calling a key's own `__eq__`.
-        if any(operator_of(part) is meets_own_eq for expr in exprs for part in operands_of(expr)):
-            return False
+        for part in (part for expr in exprs for part in operands_of(expr)):
+            if operator_of(part) is meets_own_eq:  # only keeps later guards from calling `__eq__`
+                return False
+            if operator_of(part) == "is" and not self._keywords.isdisjoint(operands_of(part)):
+                return False  # the dict of `**kwargs` is new in every call
         # A backend may have asked for an alignment, but a loaded program runs on the default one.
         is_needed = not _is_guard(node, core.AlignmentMatchGuard)
         return is_needed and any(self.reads_arguments(expr, typed) for expr in exprs)
@@ -97,12 +106,14 @@ class CheckWriter:
             case core.TypeExprNode():
                 return ["type", *operands]
             case core.AttributeExprNode() if expr.attr_name in _ATTRIBUTES:
-                self._values.tensors.is_used |= expr.attr_name == "shape"
+                self._values.tensors.is_used |= expr.attr_name in _OF_TENSORS
                 return ["attribute", *operands, expr.attr_name]
             case core.BinaryExprNode() if operator_of(expr) != "is" or self._keeps_identity(expr):
                 return ["binary", operator_of(expr), *operands]
             case core.UnaryExprNode():
                 return ["unary", operator_of(expr), *operands]
+            case core.CallExprNode() if query := name_of_query(operator_of(expr)):
+                return ["call", query, *operands]
             case core.CallExprNode():
                 tested = function_tested_by(operator_of(expr))
                 name = name_of_operator(Op.of_function(tested or operator_of(expr)))
@@ -206,7 +217,8 @@ class CheckReader:
             case ["unary", str(sign), operand]:
                 return core.UnaryExprNode(read(operand), sign)
             case ["call", name, *operands]:
-                return core.CallExprNode(find_operator(name).function, *map(read, operands))
+                function = find_query(name) or find_operator(name).function
+                return core.CallExprNode(function, *map(read, operands))
             case ["succeeds", name, *operands]:
                 test = success_test(find_operator(name).function)
                 return core.CallExprNode(test, *map(read, operands))

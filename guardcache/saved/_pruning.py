@@ -2,6 +2,7 @@
 
 import types
 import warnings
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from guardcache._inspect.lookup import is_one_of
@@ -11,9 +12,10 @@ from guardcache.sir.internal import BUILD, symbols_in
 _MAKERS = (id, dict, set, frozenset, types.MethodType)  # of what a context variable may be set to
 
 
-def pruned(graph: Graph, result: object) -> Graph:
+def pruned(graph: Graph, result: object, is_block: Callable[[object], bool]) -> Graph:
     """The graph without its warnings, and without context variables that are set and reset.
 
+    Stores on a decorator such as `no_grad()`, for which `is_block` is true, are left out as well.
     What nothing needs then goes too, as do the inputs that only the handlers of errors read.
     """
     used, undone, kept = set(symbols_in(result)), set[Symbol](), []
@@ -21,6 +23,8 @@ def pruned(graph: Graph, result: object) -> Graph:
     for statement in reversed(graph.statements):
         if _calls(statement, ContextVar.reset) and statement.args[1] in tokens:
             undone.add(statement.args[1])
+            continue
+        if _calls(statement, setattr) and is_block(statement.args[0]):
             continue
         is_maker = statement.op is BUILD or is_one_of(statement.op.function, _MAKERS)
         is_pure = is_maker or not undone.isdisjoint(statement.outputs)

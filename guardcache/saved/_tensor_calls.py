@@ -9,7 +9,7 @@ from guardcache._inspect.lookup import is_one_of
 from guardcache.frameworks.capture import CALL_LAYER, SET_ATTRIBUTE
 from guardcache.frameworks.extensions import RealCall
 from guardcache.frameworks.modes import Modes, Setting
-from guardcache.frameworks.saving import Saving
+from guardcache.frameworks.saving import Saving, savings_in_use
 from guardcache.saved._fields import quote
 from guardcache.saved._operators import find_operator, name_of_operator
 from guardcache.saved._tensors import TensorReader, is_of_framework, saving_named, saving_of
@@ -17,6 +17,7 @@ from guardcache.sir import Op, Statement, Symbol, ValueKind
 from guardcache.sir.internal import meta_of
 
 _SET_FLAG = "guardcache.set_gradient_flag"
+_LAYOUT_QUERIES = ("stride", "get_strides", "is_contiguous")  # the methods that a guard may call
 
 
 def saving_for(value: object) -> Saving | None:
@@ -35,7 +36,8 @@ def refuse_opaque(statement: Statement) -> None:
     """Refuse a statement that runs Python code which is not in the graph."""
     if statement.op is CALL_LAYER:
         raise SaveError(
-            "it calls a layer that was not opened into its operators, as on a backend of your own"
+            "it calls a layer that was not opened into its operators, as on a backend of your own "
+            "or for a recurrent layer in training mode"
         )
     if type(statement.op.function) is RealCall:
         raise SaveError(f"it calls `{statement.op}`, which runs Python code that no file can hold")
@@ -62,6 +64,20 @@ def name_of_call(statement: Statement) -> str:
 @functools.cache
 def _names(saving: Saving) -> dict[int, str]:
     return {id(function): name for name, function in reversed([*saving.operators().items()])}
+
+
+def name_of_query(function: object) -> str | None:
+    """The name of a method by which a guard asks a tensor about its layout."""
+    names = (_names(saving).get(id(function), "") for saving in savings_in_use())
+    return next((name for name in names if _is_query(name)), None)
+
+
+def find_query(name: object) -> Callable[..., Any] | None:
+    return saving_named(name).find_operator(name) if type(name) is str and _is_query(name) else None
+
+
+def _is_query(name: str) -> bool:
+    return name.partition(".Tensor.")[2] in _LAYOUT_QUERIES
 
 
 def find_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op:

@@ -1,6 +1,7 @@
 """From the entries of `jit` functions to the document of a file."""
 
 import dataclasses
+import functools
 import inspect
 import types
 from bisect import bisect_left, bisect_right
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from guardcache._errors import LoadError, SaveError
+from guardcache._inspect.lookup import is_one_of
 from guardcache._ops.custom import custom_call
 from guardcache._support.extent import TooLarge, count_parts
 from guardcache.core import (
@@ -28,6 +30,7 @@ from guardcache.core import (
     function_of,
     handler_of,
 )
+from guardcache.frameworks.saving import savings_in_use
 from guardcache.saved._checks import CheckWriter
 from guardcache.saved._fields import Array
 from guardcache.saved._layouts import refuse_lost_layouts
@@ -119,7 +122,7 @@ class _FunctionWriter:
         self._cache, self._values, self._written = CacheView(cache_of(function)), values, written
         self._parameters = _parameters_of(original)[len(receiver) :]
         self._frame = _frame_of(original, receiver)
-        self._checks = CheckWriter(values, {each.name for each in self._parameters}, self._frame)
+        self._checks = CheckWriter(values, self._parameters, self._frame)
 
     def write(self) -> dict[str, Any]:
         entries = self._cache.entries()
@@ -154,11 +157,11 @@ class _FunctionWriter:
     def _entry(self, nodes: Sequence[GuardNodeBase], detail: Translation | str) -> dict[str, Any]:
         if isinstance(detail, str):
             raise SaveError(f"a call of it {detail}")
-        graph = pruned(detail.graph, detail.result)
         if detail.stop is not None:
             raise SaveError(f"it has a graph break at {detail.stop}")
         self._values.variables = {}
         fetches = dict(zip(detail.graph.inputs, detail.inputs, strict=True))
+        graph = pruned(detail.graph, detail.result, functools.partial(self._is_block, fetches))
         sources = {symbol: fetches[symbol] for symbol in graph.inputs}
         inputs = [self._variable(symbol) for symbol in sources]
         for statement in graph.statements:
@@ -176,6 +179,13 @@ class _FunctionWriter:
         self._written += [captured[each] for each in _targets_of(graph) if each in captured]
         result = self._values.write(detail.result)
         return {"guards": guards, "inputs": inputs, "statements": statements, "result": result}
+
+    def _is_block(self, sources: dict[Symbol, ExprNodeBase], owner: object) -> bool:
+        source = sources.get(owner) if type(owner) is Symbol else None
+        if source is None or self._checks.reads_arguments(source):
+            return False
+        cls = type(source.eval(self._frame))
+        return any(is_one_of(cls, saving.block_types) for saving in savings_in_use())
 
     def _variable(self, symbol: Symbol) -> dict[str, Any]:
         self._values.variables[symbol] = len(self._values.variables)

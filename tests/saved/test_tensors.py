@@ -144,6 +144,41 @@ def test_a_block_without_gradients_ends_even_on_an_error(framework, path):
     assert framework.is_grad_enabled()
 
 
+def test_a_function_that_no_grad_decorates(framework, path):
+    model, x = framework.nn.Linear(2, 2), framework.ones([3, 2])
+    fast = jit(framework.no_grad()(lambda x, gain: model(x) * gain))
+    expected = fast(x, gain=2)
+    result = reloaded(fast, path)(x, gain=2)
+    assert (result.tolist(), result.requires_grad) == (expected.tolist(), False)
+    assert framework.is_grad_enabled()
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_layer(framework, kind, path):
+    model, x = getattr(framework.nn, kind)(3, 4, 2, dropout=0.5).eval(), framework.rand([2, 5, 3])
+    fast = jit(lambda x: model(x)[0])
+    fast(x)
+    assert reloaded(fast, path)(x + 1).tolist() == model(x + 1)[0].tolist()
+
+
+@pytest.mark.parametrize("ask", [lambda x: x.is_contiguous(), lambda x: x.stride(0)])
+def test_what_a_program_asked_about_a_layout_is_guarded(framework, ask, path):
+    fast, x = jit(lambda x: x * 2 + ask(x)), framework.ones([4, 4])
+    fast(x[:, :2])
+    loaded = reloaded(fast, path)
+    assert loaded(x[:, 2:]).tolist() == [[2 + ask(x[:, 2:])] * 2] * 4
+    with pytest.raises(CacheMissError):
+        loaded(framework.ones([4, 2]))
+
+
+def test_paddles_resnet(paddle, path):
+    model, x = paddle.vision.models.resnet18(num_classes=0).eval(), paddle.rand([1, 3, 8, 8])
+    model.layer2 = model.layer3 = model.layer4 = paddle.nn.Identity()  # they would only take time
+    fast = jit(model)
+    fast(x)
+    assert reloaded(fast, path)(x + 1).tolist() == model(x + 1).tolist()
+
+
 def test_arrays_and_tensors_in_one_program(framework, path):
     convert = framework.from_numpy if framework.__name__ == "torch" else framework.to_tensor
     weights, shift = framework.rand([3]), np.arange(3, dtype="float32")

@@ -1,9 +1,9 @@
-"""What only Paddle does: a needless store, a callable `size`, strides that change, `auto_cast`."""
+"""What only Paddle does, in its layers, its `size` and strides, and its `auto_cast`."""
 
 from inspect import CO_GENERATOR
 from typing import Any, TypeGuard
 
-from guardcache._executor.arrays import layers
+from guardcache._executor.arrays import layers, tensors
 from guardcache._executor.arrays.strides import derive_strides
 from guardcache._executor.python.namespaces import own_attribute
 from guardcache._executor.python.operators import binary
@@ -16,6 +16,7 @@ from guardcache._executor.state.variables import (
     Constant,
     Function,
     Instance,
+    Sequence,
     Tensor,
     TensorFunction,
     Variable,
@@ -113,3 +114,43 @@ def _auto_cast(
     ]
     block = trace.external(ConstantExprNode(autocast.Block), autocast.Block)
     return trace.call(block, *steps, *args, **kwargs)
+
+
+@CALLS.register
+def _initial_states(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """Only where Paddle's own code asks one of its own cells, so that the shapes are plain."""
+    if not isinstance(callee, Function) or callee.code.co_name != "get_initial_states" or not args:
+        return None
+    capture = capture_of(callee.scope.function)
+    if not capture or capture.name != "paddle":
+        return None
+    recurrent = import_part("paddle", "recurrent")
+    asker = trace.frames[-1].function.code
+    if callee.code is not recurrent.INITIAL_STATES or asker.co_filename != callee.code.co_filename:
+        return None
+    if not capture.is_own_layer(trace.class_of(args[0]).value):
+        return None
+    model = trace.external(ConstantExprNode(recurrent.initial_states), recurrent.initial_states)
+    return trace.call(model, *args, **kwargs)
+
+
+@CALLS.register
+def _recurrent_kernel(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """Open `LSTM` and its kin in evaluation mode. In training they stay one statement."""
+    if trace.frames[-1].function.code.co_name != "_cudnn_impl" or len(args) != 13 or kwargs:
+        return None
+    capture = capture_of(trace.frames[-1].function.scope.function)
+    if not capture or capture.name != "paddle":
+        return None
+    recurrent = import_part("paddle", "recurrent")
+    if getattr(callee, "value", None) is not recurrent.KERNEL or trace.known(args[-1]) is not True:
+        return None
+    op = Op("paddle.rnn", recurrent.run_network)
+    results = tensors.emit(trace, capture, op, (*args[:4], *args[5:-1]), {})
+    assert isinstance(results, Sequence)
+    outputs, *last = trace.items_of(results)
+    return tensors.record(tuple, [outputs, NONE, tensors.record(list, last)])

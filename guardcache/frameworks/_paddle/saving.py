@@ -16,6 +16,7 @@ from guardcache.core import CallExprNode, ExprNodeBase, operator_of
 from guardcache.core.tensors.adapters import TensorInfo
 from guardcache.frameworks._paddle.adapter import Adapter
 from guardcache.frameworks._paddle.capture import CAPTURE, STORED_MODES, autocast_settings
+from guardcache.frameworks._paddle.recurrent import run_network
 from guardcache.frameworks.saving import Bytes, Memory, Mode, Saving, contiguous_strides
 
 _core = paddle.base.core
@@ -53,6 +54,7 @@ class PaddleSaving(Saving):
     capture = CAPTURE
     constants = MappingProxyType({f"paddle.{name}": getattr(paddle, name) for name in _DTYPES})
     dtype_type, device_type = _core.DataType, _core.Place
+    block_types = (paddle.no_grad, paddle.enable_grad)
     device_methods = MappingProxyType({"cuda": "gpu"})
     modes = MappingProxyType(
         {
@@ -132,7 +134,7 @@ class PaddleSaving(Saving):
 @functools.cache
 def _operators() -> dict[str, Callable[..., Any]]:
     """Those that are captured, under every name that they have."""
-    found: dict[str, Callable[..., Any]] = {}
+    found: dict[str, Callable[..., Any]] = {"paddle.rnn": run_network}
     for path in _NAMESPACES:
         namespace = functools.reduce(getattr, path.split(".")[1:], paddle)
         for name, value in list(vars(namespace).items()):

@@ -33,6 +33,19 @@ class Translator(nn.Layer):
         return self.transformer(x, x, tgt_mask=mask)
 
 
+def mobilenet_v2():
+    """One block of each kind: later ones repeat them at other widths."""
+    model = models.mobilenet_v2(scale=0.25, num_classes=0)
+    model.features = model.features[:5]
+    return model
+
+
+def mobilenet_v3():
+    model = models.mobilenet_v3_small(scale=0.25, num_classes=0)
+    model.blocks, model.lastconv = model.blocks[:5], nn.Identity()
+    return model
+
+
 def resnet():
     """The wide stages would only make the test slow."""
     model = models.resnet18(num_classes=0)
@@ -43,16 +56,17 @@ def resnet():
 MODELS = {
     "resnet": (resnet, IMAGES),
     "mobilenet v1": (lambda: models.mobilenet_v1(scale=0.125, num_classes=4), IMAGES),
-    "mobilenet v2": (lambda: models.mobilenet_v2(scale=0.125, num_classes=4), IMAGES),
-    "mobilenet v3": (lambda: models.mobilenet_v3_small(scale=0.25, num_classes=4), IMAGES),
+    "mobilenet v2": (mobilenet_v2, IMAGES),
+    "mobilenet v3": (mobilenet_v3, IMAGES),
     "transformer": (Translator, SEQUENCES),
     "lstm": (lambda: Recurrent(nn.LSTM(8, 4, 2, dropout=0.5)), SEQUENCES),
     "gru": (lambda: Recurrent(nn.GRU(8, 4, direction="bidirect")), SEQUENCES),
+    "cells": (lambda: Recurrent(nn.BiRNN(nn.LSTMCell(8, 4), nn.LSTMCell(8, 4))), (2, 3, 8)),
 }
 
 
 def loss_of(model, x):
-    return model(x).square().mean()
+    return (model(x) - 1).abs().mean()
 
 
 def history(function, model, shape):
