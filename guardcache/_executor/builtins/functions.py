@@ -14,6 +14,7 @@ from guardcache._executor.state.variables import (
     NONE,
     Constant,
     Function,
+    Instance,
     Mapping,
     Method,
     Namespace,
@@ -48,8 +49,9 @@ def _attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:
 
 @rule_for(*(cls.__call__ for cls in _CALLABLES))
 def _call(trace: Trace, callee: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
-    if not is_one_of(trace.class_of(callee).value, _CALLABLES):
-        raise Unsupported(f"{trace.describe(callee)} is not a function")
+    is_unknown = isinstance(trace.examine(callee), Instance)  # which would come back here
+    if is_unknown or not is_one_of(trace.class_of(callee).value, _CALLABLES):
+        raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")
     return trace.tail_call(callee, *args, **kwargs)
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache._executor.builtins.objects import new_instance
-from guardcache._executor.errors import WouldRaise
+from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python import containers
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.containers import as_list, change_list, sequence_inside
 from guardcache._executor.python.folding import try_out
 from guardcache._executor.python.operators import binary, equals, set_item
-from guardcache._executor.state.class_facts import is_subclass
+from guardcache._executor.state.class_facts import class_entry, is_subclass
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     Constant,
@@ -59,11 +59,24 @@ def _reading_rule(cls: type, read: Rule) -> Rule:
     return rule
 
 
+@rule_for(list.__iadd__)
+def _add_in_place(trace: Trace, target: Variable, iterable: Variable, /) -> Variable:
+    _refuse_radd(trace, iterable)
+    _extend(trace, target, iterable)
+    return target
+
+
+def _refuse_radd(trace: Trace, right: Variable) -> None:
+    """The operator asks it before it joins sequences, but a call of the method does not."""
+    if class_entry(trace, trace.class_of(right), "__radd__"):
+        raise Unsupported(f"{trace.describe(right)} has its own __radd__")
+
+
 def _operator_rule(cls: type, function: Callable[..., Any]) -> Rule:
     def rule(trace: Trace, left: Variable, right: Variable, /) -> Variable:
-        if function is not operator.add and not is_subclass(
-            trace, trace.class_of(right), Constant(cls)
-        ):
+        if function is operator.add:
+            _refuse_radd(trace, right)
+        elif not is_subclass(trace, trace.class_of(right), Constant(cls)):
             return Constant(NotImplemented)
         first, second = (
             trace.items_of(sequence_inside(trace, each, cls)) for each in (left, right)

@@ -13,7 +13,11 @@ from guardcache._executor.python.attribute_stores import (
     store_attribute,
     store_plainly,
 )
-from guardcache._executor.python.attributes import load_attribute, optional_attribute
+from guardcache._executor.python.attributes import (
+    load_attribute,
+    optional_attribute,
+    special_method,
+)
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.namespaces import namespace_of
@@ -44,7 +48,8 @@ from guardcache._inspect.lookup import builtin_base, is_one_of, slots_of
 from guardcache.core import ConstantExprNode
 
 _NEW_OBJECT = vars(copyreg)["__newobj__"]
-_ALIAS_FIELDS = ("__origin__", "__args__")
+_ALIAS_FIELDS = ("__origin__", "__args__", "__class__")
+_UNDECIDED = Constant(NotImplemented)
 _PLAIN_SIZE = type("Plain", (), {}).__basicsize__
 
 
@@ -80,19 +85,14 @@ def _hasattr(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
     return Constant(optional_attribute(trace, owner, _name_of(trace, name)) is not None)
 
 
-def _reading_rule(read: Callable[[Trace, Variable, str], Variable | None]) -> Rule:
+def _reading_rule(cls: type, read: Callable[[Trace, Variable, str], Variable | None]) -> Rule:
     def rule(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
         owner, text = trace.examine(owner), _name_of(trace, name)
+        if cls is not object and not is_subclass(trace, trace.class_of(owner), Constant(cls)):
+            raise WouldRaise(f"{trace.describe(owner)} is not a {cls.__name__}", TypeError)
         return attributes.require_attribute(trace, owner, text, read(trace, owner, text))
 
     return rule
-
-
-RULES |= {
-    cls.__getattribute__: _reading_rule(attributes.instance_attribute) for cls in PLAIN_OWNERS
-}
-RULES[types.ModuleType.__getattribute__] = _reading_rule(attributes.module_attribute)
-RULES[type.__getattribute__] = _reading_rule(attributes.class_attribute)
 
 
 @rule_for(types.UnionType.__getattribute__, types.GenericAlias.__getattribute__)
@@ -105,6 +105,13 @@ def _read_from_alias(trace: Trace, alias: Variable, name: Variable, /) -> Variab
     ):
         raise Unsupported(f"`{_name_of(trace, name)}` of {trace.describe(alias)} is read")
     return trace.call(Constant(object.__getattribute__), alias, name)
+
+
+_READS = dict.fromkeys(PLAIN_OWNERS, attributes.instance_attribute)
+_READS |= {types.ModuleType: attributes.module_attribute, type: attributes.class_attribute}
+for _cls, _read in _READS.items():
+    if "__getattribute__" in vars(_cls):
+        RULES[vars(_cls)["__getattribute__"]] = _reading_rule(_cls, _read)
 
 
 @rule_for(setattr)
@@ -128,6 +135,22 @@ RULES[object.__delattr__] = lambda trace, owner, name, /: _set_plainly(trace, ow
 @rule_for(vars)
 def _vars(trace: Trace, owner: Variable, /) -> Variable:
     return attributes.load_attribute(trace, owner, "__dict__")
+
+
+@rule_for(object.__ne__)
+def _differs(trace: Trace, left: Variable, right: Variable, /) -> Variable:
+    equals = special_method(trace, left, "__eq__")
+    answer = trace.call(equals or NONE, right)
+    if operators.is_identical(trace, answer, _UNDECIDED):
+        return answer
+    return Constant(not operators.truth(trace, answer))
+
+
+RULES[object.__eq__] = lambda trace, left, right, /: (
+    Constant(True) if operators.is_identical(trace, left, right) else _UNDECIDED
+)
+for _order in ("__lt__", "__le__", "__gt__", "__ge__"):
+    RULES[vars(object)[_order]] = lambda trace, left, right, /: _UNDECIDED
 
 
 @rule_for(id)
@@ -204,8 +227,11 @@ def new_instance(trace: Trace, cls: Variable, *bases: type) -> NewInstance:
 def _new_object(trace: Trace, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
     made = new_instance(trace, cls, object)
     assert isinstance(made.cls, Class)
-    if (args or kwargs) and not inherits(trace, made.cls, "__new__", object):
-        raise WouldRaise("object.__new__ takes no arguments", TypeError)
+    if (args or kwargs) and (
+        inherits(trace, made.cls, "__init__", object)
+        or not inherits(trace, made.cls, "__new__", object)
+    ):
+        raise WouldRaise(f"{trace.describe(cls)} takes no arguments", TypeError)
     if is_abstract(trace, made.cls):
         raise WouldRaise(f"{trace.describe(cls)} is not a plain class: it is abstract", TypeError)
     return made

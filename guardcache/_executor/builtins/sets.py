@@ -10,6 +10,7 @@ from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.containers import SETS, sample_of
 from guardcache._executor.python.folding import fold, try_out
 from guardcache._executor.python.keys import key_of, key_to_find, key_variable
+from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -47,7 +48,7 @@ def _as_it_is_now(trace: Trace, operand: Variable) -> Variable:
             return MappingView(Mapping(dict.fromkeys(keys, NONE)), "keys")
         case Constant(value=frozenset()):
             return operand
-        case Instance() if containers.is_set(operand):  # which no rule changes
+        case Instance() if containers.is_set(operand):  # which cannot be changed from now on
             return operand
     return new_tuple(containers.unpack(trace, operand))
 
@@ -84,23 +85,33 @@ def _note_change(trace: Trace, made: NewSet, change: Callable[..., Any], operand
         trace.graph.effect(change, made, operand)
 
 
-@rule_for(set.add)
-def _add(trace: Trace, made: Variable, item: Variable, /) -> None:
-    _as_new_set(trace, made).members.setdefault(key := key_of(trace, item))
-    _note_change(trace, _as_new_set(trace, made), set.add, key_variable(trace, key))
+def _member_rule(change: Callable[..., Any]) -> Rule:
+    def rule(trace: Trace, target: Variable, item: Variable, /) -> None:
+        target, key = trace.examine(target), key_of(trace, item)
+        if isinstance(target, Instance) and target.source and target.cls.value is set:
+            trace.heap.note_use_of_set(is_change=True)
+            trace.graph.effect(change, target, item)
+            content = NONE if change is set.add else DELETED
+            trace.heap.store(Sourced(target.value, target.source), key, content)
+            return
+        made = _as_new_set(trace, target)
+        if change is set.add:
+            made.members.setdefault(key)
+        else:
+            made.members.pop(key, None)
+        _note_change(trace, made, change, key_variable(trace, key))
+
+    return rule
 
 
-@rule_for(set.discard)
-def _discard(trace: Trace, made: Variable, item: Variable, /) -> None:
-    _as_new_set(trace, made).members.pop(key := key_of(trace, item), None)
-    _note_change(trace, _as_new_set(trace, made), set.discard, key_variable(trace, key))
+RULES |= {change: _member_rule(change) for change in (set.add, set.discard)}
 
 
 @rule_for(set.remove)
-def _remove(trace: Trace, made: Variable, item: Variable, /) -> None:
-    if key_of(trace, item) not in _as_new_set(trace, made).members:
-        raise WouldRaise(f"{trace.describe(made)} lacks a member", KeyError, [item])
-    _discard(trace, made, item)
+def _remove(trace: Trace, target: Variable, item: Variable, /) -> None:
+    if not trace.known(_contains(trace, target, item)):
+        raise WouldRaise(f"{trace.describe(target)} lacks a member", KeyError, [item])
+    trace.call(Constant(set.discard), target, item)
 
 
 def _updating_rule(change: Callable[..., Any], is_operator: bool = False) -> Rule:
@@ -110,7 +121,7 @@ def _updating_rule(change: Callable[..., Any], is_operator: bool = False) -> Rul
             raise Unsupported(f"there is no rule for this call of {change.__qualname__}")
         if isinstance(other, Iterator) and change is set.update:  # it may look at the set
             for item in containers.iterate(trace, other):
-                _add(trace, made, item)
+                trace.call(Constant(set.add), made, item)
             return None
         operand = _as_it_is_now(trace, other)
         change(members := sample_of(trace, made), sample_of(trace, operand))
@@ -126,8 +137,10 @@ def _contains(trace: Trace, members: Variable, item: Variable, /) -> Variable:
         case NewSet():
             return Constant(key_to_find(trace, item) in members.members)
         case Instance(source=ExprNodeBase() as source) if containers.is_set(members):
-            key = key_of(trace, item)
-            return Constant(containers.has_key(trace, Sourced(members.value, source), key))
+            holder, key = Sourced(members.value, source), key_of(trace, item)
+            if stored := trace.heap.load(holder, key):
+                return Constant(stored is not DELETED)
+            return Constant(containers.has_key(trace, holder, key))
     return fold(trace, frozenset.__contains__, members, item)
 
 
@@ -136,6 +149,7 @@ def _length(trace: Trace, members: Variable, /) -> Variable:
         case NewSet():
             return Constant(len(members.members))
         case Instance(source=ExprNodeBase() as source) if containers.is_set(members):
+            trace.heap.note_use_of_set(is_change=False)
             trace.assume.also(source, LengthMatchGuard(len(members.value)))
             return Constant(len(members.value))
     return fold(trace, frozenset.__len__, members)

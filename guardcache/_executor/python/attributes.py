@@ -322,7 +322,10 @@ def _bind(
             if isinstance(function, Function):
                 return Method(function, cls)
         if is_one_of(kind, _PROPERTIES) and owner is not None:
-            return trace.call(trace.field(entry, "fget"), owner)
+            getter = trace.field(entry, "fget")
+            if trace.class_of(getter).value is types.NoneType:
+                raise WouldRaise("a property without a getter is read", AttributeError)
+            return trace.call(getter, owner)
         if kind is _TupleField and owner is not None:
             trace.assume.identical(entry.source, entry.value)
             index = Constant(entry.value.__reduce__()[1][0])

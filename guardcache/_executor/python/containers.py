@@ -360,9 +360,8 @@ def sample_of(trace: Trace, keys: Variable, in_order: bool = False) -> Any:
                 )
         case NewSet():
             made = keys.cls.value(keys.members)
-        case Instance(source=ExprNodeBase() as source) if not in_order:
-            trace.heap.require_few_items(Sourced(keys.value, source))
-            made = keys.cls.value(_listed_keys(trace, source))
+        case Instance() if not in_order:
+            made = keys.cls.value(_outside_members(trace, keys))
         case Constant():
             made = keys.value
         case Mapping():
@@ -377,12 +376,16 @@ def sample_of(trace: Trace, keys: Variable, in_order: bool = False) -> Any:
     return made
 
 
-def _iterate_set(trace: Trace, members: Variable) -> Variables:
-    if not isinstance(members, NewSet):
-        assert isinstance(members, Instance)
-        assert members.source is not None
-        trace.heap.require_few_items(Sourced(members.value, members.source))
-        yield from (key_variable(trace, key) for key in _listed_keys(trace, members.source))
+def _outside_members(trace: Trace, members: Instance) -> list[Any]:
+    assert members.source is not None
+    trace.heap.note_use_of_set(is_change=False)
+    trace.heap.require_few_items(Sourced(members.value, members.source))
+    return _listed_keys(trace, members.source)
+
+
+def _iterate_set(trace: Trace, members: Instance | NewSet) -> Variables:
+    if isinstance(members, Instance):
+        yield from (key_variable(trace, key) for key in _outside_members(trace, members))
         return
     keys, changes = sample_of(trace, members, in_order=True), len(members.changes)
     if len(keys) > 1 and not all(map(is_plain_key, keys)):

@@ -22,7 +22,7 @@ from guardcache._executor.state.variables import (
     literal,
     new_tuple,
 )
-from guardcache._inspect.lookup import find_in_mro, is_immutable_class, is_one_of
+from guardcache._inspect.lookup import is_immutable_class, is_one_of
 from guardcache._inspect.sourced import Sourced
 from guardcache.core import ConstantExprNode, IdMatchGuard
 
@@ -42,7 +42,7 @@ def key_of(trace: Trace, key: Variable) -> Any:
     key = trace.examine(key)
     match key:
         case Constant(value=value):
-            if type(value) is str or is_plain_key(value) or _is_hashed_by_identity(trace, key):
+            if type(value) is str or is_plain_key(value) or _is_fixed_key(value):
                 note_key(trace, value)
                 return value
         case Sequence(cls=Constant(value=cls)) if cls is tuple:
@@ -90,12 +90,16 @@ def _is_data(trace: Trace, subject: Variable) -> bool:
     return is_new_tuple or is_atom or isinstance(subject, Constant)
 
 
+def _is_fixed_key(value: Any) -> bool:
+    """Whether it is a constant such as a dtype or an operator."""
+    is_hashable = is_immutable_class(type(value)) and type(value).__hash__ is not None
+    return is_hashable and not is_one_of(type(value), (slice, tuple)) and bool(value == value)
+
+
 def _is_hashed_by_identity(trace: Trace, key: Variable) -> bool:
     """No two such objects have the same hash, so their `__eq__` is never asked."""
     if isinstance(key, Tensor):
         return inherits(trace, trace.class_of(key), "__hash__", *key.capture.tensor_types)
-    if isinstance(key, Constant):
-        return find_in_mro(type(key.value), "__hash__") is object.__hash__
     return inherits(trace, trace.class_of(key), "__hash__", object)
 
 

@@ -179,7 +179,11 @@ def _object_operator(trace: Trace, function: Operator, left: Variable, right: Va
     classes = trace.class_of(left), trace.class_of(right)
     if function in _EQUALITIES and all(_compares_by_identity(trace, cls) for cls in classes):
         return Constant(is_identical(trace, left, right) == (function is operator.eq))
-    if function in _UNIONS and all(_joins_union(trace, each) for each in (left, right)):
+    if (
+        function in _UNIONS
+        and left is not right
+        and all(_joins_union(trace, each) for each in (left, right))
+    ):
         return NewBuiltin(Constant(types.UnionType), maker=operator.or_, args=[left, right])
     attempts = [(left, name, right)] if name in _IN_PLACE else []
     name = name[1:] if attempts else name

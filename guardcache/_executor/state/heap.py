@@ -91,6 +91,7 @@ class Heap:
         self._assume = assume
         self._budget = budget
         self._contents: dict[Hashable, Log[Variable]] = {}  # by key
+        self._uses_of_sets: set[bool] = set()
         self._dict_stores: Log[tuple[Hashable, Variable]] = Log(assume)
         self._layouts: dict[ExprNodeBase, Layout] = {}
         self.list_changes: Log[ListChange] = Log(assume)
@@ -101,6 +102,12 @@ class Heap:
         self._contents.setdefault(key, Log(self._assume)).add(holder, content)
         if issubclass(type(holder.value), dict):
             self._dict_stores.add(holder, (key, content))
+
+    def note_use_of_set(self, is_change: bool) -> None:
+        """Changes to outside sets are followed only member by member."""
+        self._uses_of_sets.add(is_change)
+        if len(self._uses_of_sets) > 1:
+            raise Unsupported("one outside set is changed, and one is read as a whole")
 
     def has_changed_dict(self, holder: Sourced) -> bool:
         return bool(self._dict_stores.since(0, holder))

@@ -6,6 +6,7 @@ import collections.abc
 import copy
 import dataclasses
 import functools
+import operator
 import re
 import types
 import typing
@@ -317,6 +318,11 @@ class Scale:
         return self.factor > other
 
 
+class Same:
+    def __eq__(self, other):
+        return True
+
+
 def changed_sets(x):
     names = {"b", "a", 8, 0, 16}
     alias, before = names, names | {24}
@@ -345,6 +351,7 @@ def changed_sets(x):
         lambda x: ({Point: x, Stack: 1}[Point], {(Point, 1): 2}, Stack in {Point, Stack}),
         lambda x: ({"a": x, "b": 1}.keys() - {"a"}, set("abc").isdisjoint(["d"]), sorted({3, 1})),
         lambda x: types.MappingProxyType({"a": x}).get("a"),
+        lambda x: (Same() != 1, Scale(1) != Same(), operator.iadd([x], {1: 2}.values())),
         changed_sets,
     ],
 )
@@ -411,6 +418,26 @@ def test_objects_and_classes_as_keys():
 
     changes = [known.clear, lambda: gains.update({second: 5}), lambda: holder.__setitem__(1, first)]
     follows(function, X, changes=changes)
+
+
+def test_changes_to_an_outside_set_reach_later_reads():
+    def function(x, first, second):
+        first.add("seen")
+        first.discard("gone")
+        return x * ("seen" in second), "gone" in second, first
+
+    fast = jit(function, fullgraph=True)
+    for is_shared in (False, True, False, True):
+        got, want = ([{"gone"}] * 2 if is_shared else [{"gone"}, {"gone"}] for _ in range(2))
+        assert outcome(fast, X, *got) == outcome(function, X, *want)
+    assert stats(fast).hits == 2
+
+
+def test_a_bound_builtin_from_outside_is_left_to_python():
+    log = []
+    fast = jit(lambda x, note: note(1) or x + 1)
+    assert (fast(X, log.append).tolist(), log) == ([1, 2, 3], [1])
+    assert "no rule" in explain(fast).breaks[0].reason
 
 
 def test_an_address_is_not_taken_to_differ_from_a_stored_one():
