@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python.attributes import optional_attribute, special_method
-from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
+from guardcache._executor.python.builtin_calls import RULES, Rule
 from guardcache._executor.python.folding import try_out
 from guardcache._executor.python.operators import truth
 from guardcache._executor.state.class_facts import inherits, is_subclass
@@ -104,12 +104,3 @@ RULES |= {
     _abc._abc_instancecheck: _instance_check(_is_registered),
     _abc._abc_subclasscheck: _subclass_check(_is_registered),
 }
-
-
-@rule_for(type.__dict__["__repr__"])
-def _class_text(trace: Trace, cls: Variable, /) -> Variable:
-    cls = _as_class(trace, cls)
-    if cls.source is None:
-        return Constant(type.__repr__(cls.value))
-    text = CallExprNode(type.__repr__, cls.source)
-    return trace.external(text, text.eval(trace.frame))

@@ -11,6 +11,7 @@ from guardcache._executor.python.attributes import load_attribute, special_metho
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.containers import dict_inside
 from guardcache._executor.python.keys import key_of, key_variable
+from guardcache._executor.state.class_facts import inherits
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -142,9 +143,9 @@ def _dict_rule(method: Any, rule: Rule) -> Rule:
 
 
 def _copy(trace: Trace, original: Variable, /) -> Variable:
-    if not isinstance(original, Mapping):
+    if not inherits(trace, trace.class_of(original), "__iter__", dict):
         raise Unsupported(f"{trace.describe(original)} is copied")
-    return Mapping(containers.entries_of(trace, original))
+    return Mapping(containers.entries_of(trace, dict_inside(trace, original)))
 
 
 def _with_entries(made: NewInstance) -> NewInstance:

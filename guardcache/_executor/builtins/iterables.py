@@ -18,7 +18,7 @@ from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.builtin_calls import FALSE, RULES, ZERO, Rule, rule_for
 from guardcache._executor.python.containers import iterate, iterator_over, unpack
 from guardcache._executor.python.folding import fold, try_out
-from guardcache._executor.python.keys import key_variable
+from guardcache._executor.python.keys import is_plain_key, key_variable
 from guardcache._executor.python.operators import is_identical, truth
 from guardcache._executor.state.class_facts import require_tuple_methods
 from guardcache._executor.state.exceptions import suppressing
@@ -188,7 +188,8 @@ RULES.update({choose: _extreme_rule(choose) for choose in (min, max)})
 def _sorted(
     trace: Trace, iterable: Variable, /, *, key: Variable = NONE, reverse: Variable = FALSE
 ) -> Variable:
-    if isinstance(iterable, NewSet) and key is NONE:  # whose order does not matter
+    if isinstance(iterable, NewSet) and key is NONE and all(map(is_plain_key, iterable.members)):
+        # Such members have a total order, so that of the set does not matter.
         iterable = new_tuple(key_variable(trace, member) for member in iterable.members)
     pairs = [(item, _sort_key(trace, key, item)) for item in unpack(trace, iterable)]
     try_out(pairs.sort, key=operator.itemgetter(1), reverse=trace.known(reverse))

@@ -74,7 +74,8 @@ READERS: dict[object, Callable[[Trace, Any], Variable | None]] = {}
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _PROPERTIES = (property, enum.property)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_BOUND_AS_METHODS = (*_METHODS, Dispatcher, type(functools.cache(len)))
+_CACHED_FUNCTION = type(functools.cache(len))
+_BOUND_AS_METHODS = (*_METHODS, Dispatcher, _CACHED_FUNCTION)
 _CONSTANT_FIELDS = frozenset(
     {"real", "imag", "start", "stop", "step", "itemsize", "kind", "char", "type", "name"}
 )
@@ -319,7 +320,7 @@ def _bind(
             return trace.field(entry, "__func__")
         if kind is classmethod:
             function = trace.examine(trace.field(entry, "__func__"))
-            if isinstance(function, Function):
+            if isinstance(function, Function) or trace.class_of(function).value is _CACHED_FUNCTION:
                 return Method(function, cls)
         if is_one_of(kind, _PROPERTIES) and owner is not None:
             getter = trace.field(entry, "fget")

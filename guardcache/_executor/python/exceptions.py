@@ -20,7 +20,8 @@ from guardcache._executor.state.frames import Handling, SymbolicFrame
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import NONE, NULL, Class, Constant, Sequence, Variable
 
-_CLAUSE_HEADS = {"PUSH_EXC_INFO", "BUILD_TUPLE", "CHECK_EXC_MATCH", "COPY", "POP_TOP", "RERAISE"}
+_CLAUSE_HEADS = {"PUSH_EXC_INFO", "BUILD_TUPLE", "CHECK_EXC_MATCH", "COPY", "POP_TOP"}
+_PASSING_ON = {"RERAISE", "CLEANUP_THROW"}  # the latter catches only StopIteration
 
 
 def enter_handler(trace: Trace, frame: SymbolicFrame, error: WouldRaise) -> bool:
@@ -53,9 +54,9 @@ def ignores_closing(trace: Trace, frame: SymbolicFrame) -> bool:
                 return False
         elif op == "JUMP_IF_FALSE" and frame.instructions[position - 1].op == "CHECK_EXC_MATCH":
             position = arg - 1
-        elif op not in _CLAUSE_HEADS:
+        elif op not in _CLAUSE_HEADS | _PASSING_ON:
             return False
-        position = None if op == "RERAISE" else position + 1
+        position = None if op in _PASSING_ON else position + 1
     return True
 
 

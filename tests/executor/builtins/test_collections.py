@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from guardcache import jit, stats
+from guardcache._executor.state import budget
 from guardcache._inspect.assumptions import Assumptions
 
 X = np.arange(4.0)
@@ -131,9 +132,11 @@ def test_guards_hash_no_key_of_an_ordered_dict():
     assert counts[0] == counts[1]
 
 
-def test_an_endless_iterator_is_left_to_python():
+def test_an_endless_iterator_is_left_to_python(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_STEPS", 2_000)
     f = jit(lambda n: next(filter(lambda i: i == n, itertools.accumulate(itertools.repeat(1)))))
-    assert f(50_000) == 50_000
+    assert f(5_000) == 5_000
+    assert stats(f).breaks
 
 
 def rescale(table, rows):

@@ -352,6 +352,7 @@ def changed_sets(x):
         lambda x: ({"a": x, "b": 1}.keys() - {"a"}, set("abc").isdisjoint(["d"]), sorted({3, 1})),
         lambda x: types.MappingProxyType({"a": x}).get("a"),
         lambda x: (Same() != 1, Scale(1) != Same(), operator.iadd([x], {1: 2}.values())),
+        lambda x: Counter(A=x).copy(),
         changed_sets,
     ],
 )
@@ -431,6 +432,23 @@ def test_changes_to_an_outside_set_reach_later_reads():
         got, want = ([{"gone"}] * 2 if is_shared else [{"gone"}, {"gone"}] for _ in range(2))
         assert outcome(fast, X, *got) == outcome(function, X, *want)
     assert stats(fast).hits == 2
+
+
+def test_a_cached_class_method():
+    class Model:
+        width = 2
+
+        @classmethod
+        @functools.cache
+        def doubled(cls):
+            return cls.width * 2
+
+    def widen():
+        Model.width = 3
+        Model.doubled.cache_clear()
+
+    Model.doubled()
+    follows(lambda x: x * Model().doubled(), X, changes=[widen])
 
 
 def test_a_bound_builtin_from_outside_is_left_to_python():

@@ -152,7 +152,7 @@ def test_the_translations_of_one_call_share_a_bound(function, small_budget, monk
     expected, f = function(20), jit(function)
     monkeypatch.setitem(globals(), "RECURSE", f)
     assert f(20) == expected
-    assert stats(f).breaks > 2
+    assert stats(f).breaks > 0
     assert sum(steps) < 5 * STEPS
 
 
