@@ -128,7 +128,8 @@ class MissHandler(PicklableHandler):
         except BaseException as error:  # such as an interrupt, which must still end a `with`
             if self._start is None or not self._start.instruction.is_protected:
                 raise
-            place = self._start, frame.function.__globals__
+            function: Any = frame.function
+            place = self._start, function.__globals__
             return executor.throw_into_part, (*place, error, *frame.arguments)
         finally:
             cache.record_compile(time.perf_counter() - started)

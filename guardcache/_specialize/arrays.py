@@ -38,7 +38,9 @@ def classify_array(
     facts: dict[str, Any] = {
         name: None if name in spec.ignore else getattr(array, name) for name in IGNORABLE
     }
-    aligned = spec.align and array.address is not None and array.address % spec.align == 0
+    aligned = None
+    if spec.align:
+        aligned = array.address is not None and array.address % spec.align == 0
     described = ArrayClass(
         dtype=array.dtype, shape=sizes.classes, strides=steps.classes, aligned=aligned, **facts
     )

@@ -156,7 +156,8 @@ class _Writer:
             raise NotLoweredError("it takes a number that varies")
         if (symbol, dtype) not in self.values:
             meta = MetaInfo((), dtype, paddle.get_device(), kind=ValueKind.TENSOR)
-            tensor, args = Symbol("number", meta), ([], symbol, dtype)
+            tensor = Symbol("number", meta)
+            args: tuple[Any, ...] = ([], symbol, dtype)
             self.feeds.append(Statement(_FULL, args, {}, (tensor,), kind=StatementKind.PYTHON))
             self.values[symbol, dtype] = self._input(tensor)
         return self.values[symbol, dtype]

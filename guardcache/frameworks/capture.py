@@ -145,7 +145,8 @@ class Capture(abc.ABC):
         self, statements: Iterable[Statement]
     ) -> contextlib.AbstractContextManager[None]:
         """Within this, the modes are as these statements leave them. After it, as they are now."""
-        modes, touched = Modes({}), {}
+        modes = Modes({})
+        touched: dict[Setting, Any] = {}
         for each in statements:
             if not each.outputs and not each.inputs and each.op.function in self.mode_functions:
                 self.mode_functions[each.op.function](modes, *each.args, **each.kwargs)

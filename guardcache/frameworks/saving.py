@@ -72,7 +72,7 @@ class Saving(abc.ABC):
         def convert(value: Any) -> Any:
             return self.parse_device(value) or value if type(value) in (str, int) else value
 
-        if op.method in self.device_methods:
+        if op.method and op.method in self.device_methods:
             index = next(iter((*args[1:2], kwargs.get("device"))))
             kind = self.device_methods[op.method]
             return Op.of_method("to"), (args[0], convert(kind if index is None else index)), {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from guardcache._errors import SaveError
-from guardcache.saved._values import Array
+from guardcache.saved._fields import Array
 from guardcache.sir import Graph, Statement, Symbol
 from guardcache.sir.internal import depends_on_layout
 

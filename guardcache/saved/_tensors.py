@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from guardcache.sir import MetaInfo, SymbolicSize, ValueKind
 
 Span = tuple[int, int]
 
-_LAYOUTS = {
+_LAYOUTS: dict[str, Callable[..., Any]] = {
     "C": contiguous_strides,
     "F": lambda shape: contiguous_strides(shape[::-1])[::-1],
     "strided": lambda shape: tuple(2 * step for step in contiguous_strides(shape)),
@@ -224,7 +224,7 @@ class TensorReader:
         info, shape = self.read_class(record)
         saving, position = saving_named(info.framework), field(record, "memory", int)
         strides, offset = field(record, "strides", list), field(record, "offset", int)
-        numbers = (*shape, *strides, offset)
+        numbers: tuple[Any, ...] = (*shape, *strides, offset)
         if len(strides) != len(shape) or not all(type(n) is int and n >= 0 for n in numbers):
             raise LoadError(
                 f"a tensor cannot have shape {quote(shape)} and strides {quote(strides)}"
@@ -236,9 +236,7 @@ class TensorReader:
         try:
             if (saving, position) not in memories:
                 memories[saving, position] = saving.allocate(content, device)
-            like = info._replace(
-                shape=tuple(map(int, numbers[: len(shape)])), strides=tuple(strides)
-            )
+            like = info._replace(shape=numbers[: len(shape)], strides=tuple(strides))
             return saving.tensor_in(memories[saving, position], like, offset)
         except (ValueError, RuntimeError, TypeError, OverflowError) as error:
             reason = quote(str(error).strip().partition("\n")[0])

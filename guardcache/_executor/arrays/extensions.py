@@ -53,12 +53,12 @@ _EXCEPT_CLAUSES = {("CHECK_EXC_MATCH", "JUMP_IF_FALSE"), ("PUSH_EXC_INFO", "POP_
 
 def _extensions_for(value: object) -> Extensions | None:
     capture = capture_of(value)
-    return capture and extensions_of(capture)
+    return extensions_of(capture) if capture else None
 
 
 def _model_of(function: object, owner: object) -> Model | None:
     extensions = _extensions_for(owner)
-    return extensions and extensions.model_of(function)
+    return extensions.model_of(function) if extensions else None
 
 
 def _apply_in_c(cls: Any) -> Any:
@@ -118,7 +118,7 @@ def _call_for_real(
     trace: Trace, function: Any, model: Model, args: Arguments, kwargs: Keywords
 ) -> Variable:
     def lower(argument: Variable) -> Any:
-        known = getattr(argument, "examined", None) or argument
+        known: Any = getattr(argument, "examined", None) or argument
         is_scalar = type(known) is Constant and type(known.value) in SCALAR_TYPES
         return known.value if is_scalar else graph.argument(argument)
 

@@ -104,6 +104,7 @@ def _run(trace: Trace, tensor: Tensor, origin: Origin) -> Strides | None:
         name: trace.strides[x] for name, x in origin.operands.items() if isinstance(x, Tensor)
     }
     op, args, kwargs = origin.call
-    call = Call(tensor.capture, op, *map_symbols((args, kwargs), settled), strides)
+    args, kwargs = map_symbols((args, kwargs), settled)
+    call = Call(tensor.capture, op, args, kwargs, strides)
     found = quietly(uninterrupted, run)
     return found[origin.index] if found else None

@@ -27,7 +27,7 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
         return None
     if args and isinstance(args[0], Record) and getattr(callee.value, "__name__", "") == "numel":
         multiply = partial(trace.call, Constant(operator.mul))
-        return reduce(multiply, trace.items_of(args[0]), Constant(1))
+        return reduce(multiply, [Constant(1), *trace.items_of(args[0])])
     if not isinstance(callee.value, type):
         return None
     cls, capture = callee.value, capture_of(callee.value, is_class=True)

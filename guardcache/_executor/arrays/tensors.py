@@ -73,7 +73,8 @@ def _own_attribute(trace: Trace, tensor: Variable, name: str) -> Variable | None
             return trace.fetch(StoredAttributeExprNode(tensor.source, name))
         origin = trace.origins.get(tensor)
         if origin and not any(_own_attribute(trace, each, name) for each in origin.aliases):
-            return origin.attributes.get(name)
+            stored: Variable | None = origin.attributes.get(name)
+            return stored
     raise Unsupported(f"there is no rule for `{name}`, an attribute of the instance")
 
 

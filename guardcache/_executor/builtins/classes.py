@@ -1,6 +1,6 @@
 """The builtins that ask about classes: `type`, `isinstance` and `issubclass`, with their hooks."""
 
-import _abc
+import _abc  # type: ignore[import-not-found]
 import abc
 import sys
 import types
@@ -54,8 +54,11 @@ def _check(trace: Trace, subject: Variable, classes: Variable, hook: str) -> boo
     classes = trace.examine(classes)
     if (members := _alternatives(trace, classes)) is not None:
         return any(_check(trace, subject, each, hook) for each in members)
-    is_exact = isinstance(classes, Class | Constant) and hook == "__instancecheck__"
-    if is_exact and trace.class_of(subject).value is classes.value:
+    if (
+        isinstance(classes, Class | Constant)
+        and hook == "__instancecheck__"
+        and trace.class_of(subject).value is classes.value
+    ):
         return True
     check = special_method(trace, classes, hook)
     if check is None:

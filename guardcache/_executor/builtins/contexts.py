@@ -98,7 +98,7 @@ def _thread_state(trace: Trace, local: Variable, name: Variable) -> tuple[Mappin
     if local.source is None or not is_local or not inherits(trace, cls, "__init__", object):
         raise Unsupported(f"{trace.describe(local)} is not a plain threading.local")
     shared: Variable | None = class_entry(trace, cls, trace.known(name))
-    kind = shared and trace.class_of(shared)
+    kind = trace.class_of(shared) if shared else None
     if shared and kind and kind.value is types.FunctionType:
         shared = Method(shared, local)
     elif kind and any(class_entry(trace, kind, n) for n in ("__get__", "__set__", "__delete__")):

@@ -77,8 +77,10 @@ def _get_entry(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
 
 @rule_for(defaultdict.__missing__)
 def _make_default(trace: Trace, mapping: Variable, key: Variable, /) -> Variable:
-    is_new = isinstance(mapping, NewBuiltin)
-    factory = mapping.args[0] if is_new else load_attribute(trace, mapping, "default_factory")
+    if isinstance(mapping, NewBuiltin):
+        factory = mapping.args[0]
+    else:
+        factory = load_attribute(trace, mapping, "default_factory")
     if operators.is_identical(trace, factory, NONE):
         return containers.require_entry(trace, mapping, key, None)
     operators.set_item(trace, mapping, key, content := trace.call(factory))

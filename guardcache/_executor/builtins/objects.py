@@ -47,6 +47,7 @@ from guardcache._executor.state.variables import (
 from guardcache._inspect.lookup import builtin_base, is_one_of, slots_of
 from guardcache.core import ConstantExprNode
 
+_Reader = Callable[[Trace, Variable, str], Variable | None]
 _NEW_OBJECT = vars(copyreg)["__newobj__"]
 _ALIAS_FIELDS = ("__origin__", "__args__", "__class__")
 _UNDECIDED = Constant(NotImplemented)
@@ -85,7 +86,7 @@ def _hasattr(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
     return Constant(optional_attribute(trace, owner, _name_of(trace, name)) is not None)
 
 
-def _reading_rule(cls: type, read: Callable[[Trace, Variable, str], Variable | None]) -> Rule:
+def _reading_rule(cls: type, read: _Reader) -> Rule:
     def rule(trace: Trace, owner: Variable, name: Variable, /) -> Variable:
         owner, text = trace.examine(owner), _name_of(trace, name)
         if cls is not object and not is_subclass(trace, trace.class_of(owner), Constant(cls)):
@@ -107,7 +108,7 @@ def _read_from_alias(trace: Trace, alias: Variable, name: Variable, /) -> Variab
     return trace.call(Constant(object.__getattribute__), alias, name)
 
 
-_READS = dict.fromkeys(PLAIN_OWNERS, attributes.instance_attribute)
+_READS: dict[type, _Reader] = dict.fromkeys(PLAIN_OWNERS, attributes.instance_attribute)
 _READS |= {types.ModuleType: attributes.module_attribute, type: attributes.class_attribute}
 for _cls, _read in _READS.items():
     if "__getattribute__" in vars(_cls):

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache._executor.arrays import tensors
-from guardcache._executor.python import containers, operators
+from guardcache._executor.python import operators
 from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
+from guardcache._executor.python.keys import key_of
 from guardcache._executor.python.operators import truth
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import Constant, Instance, Tensor, Variable
@@ -52,7 +53,7 @@ def _comparing_rule(method: Any) -> Rule:
         if isinstance(operand, Instance) and all(
             issubclass(operand.cls.value, c) for c in (enum.Enum, base)
         ):
-            (value,) = base.__getnewargs__(containers.key_of(trace, operand))
+            (value,) = base.__getnewargs__(key_of(trace, operand))
             return Constant(value)
         return operand
 

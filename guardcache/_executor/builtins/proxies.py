@@ -23,7 +23,7 @@ from guardcache.core import CallExprNode, ConstantExprNode, ItemExprNode
 
 _Proxy = types.MappingProxyType
 _OPERATORS = {"__getitem__": operator.getitem, "__contains__": operator.contains}
-_OPERATORS |= {"__len__": len, "__iter__": iter}  # type: ignore[dict-item]
+_OPERATORS |= {"__len__": len, "__iter__": iter}
 
 
 @rule_for(_Proxy)

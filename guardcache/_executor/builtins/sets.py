@@ -31,7 +31,7 @@ _TESTS = ("issubset", "issuperset", "isdisjoint")
 _UPDATES = ("update", "intersection_update", "difference_update", "symmetric_difference_update")
 _OPERATORS = ("or", "and", "sub", "xor")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_KEYS = type({}.keys())
+_KEYS: Any = type({}.keys())
 
 
 def _as_it_is_now(trace: Trace, operand: Variable) -> Variable:
@@ -155,6 +155,7 @@ def _length(trace: Trace, members: Variable, /) -> Variable:
     return fold(trace, frozenset.__len__, members)
 
 
+_cls: Any
 for _cls in SETS:
     RULES |= {_cls: _computing_rule(_cls), _cls.__contains__: _contains, _cls.__len__: _length}
     for _name in (*_COMBINING, *_TESTS):

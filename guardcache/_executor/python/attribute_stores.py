@@ -42,7 +42,7 @@ _MEMBER_CLASSES: dict[str, tuple[type, ...]] = {
     "__type_params__": (tuple,),
 }
 # What can be set on a new function besides its `__dict__`, and to values of which classes.
-FUNCTION_MEMBERS = {
+FUNCTION_MEMBERS: dict[str, tuple[type, ...]] = {
     name: _MEMBER_CLASSES.get(name, (str,) if "name" in name else (str, types.NoneType))
     for name in functools.WRAPPER_ASSIGNMENTS
 }

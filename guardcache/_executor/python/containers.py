@@ -78,7 +78,7 @@ def sequence_inside(trace: Trace, variable: Variable, cls: type) -> Sequence:
             return items
         case Instance(source=ExprNodeBase() as source) if issubclass(variable.cls.value, cls):
             # No rule changes such an object, so a copy stays right.
-            copied = CallExprNode(cls.__getitem__, source, _WHOLE)  # type: ignore[attr-defined]
+            copied = CallExprNode(vars(cls)["__getitem__"], source, _WHOLE)
             return sequence_inside(trace, trace.external(copied, copied.eval(trace.frame)), cls)
     raise Unsupported(f"{trace.describe(variable)} is not a {cls.__name__}")
 

@@ -64,7 +64,7 @@ def _next_of_resumed(trace: Trace, callee: Variable, args: Arguments, kwargs: Ke
 
 
 def _finished_generator() -> Any:
-    generator = (each for each in ())
+    generator = (each for each in range(0))
     generator.close()
     return generator
 

@@ -19,7 +19,7 @@ from guardcache._executor.state.variables import (
     Variable,
     new_tuple,
 )
-from guardcache._inspect.lookup import builtin_base, name_of
+from guardcache._inspect.lookup import builtin_base, find_in_mro, name_of
 from guardcache.sir import Op
 from guardcache.sir.internal import BUILD
 
@@ -81,6 +81,8 @@ def _build_instance(graph: GraphBuilder, made: NewInstance) -> None:
         for name, content in made.fields.items():
             graph.effect(store, made, Constant(name), content)
     if isinstance(contents, Mapping):
-        store = operator.setitem if isinstance(made.cls, Constant) else base.__setitem__  # type: ignore[attr-defined]
+        put = (
+            operator.setitem if isinstance(made.cls, Constant) else find_in_mro(base, "__setitem__")
+        )
         for key, content in (contents.entries or {}).items():
-            graph.effect(store, made, _key(key), content)
+            graph.effect(put, made, _key(key), content)

@@ -69,7 +69,7 @@ def _lower(statement: Statement) -> Lowered:
 def _shorten(statement: Statement) -> Lowered:
     meta = statement.outputs[0].meta if statement.outputs else None
     capture = capture_of(meta.tensor_type, is_class=True) if meta and meta.tensor_type else None
-    return capture and [capture.shorten(statement)]
+    return [capture.shorten(statement)] if capture else None
 
 
 def _convert_number(statement: Statement) -> Lowered:

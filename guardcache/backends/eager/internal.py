@@ -10,7 +10,10 @@ from guardcache.sir import Location, Statement, Symbol
 
 
 def compile_with_recoveries(
-    inputs: Sequence[Symbol], statements: Sequence[Statement], result: Any, location: Location
+    inputs: Sequence[Symbol],
+    statements: Sequence[Statement],
+    result: Any,
+    location: Location | None,
 ) -> Callable[..., Any]:
     """Like `compile_function`. If a statement with a recovery raises, return the result of that."""
     return generate_function(inputs, statements, result, location, recovers=True)

@@ -40,7 +40,7 @@ def _apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     context, inputs = _Context(), _tensors_in([*args, *kwargs.values()])
     with no_grad():
         result = cls.forward(context, *args, **kwargs)
-    kept = context.not_inplace_tensors
+    kept: tuple[Any, ...] = context.not_inplace_tensors
     updated = [each for each in inputs if not any(each is other for other in kept)]
     return _recorded(result, inputs, context.non_differentiable, updated)
 

@@ -22,7 +22,7 @@ _DRAWS = re.compile(
 )
 
 
-class _Executable(PartialProgramLayer):
+class _Executable(PartialProgramLayer):  # type: ignore[misc]
     def _create_program(self, is_infer_mode: bool = False) -> Any:
         """Without Paddle's merging of equal expressions, which makes two results share memory."""
         program = self.origin_runnable_program.clone()

@@ -60,7 +60,7 @@ def _rule_for(call: Call) -> Callable[[Call, SizeOracle], Shape | None] | None:
 
 def _shape_of(call: Call, operand: Any) -> Shape | None:
     meta = call.tensors.get(operand.name) if type(operand) is Symbol else None
-    return meta and meta.shape
+    return meta.shape if meta else None
 
 
 def _integer(call: Call, operand: Any) -> Size | None:
@@ -180,7 +180,7 @@ def _steps(
     call: Call, present: Point, size: SymbolicSize, axis: int, result: int
 ) -> tuple[int, int] | None:
     """The first two larger values of `size` at which the result grows along `axis`."""
-    found = []
+    found: list[int] = []
     for value in range(size.example + 1, size.example + 2 * _MAX_STRIDE + 1):
         shape = _first_shape(call, present | {size: value})
         if shape is None or shape[axis] - result not in (len(found), len(found) + 1):

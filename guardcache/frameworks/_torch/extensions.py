@@ -103,7 +103,7 @@ class TorchExtensions(Extensions):
     shares_with_numpy = True
     lazy_namespaces = (type(torch.ops), torch._ops._OpNamespace, torch._ops.OpOverloadPacket)
 
-    def model_of(self, function: object) -> Model | None:
+    def model_of(self, function: Any) -> Model | None:
         checkpoint: Any = getattr(sys.modules.get("torch.utils.checkpoint"), "checkpoint", None)
         if function is checkpoint:
             recompute = functools.partial(checkpoint, use_reentrant=False)

@@ -67,7 +67,8 @@ def _as_numbers(call: Call) -> Inference:
     meta = call.args[0].meta
     dtype, is_list = meta.dtype, call.op.method == "tolist" and meta.ndim
     kind: Any = float if dtype.is_floating_point else bool if dtype is torch.bool else int
-    number = MetaInfo.from_number_type(kind if call.op.method else call.op.function)
+    kind = kind if call.op.method else call.op.function
+    number = MetaInfo.from_number_type(kind)
     if len(call.args) == 1 and not call.kwargs and not dtype.is_complex:
         if not is_list and set(meta.shape) <= {1}:
             return Inference(number)

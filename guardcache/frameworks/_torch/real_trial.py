@@ -67,7 +67,8 @@ def _is_within(call: Call, limit: int) -> bool:
     if {*devices, torch.get_default_device().type} - {"cpu", "None"} or _acts_unseen(call, leaves):
         return False
     counts = math.prod(abs(each) or 1 for each in leaves if type(each) is int)  # `repeat(n, n)`
-    return max(counts, sum(math.prod(meta.shape) for meta in metas)) <= limit  # type: ignore[type-var]
+    elements: Any = sum(math.prod(meta.shape) for meta in metas)
+    return bool(max(counts, elements) <= limit)
 
 
 def _acts_unseen(call: Call, leaves: list[Any]) -> bool:

@@ -66,7 +66,7 @@ class TorchSaving(Saving):
             is_listed = bool(definition) and not f"{definition._init_fn.__module__}.".startswith(
                 "torch."
             )
-        packet = getattr(getattr(torch.ops, namespace), short_name, None) if is_listed else None
+        packet: Any = is_listed and getattr(getattr(torch.ops, namespace), short_name, None)
         if type(packet) is not torch._ops.OpOverloadPacket:
             return None
         if overload is None:
@@ -103,7 +103,8 @@ class TorchSaving(Saving):
 
         def read() -> Bytes:
             whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            return whole.cpu().numpy()
+            content: Bytes = whole.cpu().numpy()
+            return content
 
         span = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
         return Memory(storage._cdata, read, span, tensor.stride(), int(tensor.storage_offset()))

@@ -83,7 +83,8 @@ def _form(result: Any) -> Any:
 
 
 def _replaced(size: Size, values: dict[Any, Any]) -> Size:
-    return evaluate(size, {str(leaf): from_atom(leaf) for leaf in leaves_of(size)} | values)
+    unchanged: dict[str, Any] = {str(leaf): from_atom(leaf) for leaf in leaves_of(size)}
+    return evaluate(size, unchanged | values)
 
 
 def _with(call: Call, values: dict[Any, Any]) -> Call:
