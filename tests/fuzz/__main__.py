@@ -10,6 +10,7 @@ from tests.fuzz.runner import run
 FUZZERS = {
     "numpy": "differential:check_numpy",
     "handlers": "differential:check_handlers",
+    "library": "differential:check_library",
     "torch": "differential:check_torch",
     "schemas": "test_schema_parser:check",
     "saved": "test_saved_reader:check",

@@ -12,9 +12,10 @@ from unittest import mock
 from guardcache import _executor as executor
 from guardcache import core
 from guardcache._inspect import assumptions
-from tests.fuzz.differential import MismatchError, check_numpy, check_torch
+from tests.fuzz.differential import MismatchError, check_library, check_numpy, check_torch
 
 TORCH_KINDS = {"TensorClassGuard", "ModelGuard", "StridesMatchGuard", "assume_equal"}
+LIBRARY_KINDS = {"_get", "_is_registered", "_log", "PresenceGuard", "Numbers._assume_outcome"}
 _SEARCH_LIMIT = 5000
 
 
@@ -77,7 +78,9 @@ def switched_off(kind):
 
 
 def check_for(kind):
-    return check_torch if kind in TORCH_KINDS else check_numpy
+    if kind in TORCH_KINDS:
+        return check_torch
+    return check_library if kind in LIBRARY_KINDS else check_numpy
 
 
 def first_seeds(check, kinds):
@@ -100,6 +103,6 @@ def first_seeds(check, kinds):
 
 if __name__ == "__main__":
     wanted = set(sys.argv[1:]) or kinds_in_source()
-    for check, kinds in (check_numpy, wanted - TORCH_KINDS), (check_torch, wanted & TORCH_KINDS):
-        for kind, seed in first_seeds(check, kinds):
+    for check in check_numpy, check_library, check_torch:
+        for kind, seed in first_seeds(check, {each for each in wanted if check_for(each) is check}):
             print(f'    "{kind}": {seed},', flush=True)
