@@ -44,6 +44,8 @@ fuzz: build
 	$(BIN)/python -m tests.fuzz saved 0:50000
 	$(BIN)/python -m tests.fuzz profiles 0:20000
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz numpy 0:100000
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz handlers 0:20000
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz library 0:2000
 
 sanitize: $(VENV)/.group-test
 	.ci/sanitize

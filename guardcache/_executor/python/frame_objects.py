@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
 from guardcache._executor.errors import Unsupported
@@ -15,8 +16,10 @@ from guardcache._executor.state.frames import Handling, SymbolicFrame
 from guardcache._executor.state.graph_builder import BUILDERS, GraphBuilder
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NULL, Constant, External, Variable
+from guardcache._executor.state.variables import NULL, Constant, External, Method, Variable
 from guardcache._inspect.lookup import builtin_base
+from guardcache.core import LocalVarExprNode
+from guardcache.frameworks.capture import capture_of
 from guardcache.sir import Op
 
 
@@ -61,6 +64,23 @@ def _next_of_resumed(trace: Trace, callee: Variable, args: Arguments, kwargs: Ke
     if is_next and isinstance(args[0], External) and resume.is_resumed_generator(args[0].value):
         trace.class_of(args[0])
         raise LeftByBreak("a generator goes on after a graph break")
+
+
+@CALLS.register
+def _method_of_tensor(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> None:
+    """Reading `loss.backward` was a break. Inlining it would only lead to more of them."""
+    match callee:
+        case Method(
+            source=LocalVarExprNode(var_name=name),
+            function=External(value=function),
+            receiver=External(value=tensor),
+        ) if resume.is_on_stack(name) and (capture := capture_of(function)):
+            is_tensor = type(function) is FunctionType and issubclass(
+                type(tensor), capture.tensor_types
+            )
+            if is_tensor and not capture.member_kind(type(tensor), function.__name__):
+                trace.examine(callee.function)
+                raise LeftByBreak("a method of a tensor is called after a graph break")
 
 
 def _finished_generator() -> Any:

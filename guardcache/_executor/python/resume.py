@@ -68,6 +68,11 @@ class Step(NamedTuple):
     points: list[Point]
 
 
+def is_on_stack(parameter: str) -> bool:
+    """Whether a parameter of a part is an operand that a break has left, and not a variable."""
+    return parameter.startswith("<value ")
+
+
 def hand_over(function: Callable[..., Any], state: Sequence[Any]) -> tuple[Any, ...]:
     """The result that makes a dispatcher go on with a function of this module."""
     return Exits((function,)), list(reversed(state)), 0

@@ -233,3 +233,16 @@ def test_a_model_with_a_break_in_each_layer_has_all_layers_in_graphs():
     assert (stats(wrapper).hits, stats(wrapper).breaks) == (1, 1)
     assert stats(wrapper).graphs <= 5
     assert sum(e.hits for e in explain(wrapper).entries if "tanh" in (e.sir or "")) >= 63
+
+
+def test_backward_is_one_break():
+    torch = pytest.importorskip("torch")
+
+    def function(weight):
+        weight.sin().sum().backward()
+        return weight.detach().exp()
+
+    wrapper, weight = jit(function), torch.zeros(2, requires_grad=True)
+    assert [wrapper(weight).tolist() for _ in range(2)] == [[1, 1]] * 2
+    assert weight.grad.tolist() == [2, 2]
+    assert (stats(wrapper).hits, stats(wrapper).breaks, stats(wrapper).graphs) == (1, 1, 2)
