@@ -1,9 +1,10 @@
 """What only Paddle does, in its layers, its `size` and strides, and its `auto_cast`."""
 
 from inspect import CO_GENERATOR
+from types import BuiltinFunctionType
 from typing import Any, TypeGuard
 
-from guardcache._executor.arrays import layers, tensors
+from guardcache._executor.arrays import layers
 from guardcache._executor.arrays.strides import derive_strides
 from guardcache._executor.python.namespaces import own_attribute
 from guardcache._executor.python.operators import binary
@@ -16,13 +17,12 @@ from guardcache._executor.state.variables import (
     Constant,
     Function,
     Instance,
-    Sequence,
     Tensor,
     TensorFunction,
     Variable,
 )
 from guardcache.core import ConstantExprNode
-from guardcache.frameworks.capture import capture_of
+from guardcache.frameworks.capture import capture_of, framework_of
 from guardcache.frameworks.loading import import_part
 from guardcache.sir import Op
 from guardcache.sir.internal import product
@@ -126,31 +126,28 @@ def _initial_states(
     capture = capture_of(callee.scope.function)
     if not capture or capture.name != "paddle":
         return None
-    recurrent = import_part("paddle", "recurrent")
+    steps = import_part("paddle", "layer_steps")
     asker = trace.frames[-1].function.code
-    if callee.code is not recurrent.INITIAL_STATES or asker.co_filename != callee.code.co_filename:
+    if callee.code is not steps.INITIAL_STATES or asker.co_filename != callee.code.co_filename:
         return None
     if not capture.is_own_layer(trace.class_of(args[0]).value):
         return None
-    model = trace.external(ConstantExprNode(recurrent.initial_states), recurrent.initial_states)
+    model = trace.external(ConstantExprNode(steps.initial_states), steps.initial_states)
     return trace.call(model, *args, **kwargs)
 
 
 @CALLS.register
-def _recurrent_kernel(
-    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
-) -> Variable | None:
-    """Open `LSTM` and its kin in evaluation mode. In training they stay one statement."""
-    if trace.frames[-1].function.code.co_name != "_cudnn_impl" or len(args) != 13 or kwargs:
+def _kernel(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
+    """A few of Paddle's layers call a kernel without the public function around it."""
+    if not isinstance(callee, Constant) or type(callee.value) is not BuiltinFunctionType:
         return None
-    capture = capture_of(trace.frames[-1].function.scope.function)
-    if not capture or capture.name != "paddle":
+    caller = trace.frames[-1].function.scope.function
+    if framework_of(caller) != "paddle" or not (capture := capture_of(caller)):
         return None
-    recurrent = import_part("paddle", "recurrent")
-    if getattr(callee, "value", None) is not recurrent.KERNEL or trace.known(args[-1]) is not True:
+    steps = import_part("paddle", "layer_steps")
+    if callee.value not in steps.KERNELS or not caller.__module__.startswith(steps.CALLERS):
         return None
-    op = Op("paddle.rnn", recurrent.run_network)
-    results = tensors.emit(trace, capture, op, (*args[:4], *args[5:-1]), {})
-    assert isinstance(results, Sequence)
-    outputs, *last = trace.items_of(results)
-    return tensors.record(tuple, [outputs, NONE, tensors.record(list, last)])
+    model, function = steps.KERNELS[callee.value]
+    op = Op(str(capture.function_name(function)), function)
+    run = TensorFunction(function, capture, op, source=ConstantExprNode(function))
+    return trace.call(trace.external(ConstantExprNode(model), model), run, *args, **kwargs)

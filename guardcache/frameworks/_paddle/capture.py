@@ -18,7 +18,7 @@ from guardcache.core import (
     ItemExprNode,
     StoredAttributeExprNode,
 )
-from guardcache.frameworks._paddle import autocast, queries, recurrent
+from guardcache.frameworks._paddle import autocast, layer_steps, queries
 from guardcache.frameworks._paddle.inference import infer_call
 from guardcache.frameworks._paddle.shortcuts import shorten
 from guardcache.frameworks._paddle.trial import strides_of_results
@@ -119,7 +119,7 @@ _MODE_FUNCTIONS: dict[Any, ModeRule] = {
 @functools.cache
 def _public_names() -> dict[Any, str]:
     names: dict[Any, str] = {_CONVOLUTION: "paddle.nn.functional.conv._conv_nd"}
-    names[recurrent.run_network] = "paddle.rnn"
+    names |= {function: name for name, function in layer_steps.OPERATORS.items()}
     for path in _NAMESPACES:
         for name, value in vars(sys.modules[path]).items():
             if not _is_operator(value) or name.startswith(_NO_OPERATORS):

@@ -16,7 +16,7 @@ from guardcache.core import CallExprNode, ExprNodeBase, operator_of
 from guardcache.core.tensors.adapters import TensorInfo
 from guardcache.frameworks._paddle.adapter import Adapter
 from guardcache.frameworks._paddle.capture import CAPTURE, STORED_MODES, autocast_settings
-from guardcache.frameworks._paddle.recurrent import run_network
+from guardcache.frameworks._paddle.layer_steps import OPERATORS
 from guardcache.frameworks.saving import Bytes, Memory, Mode, Saving, contiguous_strides
 
 _core = paddle.base.core
@@ -134,7 +134,7 @@ class PaddleSaving(Saving):
 @functools.cache
 def _operators() -> dict[str, Callable[..., Any]]:
     """Those that are captured, under every name that they have."""
-    found: dict[str, Callable[..., Any]] = {"paddle.rnn": run_network}
+    found = dict(OPERATORS)
     for path in _NAMESPACES:
         namespace = functools.reduce(getattr, path.split(".")[1:], paddle)
         for name, value in list(vars(namespace).items()):

@@ -33,6 +33,18 @@ class Translator(nn.Layer):
         return self.transformer(x, x, tgt_mask=mask)
 
 
+class CallsKernels(nn.Layer):
+    """These layers call their kernels without a public function."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm = nn.Conv2D(3, 3, 1), nn.BatchNorm(3, act="relu")
+        self.distance = nn.MSELoss("none")
+
+    def forward(self, x):
+        return self.distance(self.norm(self.first(x)), x)
+
+
 def mobilenet_v2():
     """One block of each kind: later ones repeat them at other widths."""
     model = models.mobilenet_v2(scale=0.25, num_classes=0)
@@ -58,6 +70,7 @@ MODELS = {
     "mobilenet v1": (lambda: models.mobilenet_v1(scale=0.125, num_classes=4), IMAGES),
     "mobilenet v2": (mobilenet_v2, IMAGES),
     "mobilenet v3": (mobilenet_v3, IMAGES),
+    "kernels": (CallsKernels, IMAGES),
     "transformer": (Translator, SEQUENCES),
     "lstm": (lambda: Recurrent(nn.LSTM(8, 4, 2, dropout=0.5)), SEQUENCES),
     "gru": (lambda: Recurrent(nn.GRU(8, 4, direction="bidirect")), SEQUENCES),
@@ -101,7 +114,7 @@ def test_the_default_backend_gives_the_same_bits(name):
     compare(name, np.testing.assert_array_equal)
 
 
-@pytest.mark.parametrize("name", ["resnet", "transformer"])
+@pytest.mark.parametrize("name", ["resnet", "kernels", "transformer"])
 def test_a_model_is_one_static_program(name):
     def assert_close(actual, expected):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5)
