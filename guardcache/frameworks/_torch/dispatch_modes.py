@@ -47,7 +47,8 @@ class _GroupedProduct(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.name() != "aten::_grouped_mm":
             return op(*args, **(kwargs or {}))
-        left, right, offsets, _, dtype = (*args, None, None, None)[:5]
+        operands: list[Any] = [*args, None, None, None]
+        left, right, offsets, _, dtype = operands[:5]
         groups = offsets.shape if left.ndim == 2 else left.shape[:1]
         shape = left.shape[-2], right.shape[-1]
         return left.new_empty((*groups, *shape) if left.ndim == right.ndim else shape, dtype=dtype)

@@ -69,9 +69,10 @@ class TorchSaving(Saving):
         packet: Any = is_listed and getattr(getattr(torch.ops, namespace), short_name, None)
         if type(packet) is not torch._ops.OpOverloadPacket:
             return None
-        if overload is None:
-            return packet
-        return getattr(packet, overload) if overload in packet.overloads() else None
+        if overload is not None and overload not in packet.overloads():
+            return None
+        found: Callable[..., Any] = getattr(packet, overload) if overload else packet
+        return found
 
     def modes_of(self, expr: ExprNodeBase, value: Any) -> list[Mode] | None:
         function = operator_of(expr) if type(expr) is CallExprNode else None

@@ -451,11 +451,12 @@ def test_a_cached_class_method():
     follows(lambda x: x * Model().doubled(), X, changes=[widen])
 
 
-def test_a_bound_builtin_from_outside_is_left_to_python():
-    log = []
-    fast = jit(lambda x, note: note(1) or x + 1)
-    assert (fast(X, log.append).tolist(), log) == ([1, 2, 3], [1])
-    assert "no rule" in explain(fast).breaks[0].reason
+def test_a_bound_builtin_from_outside_follows_its_receiver_and_its_name():
+    first, second = [], [5]
+    fast = jit(lambda x, note: note(1) or x + 1, fullgraph=True)
+    for note in (first.append, second.append, first.remove):
+        assert fast(X, note).tolist() == [1, 2, 3]
+    assert (first, second, stats(fast).hits) == ([], [5, 1], 1)
 
 
 def test_an_address_is_not_taken_to_differ_from_a_stored_one():
