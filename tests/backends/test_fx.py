@@ -11,6 +11,7 @@ import pytest
 
 from guardcache import custom_op, explain, jit, stats
 from guardcache.backends import fx
+from guardcache.backends.eager import compile_graph
 from guardcache.sir import MetaInfo
 
 torch = pytest.importorskip("torch")
@@ -95,6 +96,23 @@ def test_dynamic_sizes_are_symints_and_what_is_asked_of_them_is_guarded():
         assert_equal(wrapper(ramp(n, 2)), ramp(2 * n, 1) * n + 100 * (n > 10))
     assert compiled == [False, True]
     assert "compiled 2 times" in str(explain(wrapper))
+
+
+def test_an_index_that_changes_stays_symbolic():
+    def function(x, rows, k):
+        x[k] += 1
+        x[:, k, k - 1] = 0
+        return x[-k], x[None, ..., k, :2], x[rows, k], x[[0, 1], :, k], x[True, k], x[k, k, k]
+
+    wrapper, recorder = recorded(function, dynamic=True)
+    rows = torch.tensor([3, 1])
+    for k in range(2, 9):
+        ours, theirs = ramp(9, 10, 11), ramp(9, 10, 11)
+        assert_equal((wrapper(ours, rows, k), ours), (function(theirs, rows, k), theirs))
+    assert len(recorder.modules) == 1
+    assert "uncompiled" not in str(explain(wrapper))
+    with pytest.raises(IndexError, match="index 9 is out of bounds"):
+        wrapper(ours, rows, 9)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -317,12 +335,25 @@ def test_constants_mean_in_fx_what_they_mean_in_python():
     assert len(recorder.modules) == 1
 
 
-def test_is_compiling_is_true_only_for_a_torch_compiler():
-    def function(x):
-        return x + torch.compiler.is_compiling()
+@pytest.mark.parametrize("backend", ["fx", "inductor", "eager", "torch", "own"])
+def test_is_compiling_is_true_only_for_a_torch_compiler(backend):
+    def function():
+        before = torch.compiler.is_compiling()
+        print(end="")  # a break
+        return before, torch.compiler.is_compiling()
 
-    assert jit(function, backend=fx("eager"))(torch.zeros(1)).item() == 1
-    assert jit(function)(torch.zeros(1)).item() == 0
+    wrapper = jit(function, backend={"fx": fx("eager"), "own": compile_graph}.get(backend, backend))
+    assert [wrapper(), wrapper()] == [(backend in ("fx", "inductor"),) * 2] * 2
+    assert not torch.compiler.is_compiling()
+
+
+def test_explain_says_that_inductor_did_not_run_after_a_fork(monkeypatch):
+    monkeypatch.setattr("guardcache.backends._torch.started_before_fork", {"inductor"})
+    wrapper = jit(lambda x: x * 2, backend="inductor")
+    assert_equal(wrapper(ramp(2)), ramp(2) * 2)
+    text = str(explain(wrapper))
+    assert "# not compiled by inductor: mul, as inductor's threads do not survive a fork" in text
+    assert "NumPy" not in text
 
 
 def test_the_time_of_every_compilation_is_counted():

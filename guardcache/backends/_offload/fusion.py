@@ -41,11 +41,12 @@ _MAX_SMALL_STORES = 16
 
 def place(graph: Graph, target: Target) -> PlacedGraph:
     """Decide what runs where. A target that can scatter also takes the stores."""
-    if reason := target.why_unavailable(()):  # even trying a function out could hang
-        return place_nothing(graph, target, reason)
-    if not target.functions:
+    has_arrays = any(each.kind is StatementKind.NUMPY for each in graph.statements)
+    if target.tensors is not None and not (target.functions and has_arrays):
         same = graph.inputs, graph.outputs, graph.statements, graph.name
         return PlacedGraph(*same, target.name, graph.statements)
+    if reason := target.why_unavailable(()):  # even trying a function out could hang
+        return place_nothing(graph, target, reason)
     if "scatter" not in target.functions:
         return place_stepwise(graph, target)
     # The statements that are not NumPy's must see each store that was made before them.

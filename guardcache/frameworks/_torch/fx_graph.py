@@ -19,6 +19,7 @@ from guardcache.sir.internal import BUILD, IN_PLACE, map_symbols
 _CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.EllipsisType)
 _CONSTANTS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_SELECT = Op.of_method("select")
 
 
 class GraphWriter:
@@ -40,6 +41,8 @@ class GraphWriter:
     def add(self, statement: Statement) -> None:
         parts = statement.args, dict(statement.kwargs)
         args, kwargs = map_symbols(_constants(parts), self.nodes.__getitem__)
+        if statement.op.function in (operator.getitem, operator.setitem):
+            args = *self._selected(*args[:2]), *args[2:]
         node = args[0] if statement.op is BUILD else self.call(statement.op, args, kwargs)
         if at := statement.location:
             node.meta.setdefault(
@@ -81,6 +84,18 @@ class GraphWriter:
             node = self.graph.call_function(_nameable(function), tuple(args), kwargs)
         return _with_fake(node, fake)
 
+    def _selected(self, tensor: Any, index: Any) -> tuple[Any, Any]:
+        """Apply the symbolic ints of an index by `select`, since indexing fixes their values."""
+        parts = index if type(index) is tuple else (index,)
+        fakes = list(map(fake_of, parts))
+        at = next((at for at, each in enumerate(fakes) if type(each) is torch.SymInt), None)
+        if at is None or not isinstance(fake_of(tensor), torch.Tensor):
+            return tensor, index
+        is_from_end = any(each is ... for each in fakes[:at])
+        passed = sum(map(_axes_taken, fakes[at + 1 :] if is_from_end else fakes[:at]))
+        args = tensor, -1 - passed if is_from_end else passed, parts[at]
+        return self._selected(self.call(_SELECT, args, {}), (*parts[:at], *parts[at + 1 :]))
+
     def checkpoint(self, body: Any, operands: Sequence[Any]) -> fx.Node:
         """A call of the graph `body`, whose values are computed again for the gradients."""
         inner, nodes = GraphWriter(), map_symbols(tuple(operands), self.nodes.__getitem__)
@@ -115,6 +130,14 @@ def has_plain_constants(statement: Statement) -> bool:
 def _with_fake(node: fx.Node, fake: Any) -> fx.Node:
     node.meta["example_value"] = node.meta["val"] = fake  # Dynamo's name for it, and the later one
     return node
+
+
+def _axes_taken(part: Any) -> int:
+    """By one part of an index."""
+    if type(part) in (bool, list, tuple):
+        part = torch.tensor(part)
+    is_mask = isinstance(part, torch.Tensor) and part.dtype in (torch.bool, torch.uint8)
+    return part.ndim if is_mask else int(part is not None)
 
 
 def _constants(value: Any) -> Any:
