@@ -50,17 +50,11 @@ def last_reads(statements: Sequence[Statement], outputs: Iterable[Symbol]) -> di
 
 
 def split_into_runs(
-    statements: Sequence[Statement],
-    outputs: Iterable[Symbol],
-    key: Callable[[Statement], Key],
-    across_recoveries: bool = False,
+    statements: Sequence[Statement], outputs: Iterable[Symbol], key: Callable[[Statement], Key]
 ) -> Iterator[tuple[Key, Run]]:
-    """Group neighbours that have the same key, as `itertools.groupby` does.
-
-    They must also have the same recovery, unless the caller gives each run one of its own.
-    """
+    """Group neighbours that have the same key and the same recovery."""
     last_read, end = last_reads(statements, outputs), 0
-    groups = itertools.groupby(statements, lambda s: (key(s), across_recoveries or recovery_of(s)))
+    groups = itertools.groupby(statements, lambda s: (key(s), recovery_of(s)))
     for (shared, _), group in groups:
         run = list(group)
         end += len(run)

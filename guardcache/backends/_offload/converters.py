@@ -21,7 +21,6 @@ from guardcache.sir.internal import (
     with_recovery,
 )
 
-_FRAMEWORK_OF = {"inductor": "torch"}
 _IMMUTABLE = ("jax",)
 
 
@@ -87,8 +86,7 @@ class Conversion:
         metas = [meta_of(symbol) for symbol in (*self._tensors, *statement.outputs)]
         if statement.kind is StatementKind.TENSOR:
             framework = metas[0].python_type.__module__.partition(".")[0]
-            is_own = framework == _FRAMEWORK_OF.get(target.name, target.name)
-            return "" if is_own else f"its tensors are {framework}'s"
+            return "" if framework == target.name else f"its tensors are {framework}'s"
         if statement.aliases:
             return "it returns a view, which only NumPy can make"
         for meta in metas:
