@@ -100,6 +100,8 @@ class LayerScheme:
     ignored: frozenset[str] = frozenset()  # bookkeeping that no call depends on
     global_hooks: tuple[tuple[types.ModuleType, str], ...] = ()  # containers that must be empty
     call_steps: tuple[str, ...] = ()  # methods that `__call__` runs if a subclass defines them
+    # By qualified name, the functions that only note a new layer for the framework's own tracer.
+    tracer_notes: tuple[str, ...] = ()
     containers: tuple[type, ...] = ()  # layers that only hold others, which an own layer may have
 
 

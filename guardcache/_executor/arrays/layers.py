@@ -13,6 +13,7 @@ from guardcache._executor.state.class_facts import class_entry
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import SCALAR_TYPES, Trace
 from guardcache._executor.state.variables import (
+    NONE,
     Constant,
     Function,
     Instance,
@@ -93,6 +94,16 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
 
     cls = layer.cls.value
     return _open(trace, cls, opened, whole) if capture.is_own_layer(cls) else opened()
+
+
+@CALLS.register
+def _skip_tracer_note(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """Else a slice of a list of layers would be a break once the framework's tracer has run."""
+    if isinstance(callee, Function) and (capture := capture_of(callee.scope.function)):
+        return NONE if callee.code.co_qualname in capture.layers.tracer_notes else None
+    return None
 
 
 def _call_wrapper(

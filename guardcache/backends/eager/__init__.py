@@ -8,8 +8,6 @@ from guardcache.sir import Graph, Location, Statement, Symbol
 
 __all__ = ["compile_function", "compile_graph"]
 
-_NOWHERE = Location("<sir>", 1, "graph")
-
 
 def compile_graph(sir: Graph, example_inputs: Sequence[Any] = ()) -> Callable[..., Any]:
     """A function that takes the graph's inputs by position and returns a tuple of its outputs."""
@@ -30,6 +28,4 @@ def compile_function(
     Plain Python goes in as statements of kind PYTHON, such as `Op.of_function(setattr)`,
     `Op.of_method("append")`, `Op.of_function(operator.setitem)` or `BUILD`.
     """
-    if location is None:
-        location = next((s.location for s in statements if s.location), _NOWHERE)
     return generate_function(inputs, statements, result, location)

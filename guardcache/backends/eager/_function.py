@@ -13,14 +13,17 @@ from guardcache.backends.eager._lowering import lower
 from guardcache.sir import Location, Op, Statement, StatementKind, Symbol
 from guardcache.sir.internal import Run, recovery_of, split_into_runs, symbols_in, with_recovery
 
+_NOWHERE = Location("<sir>", 1, "graph")
+
 
 def generate_function(
     inputs: Sequence[Symbol],
     statements: Sequence[Statement],
     result: Any,
-    origin: Location,
+    origin: Location | None,
     recovers: bool = False,
 ) -> Callable[..., Any]:
+    origin = origin or next((s.location for s in statements if s.location), _NOWHERE)
     held, statements = frozenset(inputs), lower(statements)
     if not all(_is_in_module_of(statement.location, origin) for statement in statements):
         statements = list(_outline_other_modules(statements, result, origin, held))

@@ -50,6 +50,7 @@ class TorchCapture(Capture):
         ignored=frozenset(vars(torch.nn.Module())) - {"training", *_HOOKS, *_STORES},
         global_hooks=tuple((torch.nn.modules.module, f"_global{name}") for name in _HOOKS),
         call_steps=("_call_impl",),
+        tracer_notes=("GenerationTracker.tag",),  # `torch.compile` adds it to `Module.__init__`
         containers=(torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict),
     )
     mode_functions = settings.mode_functions()

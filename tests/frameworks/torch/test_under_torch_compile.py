@@ -37,3 +37,12 @@ def test_dynamo_sees_none_of_our_frames(decorate, monkeypatch):
     assert (stats(f).hits, stats(f).misses) == (1, 2)
     assert Path(__file__) in seen
     assert not [path for path in seen if Path(guardcache.__file__).parent in path.parents]
+
+
+def test_a_slice_of_layers_is_captured_after_torch_compile_has_changed_their_class():
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    layers, x = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU()), torch.ones(2)
+    wrapper = jit(lambda x: layers[:1](x), fullgraph=True)
+    for _ in range(2):
+        assert torch.equal(wrapper(x), layers[0](x))
+    assert (stats(wrapper).graphs, stats(wrapper).hits) == (1, 1)
