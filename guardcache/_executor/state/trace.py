@@ -222,7 +222,9 @@ class Trace(PathState, abc.ABC):
         return sequence.items
 
     def describe(self, variable: Variable) -> str:
-        if variable.source is not None:
+        # The place on the stack where a break has left a constant would tell the user nothing.
+        is_left = isinstance(variable, Constant) and str(variable.source).startswith("<value ")
+        if variable.source is not None and not is_left:
             return f"`{variable.source}`"
         if isinstance(variable, Constant):
             return f"`{getattr(variable.value, '__qualname__', variable.value)}`"

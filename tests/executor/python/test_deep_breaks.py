@@ -172,6 +172,12 @@ def test_a_translation_keeps_no_real_generator_alive():
         gc.enable()
 
 
+def test_a_reason_names_a_function_that_an_earlier_break_left_on_the_stack():
+    wrapper = jit(lambda x: print(decides(x)))
+    wrapper(X)
+    assert explain(wrapper).breaks[1].reason.startswith("`print` is called")
+
+
 def test_the_instruction_runs_under_the_real_handlers():
     def parse(x, text):
         return x * 2 + np.fromstring(text, sep=",").item(3)
