@@ -70,7 +70,7 @@ def member(trace: Trace, owner: Variable, name: str) -> Variable | None:
     return None
 
 
-@CALLS.register
+@CALLS.register_for(Function, TensorFunction)
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     """Go from the `__call__` of all layers straight to `forward`, if nothing runs in between."""
     if isinstance(callee, TensorFunction):

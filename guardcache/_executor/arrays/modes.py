@@ -23,7 +23,7 @@ def _initial(trace: Trace, setting: Setting) -> object:
     return assume_mode(trace, CallExprNode(setting.read, *map(ConstantExprNode, setting.where)))
 
 
-@CALLS.register
+@CALLS.register_for(TensorFunction)
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     if not isinstance(callee, TensorFunction):
         return None

@@ -20,7 +20,7 @@ from guardcache._inspect.lookup import find_in_mro, is_one_of
 from guardcache.frameworks.capture import capture_of
 
 
-@CALLS.register
+@CALLS.register_for(Constant)
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     """Make a shape or a constant, or count the items of a shape."""
     if not isinstance(callee, Constant):

@@ -110,7 +110,7 @@ def apply(trace: Trace, function: Callable[..., Any], *args: Variable) -> Variab
     return emit(trace, capture, Op.of_function(function), args, {})
 
 
-@CALLS.register
+@CALLS.register_for(Constant)
 def _to_number(
     trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
 ) -> Variable | None:
@@ -217,7 +217,9 @@ def _change_meta(trace: Trace, tensor: Variable, meta: MetaInfo) -> None:
     if meta != dataclasses.replace(before, requires_grad=meta.requires_grad):
         raise Unsupported("the shape or type of a tensor is changed in place")
     tensor.meta = meta
-    trace.flag_changes.append(tensor)
+    is_new = tensor in trace.origins and not trace.origins[tensor].aliases
+    if not is_new or any(tensor.symbol in each.aliases for each in trace.graph.statements):
+        trace.flag_changes.append(tensor)
 
 
 def _define(operands: Operands, capture: Capture, statement: Statement, result: Any) -> Variable:

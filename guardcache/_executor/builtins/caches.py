@@ -60,7 +60,7 @@ def _key_for(args: list[Any], kwargs: dict[str, Any], is_typed: bool) -> Any:
     return (*args, *keywords, *(map(type, [*args, *kwargs.values()]) if is_typed else ()))
 
 
-@CALLS.register
+@CALLS.register_for(Instance)
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     if not isinstance(callee, Instance) or callee.cls.value is not type(_SAMPLE):
         return None

@@ -47,7 +47,7 @@ def _pop(trace: Trace, queue: Variable, /) -> Variable:
     return _items(trace, queue).pop()
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _look_up(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     if isinstance(callee, Function) and callee.code is _LOOKUP and len(args) == 3:
         return special_method(trace, args[0], trace.known(args[1])) or args[2]

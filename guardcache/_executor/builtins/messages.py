@@ -51,7 +51,7 @@ def _has_plain_test(trace: Trace, logger: Variable, method: Function) -> bool:
     return not trace.heap.was_stored("disabled")
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _log(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     logging = sys.modules.get("logging")
     if not (logging and isinstance(callee, Function)):

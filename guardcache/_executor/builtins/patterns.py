@@ -41,7 +41,7 @@ for _cls, _names in ((re.Pattern, _SEARCHES), (re.Match, _READERS)):
     RULES.update({vars(_cls)[name]: _folding_rule(vars(_cls)[name]) for name in _names})
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     if isinstance(callee, Function) and callee.scope.function.__globals__ is vars(re):
         function = _FUNCTIONS.get(callee.code)

@@ -60,7 +60,7 @@ def _unwrap(trace: Trace, function: Variable) -> Function:
     raise Unsupported(f"there is no rule for the signature of {trace.describe(function)}")
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> Variable | None:
     if not isinstance(callee, Function) or callee.code is not _SIGNATURE:
         return None

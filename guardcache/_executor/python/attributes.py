@@ -169,9 +169,17 @@ def _ask_getattribute(
         return (module_attribute if is_module else instance_attribute)(trace, owner, name)
     if isinstance(owner, Class | Constant) and inherits(trace, cls, "__getattribute__", type):
         return class_attribute(trace, owner, name)
+    # Such a method runs on every read. Without an effect since, it would give the same object.
+    graph = trace.graph
+    key, count = (owner, name, graph.effects), len(graph.statements)
+    if key in trace.computed_reads:
+        return trace.computed_reads[key]
     reader = special_method(trace, owner, "__getattribute__")
     assert reader is not None
-    return trace.call(reader, Constant(name))
+    found = trace.call(reader, Constant(name))
+    if owner.source and found.source and len(graph.statements) == count:
+        trace.computed_reads[key] = found
+    return found
 
 
 def instance_attribute(trace: Trace, owner: Variable, name: str) -> Variable | None:

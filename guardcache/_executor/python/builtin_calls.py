@@ -30,7 +30,6 @@ _PURE = frozenset(
     | {np.lib.array_utils.normalize_axis_index}
     | {f for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType}
 )
-_signature = functools.cache(inspect.signature)
 
 
 def rule_for(*functions: object) -> Callable[[_R], _R]:
@@ -50,11 +49,8 @@ def call_builtin(
     if not callable(function):
         raise WouldRaise(f"{trace.describe(callee)} is not callable", TypeError)
     if function in RULES:
-        try:
-            _signature(RULES[function]).bind(trace, *args, **kwargs)
-        except TypeError:
-            name = trace.describe(callee)
-            raise Unsupported(f"there is no rule for this call of {name}") from None
+        if not _takes(RULES[function], len(args), *kwargs):
+            raise Unsupported(f"there is no rule for this call of {trace.describe(callee)}")
         return RULES[function](trace, *args, **kwargs) or NONE
     if function is abs and len(args) == 1 and isinstance(trace.symbolic(args[0]), Tensor):
         return operators.unary(trace, operator.abs, *args)
@@ -66,3 +62,12 @@ def call_builtin(
     if is_pure:
         raise Unsupported(f"{trace.describe(callee)} needs the contents of an array")
     raise Unsupported(f"{trace.describe(callee)} is called, and there is no rule for it")
+
+
+@functools.lru_cache(maxsize=1024)
+def _takes(rule: Rule, count: int, *keywords: str) -> bool:
+    try:
+        inspect.signature(rule).bind(None, *range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True

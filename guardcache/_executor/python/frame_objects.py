@@ -57,7 +57,7 @@ def _waiting_generator(function: Callable[[], Any], state: list[Any], is_started
     return generator
 
 
-@CALLS.register
+@CALLS.register_for(Constant)
 def _next_of_resumed(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> None:
     """As when a `with` of `contextlib` ends, after a break inside it."""
     is_next = isinstance(callee, Constant) and callee.value is next and args
@@ -66,7 +66,7 @@ def _next_of_resumed(trace: Trace, callee: Variable, args: Arguments, kwargs: Ke
         raise LeftByBreak("a generator goes on after a graph break")
 
 
-@CALLS.register
+@CALLS.register_for(Method)
 def _method_of_tensor(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> None:
     """Reading `loss.backward` was a break. Inlining it would only lead to more of them."""
     match callee:

@@ -28,7 +28,7 @@ from guardcache.sir import Op
 from guardcache.sir.internal import product
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _store_again(
     trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
 ) -> Variable | None:
@@ -92,7 +92,7 @@ def _require_unchanged_strides(trace: Trace) -> None:
         derive_strides(trace, tensor)
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _auto_cast(
     trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
 ) -> Variable | None:
@@ -116,7 +116,7 @@ def _auto_cast(
     return trace.call(block, *steps, *args, **kwargs)
 
 
-@CALLS.register
+@CALLS.register_for(Function)
 def _initial_states(
     trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
 ) -> Variable | None:

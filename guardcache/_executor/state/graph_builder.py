@@ -50,6 +50,7 @@ class GraphBuilder:
         self.statements: list[Statement] = []
         self.unbuildable: set[Variable] = set()  # they have parts that were not kept
         self.dropped: set[Symbol] = set()  # of statements that a real call has replaced
+        self.effects = 0  # statements that may do more than make new tensors
         self.unknowns = UnknownSizes()
         self.frames = frames
         self._budget = budget
@@ -102,6 +103,8 @@ class GraphBuilder:
         if not self.is_handing_over and len(self.statements) >= limit:
             raise TooLong(f"the function runs too many operations to unroll: over {limit}")
         self.statements.append(statement)
+        if statement.kind is not StatementKind.TENSOR or statement.mutates or not statement.outputs:
+            self.effects += 1
 
     def _recovery_for(self, statement: Statement) -> Recovery | None:
         if self._being_built or self.is_handing_over:

@@ -43,6 +43,7 @@ class PathState:
         self.settings: dict[Any, Any] = {}  # of the frameworks, that the function has changed
         self.origins: dict[Variable, Any] = {}  # how statements have made tensors
         self.externals: dict[ExprNodeBase, External] = {}
+        self.computed_reads: dict[tuple[Variable, str, int], Variable] = {}
         self.classes: dict[int, Class] = {}  # by id
         self.scopes: dict[tuple[int, ...], GlobalScope] = {}  # by the ids of their dicts
 

@@ -491,3 +491,24 @@ def test_a_weak_reference():
         return x * scale.factor if reference() is scale else x
 
     follows(function, X, changes=[lambda: kept.__setitem__(0, Scale(3))])
+
+
+def test_a_computed_read_is_repeated_after_a_change():
+    class Aliased:
+        def __getattribute__(self, name):
+            return object.__getattribute__(self, names.get(name, name))
+
+    def function(options):
+        names["size"] = "width"
+        first = options.size, options.size
+        names["size"] = "height"
+        second = options.size
+        options.height += 1
+        return first, second, options.size
+
+    names, options = {}, Aliased()
+    fast = jit(function, fullgraph=True)
+    for _ in range(3):
+        options.width, options.height = 2, 5
+        assert fast(options) == ((2, 2), 5, 6)
+    assert stats(fast).hits >= 1

@@ -100,3 +100,32 @@ def test_common_operators_stay_in_one_graph_under_autocast():
     args = torch.rand(2, 3, 4), torch.tensor([0, 1])
     with torch.autocast("cpu"):
         assert guardcache.jit(loss_of, fullgraph=True)(*args) == loss_of(*args)
+
+
+@pytest.mark.parametrize("has_view", [False, True])
+def test_the_flag_of_a_new_tensor_is_known_unless_it_has_a_view(has_view):
+    def function(x):
+        total = torch.zeros(3)
+        other = total[1:] if has_view else total + 1
+        total[0] = x.sum()
+        return total.requires_grad, other.requires_grad, (total[:1] * 2).requires_grad
+
+    fast, x = guardcache.jit(function), torch.ones(2, requires_grad=True)
+    assert fast(x) == fast(x) == function(x)
+    assert (guardcache.stats(fast).breaks > 0) == has_view
+
+
+def test_a_layer_replaces_its_buffer():
+    class Average(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mean", torch.zeros(2))
+
+        def forward(self, x):
+            self.mean = self.mean * 0.9 + x
+            return x - self.mean
+
+    plain, fast = Average(), guardcache.jit(Average(), fullgraph=True)
+    for _ in range(3):
+        assert torch.equal(fast(torch.ones(2)), plain(torch.ones(2)))
+    assert guardcache.stats(fast).hits == 2
