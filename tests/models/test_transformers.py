@@ -24,7 +24,7 @@ def assert_breaks_only_on_contents(fast):
 @pytest.mark.parametrize("compiler", [None, "eager"])
 @torch.no_grad()
 def test_inference_is_one_graph(name, compiler):
-    model = model_of(name)
+    model = model_of(name, pad_token_id=None)  # or GPT-2 looks for padding among the tokens
     backend = guardcache.backends.fx(compiler) if compiler else "eager"
     fast = guardcache.jit(model, backend=backend, fullgraph=True)
     for _ in range(3):
@@ -38,7 +38,8 @@ def test_inference_is_one_graph(name, compiler):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_training_steps(name):
-    plain, model = model_of(name).train(), model_of(name).train()
+    settled = {"problem_type": "single_label_classification"}  # or the first call sets it
+    plain, model = model_of(name, **settled).train(), model_of(name, **settled).train()
     fast, inputs = guardcache.jit(model), inputs_of(name, with_labels=True)
     for each, call in ((plain, plain), (model, fast)):
         torch.manual_seed(1)  # for dropout
@@ -79,9 +80,9 @@ def test_a_branch_on_the_mask_is_the_only_break():
 
 @torch.no_grad()
 def test_changes_to_the_configuration_and_the_model_are_seen():
-    model, inputs = model_of("gpt2"), inputs_of("gpt2")
+    model, inputs = model_of("gpt2", n_layer=1, pad_token_id=None), inputs_of("gpt2")
     fast = guardcache.jit(model)
-    block = model.transformer.h[1]
+    block = model.transformer.h[0]
     changes = [
         lambda: None,
         lambda: setattr(model.config, "output_hidden_states", True),
