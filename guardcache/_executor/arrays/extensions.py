@@ -167,7 +167,7 @@ def _interpret(
     graph.find_recovery = functools.partial(_refuse_handlers, len(trace.frames))
     trace.needs = dataclasses.replace(trace.needs, is_torch_compiler=False)  # as at run time
     try:
-        callee = trace.external(ExternVarExprNode(model.__name__, model), model)
+        callee = trace.read(ExternVarExprNode(model.__name__, model))
         result, record = items(trace.call(callee, *args, **kwargs))
     except WouldRaise as error:  # only the real call can raise it
         raise Unsupported(str(error)) from None

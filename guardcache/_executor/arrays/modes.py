@@ -6,12 +6,7 @@ from guardcache._executor.arrays.tensor_inputs import assume_mode, assume_modes
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import (
-    Constant,
-    TensorFunction,
-    Variable,
-    literal,
-)
+from guardcache._executor.state.variables import Constant, TensorFunction, Variable, literal
 from guardcache._inspect.lookup import is_one_of
 from guardcache._support.quiet import quietly
 from guardcache.core import CallExprNode, ConstantExprNode

@@ -43,7 +43,7 @@ def ask_input(trace: Trace, op: Op, args: tuple[Variable, ...]) -> Variable | No
     if op.method:
         answer = CallExprNode(getattr(tensor.meta.python_type, op.name), tensor.source, *constants)
     try:
-        return trace.external(answer, answer.eval(trace.frame))
+        return trace.read(answer)
     except (IndexError, TypeError, RuntimeError) as error:
         raise Unsupported(f"{type(error).__name__}: {error}") from None
 

@@ -9,13 +9,7 @@ from guardcache._executor.arrays.tensors import record
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.rules import ATTRIBUTES, CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import (
-    Constant,
-    Method,
-    Record,
-    Variable,
-    literal,
-)
+from guardcache._executor.state.variables import Constant, Method, Record, Variable, literal
 from guardcache._inspect.lookup import find_in_mro, is_one_of
 from guardcache.frameworks.capture import capture_of
 

@@ -27,6 +27,7 @@ _SAMPLE = functools.lru_cache(len)
 # What stands before the keywords in a key. The collector is shown the table and the function first.
 _MARK = next(part for part in gc.get_referents(_SAMPLE) if type(part) is object)
 _MISSES = object()  # under which the heap counts the entries that the call adds
+_PLAINLY = " has to fill its cache as plain Python: "
 
 
 def _parts_of(wrapper: Any) -> tuple[dict[Any, Any], object, bool]:
@@ -77,10 +78,10 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
         # Only a call can read an entry, and it also marks that entry as used last.
         read = CallExprNode(operator.methodcaller("__call__", *values, **keywords), callee.source)
         trace.assume.present(read)
-        result = trace.external(read, read.eval(trace.frame))
+        result = trace.read(read)
     else:
         _require_room(trace, wrapper, entries)
-        body = trace.external(ExternVarExprNode(f"{callee.source}.__wrapped__", function), function)
+        body = trace.read(ExternVarExprNode(f"{callee.source}.__wrapped__", function))
         result = _fill(trace, callee, body, args, kwargs)
     trace.heap.store(wrapper, (_MARK, key), result)
     return result
@@ -115,7 +116,8 @@ def _fill(
         raise
     except Unsupported as error:
         del trace.frames[depth:]
-        reason = f"{trace.describe(callee)} has to fill its cache as plain Python: {error}"
+        cause = str(error).rpartition(_PLAINLY)[2]  # once, however deep the function recurses
+        reason = f"{trace.describe(callee)}{_PLAINLY}{cause}"
         raise Unsupported(reason) from None
     del statements[start:]
     return result

@@ -57,7 +57,7 @@ def _get(trace: Trace, variable: Variable, default: Variable | None = None, /) -
             if default is None:
                 raise WouldRaise(f"`{holder.source}` has no value", LookupError, [variable])
             return default
-    return trace.external(CallExprNode(ContextVar.get, holder.source), holder.value.get())
+    return trace.read(CallExprNode(ContextVar.get, holder.source))
 
 
 def _lacks_default(variable: ContextVar[object]) -> bool:
@@ -106,7 +106,7 @@ def _thread_state(trace: Trace, local: Variable, name: Variable) -> tuple[Mappin
     source = CallExprNode(
         threading.local.__getattribute__, local.source, ConstantExprNode("__dict__")
     )
-    return containers.as_dict(trace, trace.external(source, source.eval(trace.frame))), shared
+    return containers.as_dict(trace, trace.read(source)), shared
 
 
 @rule_for(threading.local.__getattribute__)

@@ -84,7 +84,7 @@ def _naming_results(function: Callable[..., object]) -> Rule:
         if not isinstance(result, Sequence):
             return result
         kind = result.cls.value
-        cls = trace.examine(trace.external(ExternVarExprNode(kind.__name__, kind), kind))
+        cls = trace.examine(trace.read(ExternVarExprNode(kind.__name__, kind)))
         if not isinstance(cls, Class) or not trace.is_named_tuple(cls):
             raise Unsupported(f"{kind.__name__} is not a named tuple")
         return Sequence(cls, result.items)

@@ -21,12 +21,7 @@ from guardcache._executor.python.attributes import (
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.namespaces import namespace_of
-from guardcache._executor.state.class_facts import (
-    class_entry,
-    inherits,
-    is_abstract,
-    is_subclass,
-)
+from guardcache._executor.state.class_facts import class_entry, inherits, is_abstract, is_subclass
 from guardcache._executor.state.heap import DELETED
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -251,7 +246,7 @@ def _reduce(trace: Trace, original: Variable, protocol: Variable, /) -> Variable
         raise Unsupported(f"there is no rule for how {trace.describe(original)} is copied")
     _require_plain_layout(trace, original)
     state = trace.call(load_attribute(trace, original, "__getstate__"))
-    maker = trace.external(ConstantExprNode(_NEW_OBJECT), _NEW_OBJECT)
+    maker = trace.read(ConstantExprNode(_NEW_OBJECT))
     return new_tuple([maker, new_tuple([cls]), state, NONE, NONE])
 
 

@@ -40,7 +40,7 @@ def _mapping_behind(trace: Trace, proxy: Variable) -> Variable:
             mapping = ItemExprNode(
                 CallExprNode(gc.get_referents, proxy.source), ConstantExprNode(0)
             )
-            return trace.external(mapping, mapping.eval(trace.frame))
+            return trace.read(mapping)
     raise Unsupported(f"the mapping behind {trace.describe(proxy)} is needed")
 
 
@@ -62,8 +62,7 @@ for _name in (*_OPERATORS, "get", "keys", "values", "items", "copy"):
 def _referent(trace: Trace, reference: Variable, /) -> Variable:
     if reference.source is None or not issubclass(trace.class_of(reference).value, weakref.ref):
         raise Unsupported(f"{trace.describe(reference)} is not a weak reference from outside")
-    source = CallExprNode(weakref.ref.__call__, reference.source)
-    referent = trace.external(source, source.eval(trace.frame))
+    referent = trace.read(CallExprNode(weakref.ref.__call__, reference.source))
     # Guards see it as the call starts. It has not died since if a variable still refers to it.
     holders = (each for frame in trace.frames for each in frame.locals.values())
     for holder in (NONE, *holders):

@@ -27,7 +27,7 @@ _MAX_WRAPPERS = 16
 
 
 def _fixed(trace: Trace, value: object) -> Variable:
-    return trace.external(ExternVarExprNode(repr(value), value), value)
+    return trace.read(ExternVarExprNode(repr(value), value))
 
 
 def _new(trace: Trace, cls: type, **fields: Variable) -> Variable:
@@ -41,8 +41,7 @@ def _annotation(trace: Trace, function: Function, name: str) -> Variable:
     if sys.version_info >= (3, 14) or function.source is None:  # reading them may run code
         return Opaque("annotation")
     read = operator.methodcaller("get", name, Parameter.empty)
-    source = CallExprNode(read, AttributeExprNode(function.source, "__annotations__"))
-    return trace.external(source, source.eval(trace.frame))
+    return trace.read(CallExprNode(read, AttributeExprNode(function.source, "__annotations__")))
 
 
 def _unwrap(trace: Trace, function: Variable) -> Function:

@@ -113,4 +113,4 @@ def _format_object(trace: Trace, instance: Variable, specification: Variable, /)
 def _class_text(trace: Trace, cls: Variable, /) -> Variable:
     if not isinstance(cls := trace.examine(cls), Class) or cls.source is None:
         return fold(trace, type.__repr__, cls)
-    return trace.external(CallExprNode(type.__repr__, cls.source), type.__repr__(cls.value))
+    return trace.read(CallExprNode(type.__repr__, cls.source))

@@ -319,7 +319,7 @@ def _bind(
     if kind is types.ClassMethodDescriptorType and isinstance(cls, Constant):
         return Constant(entry.value.__get__(None, cls.value))
     if kind is staticmethod and entry.source is None:  # of a class that cannot change
-        return trace.external(ConstantExprNode(entry.value.__func__), entry.value.__func__)
+        return trace.read(ConstantExprNode(entry.value.__func__))
     getter = class_entry(trace, entry_class, "__get__")
     if getter is None and (entry.source is not None or kind is types.BuiltinFunctionType):
         return entry

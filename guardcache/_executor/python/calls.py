@@ -89,8 +89,7 @@ def call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> V
 def _unbound(trace: Trace, method: Instance) -> Variable:
     """A real method of a built-in class, as a break inside `items.append(...)` leaves it."""
     assert method.source is not None
-    source = CallExprNode(_descriptor_of, method.source)
-    descriptor = trace.external(source, source.eval(trace.frame))
+    descriptor = trace.read(CallExprNode(_descriptor_of, method.source))
     if is_identical(trace, descriptor, NONE):
         raise Unsupported(f"{trace.describe(method)} is called, and there is no rule for it")
     receiver = trace.field(method, "__self__")

@@ -8,10 +8,7 @@ from typing import Any
 
 from guardcache._executor.arrays import ndarrays
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.python.attributes import (
-    optional_attribute,
-    special_method,
-)
+from guardcache._executor.python.attributes import optional_attribute, special_method
 from guardcache._executor.python.folding import try_out
 from guardcache._executor.python.keys import (
     is_plain_key,
@@ -79,7 +76,7 @@ def sequence_inside(trace: Trace, variable: Variable, cls: type) -> Sequence:
         case Instance(source=ExprNodeBase() as source) if issubclass(variable.cls.value, cls):
             # No rule changes such an object, so a copy stays right.
             copied = CallExprNode(vars(cls)["__getitem__"], source, _WHOLE)
-            return sequence_inside(trace, trace.external(copied, copied.eval(trace.frame)), cls)
+            return sequence_inside(trace, trace.read(copied), cls)
     raise Unsupported(f"{trace.describe(variable)} is not a {cls.__name__}")
 
 

@@ -28,15 +28,13 @@ def _namespace(trace: Trace, frame: SymbolicFrame, name: str) -> Variable:
 
 
 def _module(trace: Trace, name: str) -> Variable:
-    module = _entry(trace, trace.external(_MODULES, _MODULES.eval(trace.frame)), name)
+    module = _entry(trace, trace.read(_MODULES), name)
     if module is None:
         raise Unsupported(f"the module `{name}` has not been imported yet")
     if is_identical(trace, module, NONE):
         raise WouldRaise(f"the import of `{name}` is blocked", ModuleNotFoundError)
     spec = optional_attribute(trace, module, "__spec__") or NONE
-    if truth(
-        trace, optional_attribute(trace, spec, "_initializing") or NONE
-    ):  # Python may wait for it
+    if truth(trace, optional_attribute(trace, spec, "_initializing") or NONE):  # Python may wait
         raise Unsupported(f"the module `{name}` is still being imported")
     return module
 

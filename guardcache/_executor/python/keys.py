@@ -123,4 +123,4 @@ def key_variable(trace: Trace, key: Any) -> Variable:
     if type(key) is tuple:
         return new_tuple([key_variable(trace, item) for item in key])
     is_member = issubclass(type(key), enum.Enum)
-    return trace.external(ConstantExprNode(key), key) if is_member else literal(key)
+    return trace.read(ConstantExprNode(key)) if is_member else literal(key)

@@ -112,7 +112,7 @@ def _auto_cast(
         TensorFunction(step, capture, Op.of_function(step), source=ConstantExprNode(step))
         for step in (autocast.enter_auto_cast, autocast.leave_auto_cast)
     ]
-    block = trace.external(ConstantExprNode(autocast.Block), autocast.Block)
+    block = trace.read(ConstantExprNode(autocast.Block))
     return trace.call(block, *steps, *args, **kwargs)
 
 
@@ -132,7 +132,7 @@ def _initial_states(
         return None
     if not capture.is_own_layer(trace.class_of(args[0]).value):
         return None
-    model = trace.external(ConstantExprNode(steps.initial_states), steps.initial_states)
+    model = trace.read(ConstantExprNode(steps.initial_states))
     return trace.call(model, *args, **kwargs)
 
 
@@ -150,4 +150,4 @@ def _kernel(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -
     model, function = steps.KERNELS[callee.value]
     op = Op(str(capture.function_name(function)), function)
     run = TensorFunction(function, capture, op, source=ConstantExprNode(function))
-    return trace.call(trace.external(ConstantExprNode(model), model), run, *args, **kwargs)
+    return trace.call(trace.read(ConstantExprNode(model)), run, *args, **kwargs)

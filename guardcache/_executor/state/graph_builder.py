@@ -12,11 +12,7 @@ from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.building import build
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.nesting import require_stack
-from guardcache._executor.state.variables import (
-    Constant,
-    Number,
-    Variable,
-)
+from guardcache._executor.state.variables import Constant, Number, Variable
 from guardcache._ops import SIZE_OF
 from guardcache.core import ExprNodeBase
 from guardcache.sir import Location, MetaInfo, Op, Statement, StatementKind, Symbol

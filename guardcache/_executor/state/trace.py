@@ -115,6 +115,10 @@ class Trace(PathState, abc.ABC):
             self.externals[source] = External(value, source=source)
         return self.externals[source]
 
+    def read(self, source: ExprNodeBase) -> External:
+        """Like `external`, where the value is not at hand."""
+        return self.external(source, source.eval(self.frame))
+
     def fetch(self, source: ExprNodeBase) -> External | None:
         """Read an expression that may name nothing, and assume that this stays as it is."""
         if source in self.externals:
@@ -132,8 +136,7 @@ class Trace(PathState, abc.ABC):
     def field(self, owner: Variable, name: str) -> External:
         """Read an attribute that the C type of `owner` always has."""
         assert owner.source is not None
-        source = AttributeExprNode(owner.source, name)
-        return self.external(source, source.eval(self.frame))
+        return self.read(AttributeExprNode(owner.source, name))
 
     def item(self, source: ExprNodeBase, key: object) -> External | None:
         return self.fetch(stored_item(source, key))
