@@ -1,5 +1,6 @@
 """The HTML report, as text and in a real browser."""
 
+import dataclasses
 import json
 import os
 import runpy
@@ -126,10 +127,11 @@ def rows(element):
 
 
 def test_the_summary_has_the_worst_cache_first():
-    summary = parsed(BARE, SCORE).find(".//table[@id='summary']")
+    timed = dataclasses.replace(SCORE, graph_seconds=1.0, plain_seconds=3.0)
+    summary = parsed(BARE, timed).find(".//table[@id='summary']")
     assert rows(summary) == [
-        ["score rank.py:9", "jit", "60.0%", "88.0%", "100", "30", "10", "1 ms", "250 ms"],
-        ["bare a.py:1", "cache", "no calls", "", "0", "0", "0", "0 s", "0 s"],
+        ["score rank.py:9", "jit", "60.0%", "88.0%", "100", "30", "10", "1 ms", "250 ms", "25.0%"],
+        ["bare a.py:1", "cache", "no calls", "", "0", "0", "0", "0 s", "0 s", ""],
     ]
 
 

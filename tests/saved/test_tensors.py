@@ -15,6 +15,7 @@ import guardcache
 from guardcache import CacheMissError, LoadError, SaveError, jit, stats
 
 VERSION_2 = Path(__file__).with_name("version-2.zip")  # never write it again
+VERSION_2_OF_PADDLE = VERSION_2.with_stem("version-2-paddle")  # nor this one
 
 
 @pytest.fixture
@@ -350,6 +351,14 @@ def test_version_2_still_runs_in_torch(torch):
     result, calls = f(torch.ones(5, 2))
     assert (result.dtype, result.tolist()) == (torch.bfloat16, [[3, 6, 9]] * 5)
     assert (calls.item(), f(torch.ones(2, 2))[1].item()) == (2, 3)
+
+
+def test_version_2_still_runs_in_paddle(paddle):
+    f = guardcache.load(VERSION_2_OF_PADDLE).function("f")
+    scaled, states = f(paddle.ones([5, 2]))
+    np.testing.assert_allclose(scaled.numpy(), [[3, 6, 9]] * 5, rtol=1e-4)
+    np.testing.assert_allclose(states.numpy(), np.full((5, 1, 1), np.tanh(1.5)), rtol=1e-5)
+    assert (scaled.stop_gradient, paddle.is_grad_enabled()) == (True, True)
 
 
 @pytest.mark.parametrize(

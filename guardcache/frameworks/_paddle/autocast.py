@@ -10,7 +10,7 @@ import paddle
 from guardcache.frameworks.modes import ModeRule, Modes, Setting, applied
 
 _core = paddle.base.core
-_amp = importlib.import_module("paddle.amp.auto_cast")  # the function of that name hides it
+_amp: Any = importlib.import_module("paddle.amp.auto_cast")  # the function of that name hides it
 _attributes = _core._get_amp_attrs()
 _thread = threading.local()
 

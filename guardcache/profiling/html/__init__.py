@@ -82,16 +82,8 @@ def _caches(caches: Sequence[CacheProfile]) -> Content:
     worst_first = sorted(caches, key=lambda each: (each.kind == "watched", each.hits - each.calls))
     rows = (_row(cache, rank) for rank, cache in enumerate(worst_first, 1))
     sections = (section(cache, rank) for rank, cache in enumerate(worst_first, 1))
-    numbers: tuple[str, ...] = (
-        "Hit rate",
-        "With advice",
-        "Calls",
-        "Misses",
-        "Fallbacks",
-        "Lookup",
-        "Compilation",
-    )
-    numbers += ("Time in graphs",)
+    counts = ("Calls", "Misses", "Fallbacks")
+    numbers = ("Hit rate", "With advice", *counts, "Lookup", "Compilation", "Time in graphs")
     columns = ["Cache", "Kind", *(f">{name}" for name in numbers)]
     summary = table(columns, rows, id="summary", aria_label="Summary")
     note = tag("p.note", WATCHED) if any(cache.kind == "watched" for cache in caches) else None
