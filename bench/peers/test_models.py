@@ -72,7 +72,8 @@ def measure(name):
 def test_inductor_against_torch_compile(race, report, name):
     model, inputs = model_of(name, **LARGER[name]), inputs_of(name)
     ours, theirs = guardcache.jit(model, backend="inductor"), torch.compile(model)
-    torch.testing.assert_close(ours(**inputs).logits, theirs(**inputs).logits, rtol=1e-3, atol=1e-4)
+    expected = theirs(**inputs).logits  # first, as it changes `Module.__init__`, which we guard
+    torch.testing.assert_close(ours(**inputs).logits, expected, rtol=1e-3, atol=1e-4)
     names = {"ours": ours, "theirs": theirs, "model": model, "inputs": inputs}
     calls = {"jit": "ours(**inputs)", "compile": "theirs(**inputs)", "plain": "model(**inputs)"}
     times = race(names, **calls)

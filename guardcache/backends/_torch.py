@@ -90,6 +90,7 @@ _INDUCTOR = replace(
     },
     functions={name: f for name, f in _TORCH.functions.items() if not name.startswith("float_")},
     compile=compile_kernel,
+    passes_constants=True,  # fakes do not mix with real tensors
     why_unavailable=_why_inductor_unavailable,
     tensors=tensor_compiler("inductor"),
 )

@@ -1,5 +1,6 @@
 """A run of lowered statements as one function from arrays to new arrays."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from guardcache.backends._offload.builder import KernelInput, Lowered
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends.eager import compile_function
 from guardcache.sir import Statement, Symbol, ValueKind
-from guardcache.sir.internal import is_static, map_symbols, meta_of
+from guardcache.sir.internal import BUILD, is_static, map_symbols, meta_of
 
 
 class Kernel:
@@ -25,12 +26,16 @@ class Kernel:
         self.inputs = tuple(dict.fromkeys(kernel_input.source for kernel_input in parameters))
         self._kernel_inputs = [(self.inputs.index(source), dtype) for source, dtype in parameters]
         self._results = [meta_of(symbol) for symbol in outputs]
+        passed = {s: s.args[0] for s in steps if s.op is BUILD and target.passes_constants}
         function = compile_function(
-            list(parameters.values()), steps, tuple(tensors[symbol] for symbol in outputs)
+            [*(step.outputs[0] for step in passed), *parameters.values()],
+            [step for step in steps if step not in passed],
+            tuple(tensors[symbol] for symbol in outputs),
         )
         has_varying_shapes = not all(map(is_static, self.inputs))
         takes_sizes = any(kernel_input.dtype is None for kernel_input in parameters)
-        self._function = target.compile(function, has_varying_shapes or takes_sizes, len(outputs))
+        compiled = target.compile(function, has_varying_shapes or takes_sizes, len(outputs))
+        self._function = functools.partial(compiled, *passed.values())
         self._arrays_that_vary = [
             position
             for position, symbol in enumerate(self.inputs)

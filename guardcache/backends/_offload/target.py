@@ -43,7 +43,7 @@ class Target:
     `functions` go by NumPy's names, never write to an operand, and get operands of one dtype. A
     missing one, or one that raises for a dtype, leaves the statement to NumPy. `compile` gets a
     straight line of their calls, whether its sizes vary, and the number of its results. Everything
-    runs in `scope()`.
+    runs in `scope()`. With `passes_constants`, that line holds no tensor but its arguments.
 
     `infer(function, args, examples)` gives the shape and dtype of a call without running it, from
     an example of each symbol in `args`. With it, `compile` must put every result in new memory.
@@ -62,6 +62,7 @@ class Target:
     to_array: Callable[[Any], Array]
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compile: Callable[[Function, bool, int], Function] = lambda function, varies, count: function
+    passes_constants: bool = False
     infer: Function | None = None
     why_unavailable: Callable[[Collection[tuple[str, np.dtype[Any]]]], str] = lambda calls: ""
     tensors: TensorCompiler | None = None

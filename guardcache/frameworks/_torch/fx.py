@@ -17,6 +17,7 @@ from guardcache.frameworks._torch.capture import CAPTURE
 from guardcache.frameworks._torch.fx_graph import GraphWriter, has_plain_constants
 from guardcache.frameworks._torch.fx_inputs import Inputs, Placeholder, assume_modes
 from guardcache.frameworks.capture import CALL_LAYER, CannotCaptureError
+from guardcache.frameworks.extensions import RealCall
 from guardcache.frameworks.modes import Modes, Setting, applied
 from guardcache.sir import Graph, Op, Statement, Symbol, ValueKind
 from guardcache.sir.internal import BUILD, current_compilation, is_unknown
@@ -48,13 +49,11 @@ def why_not_in_graph(statement: Statement) -> str | None:
         return "the size of its result depends on data"
     if any(s.meta and s.meta.kind is ValueKind.NUMBER for s in statement.outputs):
         return "it reads a number out of a tensor"
-    form = getattr(statement.op.function, "compiles_as", "call")
-    if form is None:
+    call = statement.op.function
+    if isinstance(call, RealCall) and call.compiles_as is None:
         return "it runs Python code that was not translated"
-    if form == "checkpoint":
-        return next(
-            filter(None, map(why_not_in_graph, statement.op.function.body.statements)), None
-        )
+    if isinstance(call, RealCall) and call.compiles_as == "checkpoint":
+        return next(filter(None, map(why_not_in_graph, call.body.statements)), None)
     takes_objects = statement.op is not BUILD and not all(s.meta for s in statement.inputs)
     if takes_objects or not has_plain_constants(statement):
         return "it takes an object that FX cannot hold"
@@ -63,7 +62,8 @@ def why_not_in_graph(statement: Statement) -> str | None:
 
 def calls_python(statement: Statement) -> bool:
     """An `autograd.Function` does, whose `forward` is run as it is."""
-    return getattr(statement.op.function, "compiles_as", None) == "call"
+    call = statement.op.function
+    return isinstance(call, RealCall) and call.compiles_as == "call"
 
 
 def compile_graph(compiler: Function, graph: Graph, written: Collection[Symbol]) -> Function:
@@ -113,7 +113,7 @@ def _write(graph: Graph, inputs: Inputs, restored: dict[Setting, Any]) -> Any:
         writer.nodes[symbol] = writer.placeholder(each.name, each.fake) if is_passed else each
     for statement in graph.statements:
         function = statement.op.function
-        if getattr(function, "compiles_as", None) == "checkpoint":
+        if isinstance(function, RealCall) and function.compiles_as == "checkpoint":
             writer.define(statement, writer.checkpoint(function.body, statement.args[2:]))
         else:
             writer.add(statement)
@@ -151,7 +151,8 @@ def _set(settings: dict[Setting, Any]) -> None:
 
 def _modes_around(statements: Sequence[Statement]) -> tuple[dict[Setting, Any], dict[Setting, Any]]:
     """The present value of each setting that they touch, and the last of each that they change."""
-    modes, before = Modes({}), {}
+    modes = Modes({})
+    before: dict[Setting, Any] = {}
     for each in statements:
         if not each.outputs and not each.inputs and each.op.function in CAPTURE.mode_functions:
             CAPTURE.mode_functions[each.op.function](modes, *each.args, **each.kwargs)

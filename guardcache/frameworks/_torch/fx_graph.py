@@ -167,7 +167,7 @@ def _thawed(value: Any) -> Any:
 def _nameable(function: Any) -> Callable[..., Any]:
     """FX calls a function of torch by its name, which for some stands for another function."""
     if isinstance(function, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
-        return function
+        return function  # type: ignore[no-any-return]
     if type(function) in (types.FunctionType, types.BuiltinFunctionType):
         package, *path = fx.node._get_qualified_name(function).split(".")
         found = functools.reduce(lambda owner, name: getattr(owner, name, None), path, torch)
