@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from guardcache.frameworks.extensions import RealCall
@@ -23,6 +24,7 @@ class Body:
         self.leaks = False  # whether one of those is given a value that only the real call has
         self._statements: list[Statement] = []
         self._owners: dict[Symbol, list[Symbol]] = {}
+        self._undone = _undone_changes(statements)
         for statement in statements:
             if _is_shared(statement) and self.defined.isdisjoint(statement.inputs):
                 self.kept.append(statement)
@@ -37,7 +39,7 @@ class Body:
         is_method = type(statement.op.function) is types.MethodDescriptorType  # `ContextVar.set`
         if statement.kind is StatementKind.PYTHON and (is_method or not statement.outputs):
             targets = symbols_in(statement.args[:1])
-            if targets and self.defined.isdisjoint(targets):
+            if targets and self.defined.isdisjoint(targets) and statement not in self._undone:
                 self.has_effects = True
                 self.leaks |= not self.defined.isdisjoint(statement.inputs)
 
@@ -107,3 +109,15 @@ def _is_shared(statement: Statement) -> bool:
         return True
     is_constant = statement.op is BUILD and type(statement.args[0]) is tuple
     return statement.kind is StatementKind.SYMBOLIC or (is_constant and not statement.inputs)
+
+
+def _undone_changes(statements: Sequence[Statement]) -> set[Statement]:
+    """Each `set` of a context variable that is reset in its turn, with that `reset`."""
+    pending: list[Statement] = []
+    undone: set[Statement] = set()
+    for each in statements:
+        if each.op.function is ContextVar.set:
+            pending.append(each)
+        elif each.op.function is ContextVar.reset and pending:
+            undone |= {pending.pop(), each} if pending[-1].outputs[0] is each.args[1] else set()
+    return undone

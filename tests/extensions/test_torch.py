@@ -1,6 +1,7 @@
 """torch's ways to add an operator: `torch.ops`, custom operators, `Function` and `checkpoint`."""
 
 import contextlib
+import contextvars
 import functools
 
 import numpy as np
@@ -294,6 +295,20 @@ def test_a_checkpointed_layer_is_recomputed(use_reentrant):
     assert CALLS == ["block"]
     y.sum().backward()
     assert CALLS == ["block", "block"]
+
+
+def test_a_checkpoint_sets_a_context_variable_for_a_while():
+    scale = contextvars.ContextVar("scale", default=None)
+
+    def scaled(x):
+        token = scale.set({"by": x + 1})
+        try:
+            return x * scale.get()["by"]
+        finally:
+            scale.reset(token)
+
+    compare(lambda x: checkpoint(scaled, x, use_reentrant=False))
+    assert scale.get() is None
 
 
 def test_a_checkpoint_saves_only_its_input():

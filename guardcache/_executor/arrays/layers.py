@@ -90,13 +90,23 @@ def _call(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -> 
         if (key := _key_of_layer(trace, capture, layer.source, layer.value)) is None:
             return None
         operand = Layer(layer.value, key, source=layer.source)
-        return tensors.emit(trace, capture, CALL_LAYER, (operand, *args), kwargs)
+        try:
+            return tensors.emit(trace, capture, CALL_LAYER, (operand, *args), kwargs)
+        except Unsupported as error:
+            if type(error) is not Unsupported or not _has_sublayers(capture, layer.value):
+                raise
+        return None  # after a break inside it, its sublayers are still captured
 
     cls = layer.cls.value
     return _open(trace, cls, opened, whole) if capture.is_own_layer(cls) else opened()
 
 
-@CALLS.register
+def _has_sublayers(capture: Capture, layer: Any) -> bool:
+    stores = [vars(layer).get(name, {}) for name in capture.layers.stores]
+    return any(issubclass(type(x), capture.layers.base) for each in stores for x in each.values())
+
+
+@CALLS.register_for(Function)
 def _skip_tracer_note(
     trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
 ) -> Variable | None:

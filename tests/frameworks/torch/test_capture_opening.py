@@ -46,6 +46,17 @@ def test_what_cannot_be_opened_is_one_statement():
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+@torch.no_grad()
+def test_a_break_in_a_layer_leaves_its_sublayers_in_graphs():
+    """The decoder compares its mask with a causal one."""
+    model, x = nn.Transformer(8, 2, 1, 1, 8, batch_first=True).eval(), torch.randn(2, 3, 8)
+    wrapper, mask = guardcache.jit(model), model.generate_square_subsequent_mask(3)
+    for _ in range(2):
+        assert torch.equal(wrapper(x, x, tgt_mask=mask), model(x, x, tgt_mask=mask))
+    stats = guardcache.stats(wrapper)
+    assert (stats.graphs, stats.breaks, stats.hits) == (2, 1, 1)
+
+
 def step(forward, model, x):
     torch.manual_seed(0)
     model.zero_grad()
