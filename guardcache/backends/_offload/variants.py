@@ -41,7 +41,9 @@ class Variants:
     def add(self, compilation: Compilation, outcome: Function | str) -> None:
         places = {symbol: at for at, symbol in enumerate(self._graph.inputs)}
         positions = [places[symbol] for symbol, _ in compilation.guards]
-        guards, tests = [guard for _, guard in compilation.guards], compilation.tests
+        # Most weights of a model are alike, and a few guards stay in the processor's cache.
+        shared = {guard: guard for _, guard in compilation.guards}
+        guards, tests = [shared[guard] for _, guard in compilation.guards], compilation.tests
 
         def holds(values: Sequence[Any]) -> bool:
             if not all(map(GuardBase.check, guards, map(values.__getitem__, positions))):
