@@ -258,6 +258,8 @@ class _Writer:
     ) -> FunctionType:
         """`body` takes the line and the handler of the instruction. After it, go on at `then`."""
         point, original = self._point, self._point.code
+        # From 3.13 on, an error that leaves a Python callee is looked up one instruction earlier.
+        body = body and encode("NOP") + body
         start, end = len(prologue), len(prologue) + len(body)
         added, rows = prologue + body + (_jump_into_code(then) if then else encode("NOP")), []
         if body and (handler := point.instruction.handler):

@@ -197,6 +197,40 @@ def test_the_instruction_runs_under_the_real_handlers():
         assert any("np.exp" in (entry.sir or "") for entry in explain(wrapper).entries)
 
 
+def test_the_handlers_stay_in_force_once_python_has_specialized_the_instruction():
+    def stream(x, at):
+        yield x
+        yield decides(x)[at]
+
+    class Holder:
+        def __init__(self, x, at):
+            self.x = x[at]
+
+        @property
+        def last(self):
+            return decides(self.x)[1]
+
+    def function(x, at):
+        caught = []
+        try:
+            for y in stream(x, at):
+                x = x + y.sum()
+        except IndexError:
+            caught.append("generator")
+        return x, caught
+
+    def reads(x, at):
+        try:
+            return Holder(x, at).last
+        except IndexError:
+            return None
+
+    for each in (function, reads):
+        wrapper = jit(each)
+        for at in [[0, 1]] * 20 + [[9, 9]] * 2 + [[0]] * 20:
+            run_both(each, wrapper, (X, np.array(at)))
+
+
 def test_the_body_of_a_with_block_that_is_written_in_c_is_captured():
     lock = threading.Lock()
 
