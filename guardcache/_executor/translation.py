@@ -19,6 +19,7 @@ from guardcache._executor.python.real_frames import LeftByBreak
 from guardcache._executor.python.resume import Point
 from guardcache._executor.state.budget import Budget, StartAgain
 from guardcache._executor.state.dynamism import Dynamism
+from guardcache._executor.state.nesting import with_room_for_frames
 from guardcache._executor.state.path import Snapshot
 from guardcache._support.extent import TooLarge
 from guardcache.backends.delegation import is_python
@@ -101,7 +102,7 @@ def translate(
 def _run(interpreter: Interpreter, beginning: Snapshot) -> object:
     while True:
         try:
-            return interpreter.run()
+            return with_room_for_frames(interpreter.run)
         except StartAgain:
             beginning.restore()
             interpreter.budget.start_again()

@@ -29,6 +29,17 @@ def require_stack() -> None:
         raise TooLong("this thread's stack is too small to translate any deeper")
 
 
+def with_room_for_frames(work: collections.abc.Callable[[], object]) -> object:
+    """`work()`, under a frame so large that CPython gets memory for all those above it at once.
+
+    Otherwise a deep recursion maps and unmaps a block of 16 KiB whenever it crosses into one.
+    """
+    return work()
+
+
+with_room_for_frames.__code__ = with_room_for_frames.__code__.replace(co_stacksize=2**14)
+
+
 def require_small_bound(bound: Variable) -> None:
     """Anything can be the bound of a slice, and a constant is copied and guarded whole."""
     try:
