@@ -12,19 +12,22 @@ from guardcache.sir.internal import BUILD, symbols_in
 _MAKERS = (id, dict, set, frozenset, types.MethodType)  # of what a context variable may be set to
 
 
-def pruned(graph: Graph, result: object, is_block: Callable[[object], bool]) -> Graph:
+def pruned(graph: Graph, result: object, is_needless: Callable[..., bool]) -> Graph:
     """The graph without its warnings, and without context variables that are set and reset.
 
-    Stores on a decorator such as `no_grad()`, for which `is_block` is true, are left out as well.
+    All stores to an attribute are left out if `is_needless(owner, name, value)` for the last one.
     What nothing needs then goes too, as do the inputs that only the handlers of errors read.
     """
     used, undone, kept = set(symbols_in(result)), set[Symbol](), []
+    needless = set[tuple[object, ...]]()
     tokens = {s for each in graph.statements if _calls(each, ContextVar.set) for s in each.outputs}
     for statement in reversed(graph.statements):
         if _calls(statement, ContextVar.reset) and statement.args[1] in tokens:
             undone.add(statement.args[1])
             continue
-        if _calls(statement, setattr) and is_block(statement.args[0]):
+        is_store = _calls(statement, setattr) and type(statement.args[0]) is Symbol
+        if is_store and (statement.args[:2] in needless or is_needless(*statement.args)):
+            needless.add(statement.args[:2])
             continue
         is_maker = statement.op is BUILD or is_one_of(statement.op.function, _MAKERS)
         is_pure = is_maker or not undone.isdisjoint(statement.outputs)

@@ -161,7 +161,7 @@ class _FunctionWriter:
             raise SaveError(f"it has a graph break at {detail.stop}")
         self._values.variables = {}
         fetches = dict(zip(detail.graph.inputs, detail.inputs, strict=True))
-        graph = pruned(detail.graph, detail.result, functools.partial(self._is_block, fetches))
+        graph = pruned(detail.graph, detail.result, functools.partial(self._is_needless, fetches))
         sources = {symbol: fetches[symbol] for symbol in graph.inputs}
         inputs = [self._variable(symbol) for symbol in sources]
         for statement in graph.statements:
@@ -180,12 +180,16 @@ class _FunctionWriter:
         result = self._values.write(detail.result)
         return {"guards": guards, "inputs": inputs, "statements": statements, "result": result}
 
-    def _is_block(self, sources: dict[Symbol, ExprNodeBase], owner: object) -> bool:
-        source = sources.get(owner) if type(owner) is Symbol else None
-        if source is None or self._checks.reads_arguments(source):
+    def _is_needless(
+        self, sources: dict[Symbol, ExprNodeBase], target: Symbol, name: str, value: object
+    ) -> bool:
+        """Whether a store leaves a captured object as it is now, or is one of `no_grad()`'s own."""
+        if target not in sources or self._checks.reads_arguments(sources[target]):
             return False
-        cls = type(source.eval(self._frame))
-        return any(is_one_of(cls, saving.block_types) for saving in savings_in_use())
+        owner = sources[target].eval(self._frame)
+        is_block = any(is_one_of(type(owner), each.block_types) for each in savings_in_use())
+        is_flag = value is None or type(value) is bool
+        return is_block or (is_flag and inspect.getattr_static(owner, name, ...) is value)
 
     def _variable(self, symbol: Symbol) -> dict[str, Any]:
         self._values.variables[symbol] = len(self._values.variables)

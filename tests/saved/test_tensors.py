@@ -288,6 +288,23 @@ def test_a_context_variable_that_is_reset_is_left_out(torch, path):
         reloaded(fast, path)
 
 
+def test_a_flag_that_is_put_back_is_left_out(path):
+    state, x = type("State", (), {})(), np.ones(2)
+
+    def function(x, done):
+        state.busy = True
+        y = x * (2 if state.busy else 3)
+        state.busy = not done
+        return y
+
+    fast = jit(function)
+    fast(x, True)
+    assert reloaded(fast, path)(x, True).tolist() == [2, 2]
+    fast(x, False)
+    with pytest.raises(SaveError, match="side effect"):
+        reloaded(fast, path)
+
+
 def test_a_program_without_tensors_stays_version_1(torch, path):
     fast = jit(lambda x: x + 1)
     fast(np.ones(2))

@@ -6,6 +6,7 @@ from typing import Any, TypeGuard
 
 from guardcache._executor.arrays import layers
 from guardcache._executor.arrays.strides import derive_strides
+from guardcache._executor.errors import Unsupported
 from guardcache._executor.python.namespaces import own_attribute
 from guardcache._executor.python.operators import binary
 from guardcache._executor.state.class_facts import class_entry
@@ -151,3 +152,19 @@ def _kernel(trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords) -
     op = Op(str(capture.function_name(function)), function)
     run = TensorFunction(function, capture, op, source=ConstantExprNode(function))
     return trace.call(trace.read(ConstantExprNode(model)), run, *args, **kwargs)
+
+
+@CALLS.register
+def _unique_name(
+    trace: Trace, callee: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """Each new layer counts up for its name, so a guard on that would never pass again."""
+    if not isinstance(callee, Function) or callee.code.co_name != "generate" or len(args) != 1:
+        return None
+    if callee.scope.function.__module__ != "paddle.base.unique_name":
+        return None
+    for function in (frame.function for frame in trace.frames):
+        is_container = function.scope.function.__module__ == "paddle.nn.layer.container"
+        if is_container and function.code.co_name == "__getitem__":
+            return args[0]  # a slice of a container has no parameters of its own to name
+    raise Unsupported("Paddle makes a new name, as it does for each new layer")

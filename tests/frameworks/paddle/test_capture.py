@@ -421,6 +421,28 @@ def test_an_autocast_block_changes_the_metas_inside_it():
     assert expected[0] != expected[1]
 
 
+def test_a_slice_of_a_container_hits():
+    layers = [nn.Linear(4, 4) for _ in range(3)]
+    listed, chain = nn.LayerList(layers), nn.Sequential(*layers)
+
+    def function(x):
+        for at, layer in enumerate(listed[:2]):
+            x = layer(x) + at
+        return chain[1:](x)
+
+    jitted = jit(function, fullgraph=True)
+    for _ in range(3):
+        assert_same(jitted(sample(3, 4)), function(sample(3, 4)))
+    assert counts(jitted) == (1, 0, 2)
+
+
+def test_a_function_that_creates_a_layer_stops_missing():
+    jitted = jit(lambda x: nn.ReLU()(x + 1) * 2)
+    for _ in range(4):
+        assert_same(jitted(sample(3)), F.relu(sample(3) + 1) * 2)
+    assert stats(jitted).hits == 3
+
+
 def test_hooks_are_captured():
     layer = nn.Linear(4, 3)
     layer.register_forward_pre_hook(lambda layer, args: args[0] + 1)
