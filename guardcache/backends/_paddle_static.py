@@ -14,13 +14,13 @@ import paddle
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.quiet import quietly
 from guardcache.backends.eager import compile_function
-from guardcache.frameworks._paddle.calls import is_python_operator
-from guardcache.frameworks._paddle.capture import CAPTURE
-from guardcache.frameworks._paddle.runtime import ProgramBuilder, building
 from guardcache.frameworks.capture import CALL_LAYER
+from guardcache.frameworks.loading import import_part
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import map_symbols, meta_of
 
+_calls, _runtime = import_part("paddle", "calls"), import_part("paddle", "runtime")
+_CAPTURE = import_part("paddle", "capture").CAPTURE
 # Static mode takes a tensor in the place of each integer of these.
 _TAKE_SIZES = "arange broadcast_to empty expand getitem ones rand randn reshape tile zeros"
 _SCALINGS = (operator.add, operator.sub, operator.mul, operator.truediv)
@@ -43,11 +43,10 @@ def _try(statement: Statement) -> None:
     if statement.op is CALL_LAYER:
         raise NotLoweredError("the layer could not be opened")
     op = statement.op
-    if not (
-        op.method or op.attribute or is_python_operator(op) or CAPTURE.function_name(op.function)
-    ):
+    is_member = op.method or op.attribute
+    if not (is_member or _calls.is_python_operator(op) or _CAPTURE.function_name(op.function)):
         raise NotLoweredError("it is no operator of Paddle")  # and may run the user's code
-    with building() as builder:
+    with _runtime.building() as builder:
         _Writer(builder).write(statement)
 
 
@@ -73,7 +72,7 @@ def compile_program(graph: Graph, values: Sequence[Any]) -> Callable[..., Any]:
         raise NotLoweredError("it computes no new tensor")
 
     def build() -> tuple[_Writer, Callable[..., Any]]:
-        with building() as builder:
+        with _runtime.building() as builder:
             writer = _Writer(builder)
             for each in others:
                 writer.write(each)
@@ -110,7 +109,7 @@ def _views_among(statements: list[Statement], outputs: Sequence[Symbol]) -> list
 class _Writer:
     """Appends statements to a program, which gets an input for whatever they need from outside."""
 
-    def __init__(self, builder: ProgramBuilder) -> None:
+    def __init__(self, builder: Any) -> None:
         self._builder = builder
         self.values: dict[Any, Any] = {}
         self.fed: list[Symbol] = []  # the tensors for the program's inputs

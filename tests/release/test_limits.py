@@ -409,7 +409,7 @@ def with_frames_left(count, function):
 
 
 def test_a_chain_of_breaks_takes_no_stack():
-    function = function_with(*["x = x + 1; id(x)"] * 150, "return x")
+    function = function_with(*["x = x + 1; print(end='')"] * 150, "return x")
     wrapper = jit(function)
     wrapper(X)
     assert_same(with_frames_left(70, lambda: wrapper(X)), function(X))
@@ -423,7 +423,7 @@ def test_a_miss_near_the_recursion_limit_leaves_no_trace():
     counts = stats(wrapper)
     assert (counts.fallbacks, counts.breaks, counts.entries) == (2, 1, 0)
     assert "recursion limit" in explain(wrapper).breaks[0].reason
-    with_frames_left(360, lambda: wrapper(X, 48))
+    with_frames_left(410, lambda: wrapper(X, 48))
     with_frames_left(100, lambda: wrapper(X, 48))
     counts = stats(wrapper)
     assert (counts.graphs, counts.breaks, counts.hits) == (1, 1, 1)

@@ -82,7 +82,7 @@ class Nesting:
         return map(self._next_of, itertools.repeat(iterator))
 
     def _next_of(self, iterator: Iterator) -> Variable:
-        if self._iterators >= MAX_NESTING:
+        if self._iterators > MAX_NESTING:  # the innermost one, over a container, is not counted
             raise Unsupported(f"iterators are nested more than {MAX_NESTING} deep")
         require_stack()
         self._iterators += 1
