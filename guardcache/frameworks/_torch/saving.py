@@ -71,8 +71,8 @@ class TorchSaving(Saving):
             return None
         if overload is not None and overload not in packet.overloads():
             return None
-        found: Callable[..., Any] = getattr(packet, overload) if overload else packet
-        return found
+        target: Callable[..., Any] = getattr(packet, overload) if overload else packet
+        return target
 
     def modes_of(self, expr: ExprNodeBase, value: Any) -> list[Mode] | None:
         function = operator_of(expr) if type(expr) is CallExprNode else None
