@@ -112,8 +112,10 @@ class Inputs:
         if offset and (is_batch or not is_static):
             offset, is_static = self._symbol(offset, False), False
         if is_static:
-            guard = merge_guard([guard, StridesMatchGuard(strides)])
             self._offsets[at] = offset
+            # The class includes being contiguous, which fixes the stride of each longer axis.
+            if not (real.is_contiguous() and all(size >= _MIN_SIZE for size in shape)):
+                guard = merge_guard([guard, StridesMatchGuard(strides)])
         self._compilation.guards.append((symbol, guard))
 
         is_written, is_leaf = symbol in self._written, real.is_leaf
