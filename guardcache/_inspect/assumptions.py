@@ -22,14 +22,12 @@ from guardcache.core import (
     WeakRefMatchGuard,
 )
 from guardcache.core.distinct import are_distinct, pair
-from guardcache.core.tensors.layers import group_checks
 
 # Of the guards on one expression, each of these implies the ones before it.
 _PRESENCE, _TYPE, _EXACT = range(3)
 
 # Past this many pairs, one guard on all the objects is cheaper than a guard on each pair.
 _MAX_PAIRS = 16
-_MAX_MODELS = 32  # each costs a pass over the chain
 
 
 class Assumptions:
@@ -44,7 +42,6 @@ class Assumptions:
         self._pairs: set[ExprNodeBase] = set()
         self._tracked: set[ExprNodeBase] = set()
         self._distinct: dict[int, Sourced] = {}  # by the id of its value
-        self._models: list[tuple[int, Sourced]] = []  # each after so many guards
 
     def present(self, expr: ExprNodeBase) -> None:
         self._strengthen(expr, PresenceGuard(), _PRESENCE)
@@ -106,21 +103,12 @@ class Assumptions:
             if earlier is not holder:
                 self.truth(BinaryExprNode(earlier.source, holder.source, "is"), True)
 
-    def group_under(self, layer: Sourced) -> None:
-        """Have the guards that follow on the parts of a layer checked in one go."""
-        spelling = str(layer.source)
-        is_part = any(spelling.startswith(f"{model.source}.") for _, model in self._models)
-        if not is_part and len(self._models) < _MAX_MODELS:
-            self._models.append((len(self._nodes), layer))
-
     def nodes(self) -> list[GuardNodeBase]:
         return list(self._nodes.values())
 
     def chain(self) -> list[GuardNodeBase]:
-        """The nodes as an entry needs them: grouped by model, and never none."""
+        """The nodes as an entry needs them, which are never none."""
         nodes = self.nodes()
-        for start, model in reversed(self._models):
-            nodes[start:] = group_checks(nodes[start:], model.source, model.value)
         if len(self._distinct) > 1:
             # It can go last, because no guard needs it in order to be safe.
             holders = _pairs_of([holder.source for holder in self._distinct.values()])

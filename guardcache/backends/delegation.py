@@ -13,10 +13,11 @@ from guardcache.backends._fx import FxBackend
 from guardcache.backends._offload.fusion import place
 from guardcache.backends._offload.target import Backend, Function, Target
 from guardcache.backends._offload.tensor_runs import CompiledRun, compile_tensor_runs
-from guardcache.backends._offload.variants import Variants, checked_outputs
+from guardcache.backends._offload.variants import Variants
 from guardcache.backends.eager import compile_function
 from guardcache.backends.eager.internal import compile_with_recoveries, precomputed
 from guardcache.core import GuardBase
+from guardcache.core.outputs import CheckedCall
 from guardcache.sir import (
     Graph,
     Location,
@@ -27,7 +28,13 @@ from guardcache.sir import (
     Symbol,
     ValueKind,
 )
-from guardcache.sir.internal import Compilation, example_of, split_into_runs, symbols_in
+from guardcache.sir.internal import (
+    Compilation,
+    example_of,
+    recovery_of,
+    split_into_runs,
+    symbols_in,
+)
 
 __all__ = ["Backend", "Entry", "compile_entry", "is_python"]
 
@@ -78,9 +85,21 @@ def compile_entry(
         statements = _delegate(graph, result, known, backend, guards)
     else:
         statements = precomputed(statements, result)
-    function = compile_with_recoveries(graph.inputs, statements, result, location)
+    function = _only_call(graph, statements, result) or compile_with_recoveries(
+        graph.inputs, statements, result, location
+    )
     first_run = runs[0] if runs and statements[0].op.function is runs[0] else None
     return Entry(function, graph, count, guards, first_run)
+
+
+def _only_call(graph: Graph, statements: Sequence[Statement], result: object) -> Function | None:
+    """An entry that only returns the output of a backend's callable needs no Python frame."""
+    if len(statements) != 1 or recovery_of(call := statements[0]) is not None:
+        return None
+    if type(checked := call.op.function) is not CheckedCall or call.outputs[0] is not result:
+        return None
+    takes_inputs = tuple(call.args) == tuple(graph.inputs)
+    return CheckedCall(checked.function, len(call.outputs), True) if takes_inputs else None
 
 
 def _place(graph: Graph, result: object, target: Target) -> tuple[Graph, Sequence[Statement]]:
@@ -114,8 +133,7 @@ def _delegate(
         compiled = backend(graph, list(map(_copy, examples) if writes else examples))
         if not callable(compiled):
             raise TypeError(f"backend must return a callable, not {type(compiled).__name__}")
-        count = len(graph.outputs)
-        return (lambda *inputs: checked_outputs(compiled(*inputs), count)) if count else compiled
+        return CheckedCall(compiled, len(graph.outputs)) if graph.outputs else compiled
 
     delegated: list[Statement] = []
     for _, run in split_into_runs(whole.statements, symbols_in(result), is_python):

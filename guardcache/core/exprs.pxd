@@ -1,3 +1,5 @@
+from cpython.object cimport PyObject
+
 from guardcache.core.frame cimport Frame
 
 
@@ -16,6 +18,7 @@ cdef class ExprNodeBase:
     cdef object missing_error(self, object left, object right)
     cdef str spell(self)
     cdef str spell_as_operand(self)
+    cdef PyObject* peek(self) noexcept
 
 
 cdef class ConstantExprNode(ExprNodeBase):

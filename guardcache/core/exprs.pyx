@@ -46,6 +46,10 @@ cdef class ExprNodeBase:
         """The value, given those of the operands; MISSING if the expression names nothing."""
         raise TypeError(f"{type(self).__name__} is abstract: use one of guardcache.exprs")
 
+    cdef PyObject* peek(self) noexcept:
+        """A value that never dies, if C code alone can tell it with no operand and no frame."""
+        return NULL
+
     cdef object missing_error(self, object left, object right):
         return LookupError(f"{self.spell()} does not exist")
 

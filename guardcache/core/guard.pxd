@@ -21,6 +21,7 @@ cdef class GuardBase:
     cdef object mismatch(self, object value, str name)
     cdef tuple size_ranges(self)
     cdef object pinned(self)
+    cdef bint pin(self, object value, object words) except -1
 
 
 cdef GuardBase require_guard(str name, object value)

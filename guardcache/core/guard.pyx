@@ -41,6 +41,12 @@ cdef class GuardBase:
         """An object that `key` knows by its address and that may die with this guard, or None."""
         return self if self.key is None else None
 
+    cdef bint pin(self, object value, object words) except -1:
+        """Add to `words` all that decides the verdict on whatever is at this address, if that can
+        be done and `test` runs no user code on it. Return whether it could.
+        """
+        return False
+
     def check(self, value):
         """Whether `value` passes."""
         if type(self).check is not GuardBase.check:  # reached through super()

@@ -12,8 +12,8 @@ import pytest
 from guardcache import CodeCache, Frame
 from guardcache import exprs as e
 from guardcache import guards as g
+from guardcache.core.lookup.planner import plan_count
 from guardcache.core.lookup.stamps import set_skipping
-from guardcache.core.lookup.witness import renewal_count
 
 X = e.LocalVarExprNode("x")
 WARM = 300
@@ -53,20 +53,20 @@ def test_unchanged_objects_are_skipped(is_skipping, attribute):
     obj = make_object("combined")
     frame = Frame({"x": obj}, {"scale": 1})
     chain = [equals(attribute(X, "gain"), 2), equals(e.GlobalVarExprNode("scale"), 1)]
-    cache, before = warmed(chain, frame), renewal_count()
-    assert (cache.lookup(frame), renewal_count()) == ("hit", before)
+    cache, before = warmed(chain, frame), plan_count()
+    assert ({cache.lookup(frame) for _ in range(WARM)}, plan_count()) == ({"hit"}, before)
     obj.unrelated = 1
     assert [cache.lookup(frame) for _ in range(3)] == ["hit"] * 3
-    assert renewal_count() == before + is_skipping
+    assert plan_count() == before + is_skipping
 
 
 def test_an_object_that_keeps_changing_is_checked_in_order(is_skipping, attribute):
     obj = make_object("combined")
     frame = Frame({"x": obj})
-    cache, before = warmed([equals(attribute(X, "gain"), 2)], frame), renewal_count()
+    cache, before = warmed([equals(attribute(X, "gain"), 2)], frame), plan_count()
     for obj.unrelated in range(1000):
         assert cache.lookup(frame) == "hit"
-    assert is_skipping <= renewal_count() - before <= 30
+    assert is_skipping <= plan_count() - before <= 8
     obj.gain = 3
     assert cache.lookup(frame) is None
 
@@ -201,6 +201,102 @@ def test_random_changes_to_a_graph_of_objects(attribute, seed):
         if found is None:
             cache.insert(list(map(equals, places, state)), state)
         assert found in (None, state)
+
+
+class Slots:
+    __slots__ = ("inner",)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+
+def closure_over(inner):
+    return lambda: inner
+
+
+def at(key):
+    return lambda owner: e.ItemExprNode(owner, e.ConstantExprNode(key))
+
+
+def inner_of(owner):
+    return e.StoredAttributeExprNode(owner, "inner")
+
+
+def with_default(inner):
+    return lambda first=inner: first
+
+
+def default_of(owner):
+    return at(0)(e.AttributeExprNode(owner, "__defaults__"))
+
+
+def with_inner(dict_kind):
+    def make(inner):
+        (obj := make_object(dict_kind)).inner = inner
+        return obj
+
+    return make
+
+
+def setting(name):
+    return lambda owner, inner: setattr(owner, name, inner)
+
+
+# How to make a holder, the expression for its content, and how to replace that if it can be done.
+HOLDERS = [
+    (lambda inner: [0, inner], at(-1), lambda items, inner: items.__setitem__(-1, inner)),
+    (lambda inner: [inner], at(0), lambda items, inner: items.insert(0, inner)),
+    (lambda inner: (0, inner), at(1), None),
+    (lambda inner: {"key": inner}, at("key"), lambda table, inner: table.update(key=inner)),
+    (lambda inner: {5: inner}, at(5), lambda table, inner: table.update({5: inner})),
+    (Slots, inner_of, setting("inner")),
+    (with_inner("split"), inner_of, setting("inner")),
+    (with_inner("combined"), inner_of, setting("inner")),
+    (lambda inner: type("Holder", (), {"inner": inner}), inner_of, setting("inner")),
+    (with_default, default_of, lambda function, inner: setattr(function, "__defaults__", (inner,))),
+    (
+        closure_over,
+        lambda owner: e.CellExprNode(owner, "inner"),
+        lambda function, inner: setattr(function.__closure__[0], "cell_contents", inner),
+    ),
+]
+# A guard, and how to make a new value that passes it and one that does not.
+LEAVES = [
+    (g.ValueMatchGuard(1000.5), lambda: float("1000.5"), lambda: float("1001.5")),
+    (g.ValueMatchGuard((1, "a")), lambda: tuple([1, "a"]), lambda: tuple([2, "a"])),  # noqa: C409
+    (g.LengthMatchGuard(1), lambda: [0], lambda: [0, 0]),
+    (g.LengthMatchGuard(0), dict, lambda: {"a": 1}),
+    (g.DictKeysMatchGuard(["a"]), lambda: {"a": 1}, lambda: {"b": 1}),
+    (g.TypeMatchGuard(Slots), lambda: Slots(0), lambda: type("Other", (Slots,), {})(0)),
+    (g.FunctionMatchGuard(closure_over(0)), lambda: closure_over(0), lambda: with_default(0)),
+]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_paths_whose_objects_are_replaced_at_the_same_addresses(seed):
+    choices = random.Random(seed)
+    path = [HOLDERS[3], *choices.choices(HOLDERS, k=3)]
+    guard, good, bad = choices.choice(LEAVES)
+    places = [X]
+    for _, read, _ in path:
+        places.append(read(places[-1]))
+
+    def build(depth, is_good):
+        if depth == len(path):
+            return good() if is_good else bad()
+        return path[depth][0](build(depth + 1, is_good))
+
+    frame = Frame({"x": build(0, True)})
+    cache = warmed([g.GuardNode(guard, [places[-1]])], frame)
+    for _ in range(30):
+        depth, is_good = choices.randrange(len(path)), choices.random() < 0.6
+        if replace := path[depth][2]:
+            owner = places[depth].eval(frame)
+            replace(owner, None)  # so that the new objects can take the addresses of the old
+            replace(owner, build(depth + 1, is_good))
+            del owner
+            answers = {cache.lookup(frame) for _ in range(choices.choice([1, 3, 40]))}
+            assert answers == {"hit" if is_good else None}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 needs no watcher")

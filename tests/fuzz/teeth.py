@@ -14,7 +14,7 @@ from guardcache import core
 from guardcache._inspect import assumptions
 from tests.fuzz.differential import MismatchError, check_library, check_numpy, check_torch
 
-TORCH_KINDS = {"TensorClassGuard", "ModelGuard", "StridesMatchGuard", "assume_equal"}
+TORCH_KINDS = {"TensorClassGuard", "StridesMatchGuard", "assume_equal"}
 LIBRARY_KINDS = {"_get", "_is_registered", "_log", "PresenceGuard", "Numbers._assume_outcome"}
 _SEARCH_LIMIT = 5000
 
@@ -37,7 +37,7 @@ def kinds_in_source():
                     kinds.add(callee.rpartition(".")[2])
                 elif callee.endswith(("assume.truth", "self.truth", "ExprGuardNode")):
                     kinds.add(name)
-    return kinds - {"Assumptions.truth"} | {"ModelGuard"}  # which the core makes
+    return kinds - {"Assumptions.truth"}
 
 
 def _asker():

@@ -35,7 +35,6 @@ SEEDS = {
     "Numbers._assume_outcome": 10,
     "TensorClassGuard": 0,
     "assume_equal": 0,
-    "ModelGuard": 1,
     "StridesMatchGuard": 2,
 }
 

@@ -26,7 +26,7 @@ def describe(value):
 
 torch.manual_seed(0)
 block, stack = Block(), nn.Sequential(nn.Linear(2, 2), nn.Tanh())
-deep = nn.Sequential(*(Shift() for _ in range(40)))  # enough for a ModelGuard
+deep = nn.Sequential(*(Shift() for _ in range(40)))
 activate, cast, raised = torch.relu, torch.float32, 0
 n, size, dtype, needs_grad, has_grad_mode, is_aliased = 1, 3, torch.float32, False, True, False
 order = (0, 3, 1, 2)  # channels last

@@ -50,26 +50,24 @@ collects_on_allocation = pytest.mark.skipif(
 
 
 @collects_on_allocation
-@pytest.mark.parametrize("attributes", [2, 200], ids=["witness", "model guard"])
-def test_a_collection_between_reading_and_stamping_changes_the_value(printed_by, attributes):
-    script = f"""
+def test_a_collection_between_reading_and_pinning_changes_the_value(printed_by):
+    script = """
         from guardcache.core import StoredAttributeExprNode
-        from guardcache.core.tensors.layers import group_checks
 
         class Model:
             def __setattr__(self, name, value): vars(self)[name] = value
 
         def prepare():
             model, cache = Model(), CodeCache()
-            vars(model).update({{f"a{{i}}": i for i in range({attributes})}})
-            model.dtype = np.dtype("f4", metadata={{}})  # its guard allocates
+            vars(model).update(a0=0, a1=1)
+            model.dtype = np.dtype("f4", metadata={})  # its guard allocates
             nodes = [
                 g.GuardNode(g.ValueMatchGuard(value), [StoredAttributeExprNode(X, name)])
                 for name, value in vars(model).items()
             ]
-            cache.insert(group_checks(nodes, X, model), "hit")
-            frame = Frame({{"x": model}})
-            assert [cache.lookup(frame) for _ in range(4)] == ["hit"] * 4
+            cache.insert(nodes, "hit")
+            frame = Frame({"x": model})
+            assert [cache.lookup(frame) for _ in range(40)] == ["hit"] * 40
             model.unguarded = None
             look_up = lambda: cache.lookup(frame)
             return look_up, lambda: setattr(model, "a0", "changed"), look_up

@@ -160,7 +160,6 @@ def _runs_only_forward(trace: Trace, capture: Capture, layer: Instance) -> bool:
         return False
     assume_modes(trace, capture)
     assert layer.source is not None
-    trace.assume.group_under(Sourced(layer.value, layer.source))
     if _may_have_added_hooks(trace, capture):
         return False
     for module, name in capture.layers.global_hooks:

@@ -14,8 +14,9 @@ from guardcache._support.text import printable
 from guardcache.backends._offload.effects import can_fail, written_by
 from guardcache.backends._offload.stretches import Stretch, find_stretches
 from guardcache.backends._offload.target import Function, Target
-from guardcache.backends._offload.variants import Variants, checked_outputs
+from guardcache.backends._offload.variants import Variants
 from guardcache.backends.eager import compile_function
+from guardcache.core.outputs import checked_outputs
 from guardcache.sir import Graph, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import (
     Recovery,

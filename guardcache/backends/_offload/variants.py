@@ -66,12 +66,3 @@ class Variants:
             outcome = str(refusal)
         self.add(compilation, outcome)
         return outcome
-
-
-def checked_outputs(outputs: Any, count: int) -> Any:
-    """A bare array would unpack into its rows, and give a wrong result in place of an error."""
-    is_sequence = isinstance(outputs, (tuple, list))
-    if is_sequence and len(outputs) == count:
-        return outputs
-    found = f"{len(outputs)} values" if is_sequence else type(outputs).__name__
-    raise TypeError(f"the backend's callable must return a tuple of {count} output(s), not {found}")

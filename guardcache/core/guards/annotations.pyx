@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 from guardcache.core.arguments cimport wrong_type
 from guardcache.core.capi cimport GC_FREE_THREADED, PyFunction_Check
 from guardcache.core.guard cimport GuardBase
-from guardcache.core.lookup.stamps cimport Stamp, is_unchanged, skipping_is_on, take_stamp
+from guardcache.core.lookup.words cimport Words
 
 from guardcache.core.wording import Mismatch, brief
 
@@ -22,20 +22,11 @@ cdef class AnnotationsMatchGuard(GuardBase):
     """Passes functions whose annotations are the very objects that those of `function` were."""
 
     cdef list expected  # pairs of a name and an annotation
-    cdef Stamp stamp
-    cdef object stamped  # the dict, or None if it has no stamp
-    cdef object stamp_ref
 
     def __cinit__(self, function):
         if not PyFunction_Check(function):
             raise wrong_type("function", "a Python function", function)
-        annotations = function.__annotations__
-        # Stamped first, so that a change between the two steps leaves the stamp out of date.
-        if type(annotations) is dict and skipping_is_on():
-            self.stamp_ref = take_stamp(&self.stamp, annotations)
-        self.expected = PyDict_Items(annotations)
-        if self.stamp_ref is not None:
-            self.stamped = annotations
+        self.expected = PyDict_Items(function.__annotations__)
         self.key = tuple([(id(name), id(annotation)) for name, annotation in self.expected])
         self.is_native = not GC_FREE_THREADED
 
@@ -45,10 +36,18 @@ cdef class AnnotationsMatchGuard(GuardBase):
         if GC_FREE_THREADED:
             return self.has_items(value.__annotations__)
         cdef PyObject* found = (<PyFunctionObject*>value).func_annotations
-        if found == <PyObject*>self.stamped and is_unchanged(&self.stamp, found):
-            return True
         # Until someone asks for them they are no dict, and making one could run user code.
         return found != NULL and isinstance(<object>found, dict) and self.has_items(<object>found)
+
+    cdef bint pin(self, object value, object words) except -1:
+        if not PyFunction_Check(value):
+            return False
+        cdef PyObject** at = &(<PyFunctionObject*>value).func_annotations
+        (<Words>words).pin_type_of(value)
+        (<Words>words).pin(at)
+        if at[0] == NULL or type(<object>at[0]) is not dict:
+            return False
+        return (<Words>words).pin_type_of(<object>at[0]) and (<Words>words).pin_dict(<object>at[0])
 
     cdef bint has_items(self, object annotations) except -1:
         cdef Py_ssize_t position = 0

@@ -5,6 +5,7 @@ from cpython.object cimport PyObject, PyObject_IsTrue
 
 from guardcache.core.arguments cimport require_items, wrong_type
 from guardcache.core.guard cimport GuardBase, identity_of
+from guardcache.core.lookup.words cimport is_atom
 from guardcache.core.shortcut cimport GC_OBJECT
 from guardcache.core.stack cimport gc_call
 
@@ -47,6 +48,9 @@ cdef class TruthGuard(GuardBase):
 
     cdef bint test(self, object value) except -1:
         return PyObject_IsTrue(value)
+
+    cdef bint pin(self, object value, object words) except -1:
+        return is_atom(value)  # a plan keeps those, so no other object can take the address
 
     cdef str expectation(self):
         return "True"

@@ -18,6 +18,13 @@ from guardcache.core.capi cimport (
 )
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport GuardBase
+from guardcache.core.lookup.words cimport (
+    Words,
+    gc_builtins_at,
+    gc_code_at,
+    gc_globals_at,
+    gc_referent_at,
+)
 from guardcache.core.ref cimport Ref, is_alive, refers_to
 from guardcache.core.shortcut cimport GC_OBJECT, GC_TYPE, GC_WEAK_OBJECT, GC_WEAK_TYPE
 
@@ -87,6 +94,9 @@ cdef class TypeMatchGuard(IdentityGuard):
     cdef bint test(self, object value) except -1:
         return refers_to(self.target, type(value))
 
+    cdef bint pin(self, object value, object words) except -1:
+        return (<Words>words).pin_type_of(value)
+
     cdef size_t digest_of(self, object value) except? 0:
         return digest_address(type(value))
 
@@ -108,6 +118,11 @@ cdef class IdMatchGuard(IdentityGuard):
 
     cdef bint test(self, object value) except -1:
         return refers_to(self.target, value)
+
+    cdef bint pin(self, object value, object words) except -1:
+        if self.target.is_weak:
+            (<Words>words).pin(gc_referent_at(self.target.anchor))
+        return True
 
 
 @cython.final
@@ -206,6 +221,15 @@ cdef class FunctionMatchGuard(GuardBase):
             and gc_function_globals(value) is self.module_names
             and gc_function_builtins(value) is self.builtin_names
         )
+
+    cdef bint pin(self, object value, object words) except -1:
+        if not PyFunction_Check(value):
+            return False
+        (<Words>words).pin_type_of(value)
+        (<Words>words).pin_fixed(value, gc_globals_at(value))
+        (<Words>words).pin_fixed(value, gc_builtins_at(value))
+        (<Words>words).pin(gc_code_at(value))
+        return True
 
     cdef size_t digest_of(self, object value) except? 0:
         return mix(0, <size_t>gc_function_code(value) >> 4) if PyFunction_Check(value) else 0

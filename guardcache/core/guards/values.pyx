@@ -28,6 +28,7 @@ from guardcache.core.capi cimport (
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.snapshot cimport take_snapshot
+from guardcache.core.lookup.words cimport Words
 from guardcache.core.ref cimport Ref, refers_to
 from guardcache.core.shortcut cimport GC_INT, GC_OBJECT, IntShortcut
 
@@ -146,6 +147,11 @@ cdef class DictKeysMatchGuard(SnapshotGuard):
             return False
         return self.has_same_names(<dict>value) or self.snapshot.matches(keys_of(value))
 
+    cdef bint pin(self, object value, object words) except -1:
+        if self._expected is None or type(value) is not dict:
+            return False
+        return (<Words>words).pin_type_of(value) and (<Words>words).pin_dict(value)
+
     cdef bint has_same_names(self, dict value) noexcept:
         cdef Py_ssize_t position = 0
         cdef PyObject* key
@@ -195,6 +201,9 @@ cdef class LengthMatchGuard(GuardBase):
 
     cdef bint test(self, object value) except -1:
         return length_of(value) == self.length
+
+    cdef bint pin(self, object value, object words) except -1:
+        return (<Words>words).pin_length(value)
 
     cdef size_t digest_of(self, object value) except? 0:
         return mix(0, length_of(value))

@@ -8,7 +8,7 @@ Links downwards own; links upwards are borrowed.
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 
-from guardcache.core.lookup.plans cimport make_plan
+from guardcache.core.lookup.planner cimport has_paid_off, make_plan
 from guardcache.core.lookup.steps cimport is_stale, step_for
 
 cdef enum:
@@ -57,10 +57,12 @@ cdef class Run:
         """Count a pass that had no help from a plan, and after enough of them make a new one."""
         cdef Run kept = self  # making a plan can collect garbage, which can change the tree
         self.passes_before_plan -= 1
+        if has_paid_off(self.plan):
+            self.passes_before_plan, self.plan_interval = 0, FIRST_PLAN_INTERVAL
         if self.passes_before_plan == 0:
-            self.plan_interval = min(4 * self.plan_interval, MAX_PLAN_INTERVAL)
             self.passes_before_plan = self.plan_interval
-            plan = make_plan(self.checks, &walk.scope)
+            self.plan_interval = min(4 * self.plan_interval, MAX_PLAN_INTERVAL)
+            plan = make_plan(self.checks, &walk.scope, self.plan)
             if not is_stale(walk):
                 kept.plan = plan
         return 0

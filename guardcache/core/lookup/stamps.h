@@ -1,7 +1,7 @@
 /* Telling cheaply that a dict or a class has not changed.
  *
  * 3.11 gives every state of every dict a unique tag. Later versions have watchers instead. There a
- * Watch holds the address of a dict until the dict first changes or dies. */
+ * Watch lasts until its dict first changes or dies. */
 #ifndef GUARDCACHE_STAMPS_H
 #define GUARDCACHE_STAMPS_H
 
@@ -9,13 +9,13 @@
 
 #if PY_VERSION_HEX < 0x030C0000
 #define GC_HAS_DICT_TAGS 1
-#define gc_dict_tag(dict) (((PyDictObject *)(dict))->ma_version_tag)
+#define gc_dict_tag_at(dict) (&((PyDictObject *)(dict))->ma_version_tag)
 #define gc_add_watcher(callback) ((void)(callback), -1)
 #define gc_watch(id, dict) 0
 #define gc_unwatch(id, dict) 0
 #else
 #define GC_HAS_DICT_TAGS 0
-#define gc_dict_tag(dict) 0
+#define gc_dict_tag_at(dict) ((uint64_t *)NULL)
 #define gc_watch PyDict_Watch
 #define gc_unwatch PyDict_Unwatch
 
@@ -38,9 +38,6 @@ static inline Py_ssize_t gc_dict_offset(PyObject *owner) {
     PyObject **field = Py_TYPE(owner)->tp_itemsize ? NULL : _PyObject_GetDictPtr(owner);
     return field ? (char *)field - (char *)owner : 0;
 }
-
-/* The dict, or NULL if it is not made yet. On 3.12 it can also be an address that is no dict's. */
-#define gc_dict_at(owner, offset) (*(PyObject **)((char *)(owner) + (offset)))
 
 #define gc_has_getter(entry) (Py_TYPE(entry)->tp_descr_get != NULL)
 

@@ -19,9 +19,11 @@ cdef class Watch:
 
 
 cdef int on_event(int event, PyObject* mapping, PyObject* key, PyObject* value) except -1:
+    global ended_watches
+    ended_watches += 1
     cdef Watch watch = None if watches is None else watches.pop(<size_t>mapping, None)
     if watch is not None:
-        watch.mapping = NULL
+        watch.has_ended = True
     # Further stores to a busy dict should cost nothing.
     return gc_unwatch(watcher, mapping)
 
@@ -30,30 +32,28 @@ cdef bint skipping_is_on() noexcept:
     return is_on
 
 
-cdef object take_stamp(Stamp* stamp, object mapping):
-    """What must be kept for the stamp to stay usable, or None if `mapping` cannot be stamped."""
-    if not (trusts_split if gc_dict_is_split(<PyObject*>mapping) else trusts_combined):
-        return None
-    if GC_HAS_DICT_TAGS:
-        stamp.tag = gc_dict_tag(<PyObject*>mapping)
-        return True
-    address = <size_t><PyObject*>mapping
-    cdef Watch watch = watches.get(address)
+cdef bint shows_changes(object mapping) noexcept:
+    """Whether every change of this dict will show in its tag or end its watch."""
+    return trusts_split if gc_dict_is_split(mapping) else trusts_combined
+
+
+cdef Watch watch_over(object mapping):
+    cdef Watch watch = watches.get(id(mapping))
     if watch is None:
         watch = Watch.__new__(Watch)
+        watch.serial = ended_watches + 1  # which no earlier watch over this address has had
         gc_watch(watcher, <PyObject*>mapping)
-        watch.mapping = <PyObject*>mapping
-        watches[address] = watch
-    stamp.watch = <PyObject*>watch
+        watches[id(mapping)] = watch
     return watch
 
 
 def changes_stamp(dict mapping not None, action):
     """Whether a stamp on `mapping` notices `action()`. Without a stamp, nothing can be missed."""
-    cdef Stamp stamp = Stamp(0, NULL)
-    stamp_ref = take_stamp(&stamp, mapping)
+    cdef Watch watch = watch_over(mapping) if not GC_HAS_DICT_TAGS else None
+    tag, is_stamped = gc_dict_tag_at(mapping)[0] if watch is None else 0, shows_changes(mapping)
     action()
-    return stamp_ref is None or not is_unchanged(&stamp, <PyObject*>mapping)
+    has_changed = gc_dict_tag_at(mapping)[0] != tag if watch is None else watch.has_ended
+    return has_changed or not is_stamped
 
 
 def set_skipping(bint enabled):

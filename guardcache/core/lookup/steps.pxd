@@ -1,5 +1,6 @@
 # Running one check within a lookup.
 
+cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.capi cimport GC_FREE_THREADED
@@ -66,3 +67,9 @@ cdef inline bint check_step(Step* step, Walk* walk) except -1:
             GC_FREE_THREADED and is_stale(walk)
         )
     return check_once(step[0], value, &walk.scope) and not is_stale(walk)
+
+
+cdef inline bint step_passes_quickly(Step* step, PyObject* value) except -1:
+    if cython.likely(surely_passes(&step.shortcut, value)):
+        return True
+    return step.verdict < 0 and passes(<GuardBase>step.guard, <object>value)

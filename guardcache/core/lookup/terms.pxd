@@ -16,7 +16,7 @@ cdef class Term:
     cdef object constant  # the value if it never changes, or else MISSING
     cdef Py_ssize_t index  # the key if it is an item at a constant index from the front, or -1
     cdef object cell  # where to read it if it is a free variable, or else None
-    cdef Py_ssize_t uses
+    cdef Py_ssize_t uses, input_uses
 
 
 @cython.final

@@ -230,6 +230,8 @@ cdef Entry link(Trie trie, Entry entry, tuple inputs, bint replace, Epoch ended)
     gc_untrack_if_acyclic(entry.checks)
     if inputs is not None:
         entry.inputs = tuple([trie.pool.acquire_term(expr) for expr in inputs])
+        for term in entry.inputs:
+            (<Term>term).input_uses += 1
     cdef Run run = extend_path(trie.root, entry.checks, entry.serial)
     if run.entry is not None:
         if not replace:
@@ -248,6 +250,7 @@ cdef int retire(Trie trie, Entry entry, Epoch ended) except -1:
     for check in entry.checks:
         trie.pool.release_check(check)
     for term in entry.inputs or ():
+        (<Term>term).input_uses -= 1
         trie.pool.release_term(term)
     return 0
 

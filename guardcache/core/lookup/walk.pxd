@@ -7,12 +7,11 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.capi cimport gc_prefetch
 from guardcache.core.frame cimport MISSING, OPAQUE
-from guardcache.core.guard cimport GuardBase, passes
-from guardcache.core.lookup.plans cimport ALL_PASSED, UNDECIDED, Plan, follow
+from guardcache.core.guard cimport GuardBase
+from guardcache.core.lookup.plans cimport ALL_PASSED, UNDECIDED, follow, passes_at_once
 from guardcache.core.lookup.runs cimport Fork, Run
-from guardcache.core.lookup.steps cimport Step, Walk, check_step, is_stale, surely_passes
-from guardcache.core.lookup.terms cimport Term, fetch
-from guardcache.core.lookup.witness cimport Handed, Witness, handed_value, still_holds
+from guardcache.core.lookup.steps cimport Step, Walk, check_step, is_stale, step_passes_quickly
+from guardcache.core.lookup.terms cimport fetch
 
 
 cdef enum Verdict:
@@ -120,43 +119,12 @@ cdef inline Verdict search(PyObject* run, Walk* walk) except RAISED:
 cdef inline bint passes_quickly(PyObject* run, PyObject* frame, PyObject** arguments) except -1:
     """False also where the answer would take a fetch or user code."""
     if cython.unlikely((<Run>run).plan is not None):
-        return plan_passes_quickly(<PyObject*>(<Run>run).plan, frame, arguments)
+        return passes_at_once((<Run>run).plan, frame, arguments)
     cdef Step* step = (<Run>run).steps
     cdef Step* end = step + (<Run>run).length
     while step != end:
         if cython.unlikely(step.slot < 0 or not step_passes_quickly(step, arguments[step.slot])):
             return False
-        step += 1
-    return True
-
-
-cdef inline bint step_passes_quickly(Step* step, PyObject* value) except -1:
-    if cython.likely(surely_passes(&step.shortcut, value)):
-        return True
-    return step.verdict < 0 and passes(<GuardBase>step.guard, <object>value)
-
-
-cdef inline bint plan_passes_quickly(
-    PyObject* plan, PyObject* frame, PyObject** arguments
-) except -1:
-    cdef Step* step = (<Plan>plan).steps
-    cdef Step* end = step + (<Plan>plan).length
-    cdef PyObject* value
-    cdef Handed handed
-    handed.is_filled = 0
-    while step != end:
-        if step.term == NULL:
-            if not still_holds(<Witness>step.guard, frame, &handed):
-                return False
-        else:
-            if step.slot >= 0:
-                value = arguments[step.slot]
-            else:
-                value = handed_value(&handed, (<Term>step.term).register)
-                if value == NULL:
-                    return False
-            if not step_passes_quickly(step, value):
-                return False
         step += 1
     return True
 
@@ -167,7 +135,7 @@ cdef inline PyObject* quick_search(
     """The answer of `search` in the commonest case, without its bookkeeping; otherwise NULL.
 
     The case is that the first path leads to the oldest entry, and that the checks on it need no
-    user code and read only arguments or what witnesses stand for.
+    user code and read only arguments or what the words of a plan stand for.
     """
     cdef Py_ssize_t oldest_other = PY_SSIZE_T_MAX  # no entry on another path is older
     cdef PyObject* fork

@@ -55,7 +55,7 @@ cdef object StandIn  # in a C variable, which outlasts the emptying of modules a
 
 from guardcache.core.tensors.adapters import StandIn, type_of
 from guardcache.core.tensors.arrays import reading_of
-from guardcache.core.tensors.readers import TorchReader
+from guardcache.core.tensors.field_readers import TorchReader
 from guardcache.core.wording import Mismatch, dtype_name, type_mismatch, type_name
 
 cnp.import_array()

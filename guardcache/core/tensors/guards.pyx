@@ -20,6 +20,7 @@ from guardcache.core.guards.sizes cimport (
     parse_strides,
     sizes_match,
 )
+from guardcache.core.lookup.words cimport Words
 from guardcache.core.ref cimport Ref, refers_to
 from guardcache.core.tensors.views cimport (
     WITH_ADDRESS,
@@ -32,6 +33,7 @@ from guardcache.core.tensors.views cimport (
     detach,
     intern_dtype,
     is_multiple,
+    known_reader_for,
     layout_name,
     order_of,
     read_array_or_tensor,
@@ -69,6 +71,10 @@ cdef class TensorGuard(GuardBase):
     cdef bint test(self, object value) except -1:
         cdef View view
         return self.read(value, &view) and self.holds(&view)
+
+    cdef bint pin(self, object value, object words) except -1:
+        reader = known_reader_for(type(value))
+        return reader is not None and reader.pin(value, <Words>words, self.wanted)
 
     cdef size_t digest_of(self, object value) except? 0:
         cdef View view
@@ -376,6 +382,10 @@ cdef class TensorClassGuard(GuardBase):
             and sizes_match(&self.shape, view.ndim, view.shape)
             and self.state_of(&view) == self.state
         )
+
+    cdef bint pin(self, object value, object words) except -1:
+        is_own = refers_to(self.tensor_type, type(value))
+        return is_own and self.reader.pin(value, <Words>words, self.wanted)
 
     cdef size_t digest_of(self, object value) except? 0:
         cdef View view

@@ -113,9 +113,15 @@ cdef class DispatchKeysExprNode(ExprNodeBase):
         self.locate, self.describe = locate, describe
         self.define(())
 
-    cdef object apply(self, Frame frame, object left, object right):
+    cdef PyObject* peek(self) noexcept:
         cdef gc_keys* keys = &gc_thread_keys
         if keys.value != NULL and keys.words[0] == keys.seen[0] and keys.words[1] == keys.seen[1]:
+            return keys.value
+        return NULL
+
+    cdef object apply(self, Frame frame, object left, object right):
+        cdef gc_keys* keys = &gc_thread_keys
+        if self.peek() != NULL:
             return <object>keys.value
         if keys.words == NULL:
             keys.words = <const uint64_t*><size_t>self.locate()

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self, final
+from typing import Any, Self, final
 
 from typing_extensions import disjoint_base
 
@@ -22,10 +22,5 @@ class DLPackReader(QuickReader):
         flags: Iterable[Callable[[Any], bool]] = (),
         dtype: object = None,
     ) -> Self: ...
-
-@final
-class TorchReader(QuickReader):
-    def __new__(cls, adapter: TensorAdapter, fields: NamedTuple, grad: object) -> Self: ...
-    def shortcut_for(self, tensor: object) -> dict[str, int] | None: ...
 
 def has_exchange_api(tensor_type: type) -> bool: ...

@@ -1,13 +1,14 @@
-"""Reading dense tensors without Python code: through DLPack, or from torch's own fields."""
+"""Reading dense tensors without Python code, and doing so through DLPack."""
 
 cimport cython
 from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from guardcache.core.capi cimport GC_FREE_THREADED, mix
 from guardcache.core.guards.sizes cimport MAX_AXES
+from guardcache.core.lookup.words cimport Words
 from guardcache.core.tensors.views cimport (
     WITH_ADDRESS,
     WITH_ALLOCATION,
@@ -17,37 +18,6 @@ from guardcache.core.tensors.views cimport (
     View,
     is_empty,
 )
-
-
-cdef extern from "Python.h":
-    ctypedef struct DescriptorType "PyTypeObject":
-        object (*tp_descr_get)(object descriptor, object instance, PyObject* owner)
-
-
-cdef enum:
-    SLOT_BITS = 8
-    SLOTS = 256
-
-
-# Tensors with the same signature are of the same kind.
-cdef struct Signature:
-    uint64_t flags, dtype, device
-
-
-cdef struct Slot:
-    Signature signature
-    PyObject* kind  # NULL while the slot is free
-
-
-cdef inline object get(object descriptor, object instance):
-    descriptor_type = <DescriptorType*>(<PyObject*>descriptor).ob_type
-    return descriptor_type.tp_descr_get(descriptor, instance, NULL)
-
-
-cdef object require_descriptor(object value):
-    if not hasattr(type(value), "__get__"):
-        raise TypeError(f"{value!r} is not a descriptor")
-    return value
 
 
 cdef inline bint apply_offset(View* view, size_t offset) noexcept:
@@ -74,15 +44,32 @@ cdef bint same_memory(View* a, View* b) noexcept:
 cdef class QuickReader(TensorReader):
     """Asks the adapter once for each signature, and trusts its own reading if the two agree."""
 
-    cdef int count
-    cdef Slot slots[<int>SLOTS]  # open addressing, never more than half full
-
     cdef bint requires_grad(self, object tensor) except -1:
         raise NotImplementedError
 
     cdef Py_ssize_t read_quickly(self, object tensor, View* view, Signature* signature) except -2:
         """Fill in sizes and address. Return the offset of the first item, or -1 to give up."""
         return -1
+
+    cdef bint pin_fields(self, object tensor, Words words, int wanted) except -1:
+        """Pin all that those two methods read."""
+        return False
+
+    cdef PyObject* known_kind(self, object tensor, Signature* signature) except? NULL:
+        """NULL unless the tensor can be read without the adapter."""
+        cdef View view
+        cdef Py_ssize_t offset = self.read_quickly(tensor, &view, signature)
+        view.kind = NULL if offset < 0 else slot_for(self.slots, signature).kind
+        return view.kind if view.kind != NULL and apply_offset(&view, offset) else NULL
+
+    cdef bint pin(self, object tensor, Words words, int wanted) except -1:
+        cdef Signature signature
+        return (
+            not wanted & WITH_ALLOCATION
+            and words.pin_type_of(tensor)
+            and self.pin_fields(tensor, words, wanted)
+            and self.known_kind(tensor, &signature) != NULL
+        )
 
     cdef bint read(self, object tensor, View* view, int wanted) except -1:
         cdef Signature signature
@@ -163,6 +150,12 @@ cdef ExchangeAPI* exchange_api(object tensor_type) except? NULL:
     return api if api.major == 1 and api.borrow != NULL else NULL
 
 
+cdef object require_descriptor(object value):
+    if not hasattr(type(value), "__get__"):
+        raise TypeError(f"{value!r} is not a descriptor")
+    return value
+
+
 def has_exchange_api(tensor_type):
     return exchange_api(tensor_type) != NULL
 
@@ -211,66 +204,3 @@ cdef class DLPackReader(QuickReader):
         view.ndim, view.shape, view.strides = out.ndim, out.shape, out.strides
         view.address = <size_t>out.data + out.byte_offset
         return 0
-
-
-cdef struct Fields:  # as in frameworks/_torch_fields.py
-    Py_ssize_t impl, dispatch_keys, dtype, sizes, storage_offset, autograd, storage, data
-
-
-cdef enum:
-    INLINE_SIZES = 5
-
-
-cdef inline char* pointer_at(void* base, Py_ssize_t offset) noexcept:
-    return (<char**>(<char*>base + offset))[0]
-
-
-@cython.final
-cdef class TorchReader(QuickReader):
-    """Reads the `c10::TensorImpl` of a torch tensor, at offsets that were found by probing."""
-
-    cdef Fields at
-    cdef object grad
-
-    def __cinit__(self, adapter, fields, grad):
-        self.at, self.grad = fields._asdict(), require_descriptor(grad)
-
-    def shortcut_for(self, tensor):
-        """The fields of a `gc_torch_shortcut` for tensors of its kind; None if it is not known."""
-        cdef Signature signature
-        cdef View view
-        if self.read_quickly(tensor, &view, &signature) < 0:
-            return None
-        cdef PyObject* kind = slot_for(self.slots, &signature).kind
-        if kind == NULL:
-            return None
-        cdef char* impl = pointer_at(<PyObject*>tensor, self.at.impl)
-        cdef dict offsets = self.at
-        return {
-            "dispatch_keys": signature.flags,
-            "dtype_and_device": (<uint32_t*>(impl + self.at.dtype))[0],
-            "itemsize": (<Kind>kind).itemsize,
-            **{f"{name}_at": offset for name, offset in offsets.items()},
-        }
-
-    cdef bint requires_grad(self, object tensor) except -1:
-        impl = pointer_at(<PyObject*>tensor, self.at.impl)
-        return pointer_at(impl, self.at.autograd) != NULL and get(self.grad, tensor) is True
-
-    cdef Py_ssize_t read_quickly(self, object tensor, View* view, Signature* signature) except -2:
-        cdef char* impl = pointer_at(<PyObject*>tensor, self.at.impl)
-        cdef char* storage = pointer_at(impl, self.at.storage)
-        cdef Py_ssize_t* sizes = <Py_ssize_t*>(impl + self.at.sizes)  # the rank, then the sizes
-        if storage == NULL or sizes[0] > MAX_AXES:
-            return -1
-        signature.flags = (<uint64_t*>(impl + self.at.dispatch_keys))[0]
-        signature.dtype = (<uint16_t*>(impl + self.at.dtype))[0]
-        signature.device = (<uint16_t*>(impl + self.at.dtype))[1]  # its type and its index
-        view.ndim = sizes[0]
-        if view.ndim <= INLINE_SIZES:
-            view.shape, view.strides = sizes + 1, sizes + 1 + <int>INLINE_SIZES
-        else:
-            view.shape = <Py_ssize_t*>sizes[1]
-            view.strides = view.shape + view.ndim
-        view.address = <size_t>pointer_at(storage, self.at.data)
-        return max((<Py_ssize_t*>(impl + self.at.storage_offset))[0], -1)

@@ -2,6 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.guards.sizes cimport MAX_AXES
+from guardcache.core.lookup.words cimport Words
 
 
 # What many tensors have in common. Kinds are interned for good, so they compare by address.
@@ -48,8 +49,10 @@ cdef class TensorReader:
     cdef object adapter
 
     cdef bint read(self, object tensor, View* view, int wanted) except -1
+    cdef bint pin(self, object tensor, Words words, int wanted) except -1
 
 
+cdef TensorReader known_reader_for(object cls)
 cdef TensorReader reader_for(object cls)
 cdef bint read_tensor(object value, View* view, int wanted) except -1
 cdef bint read_array_or_tensor(object value, View* view, int wanted) except -1

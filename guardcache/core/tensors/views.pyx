@@ -78,10 +78,19 @@ cdef class TensorReader:
         view.address = 0 if address is None or is_empty(view) else address
         return True
 
+    cdef bint pin(self, object tensor, Words words, int wanted) except -1:
+        """Pin all that `read` looks at, if it only reads memory. Return whether it does."""
+        return False
+
+
+cdef TensorReader known_reader_for(object cls):
+    """Like `reader_for`, but it runs no Python code, and so gives None for a class that is new."""
+    return gc_dict_get(readers, <size_t><PyObject*>cls, None)
+
 
 cdef TensorReader reader_for(object cls):
     """The reader for the instances of `cls`; None if they are not tensors."""
-    reader = gc_dict_get(readers, <size_t><PyObject*>cls, None)
+    reader = known_reader_for(cls)
     if reader is not None:
         return reader
     adapter = adapter_for(cls)

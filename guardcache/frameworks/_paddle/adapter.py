@@ -5,7 +5,9 @@ from typing import Any
 import paddle
 
 from guardcache.core.tensors.adapters import BuiltInAdapter, DistInfo, TensorInfo
+from guardcache.core.tensors.field_readers import PaddleReader
 from guardcache.core.tensors.readers import DLPackReader, has_exchange_api
+from guardcache.frameworks._paddle.fields import locate_fields
 
 
 class Adapter(BuiltInAdapter):
@@ -51,7 +53,9 @@ class Adapter(BuiltInAdapter):
             tuple(tensor._local_shape),
         )
 
-    def fast_reader(self, tensor_type: type) -> DLPackReader | None:
+    def fast_reader(self, tensor_type: type) -> PaddleReader | DLPackReader | None:
+        if fields := locate_fields():
+            return PaddleReader(self, fields)
         if not has_exchange_api(tensor_type):
             return None
         return DLPackReader(

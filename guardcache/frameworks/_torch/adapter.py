@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from guardcache.core.tensors.adapters import BuiltInAdapter, DistInfo, TensorInfo
-from guardcache.core.tensors.readers import DLPackReader, TorchReader, has_exchange_api
+from guardcache.core.tensors.field_readers import TorchReader
+from guardcache.core.tensors.readers import DLPackReader, has_exchange_api
 from guardcache.frameworks._torch.fields import locate_fields
 
 

@@ -1,17 +1,11 @@
-"""Finds where torch keeps a tensor's metadata, so that guards can read it without linking.
+"""Where torch keeps a tensor's metadata."""
 
-Each of torch's accessors costs as much as a whole cache hit, yet only reads a field of the tensor's
-C++ object. The offsets of those fields are not assumed: they are looked for in sample tensors,
-without following any pointer that torch has not vouched for. If one is missing, guards use DLPack.
-"""
-
-import ctypes
-import struct
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_WORD = 8
+from guardcache.frameworks.probing import CAN_PROBE, WORD, find, find_filled, find_switch, read
+
 _SEARCHED_BYTES = 208  # the most that torch lets a TensorImpl take. A search ends at its field
+_AUTOGRAD_BYTES = 256
 
 
 class Fields(NamedTuple):
@@ -25,10 +19,13 @@ class Fields(NamedTuple):
     autograd: int  # a pointer that is null until the tensor takes part in autograd
     storage: int
     data: int  # in the `c10::StorageImpl`
+    requires_grad: int  # in the `AutogradMeta`, as is the next
+    grad_fn: int
+    plain_autograd: int  # no offset, but the first word of an `AutogradMeta` that is not a view's
 
 
 def locate_fields(torch: Any) -> Fields | None:
-    if ctypes.sizeof(ctypes.c_void_p) != _WORD:
+    if not CAN_PROBE:
         return None
     try:
         # Whatever modes the caller is in must neither see nor change the samples.
@@ -39,7 +36,7 @@ def locate_fields(torch: Any) -> Fields | None:
             torch.inference_mode(False),
         ):
             return _locate(torch)
-    except (AttributeError, LookupError, RuntimeError, TypeError):
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
         return None
 
 
@@ -51,49 +48,41 @@ def _locate(torch: Any) -> Fields:
     storages = [tensor.untyped_storage() for tensor in (base, flags)]
 
     def in_impl(layout: str, *samples: tuple[Any, ...]) -> int:
-        return _find(layout, [(tensor._cdata, *values) for tensor, *values in samples])
+        return find(
+            layout, [(tensor._cdata, *values) for tensor, *values in samples], _SEARCHED_BYTES
+        )
 
     sizes = in_impl("11q", (a, 5, *a.shape, *a.stride()))
     _check_long_sizes(base.as_strided((1, 2, 3, 4, 5, 6), (7, 8, 9, 10, 11, 12)), sizes)
     return Fields(
-        impl=_find("Q", [(id(t), t._cdata) for t in views], torch._C.TensorBase.__basicsize__),
+        impl=find("Q", [(id(t), t._cdata) for t in views], torch._C.TensorBase.__basicsize__),
         dispatch_keys=in_impl("Q", *[(t, torch._C._dispatch_keys(t).raw_repr()) for t in views]),
         # c10's numbers for the dtype and the device, no device index, and "has a device".
         dtype=in_impl("Hbb?", (a, 9, 0, -1, 1), (flags, 11, 0, -1, 1), (meta, 3, 14, -1, 1)),
         sizes=sizes,
         storage_offset=in_impl("q", (a, 13), (b, 17), (base, 0)),
-        autograd=_find_autograd(torch.empty(3, dtype=torch.float32), sizes),
         storage=in_impl("Q", (base, storages[0]._cdata), (flags, storages[1]._cdata)),
-        data=_find("Q", [(storage._cdata, storage.data_ptr()) for storage in storages], 6 * _WORD),
+        data=find("Q", [(storage._cdata, storage.data_ptr()) for storage in storages], 6 * WORD),
+        **_locate_autograd(torch, sizes),
     )
 
 
-def _read(layout: str, address: int) -> tuple[int, ...]:
-    return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
-
-
-def _find(layout: str, samples: Sequence[tuple[int, ...]], size: int = _SEARCHED_BYTES) -> int:
-    """The first offset at which each sample, an address and then values, has its values."""
-    for offset in range(0, size - struct.calcsize(layout) + 1, _WORD):
-        if all(_read(layout, sample[0] + offset) == sample[1:] for sample in samples):
-            return offset
-    raise LookupError(layout)
-
-
 def _check_long_sizes(tensor: Any, offset: int) -> None:
-    rank, pointer = _read("qQ", tensor._cdata + offset)
+    rank, pointer = read("qQ", tensor._cdata + offset)
     # If more sizes were inline now, the first would stand where the pointer does.
     is_pointer = rank == tensor.ndim and pointer != tensor.shape[0]
-    if not is_pointer or _read(f"{2 * rank}q", pointer) != (*tensor.shape, *tensor.stride()):
+    if not is_pointer or read(f"{2 * rank}q", pointer) != (*tensor.shape, *tensor.stride()):
         raise LookupError("sizes")
 
 
-def _find_autograd(tensor: Any, end: int) -> int:
-    layout = f"{end // _WORD}Q"
-    before = _read(layout, tensor._cdata)
-    tensor.requires_grad = True
-    after = _read(layout, tensor._cdata)
-    changed = [index for index, word in enumerate(before) if word == 0 and after[index] != 0]
-    if len(changed) != 1:
-        raise LookupError("autograd")
-    return changed[0] * _WORD
+def _locate_autograd(torch: Any, end: int) -> dict[str, int]:
+    leaf, result = (torch.zeros(3, dtype=torch.float32, device="cpu") for _ in range(2))
+    autograd = find_filled(leaf._cdata, end, leaf.requires_grad_)
+    (meta,) = read("Q", result.requires_grad_()._cdata + autograd)
+    flag = find_switch("B", meta, _AUTOGRAD_BYTES, result.requires_grad_)
+    return {
+        "autograd": autograd,
+        "requires_grad": flag,
+        "grad_fn": find_filled(meta, flag, lambda: result.add_(leaf)),
+        "plain_autograd": read("Q", meta)[0],
+    }

@@ -5,6 +5,7 @@ operator's body, dispatch modes, tracing and where autocast is on. What is left 
 meta: hooks on saved tensors, profilers, view replay, and the switches in `torch.backends`.
 """
 
+import contextlib
 import ctypes
 from collections.abc import Iterator
 from typing import Any
@@ -14,19 +15,22 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase, StoredAttributeExprNode
+from guardcache.core.operators import mirror
 from guardcache.core.tensors.nodes import DispatchKeysExprNode
 from guardcache.sir import Op
 
 _MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
 
-# They choose among kernels, whose results differ only in their strides.
-LAYOUT_MODES = tuple(
-    map(
-        CallExprNode,
-        (torch.get_num_threads, torch._C._get_mkldnn_enabled, torch._C._get_flash_sdp_enabled),
-    )
-)
-
+_WRAPPED: dict[Any, tuple[str, Any]] = {
+    torch.is_grad_enabled: ("_ZN3c108GradMode10is_enabledEv", ctypes.c_bool),
+    torch.is_inference_mode_enabled: ("_ZN3c1013InferenceMode10is_enabledEv", ctypes.c_bool),
+    torch.get_default_dtype: ("_ZN3c1031get_default_dtype_as_scalartypeEv", ctypes.c_uint8),
+    torch.get_num_threads: ("_ZN2at15get_num_threadsEv", ctypes.c_uint32),
+    torch._C._is_torch_function_mode_enabled: (
+        "_ZN2at4impl27torch_function_mode_enabledEv",
+        ctypes.c_bool,
+    ),
+}
 _KEYS_SYMBOL = "_ZN3c104impl26raw_local_dispatch_key_setE"  # a thread-local pair of words
 _ORDINARY_KEYS = ("BackendSelect", "ADInplaceOrView")
 _AUTOCAST_DEVICES_OF_2_8 = "cpu cuda mtia maia xpu ipu hpu xla privateuseone mps"
@@ -140,5 +144,38 @@ def _dispatch_keys_reader() -> ExprNodeBase:
     return CallExprNode(dispatch_keys)
 
 
+def _mirror_queries() -> None:
+    """Each query takes as long as the rest of a hit, so ask the C++ function that it wraps."""
+
+    def states(function: Any, query: Any) -> set[tuple[int, Any]]:
+        found = set()
+        for is_on in (False, True):
+            with (
+                torch.inference_mode(is_on),
+                torch.device("cpu") if is_on else contextlib.nullcontext(),
+            ):
+                found.add((function(), query()))
+        return found
+
+    with contextlib.suppress(AttributeError, OSError):  # not every platform exports them
+        library = ctypes.PyDLL(torch._C.__file__)
+        for query, (symbol, result) in _WRAPPED.items():
+            function = library[symbol]
+            function.restype = result
+            numbers, values = zip(*(pairs := states(function, query)), strict=True)
+            if len(set(numbers)) == len(set(values)) == len(pairs):
+                address = ctypes.cast(function, ctypes.c_void_p).value
+                mirror(query, address or 0, ctypes.sizeof(result))
+
+
+_mirror_queries()
 _ACCELERATOR = _find_accelerator()
 _DISPATCH_KEYS = _dispatch_keys_reader()
+
+# They choose among kernels, whose results differ only in their strides.
+LAYOUT_MODES = tuple(
+    map(
+        CallExprNode,
+        (torch.get_num_threads, torch._C._get_mkldnn_enabled, torch._C._get_flash_sdp_enabled),
+    )
+)

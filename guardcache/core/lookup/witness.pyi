@@ -1,6 +1,0 @@
-from typing import final
-
-@final
-class Witness: ...
-
-def renewal_count() -> int: ...

@@ -1,0 +1,13 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+def checked_outputs(outputs: Any, count: int) -> Any: ...
+
+@final
+class CheckedCall:
+    def __new__(
+        cls, function: Callable[..., Any], count: int, picks_first: bool = False
+    ) -> Self: ...
+    @property
+    def function(self) -> Callable[..., Any]: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -1,0 +1,46 @@
+"""Finding the fields of a framework's C++ objects, so that guards can read them without linking.
+
+Each of a framework's accessors costs as much as a whole cache hit, yet only reads a field. The
+offsets are not assumed: they are looked for in sample tensors, without following any pointer that
+the framework has not vouched for. If one is missing, guards use DLPack.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+
+WORD = 8
+CAN_PROBE = ctypes.sizeof(ctypes.c_void_p) == WORD
+
+
+def read(layout: str, address: int) -> tuple[int, ...]:
+    return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
+
+
+def find(layout: str, samples: Sequence[tuple[int, ...]], size: int) -> int:
+    """The first offset at which each sample, an address and then values, has its values."""
+    for offset in range(0, size - struct.calcsize(layout) + 1, WORD):
+        if all(read(layout, sample[0] + offset) == sample[1:] for sample in samples):
+            return offset
+    raise LookupError(layout)
+
+
+def find_filled(address: int, size: int, change: Callable[[], object]) -> int:
+    """The offset of the first word that is null until `change` runs."""
+    before = read(f"{size // WORD}Q", address)
+    change()
+    after = read(f"{size // WORD}Q", address)
+    return [(was, now != 0) for was, now in zip(before, after, strict=True)].index((0, True)) * WORD
+
+
+def find_switch(layout: str, address: int, size: int, switch: Callable[[bool], object]) -> int:
+    """The first offset at which there is 1 after `switch(True)` and 0 after `switch(False)`."""
+
+    def follows(offset: int, is_on: bool) -> bool:
+        switch(is_on)
+        return read(layout, address + offset) == (is_on,)
+
+    for offset in range(0, size, struct.calcsize(layout)):
+        if follows(offset, True) and follows(offset, False):
+            return offset
+    raise LookupError(layout)
