@@ -11,7 +11,7 @@ CORE := $(shell find guardcache/core -name '*.pyx' -o -name '*.pxd' -o -name '*.
 STUBS := $(shell find guardcache/core -name '*.pyi')
 
 .PHONY: build frameworks demo test test-all test-versions test-oldest test-language fuzz
-.PHONY: sanitize soak lint bench bench-peers clean
+.PHONY: sanitize soak lint bench bench-peers bench-bars clean
 
 .NOTPARALLEL:
 
@@ -66,6 +66,9 @@ bench: build
 
 bench-peers: build $(VENV)/.group-frameworks
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q bench
+
+bench-bars: build $(VENV)/.group-frameworks
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q bench --bars
 
 clean:
 	rm -rf build .venv* *.egg-info $(shell find guardcache -name '*.so')

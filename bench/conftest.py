@@ -1,12 +1,24 @@
 """Benchmarks report ratios against a peer that is timed in the same run."""
 
+import operator
+import re
+import statistics
+import time
 import timeit
 
+import numpy as np
 import pytest
 
 ROUNDS = 41
 ROUND_SECONDS = 0.004
+COLD_ROUNDS = 31
+FLUSHED_BYTES = 256 << 20  # several times any processor's caches
 RATIOS = pytest.StashKey[list]()
+BAR = re.compile(r"at (least|most) ([\d.]+)(,|$)")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--bars", action="store_true", help="fail if a ratio misses its bar")
 
 
 def calibrated(statement, names):
@@ -49,16 +61,47 @@ def race(benchmark):
 
 
 @pytest.fixture
+def race_cold():
+    """`race_cold(ours=function, ...)` gives each one's median time with the caches flushed."""
+    memory = np.zeros(FLUSHED_BYTES, np.uint8)
+
+    def seconds_of(function):
+        memory[::64] += 1
+        started = time.perf_counter()
+        function()
+        return time.perf_counter() - started
+
+    def run(**functions):
+        rounds = [list(map(seconds_of, functions.values())) for _ in range(COLD_ROUNDS)]
+        return dict(zip(functions, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+    return run
+
+
+def misses_bar(ratio, target):
+    bar = BAR.match(target)
+    return bar and (operator.lt if bar[1] == "least" else operator.gt)(ratio, float(bar[2]))
+
+
+@pytest.fixture
 def report(request, benchmark):
-    """`report(what, ratio, target, times)` adds a line to the summary."""
+    """`report(what, ratio, target, times)` adds a line to the summary.
+
+    A `target` that starts like "at least 3" or "at most 1.5," sets a bar.
+    """
+    missed = []
 
     def add(what, ratio, target, times):
         benchmark.extra_info[what] = ratio
         detail = ", ".join(f"{label} {readable(seconds)}" for label, seconds in times.items())
         line = f"{what}: {ratio:.2f}x ({target}) {detail}"
+        if misses_bar(ratio, target):
+            missed.append(line := f"MISSED {line}")
         request.config.stash.setdefault(RATIOS, []).append(line)
 
-    return add
+    yield add
+    if missed and request.config.getoption("bars"):
+        pytest.fail("\n".join(missed), pytrace=False)
 
 
 def readable(seconds):

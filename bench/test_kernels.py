@@ -188,4 +188,4 @@ def test_first_calls(benchmark, report):
 
     seconds = benchmark.pedantic(run, rounds=1)
     median = statistics.median(seconds.values())
-    report("median first call, in units of 30 ms", median / 0.030, "under 1", seconds)
+    report("median first call, in units of 30 ms", median / 0.030, "at most 1", seconds)

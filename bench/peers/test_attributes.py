@@ -31,4 +31,4 @@ def test_1000_attribute_guards_against_dynamo(race, report):
     assert guardcache.stats(ours).misses == 1
     assert len(guardcache.explain(ours).entries[0].guards) > 1000
     ratio = times["dynamo"] / times["jit"]
-    report("1,000 attribute guards, speed against Dynamo", ratio, "at least 20", times)
+    report("1,000 attribute guards, speed against Dynamo", ratio, "at least 40, goal 100", times)

@@ -2,9 +2,15 @@
 
 import time
 
+import numba
+import numpy as np
+import pytest
 import torch
 
 import guardcache
+from guardcache.core import Resolver, cache_of
+from guardcache.core.lookup.trie import first_plan
+from tests.models.architectures import inputs_of, model_of
 
 
 def backend(graph, example_inputs):
@@ -37,16 +43,66 @@ def test_two_tensors_against_dynamo(race, report):
     times = race(names, jit="ours(x, y)", dynamo="theirs(x, y)")
     assert guardcache.stats(ours).misses == 1
     ratio = times["dynamo"] / times["jit"]
-    report("hit with two tensors, speed against Dynamo", ratio, "at least 20, goal 50", times)
+    report("hit with two tensors, speed against Dynamo", ratio, "at least 40, goal 80", times)
 
 
-def test_100_blocks_against_dynamo(race, report):
-    ours, theirs = both(forward)
-    names = {"ours": ours, "theirs": theirs, "model": blocks(100), "x": torch.ones(4, 16)}
-    times = race(names, jit="ours(model, x)", dynamo="theirs(model, x)")
-    assert guardcache.stats(ours).misses == 1
+def logits(model, tokens):
+    return model(tokens).logits
+
+
+def idle_compiler(module, example_inputs):
+    """For both sides. The outputs have the right shapes, as Python code uses them."""
+    result = module(*example_inputs)
+    return lambda *inputs: result
+
+
+def hundred_blocks():
+    return *both(forward), blocks(100), torch.ones(4, 16)
+
+
+def llama():
+    ours = guardcache.jit(logits, backend=guardcache.backends.fx(idle_compiler), fullgraph=True)
+    theirs = torch.compile(logits, backend=idle_compiler, fullgraph=True, dynamic=False)
+    return ours, theirs, model_of("llama", num_hidden_layers=32), inputs_of("llama")["input_ids"]
+
+
+@numba.njit
+def read_lines(origin, indices):
+    total = 0
+    for index in indices:
+        total += origin[index]
+    return total
+
+
+@pytest.mark.parametrize("prepare", [hundred_blocks, llama])
+@torch.no_grad()
+def test_a_model_against_dynamo(race, race_cold, report, prepare):
+    ours, theirs, model, x = prepare()
+    name, names = prepare.__name__, {"ours": ours, "theirs": theirs, "model": model, "x": x}
+    names["look_up"] = Resolver(ours)
+    for _ in range(5):
+        ours(model, x)
+    # The floor: a loop that reads each cache line with a guarded word once, in address order.
+    _, words = first_plan(cache_of(ours))
+    origin = names["origin"] = np.zeros(1, np.int64)
+    lines = (np.unique(np.array(words) // 64 * 64) - origin.ctypes.data) // 8
+    names["lines"], names["read_lines"] = lines.astype(np.uint64), read_lines
+    times = race(
+        names,
+        jit="ours(model, x)",
+        dynamo="theirs(model, x)",
+        lookup="look_up(model, x)",
+        floor="read_lines(origin, lines)",
+    )
+    assert (guardcache.stats(ours).misses, guardcache.stats(ours).graphs) == (1, 1)
     ratio = times["dynamo"] / times["jit"]
-    report("hit on 100 blocks, speed against Dynamo", ratio, "at least 3, goal 10", times)
+    report(f"hit on {name}, speed against Dynamo", ratio, "at least 10, goal 25", times)
+    what = f"its lookup, time against reading {len(words)} words in {len(lines)} lines"
+    report(what, times["lookup"] / times["floor"], "no bar", {})
+    cold = race_cold(jit=lambda: ours(model, x), dynamo=lambda: theirs(model, x))
+    report(
+        f"cold hit on {name}, speed against Dynamo", cold["dynamo"] / cold["jit"], "no bar", cold
+    )
 
 
 def test_first_call_on_100_blocks_against_dynamo(benchmark, report):

@@ -22,6 +22,7 @@ from guardcache.core.capi cimport (
 from guardcache.core.exprs cimport evaluate
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guard cimport passes
+from guardcache.core.lookup.plans cimport Plan, Segment
 from guardcache.core.lookup.runs cimport (
     Fork,
     end_of_path,
@@ -327,3 +328,16 @@ cdef Entry scan(Trie trie, Frame frame, Values* inputs, bint explains):
     elif explains:
         trie.record_miss([nearest], known[nearest.node.expr])
     return None
+
+
+def first_plan(Trie trie not None):
+    """Of the plan for the checks that all entries share: how many it runs, and where it reads."""
+    cdef Plan plan = trie.root.plan
+    if plan is None:
+        return None
+    cdef list segments = [each for each in plan.owned if type(each) is Segment]
+    return plan.length - len(segments), [
+        <size_t>(<Segment>each).words.items[i].at
+        for each in segments
+        for i in range((<Segment>each).words.count)
+    ]

@@ -8,7 +8,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.module cimport PyModule_Check
 
-from guardcache.core.capi cimport gc_is_heap_type, gc_type_lookup, mix
+from guardcache.core.capi cimport gc_is_heap_type, gc_prefetch, gc_type_lookup, mix
 from guardcache.core.lookup.stamps cimport (
     GC_HAS_DICT_TAGS,
     Watch,
@@ -23,6 +23,7 @@ from collections import OrderedDict
 
 cdef enum:
     UNROLLED = 4
+    AHEAD = 32
 
 
 @cython.final
@@ -118,12 +119,15 @@ cdef class Words:
     cdef bint holds(self) noexcept:
         cdef const Word* word = self.items
         cdef const Word* end = word + self.count
+        cdef int i
         if not GC_HAS_DICT_TAGS and self.ended_seen != ended_watches:
             for watch in self.watches:
                 if (<Watch>watch).has_ended:
                     return False
             self.ended_seen = ended_watches
-        while end - word >= UNROLLED:
+        while end - word >= AHEAD + UNROLLED:
+            for i in range(UNROLLED):
+                gc_prefetch(word[AHEAD + i].at)  # which is harmless if the address is stale
             if cython.unlikely(
                 differs(word) or differs(word + 1) or differs(word + 2) or differs(word + 3)
             ):
