@@ -43,6 +43,9 @@ from guardcache.core.wording import Mismatch, brief, type_mismatch, type_name
 
 NumPyInteger = np.integer
 
+cdef enum:
+    PINNED_DEPTH = 3
+
 cdef enum:  # the traits of an integer
     IS_MULTIPLE = 1
     IS_ONE = 2
@@ -91,6 +94,9 @@ cdef class ValueMatchGuard(SnapshotGuard):
 
     cdef bint test(self, object value) except -1:
         return self.snapshot.matches(value)
+
+    cdef bint pin(self, object value, object words) except -1:
+        return self.is_native and (<Words>words).pin_data(value, PINNED_DEPTH)
 
     cdef size_t digest_of(self, object value) except? 0:
         return digest_value(value)

@@ -43,7 +43,6 @@ from guardcache.core.lookup.words cimport (
     gc_dict_keys_at,
     gc_globals_at,
     gc_kwdefaults_at,
-    gc_list_items_at,
     gc_member_at,
     gc_value_at,
     is_atom,
@@ -56,13 +55,10 @@ from guardcache.core.reflection cimport (
     StoredAttributeExprNode,
 )
 
+from collections import OrderedDict
 from types import CellType, MethodType
 
 from guardcache.core.reflection import CellExprNode, TypeExprNode
-
-
-cdef extern from "Python.h":
-    PyObject** PySequence_Fast_ITEMS(object sequence)
 
 
 cdef object CLASS_NAME = vars(type)["__name__"]
@@ -96,7 +92,7 @@ cdef int pin_read(Words words, ExprNodeBase expr, object owner, object key) exce
 
 cdef int pin_item(Words words, object owner, object key) except -1:
     cls = type(owner)
-    if cls is dict:
+    if cls is dict or cls is OrderedDict:
         words.pin_type_of(owner)
         return pin_entry(words, owner, key, True)
     if type(key) is not int or not (cls is tuple or cls is list):
@@ -105,16 +101,14 @@ cdef int pin_item(Words words, object owner, object key) except -1:
         return SAME_OBJECT
     words.pin_length(owner)
     if -len(owner) <= key < len(owner):
-        if cls is list:
-            words.pin(gc_list_items_at(owner))
-        words.pin(PySequence_Fast_ITEMS(owner) + <Py_ssize_t>(key % len(owner)))
+        words.pin_item(owner, key % len(owner))
     return SAME_ADDRESS
 
 
 cdef int pin_entry(Words words, object mapping, object key, bint may_be_instances) except -1:
-    if type(mapping) is not dict or gc_meets_own_eq(mapping, key, hash(key)):
+    if type(mapping) is not dict and type(mapping) is not OrderedDict:
         return UNKNOWN
-    if not words.pin_dict(mapping):
+    if gc_meets_own_eq(mapping, key, hash(key)) or not words.pin_dict(mapping):
         return UNKNOWN
     if not (GC_HAS_DICT_TAGS and may_be_instances and type(key) is str):
         return SAME_OBJECT
@@ -144,6 +138,8 @@ cdef int pin_variable(Words words, VariableExprNode expr, object function) excep
         module_names, builtin_names = gc_function_globals(function), gc_function_builtins(function)
         words.pin_fixed(function, gc_globals_at(function))
         words.pin_fixed(function, gc_builtins_at(function))
+        if type(module_names) is not dict or type(builtin_names) is not dict:
+            return UNKNOWN
         return pin_global(words, module_names, builtin_names, name)
     code, cell = function.__code__, gc_function_cell(function, name, None)
     words.kept.append(code)  # which says where the variable is among the cells
@@ -178,7 +174,7 @@ cdef int pin_attribute(Words words, object kind, object owner, str name) except 
         return SAME_OBJECT if is_stored and words.pin_class(owner) else UNKNOWN
     namespace = gc_instance_dict(owner, None)
     if namespace is not None:
-        if gc_dict_offset(owner) == 0:
+        if gc_dict_offset(owner) == 0 or type(namespace) is not dict:
             return UNKNOWN
         words.pin(<char*><PyObject*>owner + gc_dict_offset(owner))
         if pin_entry(words, namespace, name, not PyModule_CheckExact(owner)) == UNKNOWN:

@@ -48,6 +48,8 @@ cdef class Words:
     cdef bint pin_type_of(self, object value) except -1
     cdef bint pin_dict(self, object mapping) except -1
     cdef bint pin_length(self, object container) except -1
+    cdef int pin_item(self, object sequence, Py_ssize_t index) except -1
+    cdef bint pin_data(self, object value, int depth) except -1
     cdef bint holds(self) noexcept
 
 

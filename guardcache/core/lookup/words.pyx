@@ -8,7 +8,13 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.module cimport PyModule_Check
 
-from guardcache.core.capi cimport gc_is_heap_type, gc_prefetch, gc_type_lookup, mix
+from guardcache.core.capi cimport (
+    PySequence_Fast_ITEMS,
+    gc_is_heap_type,
+    gc_prefetch,
+    gc_type_lookup,
+    mix,
+)
 from guardcache.core.lookup.stamps cimport (
     GC_HAS_DICT_TAGS,
     Watch,
@@ -114,6 +120,26 @@ cdef class Words:
         if GC_HAS_DICT_TAGS or len(container) or not self.pin_dict(container):
             self.pin_type_of(container)
             self.pin(gc_dict_size_at(container))
+        return True
+
+    cdef int pin_item(self, object sequence, Py_ssize_t index) except -1:
+        """Of a list or a tuple whose length is pinned."""
+        if type(sequence) is list:
+            self.pin(gc_list_items_at(sequence))
+        return self.pin(PySequence_Fast_ITEMS(sequence) + index)
+
+    cdef bint pin_data(self, object value, int depth) except -1:
+        """All of an atom, or of lists and tuples of atoms that nest no deeper than `depth`."""
+        if is_atom(value):
+            self.kept.append(value)  # so that no other can take its address
+            return True
+        if depth == 0 or (type(value) is not list and type(value) is not tuple):
+            return False
+        self.pin_length(value)
+        for index, item in enumerate(value):
+            self.pin_item(value, index)
+            if not self.pin_data(item, depth - 1):
+                return False
         return True
 
     cdef bint holds(self) noexcept:
