@@ -4,9 +4,9 @@ cimport cython
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_RichCompare
 
 from guardcache.core.arguments cimport require_name, wrong_type
-from guardcache.core.capi cimport Py_NewRef
 from guardcache.core.exprs cimport ConstantExprNode, ExprNodeBase, require_expr
 from guardcache.core.frame cimport Frame
+from guardcache.core.mirrors cimport Mirror, mirror_of
 from guardcache.core.stack cimport gc_call
 
 import operator
@@ -91,44 +91,6 @@ cdef class UnaryExprNode(ExprNodeBase):
         return self.spell() if self.op == "bool" else f"({self.spell()})"
 
 
-cdef enum:
-    STATES = 256
-
-cdef dict mirrors = {}  # by the address of the function. They are kept for good
-
-
-@cython.final
-@cython.internal
-cdef class Mirror:
-    cdef object function
-    cdef size_t (*read)() noexcept
-    cdef size_t mask
-    cdef PyObject* values[<int>STATES]  # NULL until `function` has told
-
-    cdef inline size_t state(self) noexcept:
-        return self.read() & self.mask
-
-    cdef object value(self):
-        cdef size_t state = self.state()
-        if state < STATES and self.values[state] != NULL:
-            return <object>self.values[state]
-        value = self.function()
-        if state < STATES and state == self.state():
-            self.values[state] = Py_NewRef(<PyObject*>value)
-        return value
-
-
-def mirror(function, size_t address, int size):
-    """From now on, new calls of `function` without operands mostly call C code instead.
-
-    The C function at `address` gives a result of `size` bytes, which must decide that of `function`.
-    """
-    cdef Mirror made = Mirror()
-    made.function, made.read = function, <size_t (*)() noexcept>address
-    made.mask = 256 ** <object>size - 1
-    mirrors.setdefault(id(function), made)
-
-
 @cython.final
 @cython.trashcan(True)
 cdef class CallExprNode(ExprNodeBase):
@@ -144,12 +106,11 @@ cdef class CallExprNode(ExprNodeBase):
             raise ValueError(f"operands must be at most two, not {len(operands)}")
         padded = [require_expr("operands", operand) for operand in operands] + [None, None]
         self.function = function
-        self.mirror = None if operands else mirrors.get(id(function))
+        self.mirror = None if operands else mirror_of(function)
         self.define(id(function), padded[0], padded[1])
 
     cdef PyObject* peek(self) noexcept:
-        cdef size_t state = STATES if self.mirror is None else self.mirror.state()
-        return self.mirror.values[state] if state < STATES else NULL
+        return NULL if self.mirror is None else self.mirror.peek()
 
     cdef object apply(self, Frame frame, object left, object right):
         if self.mirror is not None:

@@ -1,6 +1,7 @@
 """Skipping unchanged objects never changes an answer. Each test runs with it on and off."""
 
 import builtins
+import collections
 import os
 import random
 import subprocess
@@ -203,6 +204,21 @@ def test_random_changes_to_a_graph_of_objects(attribute, seed):
         assert found in (None, state)
 
 
+def test_the_order_and_the_entries_of_an_ordered_dict():
+    table = collections.OrderedDict(a=1, b=2)
+    frame = Frame({"x": table})
+    order = e.CallExprNode(tuple, e.CallExprNode(collections.OrderedDict.keys, X))
+    has_c = e.CallExprNode(dict.__contains__, X, e.ConstantExprNode("c"))
+    for node, change in [
+        (equals(order, ("a", "b")), lambda: table.move_to_end("a")),
+        (equals(at("a")(X), 1), lambda: table.update(a=5)),
+        (equals(has_c, False), lambda: table.setdefault("c")),
+    ]:
+        cache = warmed([node], frame)
+        change()
+        assert cache.lookup(frame) is None
+
+
 class Slots:
     __slots__ = ("inner",)
 
@@ -264,6 +280,7 @@ HOLDERS = [
 LEAVES = [
     (g.ValueMatchGuard(1000.5), lambda: float("1000.5"), lambda: float("1001.5")),
     (g.ValueMatchGuard((1, "a")), lambda: tuple([1, "a"]), lambda: tuple([2, "a"])),  # noqa: C409
+    (g.ValueMatchGuard([[1], 2.5]), lambda: [[1], float("2.5")], lambda: [[1], float("3.5")]),
     (g.LengthMatchGuard(1), lambda: [0], lambda: [0, 0]),
     (g.LengthMatchGuard(0), dict, lambda: {"a": 1}),
     (g.DictKeysMatchGuard(["a"]), lambda: {"a": 1}, lambda: {"b": 1}),

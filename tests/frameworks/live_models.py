@@ -7,7 +7,9 @@ import sys
 import threading
 
 import guardcache
+from guardcache.core import cache_of
 from guardcache.core.lookup.stamps import set_skipping
+from guardcache.core.lookup.trie import first_plan
 
 
 @contextlib.contextmanager
@@ -22,6 +24,15 @@ def swapped(owner, name, value):
 def undone_by(undo):
     yield
     undo()
+
+
+@contextlib.contextmanager
+def without_plans():
+    set_skipping(False)
+    try:
+        yield
+    finally:
+        set_skipping(os.environ.get("GUARDCACHE_SKIP_UNCHANGED") != "0")
 
 
 def in_thread(action):
@@ -51,7 +62,11 @@ class Pair:
             guardcache.jit(lambda model, x: model(x), backend=backend, fullgraph=True)
             for _ in range(2)
         )
-        assert self.planned(model, x) == self.full(model, x)
+        with without_plans():
+            assert self.planned(model, x) == self.full(model, x)
+        assert self.verdict(3)
+        if plan := first_plan(cache_of(self.planned)):
+            assert plan[0] <= 4, "a plan must leave few checks but those of the input and the modes"
 
     def outcome(self, function):
         """The addresses of the graph's inputs on a hit, and None on a miss."""
@@ -62,11 +77,8 @@ class Pair:
             return None
 
     def verdict(self, repeats=1):
-        set_skipping(False)
-        try:
+        with without_plans():
             expected = self.outcome(self.full)
-        finally:
-            set_skipping(os.environ.get("GUARDCACHE_SKIP_UNCHANGED") != "0")
         assert [self.outcome(self.planned) for _ in range(repeats)] == [expected] * repeats
         return expected is not None
 

@@ -23,6 +23,7 @@ from guardcache.core.guard cimport GuardBase, passes
 from guardcache.core.lookup.plans cimport Known, Segment
 from guardcache.core.lookup.reads cimport (
     SAME_ADDRESS,
+    SAME_KEYS,
     SAME_OBJECT,
     UNKNOWN,
     is_read,
@@ -218,7 +219,8 @@ cdef class Planner:
         key_value = None if key is None else key.value
         draft.segment.words.begin()
         certainty = pin_read(draft.segment.words, reading.term.expr, owner.value, key_value)
-        self.settle(reading, draft, certainty, owner.value, key_value)
+        if self.settle(reading, draft, certainty, owner.value, key_value) and certainty == SAME_KEYS:
+            reading.operands = (owner,)
         return 0
 
     cdef Draft draft_under(self, Reading root):
@@ -267,6 +269,9 @@ cdef class Planner:
         if type(operator) is str:
             if not (operator == "is" or is_plain_operation(operator, operands)):
                 return 0
+        elif operator is tuple:
+            if left.certainty != SAME_KEYS or right is not None:
+                return 0
         elif operator is not pair and operator is not are_distinct:
             return 0
         try:
@@ -276,7 +281,7 @@ cdef class Planner:
         reading.value, reading.certainty = value, SAME_OBJECT
         is_right_later = right is not None and right.draft.rank > left.draft.rank
         reading.draft = right.draft if is_right_later else left.draft
-        if is_atom(value):
+        if is_atom(value) or operator is tuple:
             reading.draft.segment.words.kept.append(value)
         else:
             reading.operands = operands

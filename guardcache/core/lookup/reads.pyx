@@ -44,6 +44,7 @@ from guardcache.core.lookup.words cimport (
     gc_globals_at,
     gc_kwdefaults_at,
     gc_member_at,
+    gc_order_at,
     gc_value_at,
     is_atom,
 )
@@ -58,7 +59,8 @@ from guardcache.core.reflection cimport (
 from collections import OrderedDict
 from types import CellType, MethodType
 
-from guardcache.core.reflection import CellExprNode, TypeExprNode
+from guardcache.core.operators import CallExprNode, operator_of
+from guardcache.core.reflection import CellExprNode, TypeExprNode, meets_own_eq
 
 
 cdef object CLASS_NAME = vars(type)["__name__"]
@@ -66,9 +68,28 @@ cdef set READS = {
     AttributeExprNode, StoredAttributeExprNode, OwnAttributeExprNode, ItemExprNode, TypeExprNode,
     ClassEntryExprNode, BaseClassExprNode, FunctionGlobalExprNode, CellExprNode,
 }
+cdef set ENTRY_READS = {id(vars(dict)["get"]), id(vars(dict)["__contains__"]), id(meets_own_eq)}
+cdef object ORDERED_KEYS = OrderedDict.keys
+cdef set KEY_READS = {id(vars(dict)["keys"]), id(ORDERED_KEYS)}
 
 
-cdef bint is_read(ExprNodeBase expr) noexcept:
+cdef bint counts_reorderings() except -1:
+    if OrderedDict.__dictoffset__ <= dict.__basicsize__:
+        return False
+    mapping = OrderedDict(first=1, second=2)
+    cdef size_t* count = <size_t*>gc_order_at(mapping)
+    cdef size_t before = count[0]
+    mapping.move_to_end("first")
+    mapping.move_to_end("second")
+    return count[0] > before
+
+
+cdef bint COUNTS_REORDERINGS = counts_reorderings()
+
+
+cdef bint is_read(ExprNodeBase expr) except -1:
+    if type(expr) is CallExprNode:
+        return id(operator_of(expr)) in (KEY_READS if expr.right is None else ENTRY_READS)
     return type(expr) in READS
 
 
@@ -77,6 +98,10 @@ cdef int pin_read(Words words, ExprNodeBase expr, object owner, object key) exce
     kind = type(expr)
     if kind is ItemExprNode:
         return pin_item(words, owner, key)
+    if kind is CallExprNode:
+        if type(owner) is not dict and type(owner) is not OrderedDict:
+            return UNKNOWN
+        return pin_keys(words, expr, owner) if expr.right is None else pin_item(words, owner, key)
     if kind is FunctionGlobalExprNode or kind is CellExprNode:
         if not PyFunction_Check(owner):
             return UNKNOWN
@@ -88,6 +113,16 @@ cdef int pin_read(Words words, ExprNodeBase expr, object owner, object key) exce
     if kind is ClassEntryExprNode or kind is BaseClassExprNode:
         return SAME_OBJECT if isinstance(owner, type) and words.pin_class(owner) else UNKNOWN
     return pin_attribute(words, kind, owner, (<MemberExprNode>expr).attr_name)
+
+
+cdef int pin_keys(Words words, ExprNodeBase expr, object mapping) except -1:
+    words.pin_type_of(mapping)
+    if operator_of(expr) is ORDERED_KEYS:
+        if type(mapping) is not OrderedDict or not COUNTS_REORDERINGS:
+            return UNKNOWN
+        words.pin(gc_order_at(mapping))
+    has_strings = all([type(key) is str for key in dict.keys(mapping)])
+    return SAME_KEYS if has_strings and words.pin_dict(mapping) else UNKNOWN
 
 
 cdef int pin_item(Words words, object owner, object key) except -1:

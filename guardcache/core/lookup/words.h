@@ -21,6 +21,9 @@
 #define gc_defaults_at(function) (&((PyFunctionObject *)(function))->func_defaults)
 #define gc_kwdefaults_at(function) (&((PyFunctionObject *)(function))->func_kwdefaults)
 
+/* The count of changes to the order of an OrderedDict, which stands before its `__dict__`. */
+#define gc_order_at(dict) ((char *)(dict) + PyODict_Type.tp_dictoffset - sizeof(size_t))
+
 /* Where `owner` holds the object that a member descriptor reads; NULL for any other descriptor. */
 static inline PyObject **gc_member_at(PyObject *descriptor, PyObject *owner) {
     if (!Py_IS_TYPE(descriptor, &PyMemberDescr_Type)) return NULL;

@@ -9,6 +9,7 @@ cdef extern from "words.h":
     void* gc_list_items_at(object items)
     void* gc_dict_size_at(object mapping)
     void* gc_dict_keys_at(object mapping)
+    void* gc_order_at(object mapping)
     void* gc_referent_at(object ref)
     void* gc_content_at(object cell)
     void* gc_code_at(object function)

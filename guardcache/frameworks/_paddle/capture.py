@@ -10,15 +10,9 @@ from typing import Any, Literal
 import paddle
 
 from guardcache.core import (
-    AttributeExprNode,
-    CallExprNode,
-    ConstantExprNode,
     ExprNodeBase,
-    ExternVarExprNode,
-    ItemExprNode,
-    StoredAttributeExprNode,
 )
-from guardcache.frameworks._paddle import autocast, layer_steps, queries
+from guardcache.frameworks._paddle import autocast, layer_steps, queries, thread_state
 from guardcache.frameworks._paddle.inference import infer_call
 from guardcache.frameworks._paddle.shortcuts import shorten
 from guardcache.frameworks._paddle.trial import strides_of_results
@@ -61,40 +55,6 @@ _BOOKKEEPING = frozenset(
     | {"_forward_pre_hooks_with_kwargs_flag", "_forward_post_hooks_with_kwargs_flag"}
 )
 _CONSTRUCTOR_ARGUMENTS = frozenset({"_weight_attr", "_param_attr", "_bias_attr", "_config"})
-
-
-# One object shows each thread its own state.
-_AUTOCAST = _core._get_amp_attrs()
-_AUTOCAST_DTYPE = AttributeExprNode(ExternVarExprNode("amp_attrs", _AUTOCAST), "_amp_dtype")
-_DEFAULT_DTYPE = StoredAttributeExprNode(
-    ConstantExprNode(paddle.base.layer_helper_base.LayerHelperBase), "_LayerHelperBase__dtype"
-)
-# Without it, a slice or a transpose is a copy and no view.
-_HAS_VIEWS = ItemExprNode(
-    ExternVarExprNode("flags", _core.globals()), ConstantExprNode("FLAGS_use_stride_kernel")
-)
-# With their names in saved programs.
-STORED_MODES = {
-    _DEFAULT_DTYPE: "get_default_dtype",
-    _HAS_VIEWS: "has_views",
-    _AUTOCAST_DTYPE: "autocast_dtype",
-}
-
-
-def autocast_settings() -> str:
-    lists = tuple(tuple(sorted(names)) for names in _core._get_amp_op_list())
-    level, promotes = _AUTOCAST._amp_level.name, _AUTOCAST._use_promote
-    return repr((level, promotes, lists, _core.use_layout_autotune()))
-
-
-def is_plain_dygraph() -> bool:
-    state = _framework.global_var
-    return not (
-        state._dygraph_tracer_ is None
-        or state._in_to_static_mode_
-        or not state._use_pir_api_
-        or paddle.profiler.utils._is_profiler_used
-    )
 
 
 def _settled(query: Callable[..., Any]) -> ModeRule:
@@ -157,14 +117,11 @@ class PaddleCapture(Capture):
     shorten = staticmethod(shorten)
 
     def modes(self) -> Iterable[ExprNodeBase]:
-        yield from map(CallExprNode, (_core._has_grad, is_plain_dygraph, paddle.get_device))
-        yield from (_DEFAULT_DTYPE, _HAS_VIEWS, _AUTOCAST_DTYPE)
-        if _AUTOCAST._amp_dtype != "float32":
-            yield CallExprNode(autocast_settings)
+        return thread_state.modes()
 
     def why_unavailable(self) -> str | None:
         reason = "Paddle is in static mode, uses its old IR, or is being profiled"
-        return None if is_plain_dygraph() else reason
+        return None if thread_state.is_plain_dygraph() else reason
 
     def function_name(self, value: object) -> str | None:
         is_function = type(value) is types.FunctionType or type(value) is types.BuiltinFunctionType

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from guardcache.frameworks.probing import CAN_PROBE, WORD, find, find_switch, read
+from guardcache.frameworks.probing import CAN_PROBE, WORD, find, find_switch, read, wrapped_address
 
 _SEARCHED_BYTES = 256  # a search ends at its field
 _PLACE_OF = "_ZNK3phi11DenseTensor5placeEv"
@@ -41,8 +41,7 @@ def _sample(shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def _impl_of(tensor: Any) -> int:
-    dense = tensor.get_tensor()  # a pybind11 object, which starts with a pointer to what it wraps
-    return read("Q", id(dense) + object.__basicsize__)[0]
+    return wrapped_address(tensor.get_tensor())
 
 
 def _call(symbol: str, address: int) -> int:

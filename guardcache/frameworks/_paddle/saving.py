@@ -12,11 +12,17 @@ from typing import Any
 import numpy as np
 import paddle
 
-from guardcache.core import CallExprNode, ExprNodeBase, operator_of
+from guardcache.core import CallExprNode, ExprNodeBase
 from guardcache.core.tensors.adapters import TensorInfo
 from guardcache.frameworks._paddle.adapter import Adapter
-from guardcache.frameworks._paddle.capture import CAPTURE, STORED_MODES, autocast_settings
+from guardcache.frameworks._paddle.capture import CAPTURE
 from guardcache.frameworks._paddle.layer_steps import OPERATORS
+from guardcache.frameworks._paddle.thread_state import (
+    DEFAULT_DTYPE,
+    autocast_dtype,
+    autocast_settings,
+    has_views,
+)
 from guardcache.frameworks.saving import Bytes, Memory, Mode, Saving, contiguous_strides
 
 _core = paddle.base.core
@@ -40,14 +46,6 @@ _DTYPES = (
 )
 # NumPy holds the bits of a bfloat16 in a uint16, which Paddle reads back as such.
 _IN_NUMPY = {getattr(paddle, name): name.replace("bfloat", "uint") for name in _DTYPES}
-
-
-def autocast_dtype() -> str:
-    return str(_core._get_amp_attrs()._amp_dtype)
-
-
-def has_views() -> bool:
-    return bool(_core.globals()["FLAGS_use_stride_kernel"])
 
 
 class PaddleSaving(Saving):
@@ -77,11 +75,9 @@ class PaddleSaving(Saving):
         return given.get("op_type", "conv2d") in _CONVOLUTIONS
 
     def modes_of(self, expr: ExprNodeBase, value: Any) -> list[Mode] | None:
-        if expr in STORED_MODES:
-            return [Mode(f"paddle.{STORED_MODES[expr]}", (), value)]
-        if type(expr) is not CallExprNode:
-            return None
-        return [] if operator_of(expr) is paddle.get_device else self._mode_of_call(expr, value)
+        if expr == DEFAULT_DTYPE:
+            return [Mode("paddle.get_default_dtype", (), value)]
+        return self._mode_of_call(expr, value) if type(expr) is CallExprNode else None
 
     def turns_on_autocast(self, name: str, value: Any) -> bool:
         return name == "paddle.autocast_settings"

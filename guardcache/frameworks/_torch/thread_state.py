@@ -5,7 +5,6 @@ operator's body, dispatch modes, tracing and where autocast is on. What is left 
 meta: hooks on saved tensors, profilers, view replay, and the switches in `torch.backends`.
 """
 
-import contextlib
 import ctypes
 from collections.abc import Iterator
 from typing import Any
@@ -15,8 +14,8 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from guardcache.core import CallExprNode, ConstantExprNode, ExprNodeBase, StoredAttributeExprNode
-from guardcache.core.operators import mirror
 from guardcache.core.tensors.nodes import DispatchKeysExprNode
+from guardcache.frameworks.probing import mirror_function
 from guardcache.sir import Op
 
 _MODE_QUERIES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
@@ -145,27 +144,13 @@ def _dispatch_keys_reader() -> ExprNodeBase:
 
 
 def _mirror_queries() -> None:
-    """Each query takes as long as the rest of a hit, so ask the C++ function that it wraps."""
-
-    def states(function: Any, query: Any) -> set[tuple[int, Any]]:
-        found = set()
-        for is_on in (False, True):
-            with (
-                torch.inference_mode(is_on),
-                torch.device("cpu") if is_on else contextlib.nullcontext(),
-            ):
-                found.add((function(), query()))
-        return found
-
-    with contextlib.suppress(AttributeError, OSError):  # not every platform exports them
-        library = ctypes.PyDLL(torch._C.__file__)
-        for query, (symbol, result) in _WRAPPED.items():
-            function = library[symbol]
-            function.restype = result
-            numbers, values = zip(*(pairs := states(function, query)), strict=True)
-            if len(set(numbers)) == len(set(values)) == len(pairs):
-                address = ctypes.cast(function, ctypes.c_void_p).value
-                mirror(query, address or 0, ctypes.sizeof(result))
+    blocks = (
+        lambda: torch.inference_mode(False),
+        lambda: torch.inference_mode(True),
+        lambda: torch.device("cpu"),  # which is a function mode
+    )
+    for query, (symbol, result) in _WRAPPED.items():
+        mirror_function(query, torch._C.__file__, symbol, result, blocks)
 
 
 _mirror_queries()
