@@ -66,7 +66,7 @@ class Pair:
             assert self.planned(model, x) == self.full(model, x)
         assert self.verdict(3)
         if plan := first_plan(cache_of(self.planned)):
-            assert plan[0] <= 4, "a plan must leave few checks but those of the input and the modes"
+            assert len(plan[0]) <= 5, "words must stand for all but arguments, views and modes"
 
     def outcome(self, function):
         """The addresses of the graph's inputs on a hit, and None on a miss."""

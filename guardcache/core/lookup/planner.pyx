@@ -219,7 +219,8 @@ cdef class Planner:
         key_value = None if key is None else key.value
         draft.segment.words.begin()
         certainty = pin_read(draft.segment.words, reading.term.expr, owner.value, key_value)
-        if self.settle(reading, draft, certainty, owner.value, key_value) and certainty == SAME_KEYS:
+        is_known = self.settle(reading, draft, certainty, owner.value, key_value)
+        if is_known and certainty == SAME_KEYS:
             reading.operands = (owner,)
         return 0
 
@@ -228,7 +229,8 @@ cdef class Planner:
             root.value = <object>fetch(root.term, self.scope)
             if self.trusts(root.term.register - root.term.slot * 2**32, id(root.value)):
                 root.draft = Draft()
-                root.draft.segment.root, root.draft.segment.address = root.term, <PyObject*>root.value
+                root.draft.segment.root = root.term
+                root.draft.segment.address = <PyObject*>root.value
         return root.draft
 
     cdef bint settle(
@@ -274,8 +276,9 @@ cdef class Planner:
                 return 0
         elif operator is not pair and operator is not are_distinct:
             return 0
+        right_value = None if right is None else right.value
         try:
-            value = reading.term.expr.apply(None, left.value, None if right is None else right.value)
+            value = reading.term.expr.apply(None, left.value, right_value)
         except Exception:  # the values have changed since the checks passed
             return 0
         reading.value, reading.certainty = value, SAME_OBJECT

@@ -331,12 +331,12 @@ cdef Entry scan(Trie trie, Frame frame, Values* inputs, bint explains):
 
 
 def first_plan(Trie trie not None):
-    """Of the plan for the checks that all entries share: how many it runs, and where it reads."""
+    """Of the plan for the checks that all entries share: those it runs, and where it reads."""
     cdef Plan plan = trie.root.plan
     if plan is None:
         return None
     cdef list segments = [each for each in plan.owned if type(each) is Segment]
-    return plan.length - len(segments), [
+    return [(<Check>each).node for each in plan.owned if type(each) is Check], [
         <size_t>(<Segment>each).words.items[i].at
         for each in segments
         for i in range((<Segment>each).words.count)

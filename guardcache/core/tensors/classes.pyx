@@ -300,7 +300,8 @@ cdef class ArrayClassGuard(GuardBase):
         ):
             return False
         for i in range(self.tests.count):
-            if answers_to(&self.tests.tests[i], view.shape, strides) != self.tests.tests[i].expected:
+            test = &self.tests.tests[i]
+            if answers_to(test, view.shape, strides) != test.expected:
                 return False
         return True
 
@@ -313,11 +314,15 @@ cdef class ArrayClassGuard(GuardBase):
             return True
         if not (
             self.read(value, &array) == <Py_ssize_t>self.state
-            and (not self.tells_shape or sizes_match(&self.shape, array.view.ndim, array.view.shape))
+            and (
+                not self.tells_shape or sizes_match(&self.shape, array.view.ndim, array.view.shape)
+            )
             and (not self.has_axis_rules or self.keeps_axis_rules(&array.view))
             and (self.device is None or array.device == <PyObject*>self.device)
             and self.has_dtype(array.dtype)
-            and (array.view.kind == <PyObject*>self.kind or self.is_like_kind(<Kind>array.view.kind))
+            and (
+                array.view.kind == <PyObject*>self.kind or self.is_like_kind(<Kind>array.view.kind)
+            )
         ):
             return False
         if self.learns_shortcut and class_of(value) == self.cls.address:
@@ -346,7 +351,9 @@ cdef class ArrayClassGuard(GuardBase):
             if self.tests.tests[i].axis >= view.ndim:
                 return 0
             digest = digest * SPREAD + answers_to(&self.tests.tests[i], view.shape, strides)
-        return digest_sizes(&self.strides, digest, view.ndim, strides) if self.tells_strides else digest
+        if not self.tells_strides:
+            return digest
+        return digest_sizes(&self.strides, digest, view.ndim, strides)
 
     cdef size_t digest_of(self, object value) except? 0:
         cdef ArrayView array
@@ -393,7 +400,8 @@ cdef class ArrayClassGuard(GuardBase):
         return f"{'' if state & ALIGNED_ADDRESS else 'not '}aligned to {self.align_mask + 1} bytes"
 
     cdef str expectation(self):
-        noun = self.cls.describe() if self.tells_type and self.cls.get() is not cnp.ndarray else "array"
+        is_named = self.tells_type and self.cls.get() is not cnp.ndarray
+        noun = self.cls.describe() if is_named else "array"
         shape = f"shape {describe_sizes(&self.shape)}" if self.tells_shape else "any shape"
         notes = [f"a {spell_dtype(self.dtype)} {noun} of {shape}"]
         if self.device is not None and not self.is_ndarray:
@@ -447,7 +455,8 @@ cdef class ArrayClassGuard(GuardBase):
         layout = self.layout and layout_name(view)
         if layout != self.layout:
             return Mismatch(f"layout of {name}", "layout", self.layout, layout)
-        expected, actual = self.words_for(self.kind, self.state), self.words_for(<Kind>view.kind, state)
+        expected = self.words_for(self.kind, self.state)
+        actual = self.words_for(<Kind>view.kind, state)
         for (spelling, cause, wanted), (_, _, found) in zip(expected, actual):
             if wanted != found:
                 return Mismatch(spelling.format(name), cause, wanted, found)
@@ -457,7 +466,8 @@ cdef class ArrayClassGuard(GuardBase):
         """For each of the remaining facts: its spelling, the cause of a miss, and its value."""
         writeable = "unknown" if state & MAYBE_WRITEABLE else str(state & WRITEABLE != 0)
         return (
-            ("{}.flags.writeable" if self.is_ndarray else "writeability of {}", "layout", writeable),
+            ("{}.flags.writeable" if self.is_ndarray else "writeability of {}", "layout",
+             writeable),
             ("{}.flags.aligned" if self.is_ndarray else "alignment of the items of {}", "layout",
              str(state & ALIGNED_ITEMS != 0)),
             ("{}.requires_grad", "requires_grad", str(state & REQUIRES_GRAD != 0)),
