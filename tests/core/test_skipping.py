@@ -2,19 +2,24 @@
 
 import builtins
 import collections
+import itertools
 import os
 import random
 import subprocess
 import sys
 import types
 
+import numpy as np
 import pytest
 
+import guardcache
 from guardcache import CodeCache, Frame
 from guardcache import exprs as e
 from guardcache import guards as g
+from guardcache.core import cache_of
 from guardcache.core.lookup.planner import plan_count
 from guardcache.core.lookup.stamps import set_skipping
+from guardcache.core.lookup.trie import first_plan
 
 X = e.LocalVarExprNode("x")
 WARM = 300
@@ -330,3 +335,24 @@ except RuntimeError:
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "False\n", result.stderr
+
+
+@pytest.mark.parametrize("count", [2, 20, 200])
+def test_objects_that_take_turns_each_get_a_plan(is_skipping, count):
+    def total(model, x):
+        return x * sum(part.gain for part in model)
+
+    function, x = guardcache.jit(total), np.ones(1)
+    part = type(make_object())
+    models = [[part() for _ in range(20)] for _ in range(count)]
+    for each in itertools.chain(*models):
+        each.__dict__ = {"gain": 2}
+    before = plan_count()
+    assert {function(model, x)[0] for _ in range(20) for model in models} == {40}
+    assert guardcache.stats(function).misses == 1
+    if is_skipping:
+        left, _ = first_plan(cache_of(function))
+        assert len(left) <= 4 if count < 128 else len(left) > 20
+        assert plan_count() - before <= (count if count < 128 else 10)
+    models[1][7].gain = 3
+    assert [function(model, x)[0] for model in models[:2] * 6] == [40, 41] * 6

@@ -150,7 +150,8 @@ def ordered(use):
     # An extension is announced once more, with its file.
     sys.addaudithook(lambda event, args: event == "import" and (args[1] or asked.append(args[0])))
     use()
-    assert {name for name in asked if "guardcache" in name and asked.count(name) > 1} == set()
+    twice = {name for name in asked if "guardcache" in name and asked.count(name) > 1}
+    assert not twice, twice
 
 
 def use_save():

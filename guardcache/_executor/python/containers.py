@@ -200,7 +200,7 @@ def _entry(trace: Trace, mapping: Mapping, key: Any) -> Variable | None:
     if isinstance(mapping, Namespace) and type(key) is str:
         owner = mapping.owner
         if owner.source and not is_data_descriptor(find_in_mro(trace.class_of(owner).value, key)):
-            return trace.fetch(OwnAttributeExprNode(owner.source, key))  # which a witness can skip
+            return trace.fetch(OwnAttributeExprNode(owner.source, key))  # which a plan can skip
     if type(mapping.value) is dict and not holds_object(key):
         return trace.item(holder.source, key)
     # A defaultdict would make the entry that a guard asks for, and a subclass could run code.

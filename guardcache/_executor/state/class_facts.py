@@ -1,6 +1,6 @@
 """What a class defines and derives from, with the guards that keep each answer true.
 
-A witness skips all of these guards while the class is unchanged, except for that of `own_entry`.
+A plan skips all of these guards while the class is unchanged, except for that of `own_entry`.
 """
 
 import builtins

@@ -11,7 +11,7 @@ from guardcache.core.dynamo cimport HiddenFromDynamo
 
 import threading
 
-from guardcache.core.records import FALLBACK_PREFIX, TimeSplit
+from guardcache.core import records
 
 cdef enum:
     MAX_BREAKS = 256
@@ -37,7 +37,7 @@ cdef class Times:
         text = None
         if stop is not None:
             with HiddenFromDynamo():
-                text = str(stop).removeprefix(FALLBACK_PREFIX)
+                text = str(stop).removeprefix(records.FALLBACK_PREFIX)
         if text not in self.in_python and len(self.in_python) <= MAX_BREAKS:
             self.in_python.setdefault(text, Total())
         return self.in_python.get(text) or self.in_python[None]
@@ -45,7 +45,7 @@ cdef class Times:
     def read(self):
         totals = self.in_python.copy().items()
         in_python = {text: (<Total>total).nanoseconds for text, total in totals}
-        return TimeSplit(self.in_graphs.nanoseconds, in_python)
+        return records.TimeSplit(self.in_graphs.nanoseconds, in_python)
 
 
 @cython.final

@@ -17,7 +17,7 @@ from guardcache.core.capi cimport (
     gc_pause_collector,
     gc_resume_collector,
 )
-from guardcache.core.exprs cimport GlobalVarExprNode, ItemExprNode
+from guardcache.core.exprs cimport GlobalVarExprNode
 from guardcache.core.frame cimport MISSING, OPAQUE, Frame
 from guardcache.core.guard cimport GuardBase, passes
 from guardcache.core.lookup.plans cimport Known, Segment
@@ -42,6 +42,7 @@ from guardcache.core.reflection import FunctionExprNode, TypeExprNode
 
 cdef enum:
     PASSES_TO_PAY_OFF = 32  # making a plan takes about as long as so many passes without one
+    MIN_WORDS_OF_SUBJECT = 32
     FIRST_PATIENCE = 128
     MAX_PATIENCE = 1 << 24
 
@@ -293,6 +294,7 @@ cdef class Planner:
     cdef Plan finish(self):
         cdef Plan plan = self.plan
         cdef Step* step
+        cdef Py_ssize_t most_words = MIN_WORDS_OF_SUBJECT
         plan.max_passes = plan.patience if self.has_doubts else PY_SSIZE_T_MAX
         plan.steps = <Step*>PyMem_Calloc(len(self.items), sizeof(Step))
         plan.positions = <Py_ssize_t*>PyMem_Calloc(len(self.items), sizeof(Py_ssize_t))
@@ -309,6 +311,9 @@ cdef class Planner:
                     continue
                 step.guard = <PyObject*>item
                 step.slot = -1 if (<Segment>item).root is None else (<Segment>item).root.slot
+                if step.slot >= 0 and (<Segment>item).words.count >= most_words:
+                    most_words = (<Segment>item).words.count
+                    plan.subject, plan.subject_slot = (<Segment>item).address, step.slot
             plan.owned.append(item)
             plan.length += 1
         return plan

@@ -42,6 +42,9 @@ cdef class Plan:
     cdef PyObject* builtin_names
     cdef bint is_quick  # it fetches nothing but arguments, and runs no user code
     cdef Py_ssize_t passes, max_passes, patience
+    # The argument that most of its words are under, if they are many, and its slot; else NULL.
+    cdef PyObject* subject
+    cdef Py_ssize_t subject_slot
     cdef list owned
     cdef dict history
 

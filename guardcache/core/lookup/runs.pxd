@@ -39,11 +39,13 @@ cdef class Run:
     cdef PyObject* fork  # the one that leads here; NULL in the root
     cdef Plan plan  # or None
     cdef int passes_before_plan, plan_interval
+    cdef dict spare_plans  # by the address of a subject: its plan, or its passes without one
     cdef dict forks  # by key, oldest first; None if there are none
     cdef tuple checks
     cdef Py_ssize_t depth  # how many checks come before this run
 
     cdef int set_checks(self, tuple checks) except -1
+    cdef int switch_plan(self, PyObject** arguments) except -1
     cdef int consider_plan(self, Walk* walk) except -1
     cdef Run child(self, Check check)
     cdef Run attach(self, tuple checks, Py_ssize_t oldest)

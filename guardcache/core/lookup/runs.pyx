@@ -15,6 +15,9 @@ cdef enum:
     BUCKETS_PER_RUN = 2  # at least. More would mean fewer collisions, but more cache misses
     FIRST_PLAN_INTERVAL = 2  # passes before a run gets its first plan
     MAX_PLAN_INTERVAL = 1 << 20
+    PASSES_BEFORE_SPARE_PLAN = 4
+    MAX_SPARE_PLANS = 128
+    MAX_CHECKS_IN_SPARE_PLANS = 1 << 16
 
 
 @cython.final
@@ -48,14 +51,25 @@ cdef class Run:
             steps[i] = step_for(check)
         self.steps, self.length, self.checks, self.plan = steps, len(checks), checks, None
         gc_untrack_if_acyclic(checks)
-        self.plan_interval = FIRST_PLAN_INTERVAL
+        self.plan_interval, self.spare_plans = FIRST_PLAN_INTERVAL, None
         reads_deeper = any([(<Check>check).term.slot < 0 for check in checks])
         self.passes_before_plan = FIRST_PLAN_INTERVAL if reads_deeper else 0
+        return 0
+
+    cdef int switch_plan(self, PyObject** arguments) except -1:
+        """Take up the spare plan for this call's subject, if there is one."""
+        subject = other_subject(self.plan, arguments)
+        if type(self.spare_plans.get(subject)) is Plan:
+            spare = self.spare_plans.pop(subject)  # so that none is overwritten, and freed, later
+            self.spare_plans[<size_t>self.plan.subject] = self.plan
+            self.plan = spare
         return 0
 
     cdef int consider_plan(self, Walk* walk) except -1:
         """Count a pass that had no help from a plan, and after enough of them make a new one."""
         cdef Run kept = self  # making a plan can collect garbage, which can change the tree
+        if prepare_spare_plan(self, walk) or is_stale(walk):
+            return 0
         self.passes_before_plan -= 1
         if has_paid_off(self.plan):
             self.passes_before_plan, self.plan_interval = 0, FIRST_PLAN_INTERVAL
@@ -137,6 +151,35 @@ cdef inline PyObject** link_to(Fork fork) noexcept:
 cdef object fork_key(Check check):
     guard = check.node.guard
     return check if guard.family is None else (id(type(guard)), guard.family, check.term)
+
+
+cdef size_t other_subject(Plan plan, PyObject** arguments) noexcept:
+    """The address of what this call has in the place of the plan's subject; 0 if it is the same."""
+    if plan is None or plan.subject == NULL or arguments == NULL:
+        return 0
+    cdef PyObject* subject = arguments[plan.subject_slot]
+    return 0 if subject == plan.subject else <size_t>subject
+
+
+cdef bint prepare_spare_plan(Run run, Walk* walk) except -1:
+    """Give each of a few objects that take turns, such as two models, a plan of its own."""
+    cdef size_t subject = other_subject(run.plan, walk.scope.arguments)
+    if subject == 0:
+        return False
+    if run.spare_plans is None:
+        run.spare_plans = {}
+    cdef dict spares = run.spare_plans
+    passes = spares.get(subject, 0)
+    cdef Py_ssize_t room = min(<int>MAX_SPARE_PLANS, <int>MAX_CHECKS_IN_SPARE_PLANS // run.length)
+    if type(passes) is not int or (passes == 0 and len(spares) >= room):
+        run.passes_before_plan, run.spare_plans = 1, None  # the next plan leaves the subject out
+        return False
+    spares[subject] = passes + 1
+    if passes + 1 >= <int>PASSES_BEFORE_SPARE_PLAN:
+        plan = make_plan(run.checks, &walk.scope, None)
+        if not is_stale(walk):
+            spares[subject] = plan
+    return True
 
 
 @cython.final

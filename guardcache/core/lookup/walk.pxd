@@ -39,6 +39,8 @@ cdef inline Py_ssize_t check_in_order(PyObject* run, Walk* walk) except -1:
 cdef inline bint check_run(PyObject* run, Walk* walk) except -1:
     cdef Py_ssize_t outcome = UNDECIDED
     if (<Run>run).plan is not None:
+        if (<Run>run).spare_plans is not None:
+            (<Run>run).switch_plan(walk.scope.arguments)
         outcome = follow((<Run>run).plan, walk)
     if outcome == UNDECIDED and not is_stale(walk):
         outcome = check_in_order(run, walk)

@@ -4,6 +4,7 @@ from guardcache.core.tensors.adapters import TensorInfo
 
 @final
 class ArrayReading:
+    def __init__(self, *args: object, **kwargs: object) -> None: ...
     @property
     def type(self) -> Any: ...
     @property

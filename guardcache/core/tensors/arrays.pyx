@@ -22,7 +22,8 @@ from functools import partial
 
 import numpy as np
 
-from guardcache.core.tensors.adapters import StandIn, listed_addresses
+from guardcache.core.tensors import adapters
+from guardcache.core.tensors.adapters import StandIn
 
 cnp.import_array()
 
@@ -36,7 +37,7 @@ cdef struct Listed:
 
 cdef Listed listed[<int>MAX_LISTED]
 cdef dict unlisted = {}  # by address: the reader, the number of tensor types then, a weak reference
-cdef object tensor_types = listed_addresses
+cdef object tensor_types = adapters.listed_addresses
 cdef View plain_view
 
 read_array_or_tensor(np.empty(0), &plain_view, 0)

@@ -45,7 +45,7 @@ def outcome(function, *args):
 def follows(function, *args, changes=()):
     """It has one graph and hits. After each change the result differs, and is still right."""
     fast = jit(function)
-    for _ in range(20):  # enough for witnesses to take over
+    for _ in range(20):  # enough for a plan to take over
         assert outcome(fast, *args) == (before := outcome(function, *args))
     assert (stats(fast).hits, stats(fast).breaks) == (19, 0)
     for change in changes:
