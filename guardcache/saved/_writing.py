@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+import guardcache._ops  # noqa: F401  # before its parts, or racing threads could deadlock
 from guardcache._errors import LoadError, SaveError
 from guardcache._inspect.lookup import is_one_of
 from guardcache._ops.custom import custom_call
