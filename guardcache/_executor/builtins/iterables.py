@@ -21,7 +21,7 @@ from guardcache._executor.python.folding import fold, try_out
 from guardcache._executor.python.keys import is_plain_key, key_variable
 from guardcache._executor.python.operators import is_identical, truth
 from guardcache._executor.state.class_facts import require_tuple_methods
-from guardcache._executor.state.exceptions import suppressing
+from guardcache._executor.state.exceptions import ending_iteration, suppressing
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
@@ -127,7 +127,7 @@ def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
     require_tuple_methods(trace, sequence, "__reversed__")
 
     def item_at(position: int) -> Variable:
-        with suppressing(trace, IndexError):
+        with (ending_iteration if is_object else suppressing)(trace, IndexError):
             return operators.get_item(trace, sequence, Constant(position))
         raise Unsupported("a sequence shrinks while it is reversed")
 

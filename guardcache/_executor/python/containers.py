@@ -23,7 +23,7 @@ from guardcache._executor.state.class_facts import (
     is_subclass,
     require_tuple_methods,
 )
-from guardcache._executor.state.exceptions import suppressing
+from guardcache._executor.state.exceptions import ending_iteration
 from guardcache._executor.state.heap import DELETED, MAX_ITEMS, Layout
 from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.new_objects import holds_object
@@ -486,7 +486,7 @@ def _ask_until(
 ) -> Variables:
     while method := special_method(trace, owner, name):
         item = None
-        with suppressing(trace, end):
+        with ending_iteration(trace, end):
             item = trace.call(method, *([Constant(next(counter))] if counter else []))
         if item is None:
             return

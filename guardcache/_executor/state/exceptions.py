@@ -19,6 +19,7 @@ from guardcache._executor.state.variables import (
     Variable,
     new_tuple,
 )
+from guardcache.sir import StatementKind
 
 
 @dataclass(eq=False)
@@ -104,3 +105,25 @@ def suppressing(trace: Trace, kind: type[BaseException]) -> Iterator[None]:
         if not is_subclass(trace, cls, Constant(kind)):
             raise
         del trace.frames[depth:]
+
+
+@contextlib.contextmanager
+def ending_iteration(trace: Trace, kind: type[Exception]) -> Iterator[None]:
+    """Swallow the exception by which an object says that it has no more items.
+
+    Array work can raise `IndexError` at run time too, and no recovery leads back into C code.
+    """
+    start = len(trace.graph.statements)
+
+    def refuse_array_work() -> None:
+        added = trace.graph.statements[start:] if kind is IndexError else ()
+        if any(each.kind in (StatementKind.NUMPY, StatementKind.TENSOR) for each in added):
+            raise Unsupported("array work in `__getitem__` could end an iteration with an error")
+
+    try:
+        with suppressing(trace, kind):
+            yield
+    except WouldRaise:
+        refuse_array_work()
+        raise
+    refuse_array_work()

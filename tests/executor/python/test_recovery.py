@@ -218,6 +218,40 @@ def test_a_handler_that_could_not_be_resumed_runs_in_python():
     assert stats(wrapper).graphs >= 2
 
 
+class Window:
+    """Python iterates over it by calling `__getitem__`, until that raises `IndexError`."""
+
+    def __init__(self, x, at):
+        self.x, self.at = x, at
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, position):
+        return self.x[self.at + (0, 1)[position]]
+
+
+@pytest.mark.parametrize(
+    "consume",
+    [
+        list,
+        lambda window: [item + 1 for item in window],
+        lambda window: list(reversed(window)),
+        lambda window: next(iter(window), None),
+    ],
+)
+def test_an_index_error_of_an_array_ends_an_iteration(consume):
+    def function(x, at):
+        return consume(Window(x * 2, at))
+
+    wrapper = jit(function)
+    for at in (GOOD, BAD, GOOD + 1):
+        run_both(function, wrapper, (X, at))
+    assert "could end an iteration" in explain(wrapper).breaks[0].reason
+    assert stats(wrapper).graphs >= 1
+    assert stats(wrapper).hits >= 1
+
+
 @guardcache.custom_op("recovery::waits(Tensor x) -> Tensor")
 def waits(x):
     raise KeyboardInterrupt
