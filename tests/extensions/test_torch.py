@@ -311,6 +311,19 @@ def test_a_checkpoint_sets_a_context_variable_for_a_while():
     assert scale.get() is None
 
 
+def test_a_container_that_a_checkpoint_returns_twice_is_one_object():
+    def twice(x):
+        parts = [x * 2]
+        return parts, {"again": parts}
+
+    def function(x):
+        parts, named = checkpoint(twice, x, use_reentrant=False)
+        parts.append(x.sin())
+        return sum(named["again"])
+
+    compare(function)
+
+
 def test_a_checkpoint_saves_only_its_input():
     def saved_by(function):
         saved = []

@@ -199,9 +199,9 @@ class _Outputs:
         self.symbols: list[Symbol] = []
         self.paths: list[Path] = []
         self.updated: list[Symbol] = []
+        self._containers: dict[Variable, Variable] = {}  # one that occurs twice stays one object
 
     def replace(self, value: Variable, path: Path) -> Variable:
-        trace = self._trace
         if isinstance(value, External) and value.examined:
             value = value.examined
         is_outer = value.exists_at_run_time and value.symbol not in self._body.defined
@@ -209,9 +209,15 @@ class _Outputs:
             return self._recorded(value, path, is_outer, *self._record)
         if is_outer or isinstance(value, Constant | Number):
             return value
+        if isinstance(value, Tensor | GraphValue):
+            return self._output(value, value.meta, path)
+        if value not in self._containers:
+            self._containers[value] = self._container(value, path)
+        return self._containers[value]
+
+    def _container(self, value: Variable, path: Path) -> Variable:
+        trace = self._trace
         match value:
-            case Tensor() | GraphValue():
-                return self._output(value, value.meta, path)
             case Sequence(items=list(items)):
                 with trace.nesting.walk(value):
                     items = [self.replace(item, (*path, at)) for at, item in enumerate(items)]
