@@ -109,6 +109,8 @@ def _fill(
         result = trace.call(body, *args, **kwargs)
         if any(statement.outputs for statement in statements[start:]):
             raise Unsupported("it makes objects or arrays")
+        if any(statement.mutates for statement in statements[start:]):
+            raise Unsupported("it writes to an array")  # which the real call would not declare
         if result.source is None and result is not NONE:
             result = literal(trace.known(result))
             result.symbol = None if result is NONE else symbol

@@ -187,6 +187,19 @@ def test_a_cached_array_is_that_very_array():
     assert "has to fill its cache" in str(explain(jitted))
 
 
+def test_a_cache_that_writes_to_an_array_is_filled_at_a_break():
+    counts = np.zeros(3)
+
+    @functools.cache
+    def count(n):
+        counts[n] = 1
+
+    jitted = jit(lambda x: (x + counts, count(1), x + counts))
+    before, _, after = jitted(X)
+    assert (after - before).tolist() == [0, 1, 0]
+    assert "it writes to an array" in explain(jitted).breaks[0].reason
+
+
 def test_a_hit_marks_the_entry_as_used_last():
     calls = []
     cached = functools.lru_cache(2)(calls.append)
