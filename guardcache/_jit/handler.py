@@ -24,6 +24,7 @@ from guardcache.core import (
     Frame,
     GuardNode,
     GuardNodeBase,
+    LocalVarExprNode,
 )
 from guardcache.core.handler import Answer, Prediction
 from guardcache.core.tree import read_if_holds
@@ -207,6 +208,7 @@ class MissHandler(PicklableHandler):
         from guardcache.backends.timing import Timer
 
         backend = self._program.backend
+        sources = dict(zip(translation.graph.inputs, translation.inputs, strict=True))
         timer = Timer(functools.partial(_record_compile, weakref.ref(self._program)))
         with timer.counting(by_caller=True):
             try:
@@ -219,20 +221,20 @@ class MissHandler(PicklableHandler):
                 self._thrashing.count_failure()
                 self._refuse(_internal_error(frame, error), cache)
                 return None
-            entry.compile_ahead(values)
-        if entry.guards:
-            sources = dict(zip(entry.graph.inputs, translation.inputs, strict=True))
-            assumed = [GuardNode(guard, [sources[symbol]]) for symbol, guard in entry.guards]
-            translation.guards = [*translation.guards, *assumed]
+            held = {s for s, source in sources.items() if type(source) is not LocalVarExprNode}
+            entry.compile_ahead(values, held)
+        assumed = [GuardNode(guard, [sources[symbol]]) for symbol, guard in entry.guards]
+        inputs = [sources[symbol] for symbol in entry.parameters]
         translation.graph = entry.graph
         # Counted first, or a thread that hits at once would take the function for one with none.
         cache.record_compile(0.0, entry.graphs)
-        cache.add(translation.guards, entry.function, inputs=translation.inputs, detail=translation)
+        cache.add([*translation.guards, *assumed], entry.function, inputs=inputs, detail=translation)
         stop, counted = translation.stop, self._program.breaks
         if stop and not stop.is_consequence and str(stop) not in counted:
             counted.add(str(stop))
             cache.record_break(stop.file, stop.line, stop.reason)
-        return entry.function, values
+        known = dict(zip(sources, values, strict=True))
+        return entry.function, tuple(known[symbol] for symbol in entry.parameters)
 
     def _refuse(self, refusal: Refusal, cache: CacheControl) -> None:
         must_raise = self._program.fullgraph and not refusal.is_own_error

@@ -1,7 +1,7 @@
 """Turn the graph of a translation into the function that its entry calls, on any backend."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,16 +44,21 @@ _ALIGNMENT = 4096  # bytes, up to which the copy of an array is aligned as the a
 @dataclass
 class Entry:
     function: Function
+    parameters: Sequence[Symbol]  # the inputs of the graph that `function` takes, in its order
     graph: Graph  # as `explain` shows it
     graphs: int  # how many that counts as
     guards: list[tuple[Symbol, GuardBase]] = field(default_factory=list)  # the backend's own
     first_run: CompiledRun | None = None  # if the function begins with one
 
-    def compile_ahead(self, values: Sequence[Any]) -> None:
-        """Have a compiler that needs real inputs work now, so that no entry outlives its error."""
+    def compile_ahead(self, values: Sequence[Any], held: Collection[Symbol]) -> None:
+        """Have a compiler that needs real inputs work now, so that no entry outlives its error.
+
+        What it assumes of the inputs that objects hold, such as weights, may join `guards`.
+        """
         if self.first_run is not None:
             known = dict(zip(self.graph.inputs, values, strict=True))
-            self.first_run.compile_for([known[symbol] for symbol in self.first_run.inputs])
+            operands = [known[symbol] for symbol in self.first_run.inputs]
+            self.guards += self.first_run.compile_for(operands, held)
 
 
 def is_python(statement: Statement) -> bool:
@@ -85,21 +90,20 @@ def compile_entry(
         statements = _delegate(graph, result, known, backend, guards)
     else:
         statements = precomputed(statements, result)
-    function = _only_call(graph, statements, result) or compile_with_recoveries(
-        graph.inputs, statements, result, location
-    )
+    if function := _only_call(statements, result):
+        return Entry(function, statements[0].args, graph, count, guards)
+    function = compile_with_recoveries(graph.inputs, statements, result, location)
     first_run = runs[0] if runs and statements[0].op.function is runs[0] else None
-    return Entry(function, graph, count, guards, first_run)
+    return Entry(function, graph.inputs, graph, count, guards, first_run)
 
 
-def _only_call(graph: Graph, statements: Sequence[Statement], result: object) -> Function | None:
+def _only_call(statements: Sequence[Statement], result: object) -> Function | None:
     """An entry that only returns the output of a backend's callable needs no Python frame."""
     if len(statements) != 1 or recovery_of(call := statements[0]) is not None:
         return None
     if type(checked := call.op.function) is not CheckedCall or call.outputs[0] is not result:
         return None
-    takes_inputs = tuple(call.args) == tuple(graph.inputs)
-    return CheckedCall(checked.function, len(call.outputs), True) if takes_inputs else None
+    return CheckedCall(checked.function, len(call.outputs), True)
 
 
 def _place(graph: Graph, result: object, target: Target) -> tuple[Graph, Sequence[Statement]]:

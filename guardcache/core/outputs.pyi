@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any, Self, final
 
+from guardcache.core.guard import GuardBase
+
 def checked_outputs(outputs: Any, count: int) -> Any: ...
 
 @final
@@ -11,3 +13,7 @@ class CheckedCall:
     @property
     def function(self) -> Callable[..., Any]: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+@final
+class StorageOffsetGuard(GuardBase):
+    def __new__(cls, tensor_type: type, offset: int, fields: Any) -> Self: ...

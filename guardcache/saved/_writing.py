@@ -52,6 +52,7 @@ MAX_PARTS = 1_000_000
 class Translation(Protocol):
     """The detail that `jit` keeps with an entry."""
 
+    guards: list[GuardNodeBase]  # without what the backend assumed, as a file outlives the backend
     inputs: list[ExprNodeBase]
     graph: Graph
     result: object
@@ -135,7 +136,7 @@ class _FunctionWriter:
                 "its entries are stale, since globals or attributes that they read have changed: "
                 "call it again"
             )
-        records = [self._entry(nodes, detail) for nodes, detail in live]
+        records = [self._entry(detail) for _, detail in live]
         outputs = {name: None for _, detail in live for name in _output_names(detail)}
         parameters = [self._parameter(each) for each in self._parameters]
         return {"parameters": parameters, "outputs": list(outputs), "entries": records}
@@ -155,7 +156,7 @@ class _FunctionWriter:
         settled = [n for n in nodes if not checks.checks_arguments(n) and checks.modes(n) is None]
         return bool(settled) and GuardTree([settled]).lookup(self._frame) is None
 
-    def _entry(self, nodes: Sequence[GuardNodeBase], detail: Translation | str) -> dict[str, Any]:
+    def _entry(self, detail: Translation | str) -> dict[str, Any]:
         if isinstance(detail, str):
             raise SaveError(f"a call of it {detail}")
         if detail.stop is not None:
@@ -168,7 +169,7 @@ class _FunctionWriter:
         for statement in graph.statements:
             _refuse_python(statement)
             refuse_opaque(statement)
-        guards = self._checks.guards(nodes)
+        guards = self._checks.guards(detail.guards)
         for record, expr in zip(inputs, sources.values(), strict=True):
             try:
                 record["from"] = self._checks.expression(expr)

@@ -18,6 +18,8 @@ class Compilation:
     values: Mapping[Symbol, Any]  # of those inputs that exist yet
     is_first: bool = True  # False if this graph was compiled before, for other inputs
     guards: list[tuple[Symbol, GuardBase]] = field(default_factory=list)
+    # The inputs that are likely to pass their guards in all later calls, as weights do.
+    steady: set[Symbol] = field(default_factory=set)
     # The built-in compilers also relate inputs to each other. A test gets the values of all.
     tests: list[Callable[[Sequence[Any]], bool]] = field(default_factory=list)
 

@@ -16,6 +16,7 @@ from guardcache.backends._offload.stretches import Stretch, find_stretches
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends._offload.variants import Variants
 from guardcache.backends.eager import compile_function
+from guardcache.core import GuardBase
 from guardcache.core.outputs import checked_outputs
 from guardcache.sir import Graph, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import (
@@ -81,7 +82,9 @@ class CompiledRun:
         graph = Graph(_free(statements), results, list(map(replace, statements)), name)
         self._variants = Variants(graph, self._compiler.compile)
         self.inputs, self._outputs = _free([*stretch.numbers, *statements]), (*results, *numbers)
-        self._operands = compile_function(self.inputs, stretch.numbers, (graph.inputs, numbers))
+        self._operands: Function | None = None  # if they are just the inputs
+        if stretch.numbers:
+            self._operands = compile_function(self.inputs, stretch.numbers, (graph.inputs, numbers))
         written = written_by(statements)
         self._written = [at for at, symbol in enumerate(graph.inputs) if symbol in written]
         self._read = [
@@ -102,16 +105,21 @@ class CompiledRun:
         check = Statement(Op.of_function(_pass_on), (error,), kind=StatementKind.PYTHON)
         run = Run(self._stretch.on_tensors, self.inputs, self._outputs)
         recovery = Recovery(error, [check, *original, *rest], result)
-        return with_recovery(run.as_call(Op(self._target.name, self)), recovery)
+        # Hundreds of weights are passed on more cheaply as one tuple.
+        call = replace(run.as_call(Op(self._target.name, self)), args=(self.inputs,))
+        return with_recovery(call, recovery)
 
-    def compile_for(self, values: Sequence[Any]) -> None:
-        """Compile now what a call with these values would."""
+    def compile_for(
+        self, values: Sequence[Any], in_sight: Collection[Symbol]
+    ) -> list[tuple[Symbol, GuardBase]]:
+        """Compile now what a call would. The entry must check the guards that this returns."""
         try:
-            self._select(self._operands_of(values)[0])
+            self._select(self._operands_of(values)[0], in_sight)
         except NotLoweredError as refusal:
             self._reason = str(refusal)
+        return list(self._variants.left_to_entry)
 
-    def __call__(self, *values: Any) -> Sequence[Any]:
+    def __call__(self, values: Sequence[Any]) -> Sequence[Any]:
         try:
             operands, numbers = self._operands_of(values)
             return *self._checked(self._run(self._select(operands), operands)), *numbers
@@ -121,17 +129,19 @@ class CompiledRun:
         raise _RunsUncompiledError
 
     def _operands_of(self, values: Sequence[Any]) -> Any:
+        if self._operands is None:
+            return values, ()
         try:
             return self._operands(*values)
         except Exception as error:
             raise NotLoweredError(f"arithmetic on numbers raised {type(error).__name__}") from None
 
-    def _select(self, operands: Sequence[Any]) -> Function:
+    def _select(self, operands: Sequence[Any], in_sight: Collection[Symbol] = ()) -> Function:
         if reason := self._target.why_unavailable(()):
             raise NotLoweredError(reason)
         if self._written and self._overlaps(operands):
             raise NotLoweredError("an updated tensor shares memory with another input")
-        return self._variants.select(operands)
+        return self._variants.select(operands, in_sight)
 
     def _run(self, compiled: Function, operands: Sequence[Any]) -> Any:
         undo: Callable[[], None] | None = None

@@ -99,6 +99,8 @@ def _compile(compiler: Function, graph: Graph, written: Collection[Symbol]) -> F
         type(each) is Placeholder and type(each.read) is operator.itemgetter
         for each in inputs.operands.values()
     )
+    if is_direct and not before:
+        return compiled  # type: ignore[no-any-return]
     reads = None if is_direct else [each.read for each in placeholders]
     return functools.partial(_run, compiled, reads, before, after)
 

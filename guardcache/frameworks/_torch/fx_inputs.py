@@ -10,13 +10,16 @@ from torch._dynamo.source import LocalSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
 
-from guardcache.core import Frame, GuardNode, GuardTree, ValueMatchGuard, merge_guard
+from guardcache.core import Frame, GuardNode, GuardTree, ValueMatchGuard
 from guardcache.core.operators import CallExprNode
+from guardcache.core.outputs import StorageOffsetGuard
 from guardcache.core.tensors.guards import StridesMatchGuard, TensorClassGuard
 from guardcache.frameworks._torch import thread_state
+from guardcache.frameworks._torch.fields import locate_fields
 from guardcache.sir import Symbol
 from guardcache.sir.internal import Compilation, meta_of
 
+_FIELDS = dict.fromkeys((torch.Tensor, torch.nn.Parameter), locate_fields(torch))
 _MIN_SIZE = 2  # torch takes it for granted of a size that is symbolic
 _ALIGNMENT = 16  # bytes, which kernels for GPUs count on
 # Compilers choose kernels by these, and write the number of threads into their loops.
@@ -60,7 +63,6 @@ class Inputs:
         self.operands: dict[Symbol, Placeholder | Any] = {}  # a constant if it is not passed
         self._by_size: dict[Hashable, Any] = {}
         self._varying: list[tuple[Any, _Read]] = []  # the fakes with symbols, and their sources
-        self._offsets: dict[int, int] = {}
         self._seen: set[int] = set()
         self._kept: list[Any] = []  # the mode knows a real tensor's fake only while that lives
         # Tensors first, so that a number which is one of their sizes gets the same symbol.
@@ -70,7 +72,6 @@ class Inputs:
         for at, symbol in enumerate(compilation.inputs):
             if symbol not in self.operands:
                 self.operands[symbol] = self._number(at, symbol, symbol in as_tensors)
-        self._assume_offsets()
 
     def assume_sizes(self) -> None:
         """Guard what was asked of the symbolic sizes and strides, by us or by the compiler."""
@@ -102,7 +103,7 @@ class Inputs:
     def _tensor(self, at: int, symbol: Symbol, real: Any) -> Placeholder:
         shape = [self._size(at, symbol, axis, size) for axis, size in enumerate(real.shape)]
         ranges = [(n, n) if type(n) is int else (_MIN_SIZE, sys.maxsize) for n in shape]
-        guard: Any = TensorClassGuard(real, ranges, _ALIGNMENT)
+        guards: list[Any] = [TensorClassGuard(real, ranges, _ALIGNMENT)]
         strides, offset = real.stride(), real.storage_offset()
         is_static = all(type(size) is int for size in shape)
         if not is_static:
@@ -112,11 +113,13 @@ class Inputs:
         if offset and (is_batch or not is_static):
             offset, is_static = self._symbol(offset, False), False
         if is_static:
-            self._offsets[at] = offset
+            guards.append(StorageOffsetGuard(type(real), offset, _FIELDS.get(type(real))))
             # The class includes being contiguous, which fixes the stride of each longer axis.
             if not (real.is_contiguous() and all(size >= _MIN_SIZE for size in shape)):
-                guard = merge_guard([guard, StridesMatchGuard(strides)])
-        self._compilation.guards.append((symbol, guard))
+                guards.append(StridesMatchGuard(strides))
+            if _is_steady(symbol, real):
+                self._compilation.steady.add(symbol)
+        self._compilation.guards += [(symbol, guard) for guard in guards]
 
         is_written, is_leaf = symbol in self._written, real.is_leaf
         if is_written:  # a leaf refuses some writes
@@ -184,19 +187,19 @@ class Inputs:
             fake._is_param = isinstance(real, torch.nn.Parameter)
             return fake if is_leaf else torch._C._functions.DelayedError("a fake", 1)(fake)
 
-    def _assume_offsets(self) -> None:
-        positions, offsets = list(self._offsets), list(self._offsets.values())
-        offset_of = torch.Tensor.storage_offset
-        self._compilation.tests.append(
-            lambda values: list(map(offset_of, map(values.__getitem__, positions))) == offsets
-        )
-
 
 def assume_modes(compilation: Compilation, reads: Iterable[Callable[[], Any]]) -> None:
     """Guard the modes and switches of torch, and what these further functions give."""
     frame, state = Frame(), [*thread_state.modes(), *map(CallExprNode, (*_SWITCHES, *reads))]
     tree = GuardTree([[GuardNode(ValueMatchGuard(each.eval(frame)), [each]) for each in state]])
     compilation.tests.append(lambda values: tree.lookup(frame) is not None)
+
+
+def _is_steady(symbol: Symbol, real: Any) -> bool:
+    """A view is not, unless it is a parameter: the next call may well bring another."""
+    is_whole = real.is_contiguous() and not real.storage_offset()
+    is_fixed = all(type(size) is int for size in meta_of(symbol).shape)
+    return is_fixed and (is_whole or isinstance(real, torch.nn.Parameter))
 
 
 def _scalar(value: float) -> Any:
