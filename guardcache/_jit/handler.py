@@ -228,7 +228,9 @@ class MissHandler(PicklableHandler):
         translation.graph = entry.graph
         # Counted first, or a thread that hits at once would take the function for one with none.
         cache.record_compile(0.0, entry.graphs)
-        cache.add([*translation.guards, *assumed], entry.function, inputs=inputs, detail=translation)
+        cache.add(
+            [*translation.guards, *assumed], entry.function, inputs=inputs, detail=translation
+        )
         stop, counted = translation.stop, self._program.breaks
         if stop and not stop.is_consequence and str(stop) not in counted:
             counted.add(str(stop))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from guardcache.backends import registry
@@ -44,6 +45,7 @@ class FxBackend:
         """For a backend of your own that passes its graphs on."""
         from guardcache.backends.delegation import compile_entry
 
+        sir = replace(sir, statements=list(map(replace, sir.statements)))  # without recoveries
         return compile_entry(sir, tuple(sir.outputs), None, self, example_inputs).function
 
     def __repr__(self) -> str:

@@ -75,6 +75,12 @@ def find_stretches(
     yield from _finished(stretch)
 
 
+def free_symbols(statements: Sequence[Statement]) -> tuple[Symbol, ...]:
+    """Those that they read and do not define."""
+    defined = {symbol for each in statements for symbol in each.outputs}
+    return tuple({s: None for each in statements for s in each.inputs if s not in defined})
+
+
 def _finished(stretch: Stretch) -> Iterator[Stretch | Statement]:
     """It ends with its last tensor statement. One that only sets modes is not worth compiling."""
     statements = stretch.statements

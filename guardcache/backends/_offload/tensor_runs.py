@@ -12,12 +12,14 @@ from typing import Any
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.text import printable
 from guardcache.backends._offload.effects import can_fail, written_by
-from guardcache.backends._offload.stretches import Stretch, find_stretches
+from guardcache.backends._offload.stores import without_hidden_stores
+from guardcache.backends._offload.stretches import Stretch, find_stretches, free_symbols
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends._offload.variants import Variants
 from guardcache.backends.eager import compile_function
 from guardcache.core import GuardBase
 from guardcache.core.outputs import checked_outputs
+from guardcache.frameworks.extensions import RealCall
 from guardcache.sir import Graph, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import (
     Recovery,
@@ -50,7 +52,11 @@ def compile_tensor_runs(
         if each in reasons
     )
     kinds = StatementKind.PYTHON, StatementKind.SYMBOLIC
-    movable = {each for each in graph.statements if each.kind in kinds}
+    movable = {
+        each
+        for each in graph.statements
+        if each.kind in kinds and type(each.op.function) is not RealCall
+    }
     parts = find_stretches(program, {*on_tensors} - reasons.keys(), movable, compiler.calls_python)
     backwards: list[Statement] = []
     read_later, first_note = set(symbols_in(result)), len(notes)
@@ -58,7 +64,7 @@ def compile_tensor_runs(
         if isinstance(part, Statement):
             statements = [part]
         else:
-            afterwards = list(map(replace, part.afterwards))  # which drops their recoveries
+            afterwards = without_hidden_stores(part.afterwards, read_later)
             read_later.update(symbol for each in afterwards for symbol in each.inputs)
             run = CompiledRun(part, read_later, graph.name, target)
             notes.insert(first_note, run)
@@ -79,9 +85,12 @@ class CompiledRun:
         statements = stretch.graph_statements()
         results = _defined(stretch.on_tensors, read_later)
         numbers = _defined(stretch.numbers, read_later)
-        graph = Graph(_free(statements), results, list(map(replace, statements)), name)
+        graph = Graph(free_symbols(statements), results, list(map(replace, statements)), name)
         self._variants = Variants(graph, self._compiler.compile)
-        self.inputs, self._outputs = _free([*stretch.numbers, *statements]), (*results, *numbers)
+        self.inputs, self._outputs = (
+            free_symbols([*stretch.numbers, *statements]),
+            (*results, *numbers),
+        )
         self._operands: Function | None = None  # if they are just the inputs
         if stretch.numbers:
             self._operands = compile_function(self.inputs, stretch.numbers, (graph.inputs, numbers))
@@ -193,11 +202,6 @@ class CompiledRun:
 def _pass_on(error: BaseException) -> None:
     if not isinstance(error, _RunsUncompiledError):
         raise error
-
-
-def _free(statements: Sequence[Statement]) -> tuple[Symbol, ...]:
-    defined = {symbol for each in statements for symbol in each.outputs}
-    return tuple({s: None for each in statements for s in each.inputs if s not in defined})
 
 
 def _defined(statements: Sequence[Statement], wanted: Collection[Symbol]) -> tuple[Symbol, ...]:
