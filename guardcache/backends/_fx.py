@@ -46,7 +46,9 @@ class FxBackend:
         from guardcache.backends.delegation import compile_entry
 
         sir = replace(sir, statements=list(map(replace, sir.statements)))  # without recoveries
-        return compile_entry(sir, tuple(sir.outputs), None, self, example_inputs).function
+        entry = compile_entry(sir, tuple(sir.outputs), None, self, example_inputs)
+        positions = [*map({s: at for at, s in enumerate(sir.inputs)}.__getitem__, entry.parameters)]
+        return lambda *inputs: entry.function(*[inputs[at] for at in positions])
 
     def __repr__(self) -> str:
         return f"fx({self.compiler!r})"

@@ -1,7 +1,7 @@
 """Turn the graph of a translation into the function that its entry calls, on any backend."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from guardcache.backends import registry
@@ -12,15 +12,19 @@ from guardcache.backends._offload.tensor_runs import CompiledRun, compile_tensor
 from guardcache.backends._users import delegate, is_python
 from guardcache.backends.eager.internal import compile_with_recoveries, precomputed
 from guardcache.core import GuardBase
-from guardcache.core.outputs import CheckedCall
+from guardcache.core.outputs import CheckedCall, PackedCall
 from guardcache.sir import (
     Graph,
     Location,
+    Op,
     Statement,
+    StatementKind,
     Symbol,
 )
 from guardcache.sir.internal import (
+    Recovery,
     recovery_of,
+    with_recovery,
 )
 
 __all__ = ["Backend", "Entry", "compile_entry", "is_python"]
@@ -71,9 +75,10 @@ def compile_entry(
         statements = precomputed(statements, result)
     if function := _only_call(statements, result):
         return Entry(function, statements[0].args, graph, count, guards)
+    if runs and statements[0].op.function is runs[0]:
+        return Entry(*_packed(statements, result, location), graph, count, guards, runs[0])
     function = compile_with_recoveries(graph.inputs, statements, result, location)
-    first_run = runs[0] if runs and statements[0].op.function is runs[0] else None
-    return Entry(function, graph.inputs, graph, count, guards, first_run)
+    return Entry(function, graph.inputs, graph, count, guards)
 
 
 def _only_call(statements: Sequence[Statement], result: object) -> Function | None:
@@ -83,6 +88,33 @@ def _only_call(statements: Sequence[Statement], result: object) -> Function | No
     if type(checked := call.op.function) is not CheckedCall or call.outputs[0] is not result:
         return None
     return CheckedCall(checked.function, len(call.outputs), True)
+
+
+def _packed(
+    statements: Sequence[Statement], result: object, location: Location | None
+) -> tuple[Function, Sequence[Symbol]]:
+    """The function and the parameters of an entry that begins with a `CompiledRun`.
+
+    A frame is slow to hold hundreds of weights. So it gets one tuple of the run's operands, and
+    one of the inputs that only the run's recovery reads, which unpacks them both.
+    """
+    call, *rest = statements
+    (operands,), recovery = call.args, recovery_of(call)
+    assert recovery is not None
+    read = Recovery(recovery.error, rest, result).inputs
+    others = dict.fromkeys(symbol for symbol in read if symbol not in call.outputs)
+    passed = {*operands, *others}
+    spares = tuple(symbol for symbol in recovery.inputs if symbol not in passed)
+    packs = {Symbol("operands"): operands, Symbol("spares"): spares}
+    unpacking = []
+    for pack, symbols in packs.items():
+        outputs = tuple(Symbol("again") if each in others else each for each in symbols)
+        op, kind = Op.of_function(tuple), StatementKind.PYTHON
+        unpacking.append(Statement(op, (pack,), {}, outputs, kind=kind, unpacks=bool(outputs)))
+    recovery = Recovery(recovery.error, [*unpacking, *recovery.statements], recovery.result)
+    call = with_recovery(replace(call, args=(*packs,)[:1]), recovery)
+    function = compile_with_recoveries([*packs, *others], [call, *rest], result, location)
+    return PackedCall(function, len(operands), len(spares)), (*operands, *spares, *others)
 
 
 def _place(graph: Graph, result: object, target: Target) -> tuple[Graph, Sequence[Statement]]:

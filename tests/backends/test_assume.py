@@ -57,12 +57,13 @@ def test_the_result_of_an_earlier_graph_is_checked_when_it_exists():
     def function(x, log):
         view = x[::2]
         log.append(1)
+        view += 1  # a write to an input keeps the store between two graphs
         return view * 2
 
     backend = ForStrides()
-    wrapper, x = jit(function, backend=backend), np.arange(8.0)
+    wrapper = jit(function, backend=backend)
     for _ in range(3):
-        assert_same(wrapper(x, []), function(x, []))
+        assert_same(wrapper(np.arange(8.0), []), function(np.arange(8.0), []))
     assert (backend.compiled, stats(wrapper).hits) == (3, 2)
 
 

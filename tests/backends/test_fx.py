@@ -138,6 +138,56 @@ def test_strides_offsets_and_alignment_are_guarded(dynamic):
     assert seen == [True] * 12
 
 
+@pytest.mark.parametrize("kind", [nn.Parameter, lambda tensor: tensor])
+def test_the_layout_of_a_weight_is_a_guard_of_the_entry(kind):
+    def layout_of(x):
+        return x.stride(), x.storage_offset(), x.data_ptr() % 16 == 0
+
+    def compiler(module, examples):
+        layouts = [(x.stride(), x.storage_offset(), x.data_ptr() % 16 == 0) for x in examples]
+        return lambda *inputs: seen.append([*map(layout_of, inputs)] == layouts) or module(*inputs)
+
+    def function(layer, x):
+        return layer.weight + x
+
+    seen, layer, memory = [], nn.Module(), ramp(32)
+    layer.weight = kind(memory[:4].view(1, 4))
+    shifted = torch.from_numpy(ramp(5).numpy()[1:]).view(1, 4)
+    wrapper = jit(function, backend=fx(compiler), fullgraph=True)
+    for view in (layer.weight.data, memory[4:8].view(1, 4), shifted, memory.view(4, 8)[:1, :4]):
+        layer.weight.data = view
+        for _ in range(40):  # enough for the lookup to make a plan
+            assert_equal(wrapper(layer, ramp(4)), function(layer, ramp(4)))
+    assert seen == [True] * 160
+    assert stats(wrapper).misses > 1
+    assert "layer.weight.storage_offset()" in str(explain(wrapper)).replace(
+        "._parameters['weight']", ".weight"
+    )
+
+
+def test_only_stores_that_are_overwritten_unseen_are_left_out():
+    def function(state, other, x):
+        for step in range(4):
+            state.first, other.second = {"step": step}, x
+            x = x + 1
+            if step == 1:
+                del state.first
+            other.first = step
+        state.second = state.first = [x]
+        return x * 2
+
+    wrapper, _ = recorded(function)
+    for is_same in (False, True):
+        states = []
+        for f in (wrapper, function):
+            state = Cache()
+            other = state if is_same else Cache()
+            f(state, other, torch.tensor(1))
+            states.append(repr((vars(state), vars(other))))
+        assert states[0] == states[1]
+    assert stats(wrapper).graphs == stats(wrapper).entries
+
+
 def test_batches_of_one_tensor_do_not_each_compile():
     wrapper, recorder = recorded(lambda x: x * 2)
     for batch in ramp(40, 4).split(2):

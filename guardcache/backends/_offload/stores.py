@@ -1,5 +1,6 @@
 """Leaves out the stores that nothing can see, once no operator runs between them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -15,22 +16,26 @@ def without_hidden_stores(
     The first stays too, as it decides the attribute's place in `__dict__`. The statements that
     are left have no recoveries, which would describe the places that they were moved from.
     """
-    first = {_attribute(each): each for each in reversed(statements)}
-    kept: list[Statement] = []
-    overwritten: set[tuple[Symbol, str]] = set()
-    read: set[Symbol] = set()
-    for each in reversed(statements):
+    hidden: set[Statement] = set()
+    stores = defaultdict[object, list[Statement]](list)
+    for each in statements:
         if attribute := _attribute(each):
-            if attribute in overwritten and first[attribute] is not each:
-                continue
-            overwritten.add(attribute)
-        elif each.op is not BUILD and each.op.function is not id and each.op.function is not dict:
-            overwritten.clear()  # it may read any of them
-        elif not any(symbol in read or symbol in read_later for symbol in each.outputs):
-            continue
-        kept.append(each)
-        read.update(each.inputs)
-    return list(map(replace, reversed(kept)))
+            earlier = stores[attribute]
+            if len(earlier) == 2:
+                hidden.add(earlier.pop())
+            earlier.append(each)
+        elif not _only_makes(each):
+            stores.clear()  # it may read or delete any attribute
+    kept, read = [], set(read_later)
+    for each in reversed(statements):
+        if each not in hidden and not (_only_makes(each) and read.isdisjoint(each.outputs)):
+            kept.append(replace(each))
+            read.update(each.inputs)
+    return kept[::-1]
+
+
+def _only_makes(statement: Statement) -> bool:
+    return statement.op is BUILD or statement.op.function is id or statement.op.function is dict
 
 
 def _attribute(statement: Statement) -> tuple[Symbol, str] | None:
