@@ -128,10 +128,11 @@ class CompiledRun:
             self._reason = str(refusal)
         return list(self._variants.left_to_entry)
 
-    def __call__(self, values: Sequence[Any]) -> Sequence[Any]:
+    def __call__(self, values: Sequence[Any]) -> Any:
         try:
             operands, numbers = self._operands_of(values)
-            return *self._checked(self._run(self._select(operands), operands)), *numbers
+            outputs, count = self._run(self._select(operands), operands), self._result_count
+            return (*checked_outputs(outputs, count), *numbers) if count else numbers
         except NotLoweredError as refusal:
             self._calls_uncompiled += 1
             self._reason = str(refusal)
@@ -166,9 +167,6 @@ class CompiledRun:
             elif self._written:
                 raise  # running the statements again would repeat some writes
             raise NotLoweredError(f"the compiled code raised {type(error).__name__}") from None
-
-    def _checked(self, outputs: Any) -> Any:
-        return checked_outputs(outputs, self._result_count) if self._result_count else ()
 
     def _overlaps(self, operands: Sequence[Any]) -> bool:
         spans = sorted(

@@ -45,15 +45,19 @@ class Variants:
     def add(self, compilation: Compilation, outcome: Function | str) -> None:
         places = {symbol: at for at, symbol in enumerate(self._graph.inputs)}
         checked = [each for each in compilation.guards if each not in self.left_to_entry]
-        positions = [places[symbol] for symbol, _ in checked]
         # Most weights of a model are alike, and a few guards stay in the processor's cache.
-        shared = {guard: guard for _, guard in checked}
-        guards, tests = [shared[guard] for _, guard in checked], compilation.tests
+        shared = {guard: guard.check for _, guard in checked}
+        checks = [(shared[guard], places[symbol]) for symbol, guard in checked]
+        tests = compilation.tests
 
         def holds(values: Sequence[Any]) -> bool:
-            if not all(map(GuardBase.check, guards, map(values.__getitem__, positions))):
-                return False
-            return all(test(values) for test in tests)
+            for check, at in checks:
+                if not check(values[at]):
+                    return False
+            for test in tests:  # noqa: SIM110 (a generator takes longer than most tests)
+                if not test(values):
+                    return False
+            return True
 
         self._variants.append((holds, outcome))
 
