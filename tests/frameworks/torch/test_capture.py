@@ -36,6 +36,8 @@ def compare(function, *makers, **options):
                 args = make()
                 outcomes.append((each(*args), args, torch.get_rng_state()))
             assert_same(*outcomes)
+    if options.get("fullgraph"):
+        assert list(map(str, guardcache.explain(wrapper).breaks)) == []
     return guardcache.stats(wrapper)
 
 
