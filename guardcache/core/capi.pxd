@@ -53,3 +53,8 @@ cdef extern from "compat.h":
 cdef inline size_t mix(size_t digest, size_t word) noexcept:
     """Fold one word into a digest. Tables index by the high bits, which this mixes best."""
     return (digest + (digest >> 29) + word) * <size_t>0x9E3779B97F4A7C15ULL
+
+
+cdef inline size_t address_of(object value) noexcept:
+    """Unlike `id`, it runs no audit hook, which would be user code where none may run."""
+    return <size_t><PyObject*>value

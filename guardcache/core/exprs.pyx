@@ -3,7 +3,7 @@
 cimport cython
 
 from guardcache.core.arguments cimport require_count, require_name, wrong_type
-from guardcache.core.capi cimport gc_attribute, gc_dict_get, gc_list_get
+from guardcache.core.capi cimport address_of, gc_attribute, gc_dict_get, gc_list_get
 from guardcache.core.frame cimport MISSING, OPAQUE, as_frame, find_global
 
 import struct
@@ -39,7 +39,7 @@ cdef class ExprNodeBase:
             raise TooLarge(f"the expression is nested more than {MAX_DEPTH} deep")
         if self.size > MAX_SIZE:
             raise TooLarge(f"the expression has more than {MAX_SIZE} nodes")
-        self.hash = hash((id(type(self)), key, left, right))
+        self.hash = hash((address_of(type(self)), key, left, right))
         return 0
 
     cdef object apply(self, Frame frame, object left, object right):
@@ -133,7 +133,7 @@ cdef object literal_key(object value, int depth):
         return ("float", struct.pack("d", value))
     if cls is tuple and depth < MAX_LITERAL_DEPTH:
         return ("tuple", tuple([literal_key(item, depth + 1) for item in value]))
-    return id(value)
+    return address_of(value)
 
 
 @cython.final
@@ -172,7 +172,7 @@ cdef class ExternVarExprNode(VariableExprNode):
     def __cinit__(self, var_name, value_ptr):
         self.var_name = require_name("var_name", var_name)
         self.value = value_ptr
-        self.define((self.var_name, id(value_ptr)))
+        self.define((self.var_name, address_of(value_ptr)))
 
     cdef object apply(self, Frame frame, object left, object right):
         return self.value

@@ -1,3 +1,4 @@
+from guardcache.core.capi cimport address_of
 from guardcache.core.frame cimport MISSING, OPAQUE
 from guardcache.core.shortcut cimport Shortcut
 
@@ -30,7 +31,7 @@ cdef object explain_failure(GuardBase guard, object value, str name)
 
 cdef inline object identity_of(GuardBase guard):
     """Plain data that is equal for equal guards, for as long as they live."""
-    return id(guard) if guard.key is None else (id(type(guard)), guard.key)
+    return address_of(guard) if guard.key is None else (address_of(type(guard)), guard.key)
 
 
 cdef inline bint passes(GuardBase guard, object value) except -1:

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from guardcache.core.capi cimport Py_NewRef
+from guardcache.core.capi cimport Py_NewRef, address_of
 
 cdef dict mirrors = {}  # by the address of the query
 
@@ -30,7 +30,7 @@ cdef inline size_t state_of(Mirror mirror) noexcept:
 
 
 cdef Mirror mirror_of(object query):
-    return mirrors.get(id(query))
+    return mirrors.get(address_of(query))
 
 
 def mirror(query, size, size_t function, size_t address):
@@ -42,4 +42,4 @@ def mirror(query, size, size_t function, size_t address):
     cdef Mirror made = Mirror()
     made.query, made.address, made.mask = query, address, 256**size - 1
     made.function = <size_t (*)(size_t) noexcept>function
-    mirrors.setdefault(id(query), made)
+    mirrors.setdefault(address_of(query), made)

@@ -4,7 +4,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport require_bool, require_count, require_items, wrong_type
-from guardcache.core.capi cimport PyObject_GC_IsTracked, PyObject_GC_Track
+from guardcache.core.capi cimport PyObject_GC_IsTracked, PyObject_GC_Track, address_of
 from guardcache.core.exprs cimport ConstantExprNode, evaluate, require_expr
 from guardcache.core.frame cimport Frame, as_frame
 from guardcache.core.guard cimport passes, require_guard
@@ -78,9 +78,9 @@ cdef class GuardNodeBase:
         cdef list pending = [self]
         while pending:
             node = pending.pop()
-            if id(node) in visited:  # it gave no answer then, and links may form a cycle
+            if address_of(node) in visited:  # it gave no answer then, and links may form a cycle
                 continue
-            visited[id(node)] = require_concrete(node)
+            visited[address_of(node)] = require_concrete(node)
             if passes(node.guard, evaluate(node.expr, scope, known)):
                 if node.index >= 0:
                     return node.index
@@ -94,8 +94,8 @@ cdef class GuardNodeBase:
         pending = [(self, " " * require_count("indent", indent))]
         while pending:
             node, margin = pending.pop()
-            is_new = id(node) not in visited
-            visited[id(node)] = node
+            is_new = address_of(node) not in visited
+            visited[address_of(node)] = node
             answer = f" -> {node.index}" if node.index >= 0 else ""
             lines.append(f"{margin}{node}{answer}{'' if is_new else ' (as above)'}")
             successors = node.next_guard_nodes if is_new else []

@@ -4,6 +4,7 @@ cimport cython
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_RichCompare
 
 from guardcache.core.arguments cimport require_name, wrong_type
+from guardcache.core.capi cimport address_of
 from guardcache.core.exprs cimport ConstantExprNode, ExprNodeBase, require_expr
 from guardcache.core.frame cimport Frame
 from guardcache.core.mirrors cimport Mirror, mirror_of
@@ -36,7 +37,7 @@ cdef str require_op(object op, list known):
 
 
 cdef object constant_address(object expr):
-    return id((<ConstantExprNode>expr).value) if type(expr) is ConstantExprNode else None
+    return address_of((<ConstantExprNode>expr).value) if type(expr) is ConstantExprNode else None
 
 
 @cython.final
@@ -107,7 +108,7 @@ cdef class CallExprNode(ExprNodeBase):
         padded = [require_expr("operands", operand) for operand in operands] + [None, None]
         self.function = function
         self.mirror = None if operands else mirror_of(function)
-        self.define(id(function), padded[0], padded[1])
+        self.define(address_of(function), padded[0], padded[1])
 
     cdef PyObject* peek(self) noexcept:
         return NULL if self.mirror is None else self.mirror.peek()

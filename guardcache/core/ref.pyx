@@ -2,7 +2,7 @@
 
 cimport cython
 
-from guardcache.core.capi cimport gc_is_heap_type, gc_supports_weakrefs
+from guardcache.core.capi cimport address_of, gc_is_heap_type, gc_supports_weakrefs
 from guardcache.core.frame cimport MISSING
 
 import weakref
@@ -31,7 +31,7 @@ cdef class Ref:
     cdef object key(self):
         # An object has one plain weak reference. Unlike the object's own address, the address of
         # that reference is not reused while we hold it.
-        return (self.is_weak, id(self.anchor))
+        return (self.is_weak, address_of(self.anchor))
 
     cdef str describe(self):
         target = self.get()

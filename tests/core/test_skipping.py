@@ -356,3 +356,29 @@ def test_objects_that_take_turns_each_get_a_plan(is_skipping, count):
         assert plan_count() - before <= (count if count < 128 else 10)
     models[1][7].gain = 3
     assert [function(model, x)[0] for model in models[:2] * 6] == [40, 41] * 6
+
+
+def test_a_change_now_and_then_does_not_cost_a_plan_each_time():
+    obj = make_object("combined")
+    frame = Frame({"x": obj})
+    cache, before = warmed([equals(e.AttributeExprNode(X, "gain"), 2)], frame), plan_count()
+    for obj.unrelated in range(100):
+        assert {cache.lookup(frame) for _ in range(200)} == {"hit"}
+    assert plan_count() - before <= 10
+
+
+def test_changing_a_tree_and_making_a_plan_run_no_audit_hook():
+    """One that is written in Python would let another thread in, halfway through the change."""
+    program = """
+import sys, types
+from guardcache import CodeCache, Frame, exprs as e, guards as g
+x = e.LocalVarExprNode("x")
+chains = [[g.GuardNode(g.ValueMatchGuard(n), [e.AttributeExprNode(x, "n")])] for n in range(3)]
+cache, frame, events = CodeCache(), Frame({"x": types.SimpleNamespace(n=1)}), []
+sys.addaudithook(lambda event, args: events.append(event))
+for chain in chains:
+    cache.insert(chain, "hit")
+print({cache.lookup(frame) for _ in range(9)}, events.count("builtins.id"))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout == "{'hit'} 0\n", result.stderr

@@ -103,6 +103,8 @@ def plain_sample(rng, rank):
         facts["strides"] = facts_of(np.asarray(ByInterface(values)), cls)["strides"]
     elif cls is ByDLPack:
         facts["strides"] = facts_of(np.from_dlpack(values), cls)["strides"]
+        if np.lib.NumpyVersion(np.__version__) < "2.1.0":  # its export does not say
+            facts["writeable"] = None
     return value, facts
 
 

@@ -5,7 +5,7 @@ from cpython.dict cimport PyDict_Items, PyDict_Next, PyDict_Size
 from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport wrong_type
-from guardcache.core.capi cimport GC_FREE_THREADED, PyFunction_Check
+from guardcache.core.capi cimport GC_FREE_THREADED, PyFunction_Check, address_of
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.lookup.words cimport Words
 
@@ -27,7 +27,7 @@ cdef class AnnotationsMatchGuard(GuardBase):
         if not PyFunction_Check(function):
             raise wrong_type("function", "a Python function", function)
         self.expected = PyDict_Items(function.__annotations__)
-        self.key = tuple([(id(name), id(annotation)) for name, annotation in self.expected])
+        self.key = tuple([(address_of(name), address_of(value)) for name, value in self.expected])
         self.is_native = not GC_FREE_THREADED
 
     cdef bint test(self, object value) except -1:

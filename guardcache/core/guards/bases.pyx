@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
 from guardcache.core.arguments cimport require_items
-from guardcache.core.capi cimport gc_is_heap_type, mix
+from guardcache.core.capi cimport address_of, gc_is_heap_type, mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.shortcut cimport GC_TYPE
 
@@ -39,7 +39,7 @@ cdef class ClassTable:
 
     def __cinit__(self, classes):
         self.classes = require_items("classes", classes, type)
-        self.key = repr(sorted([id(cls) for cls in self.classes]))
+        self.key = repr(sorted([address_of(cls) for cls in self.classes]))
         self.mask = (1 << (2 * len(self.classes)).bit_length()) - 1
         self.slots = <PyObject**>PyMem_Calloc(self.mask + 1, sizeof(PyObject*))
         if self.slots == NULL:

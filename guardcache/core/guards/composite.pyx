@@ -4,6 +4,7 @@ cimport cython
 from cpython.object cimport PyObject, PyObject_IsTrue
 
 from guardcache.core.arguments cimport require_items, wrong_type
+from guardcache.core.capi cimport address_of
 from guardcache.core.guard cimport GuardBase, identity_of
 from guardcache.core.lookup.words cimport is_atom
 from guardcache.core.shortcut cimport GC_OBJECT
@@ -25,7 +26,7 @@ cdef class LambdaGuard(GuardBase):
         if not callable(guard_check_fn):
             raise wrong_type("guard_check_fn", "callable", guard_check_fn)
         self.function = guard_check_fn
-        self.key = id(guard_check_fn)
+        self.key = address_of(guard_check_fn)
 
     cdef bint test(self, object value) except -1:
         cdef PyObject* argument = <PyObject*>value
@@ -101,7 +102,7 @@ cdef tuple flatten(tuple guards):
     members = {}
     for guard in guards:
         for member in (<GuardGroup>guard).members if type(guard) is GuardGroup else (guard,):
-            members.setdefault(id(member), member)
+            members.setdefault(address_of(member), member)
     return tuple(members.values())
 
 

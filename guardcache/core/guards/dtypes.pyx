@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from guardcache.core.capi cimport gc_pause_collector, gc_resume_collector
+from guardcache.core.capi cimport address_of, gc_pause_collector, gc_resume_collector
 
 import copy
 
@@ -36,7 +36,7 @@ cdef bint is_interchangeable(cnp.dtype a, cnp.dtype b) except -1:
 
 cdef tuple addresses_in(object metadata):
     # Comparing the items themselves could run user code.
-    return tuple([id(part) for item in metadata.items() for part in item])
+    return tuple([address_of(part) for item in metadata.items() for part in item])
 
 
 cdef cnp.dtype frozen_dtype(cnp.dtype dtype):
@@ -48,7 +48,7 @@ cdef cnp.dtype frozen_dtype(cnp.dtype dtype):
     except TooLarge as error:
         raise TooLarge(f"a dtype {error}") from None
     metadata = (<object>dtype).metadata or {}
-    return copy.deepcopy(dtype, {id(value): value for value in metadata.values()})
+    return copy.deepcopy(dtype, {address_of(value): value for value in metadata.values()})
 
 
 cdef cnp.dtype require_dtype(str name, object value):

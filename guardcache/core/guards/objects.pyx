@@ -6,6 +6,7 @@ from cpython.object cimport PyObject, PyObject_IsInstance
 from guardcache.core.arguments cimport wrong_type
 from guardcache.core.capi cimport (
     PyFunction_Check,
+    address_of,
     gc_attribute,
     gc_function_builtins,
     gc_function_code,
@@ -209,7 +210,9 @@ cdef class FunctionMatchGuard(GuardBase):
         self._expected = function.__code__
         self.module_names = gc_function_globals(function)
         self.builtin_names = gc_function_builtins(function)
-        self.key = (id(self._expected), id(self.module_names), id(self.builtin_names))
+        self.key = tuple(
+            [address_of(each) for each in (self._expected, self.module_names, self.builtin_names)]
+        )
         self.is_native = True
         self.family = ()
         self.digest = digest_address(self._expected)

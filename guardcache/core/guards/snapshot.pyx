@@ -6,7 +6,7 @@ from cpython.dict cimport PyDict_Items
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from libc.string cimport memcmp
 
-from guardcache.core.capi cimport gc_list_get, gc_pause_collector, gc_resume_collector
+from guardcache.core.capi cimport address_of, gc_list_get, gc_pause_collector, gc_resume_collector
 from guardcache.core.frame cimport MISSING
 from guardcache.core.guards.digests cimport digest_value
 from guardcache.core.guards.dtypes cimport dtype_key, frozen_dtype, is_interchangeable
@@ -162,9 +162,9 @@ cdef class Equal(Snapshot):
         if not is_faithful:
             raise TypeError(f"{problem}: `==` with a copy of it does not give True")
         try:
-            self.key = ("pickle", id(type(value)), pickle.dumps(self.expected))
+            self.key = ("pickle", address_of(type(value)), pickle.dumps(self.expected))
         except Exception:
-            self.key = ("copy", id(self.expected))
+            self.key = ("copy", address_of(self.expected))
         self.runs_user_code = True
 
     cdef bint matches(self, object value) except -1:
@@ -239,7 +239,7 @@ cdef class SnapshotBuilder:
             return Literal(value)
         if cls is float:
             return Float(value)
-        place, before = (id(value), depth), self.size
+        place, before = (address_of(value), depth), self.size
         if place in self.taken:
             self.count(self.taken[place][2])
         else:
@@ -283,7 +283,7 @@ cdef class SnapshotBuilder:
         cdef Kept snapshot = Kept()
         snapshot.expected, snapshot.read_state, snapshot.runs_user_code = value, read_state, True
         snapshot.state = self.take(read_state(value), depth + 1)
-        snapshot.key = ("kept", id(value), snapshot.state.key)
+        snapshot.key = ("kept", address_of(value), snapshot.state.key)
         return snapshot
 
     cdef Ref hold(self, object target):

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from guardcache.core.capi cimport gc_supports_weakrefs
+from guardcache.core.capi cimport address_of, gc_supports_weakrefs
 from guardcache.core.exprs cimport (
     ConstantExprNode,
     ExprNodeBase,
@@ -101,7 +101,7 @@ cdef object digest(GuardBase guard, object key, list refs):
         key = marshal.dumps(key, 2)  # as Python hashes -1 and -2 alike
     except ValueError:
         pass
-    return hash((id(type(guard)), key))
+    return hash((address_of(type(guard)), key))
 
 
 cdef tuple explain_miss(list checks, object value, Frame template):

@@ -11,6 +11,7 @@ from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from guardcache.core.capi cimport (
+    address_of,
     gc_cell_get,
     gc_compares_by_identity,
     gc_is_heap_type,
@@ -44,6 +45,7 @@ cdef enum:
     PASSES_TO_PAY_OFF = 32  # making a plan takes about as long as so many passes without one
     MIN_WORDS_OF_SUBJECT = 32
     FIRST_PATIENCE = 128
+    PASSES_TO_FORGIVE = 8192  # so that a rare change costs each call a few percent at most
     MAX_PATIENCE = 1 << 24
 
 cdef Py_ssize_t plans_made = 0
@@ -228,7 +230,7 @@ cdef class Planner:
     cdef Draft draft_under(self, Reading root):
         if root.draft is None:
             root.value = <object>fetch(root.term, self.scope)
-            if self.trusts(root.term.register - root.term.slot * 2**32, id(root.value)):
+            if self.trusts(root.term.register - root.term.slot * 2**32, address_of(root.value)):
                 root.draft = Draft()
                 root.draft.segment.root = root.term
                 root.draft.segment.address = <PyObject*>root.value
@@ -246,14 +248,14 @@ cdef class Planner:
                 value = gc_cell_get(term.cell, MISSING)
             else:
                 value = term.expr.apply(<Frame>self.scope.frame, left, right)
-        if value is OPAQUE:
+        if value is OPAQUE or words.has_changed_since_begin():  # as an audit hook could have it
             words.undo()
             return False
         if certainty == SAME_ADDRESS and (is_atom(value) or value is MISSING):
             words.kept.append(value)  # so that no other can take its address
             certainty = SAME_OBJECT
         if certainty == SAME_OBJECT:
-            words.same_objects.add(id(value))
+            words.same_objects.add(address_of(value))
         reading.value, reading.certainty, reading.draft = value, certainty, draft
         if draft.rank < 0:
             draft.rank = len(self.items)
@@ -343,11 +345,16 @@ cdef bint has_paid_off(Plan plan) noexcept:
     return plan is not None and plan.passes >= PASSES_TO_PAY_OFF
 
 
+cdef bint has_lasted(Plan plan) noexcept:
+    return plan is not None and plan.passes >= PASSES_TO_FORGIVE
+
+
 cdef Py_ssize_t patience_after(Plan earlier) noexcept:
     """After how many passes to look again at what a plan leaves out, as it may have settled."""
-    if earlier is not None and earlier.passes == earlier.max_passes:
-        return min(4 * earlier.patience, <int>MAX_PATIENCE)
-    return <int>FIRST_PATIENCE if earlier is None or has_paid_off(earlier) else earlier.patience
+    if earlier is None or (earlier.passes < earlier.max_passes and has_lasted(earlier)):
+        return <int>FIRST_PATIENCE
+    growth = 4 if earlier.passes == earlier.max_passes else 1
+    return min(growth * earlier.patience, <int>MAX_PATIENCE)
 
 
 cdef Plan make_plan(tuple checks, Scope* scope, Plan earlier):
@@ -360,7 +367,7 @@ cdef Plan make_plan(tuple checks, Scope* scope, Plan earlier):
     planner.scope, planner.readings, planner.first = scope, {}, Draft()
     planner.items, planner.first.rank = [(0, planner.first)], 0
     planner.history = {} if earlier is None else earlier.history
-    planner.is_forgiving = has_paid_off(earlier)
+    planner.is_forgiving = has_lasted(earlier)
     planner.plan = Plan.__new__(Plan)
     planner.plan.owned, planner.plan.history, planner.plan.is_quick = [checks], {}, True
     planner.plan.patience = patience_after(earlier)

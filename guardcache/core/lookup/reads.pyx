@@ -9,9 +9,11 @@ from cpython.object cimport PyObject
 
 from guardcache.core.capi cimport (
     PyFunction_Check,
+    address_of,
     gc_dict_get,
     gc_function_builtins,
     gc_function_cell,
+    gc_function_code,
     gc_function_globals,
     gc_has_plain_getattribute,
     gc_instance_dict,
@@ -41,6 +43,7 @@ from guardcache.core.lookup.words cimport (
     gc_content_at,
     gc_defaults_at,
     gc_dict_keys_at,
+    gc_function_name_at,
     gc_globals_at,
     gc_kwdefaults_at,
     gc_member_at,
@@ -68,9 +71,11 @@ cdef set READS = {
     AttributeExprNode, StoredAttributeExprNode, OwnAttributeExprNode, ItemExprNode, TypeExprNode,
     ClassEntryExprNode, BaseClassExprNode, FunctionGlobalExprNode, CellExprNode,
 }
-cdef set ENTRY_READS = {id(vars(dict)["get"]), id(vars(dict)["__contains__"]), id(meets_own_eq)}
+cdef set ENTRY_READS = {
+    address_of(each) for each in (vars(dict)["get"], vars(dict)["__contains__"], meets_own_eq)
+}
 cdef object ORDERED_KEYS = OrderedDict.keys
-cdef set KEY_READS = {id(vars(dict)["keys"]), id(ORDERED_KEYS)}
+cdef set KEY_READS = {address_of(vars(dict)["keys"]), address_of(ORDERED_KEYS)}
 
 
 cdef bint counts_reorderings() except -1:
@@ -89,7 +94,7 @@ cdef bint COUNTS_REORDERINGS = counts_reorderings()
 
 cdef bint is_read(ExprNodeBase expr) except -1:
     if type(expr) is CallExprNode:
-        return id(operator_of(expr)) in (KEY_READS if expr.right is None else ENTRY_READS)
+        return address_of(operator_of(expr)) in (KEY_READS if expr.right is None else ENTRY_READS)
     return type(expr) in READS
 
 
@@ -176,7 +181,7 @@ cdef int pin_variable(Words words, VariableExprNode expr, object function) excep
         if type(module_names) is not dict or type(builtin_names) is not dict:
             return UNKNOWN
         return pin_global(words, module_names, builtin_names, name)
-    code, cell = function.__code__, gc_function_cell(function, name, None)
+    code, cell = <object>gc_function_code(function), gc_function_cell(function, name, None)
     words.kept.append(code)  # which says where the variable is among the cells
     words.pin(gc_code_at(function))
     if cell is not None:
@@ -224,6 +229,8 @@ cdef void* field_of(object descriptor, object owner, str name) except? NULL:
     if PyFunction_Check(owner):
         if name == "__code__":
             return gc_code_at(owner)
+        if name == "__name__":
+            return gc_function_name_at(owner)
         if name == "__defaults__":
             return gc_defaults_at(owner)
         if name == "__kwdefaults__":

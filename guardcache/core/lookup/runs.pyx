@@ -8,6 +8,7 @@ Links downwards own; links upwards are borrowed.
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 
+from guardcache.core.capi cimport address_of
 from guardcache.core.lookup.planner cimport has_paid_off, make_plan
 from guardcache.core.lookup.steps cimport is_stale, step_for
 
@@ -150,7 +151,7 @@ cdef inline PyObject** link_to(Fork fork) noexcept:
 
 cdef object fork_key(Check check):
     guard = check.node.guard
-    return check if guard.family is None else (id(type(guard)), guard.family, check.term)
+    return check if guard.family is None else (address_of(type(guard)), guard.family, check.term)
 
 
 cdef size_t other_subject(Plan plan, PyObject** arguments) noexcept:

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from guardcache.core.capi cimport GC_FREE_THREADED
+from guardcache.core.capi cimport GC_FREE_THREADED, address_of
 
 import os
 
@@ -38,12 +38,12 @@ cdef bint shows_changes(object mapping) noexcept:
 
 
 cdef Watch watch_over(object mapping):
-    cdef Watch watch = watches.get(id(mapping))
+    cdef Watch watch = watches.get(address_of(mapping))
     if watch is None:
         watch = Watch.__new__(Watch)
         watch.serial = ended_watches + 1  # which no earlier watch over this address has had
         gc_watch(watcher, <PyObject*>mapping)
-        watches[id(mapping)] = watch
+        watches[address_of(mapping)] = watch
     return watch
 
 

@@ -15,6 +15,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 
 from guardcache.core.capi cimport (
     GC_FREE_THREADED,
+    address_of,
     gc_is_finalizing,
     gc_pause_collector,
     gc_resume_collector,
@@ -181,7 +182,7 @@ cdef class Trie:
 cdef int watch(Trie trie, Entry entry, list referents) except -1:
     if referents:
         on_death = partial(invalidate, trie.weak_self, entry.serial)
-        entry.watchers = {id(each): weakref.ref(each, on_death) for each in referents}
+        entry.watchers = {address_of(each): weakref.ref(each, on_death) for each in referents}
     return 0
 
 

@@ -15,6 +15,7 @@
 #define gc_referent_at(ref) (&((PyWeakReference *)(ref))->wr_object)
 #define gc_content_at(cell) (&((PyCellObject *)(cell))->ob_ref)
 #define gc_code_at(function) (&((PyFunctionObject *)(function))->func_code)
+#define gc_function_name_at(function) (&((PyFunctionObject *)(function))->func_name)
 #define gc_globals_at(function) (&((PyFunctionObject *)(function))->func_globals)
 #define gc_builtins_at(function) (&((PyFunctionObject *)(function))->func_builtins)
 #define gc_closure_at(function) (&((PyFunctionObject *)(function))->func_closure)

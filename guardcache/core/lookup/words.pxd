@@ -13,6 +13,7 @@ cdef extern from "words.h":
     void* gc_referent_at(object ref)
     void* gc_content_at(object cell)
     void* gc_code_at(object function)
+    void* gc_function_name_at(object function)
     void* gc_globals_at(object function)
     void* gc_builtins_at(object function)
     void* gc_closure_at(object function)
@@ -41,6 +42,7 @@ cdef class Words:
     cdef Py_ssize_t begun_count, begun_watches
 
     cdef void begin(self) noexcept
+    cdef bint has_changed_since_begin(self) noexcept
     cdef int undo(self) except -1
     cdef int pin(self, const void* at) except -1
     cdef int pin_fixed(self, object owner, const void* at) except -1
@@ -57,4 +59,4 @@ cdef class Words:
 cdef inline bint is_atom(object value) noexcept:
     """Whether it cannot change, and holding it keeps nothing else alive."""
     cls = type(value)
-    return value is None or cls is int or cls is float or cls is bool or cls is str
+    return value is None or cls is int or cls is float or cls is bool or cls is str or cls is bytes

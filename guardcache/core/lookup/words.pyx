@@ -10,6 +10,7 @@ from cpython.module cimport PyModule_Check
 
 from guardcache.core.capi cimport (
     PySequence_Fast_ITEMS,
+    address_of,
     gc_is_heap_type,
     gc_prefetch,
     gc_type_lookup,
@@ -44,13 +45,20 @@ cdef class Words:
     cdef void begin(self) noexcept:
         self.digest, self.begun_count, self.begun_watches = 0, self.count, len(self.watches)
 
+    cdef bint has_changed_since_begin(self) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.begun_count, self.count):
+            if differs(&self.items[i]):
+                return True
+        return False
+
     cdef int undo(self) except -1:
         """Forget what was pinned since `begin`."""
         while self.count > self.begun_count:
             self.count -= 1
             self.addresses.discard(<size_t>self.items[self.count].at)
         while len(self.watches) > self.begun_watches:
-            self.addresses.discard(id(self.watches.pop()))
+            self.addresses.discard(address_of(self.watches.pop()))
         return 0
 
     cdef int pin(self, const void* at) except -1:
@@ -75,7 +83,7 @@ cdef class Words:
         return 0 if self.is_same(owner) else self.pin(at)
 
     cdef bint is_same(self, object value) except -1:
-        return id(value) in self.same_objects
+        return address_of(value) in self.same_objects
 
     cdef bint pin_class(self, object cls) except -1:
         """That the class at this address is the same one, with the same entries and bases."""
@@ -103,9 +111,9 @@ cdef class Words:
             self.pin(<char*>(gc_dict_tag_at(mapping) + 1) - 1)  # in case it takes two words
             return True
         cdef Watch watch = watch_over(mapping)
-        self.digest = mix(mix(self.digest, id(mapping)), watch.serial)
-        if id(watch) not in self.addresses:
-            self.addresses.add(id(watch))
+        self.digest = mix(mix(self.digest, address_of(mapping)), watch.serial)
+        if address_of(watch) not in self.addresses:
+            self.addresses.add(address_of(watch))
             self.watches.append(watch)
         return True
 

@@ -7,7 +7,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
 
 from guardcache.core.arguments cimport require_count, wrong_type
-from guardcache.core.capi cimport GC_FREE_THREADED, mix
+from guardcache.core.capi cimport GC_FREE_THREADED, address_of, mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.arrays cimport explain_dtype, offer_array_shortcut
 from guardcache.core.guards.dtypes cimport dtype_key, frozen_dtype, is_interchangeable
@@ -375,7 +375,7 @@ cdef class ArrayClassGuard(GuardBase):
         A spec can leave out any of them but the first, which is about the array as a whole.
         """
         kind, dtype = self.kind, self.dtype
-        dtype = dtype_key(dtype) if isinstance(dtype, cnp.dtype) else id(dtype)
+        dtype = dtype_key(dtype) if isinstance(dtype, cnp.dtype) else address_of(dtype)
         parts = [("", (dtype, kind.is_conj, kind.is_neg, kind.traits, self.state & ALIGNED_ITEMS))]
         optional = [
             (".type", self.tells_type, self.cls.key()),

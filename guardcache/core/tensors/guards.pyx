@@ -4,7 +4,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from guardcache.core.arguments cimport require_bool, require_count, require_name, wrong_type
-from guardcache.core.capi cimport mix
+from guardcache.core.capi cimport address_of, mix
 from guardcache.core.guard cimport GuardBase
 from guardcache.core.guards.dtypes cimport require_dtype
 from guardcache.core.guards.sizes cimport (
@@ -129,7 +129,7 @@ cdef class DtypeMatchGuard(TensorGuard):
 
     def __cinit__(self, dtype):
         self.dtype = intern_dtype(parse_dtype(dtype))
-        self.key = id(self.dtype)
+        self.key = address_of(self.dtype)
         self.family, self.digest = (), word_for(self.dtype)
 
     cdef size_t digest_view(self, View* view) noexcept:
@@ -344,7 +344,7 @@ cdef class TensorClassGuard(GuardBase):
         shape_key = parse_ranges(&self.shape, ranges)
         if len(shape_key) != view.ndim:
             raise ValueError(f"ranges has {len(shape_key)} axes, but the tensor has {view.ndim}")
-        self.key = (self.tensor_type.key(), id(self.kind), self.align, self.state, shape_key)
+        self.key = self.tensor_type.key(), address_of(self.kind), self.align, self.state, shape_key
         self.family = (self.tensor_type.key(), self.align, family_of(&self.shape))
         self.digest = digest_expected(&self.shape, mix(<size_t>view.kind, self.state))
 

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from guardcache.core.capi cimport gc_dict_get
+from guardcache.core.capi cimport address_of, gc_dict_get
 from guardcache.core.dynamo cimport HiddenFromDynamo
 
 from guardcache.core.tensors.adapters import BuiltInAdapter, TensorInfo, adapter_for
@@ -31,7 +31,8 @@ cdef object intern_dtype(object dtype):
 cdef Kind kind_of(object info):
     layout = intern(info.layout) if info.strides is None else None
     dtype = intern_dtype(info.dtype)
-    key = (id(dtype), info.device, layout, info.is_conj, info.is_neg, info.itemsize, info.traits)
+    flags = info.is_conj, info.is_neg
+    key = (address_of(dtype), info.device, layout, flags, info.itemsize, info.traits)
     cdef Kind kind = gc_dict_get(kinds, key, None)
     if kind is not None:
         return kind
@@ -99,7 +100,7 @@ cdef TensorReader reader_for(object cls):
     if not any([cls is listed for listed in adapter.tensor_types]):
         return TensorReader(adapter)  # a subclass can override anything, and can die
     fast = adapter.fast_reader(cls) if isinstance(adapter, BuiltInAdapter) else None
-    return readers.setdefault(id(cls), fast or TensorReader(adapter))
+    return readers.setdefault(address_of(cls), fast or TensorReader(adapter))
 
 
 cdef bint read_tensor(object value, View* view, int wanted) except -1:
