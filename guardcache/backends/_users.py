@@ -1,8 +1,6 @@
 """Hands the graphs of a translation to a backend of the user's own."""
 
 import itertools
-import operator
-import types
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +11,7 @@ from guardcache._ops.custom import custom_call
 from guardcache._ops.lowering import NotLoweredError
 from guardcache.backends._offload.failures import can_run_again, with_errors_placed
 from guardcache.backends._offload.stores import without_hidden_stores
-from guardcache.backends._offload.stretches import Stretch, find_stretches, free_symbols
+from guardcache.backends._offload.stretches import Stretch, find_stretches, free_symbols, is_store
 from guardcache.backends._offload.target import Backend, Function
 from guardcache.backends._offload.variants import Variants
 from guardcache.backends.eager import compile_function
@@ -31,7 +29,6 @@ from guardcache.sir import (
     ValueKind,
 )
 from guardcache.sir.internal import (
-    BUILD,
     Compilation,
     Run,
     example_of,
@@ -41,7 +38,6 @@ from guardcache.sir.internal import (
     symbols_in,
 )
 
-_BUILTINS = type, types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
 _ALIGNMENT = 4096  # bytes, up to which the copy of an array is aligned as the array is
 
 
@@ -108,7 +104,7 @@ def delegate(
 
 def _parts(program: Sequence[Statement]) -> Iterator[Stretch]:
     """Each either begins with array work, or has none."""
-    compiled, movable = {*itertools.filterfalse(is_python, program)}, {*filter(_is_store, program)}
+    compiled, movable = {*itertools.filterfalse(is_python, program)}, {*filter(is_store, program)}
     for part in find_stretches(program, compiled, movable, _may_see_stores):
         if isinstance(part, Statement):
             yield Stretch([part])
@@ -126,13 +122,6 @@ def _parts(program: Sequence[Statement]) -> Iterator[Stretch]:
 def _is_merged(stretch: Stretch) -> bool:
     """Whether it matters to stores or handlers which of its statements raises."""
     return bool(stretch.afterwards) or len({*map(recovery_of, stretch.on_tensors)}) > 1
-
-
-def _is_store(statement: Statement) -> bool:
-    """Or the making of an object. Not a warning, a line of a log or a call of the user's code."""
-    function = statement.op.function
-    is_builtin = isinstance(function, _BUILTINS) and function is not operator.call
-    return is_python(statement) and (is_builtin or statement.op is BUILD)
 
 
 def _may_see_stores(statement: Statement) -> bool:

@@ -4,6 +4,7 @@ The statement gets a recovery, which rebuilds the frame of the handler and its c
 the error there. Only an error runs it, and the call then goes on as plain Python.
 """
 
+import contextlib
 import functools
 import sys
 import types
@@ -147,7 +148,11 @@ def _after_failed_graph(state: list[Any]) -> object:
     """The traceback has the frame of the graph, which would keep alive what the handlers drop."""
     error, handover = state
     state.clear()
-    error.__traceback__.tb_frame.clear()
+    frame = error.__traceback__.tb_frame
+    with contextlib.suppress(RuntimeError):  # the first of its callers that is still running
+        while frame is not None:  # a recovery has failed in its turn, if there are several
+            frame.clear()
+            frame = frame.f_back
     return handover
 
 

@@ -1,15 +1,21 @@
 """Finds the stretches of a program whose tensor statements can be compiled as one graph.
 
-The other statements in a stretch only compute numbers, or build and change Python objects. No
-operator of a framework can see those objects, so such statements may just as well run after it.
+The other statements in a stretch only compute numbers, or build and change Python objects. A
+framework's own operators cannot see those objects, so such statements may as well run after it.
 """
 
 import operator
+import re
+import types
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from guardcache.frameworks.extensions import RealCall
 from guardcache.sir import Statement, StatementKind, Symbol
+from guardcache.sir.internal import BUILD
 
+_BUILTINS = type, types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
+_FOREIGN = re.compile(r"torch\.ops\.(?!aten\.|prims\.)")
 _ON_SIZES = (
     operator.add,
     operator.sub,
@@ -53,7 +59,8 @@ def find_stretches(
     for statement in program:
         inputs, is_compiled = statement.inputs, statement in compiled
         if is_compiled:
-            fits = late.isdisjoint(inputs) and not (stretch.afterwards and calls_python(statement))
+            may_see = stretch.afterwards and (calls_python(statement) or _is_foreign(statement))
+            fits = late.isdisjoint(inputs) and not may_see
         else:
             fits = statement in movable
         if not fits:
@@ -75,6 +82,13 @@ def find_stretches(
     yield from _finished(stretch)
 
 
+def is_store(statement: Statement) -> bool:
+    """Or the making of an object. Not a warning, a line of a log or a call of the user's code."""
+    function = statement.op.function
+    is_builtin = isinstance(function, _BUILTINS) and function is not operator.call
+    return statement.kind is StatementKind.PYTHON and (is_builtin or statement.op is BUILD)
+
+
 def free_symbols(statements: Sequence[Statement]) -> tuple[Symbol, ...]:
     """Those that they read and do not define."""
     defined = {symbol for each in statements for symbol in each.outputs}
@@ -92,6 +106,13 @@ def _finished(stretch: Stretch) -> Iterator[Stretch | Statement]:
     numbers, afterwards = (list(filter(inside, p)) for p in (stretch.numbers, stretch.afterwards))
     yield Stretch(statements[:end], numbers, stretch.on_tensors, afterwards)
     yield from statements[end:]
+
+
+def _is_foreign(statement: Statement) -> bool:
+    """Whether it runs an operator that a library has added to torch, perhaps in Python."""
+    if isinstance(call := statement.op.function, RealCall):
+        return any(map(_is_foreign, call.body.statements))
+    return bool(_FOREIGN.match(statement.op.name))
 
 
 def _is_on_sizes(statement: Statement) -> bool:

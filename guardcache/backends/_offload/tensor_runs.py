@@ -13,13 +13,12 @@ from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.text import printable
 from guardcache.backends._offload.effects import can_fail, written_by
 from guardcache.backends._offload.stores import without_hidden_stores
-from guardcache.backends._offload.stretches import Stretch, find_stretches, free_symbols
+from guardcache.backends._offload.stretches import Stretch, find_stretches, free_symbols, is_store
 from guardcache.backends._offload.target import Function, Target
 from guardcache.backends._offload.variants import Variants
 from guardcache.backends.eager import compile_function
 from guardcache.core import GuardBase
 from guardcache.core.outputs import checked_outputs
-from guardcache.frameworks.extensions import RealCall
 from guardcache.sir import Graph, Op, Statement, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import (
     Recovery,
@@ -51,12 +50,7 @@ def compile_tensor_runs(
         for each in on_tensors
         if each in reasons
     )
-    kinds = StatementKind.PYTHON, StatementKind.SYMBOLIC
-    movable = {
-        each
-        for each in graph.statements
-        if each.kind in kinds and type(each.op.function) is not RealCall
-    }
+    movable = {s for s in graph.statements if s.kind is StatementKind.SYMBOLIC or is_store(s)}
     parts = find_stretches(program, {*on_tensors} - reasons.keys(), movable, compiler.calls_python)
     backwards: list[Statement] = []
     read_later, first_note = set(symbols_in(result)), len(notes)

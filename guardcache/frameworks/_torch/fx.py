@@ -54,10 +54,23 @@ def why_not_in_graph(statement: Statement) -> str | None:
         return "it runs Python code that was not translated"
     if isinstance(call, RealCall) and call.compiles_as == "checkpoint":
         return next(filter(None, map(why_not_in_graph, call.body.statements)), None)
+    if isinstance(call, RealCall) and _returns_tracked_view(statement, call.body):
+        return "it returns a view, whose `backward` a compiler may drop"
     takes_objects = statement.op is not BUILD and not all(s.meta for s in statement.inputs)
     if takes_objects or not has_plain_constants(statement):
         return "it takes an object that FX cannot hold"
     return None
+
+
+def _returns_tracked_view(statement: Statement, body: Graph) -> bool:
+    """`aot_autograd` takes a view that leaves its graph anew from the base, past the `Function`."""
+    owners = {symbol: {symbol} for symbol in body.inputs}
+    for each in body.statements:
+        viewed = [owners[symbol] for symbol in each.aliases]
+        owners |= {symbol: {symbol}.union(*viewed) for symbol in each.outputs}
+    memories = [owners[symbol] for symbol in (*body.inputs, *body.outputs)]
+    is_shared = sum(map(len, memories)) > len(set().union(*memories))
+    return is_shared and any(each.meta and each.meta.requires_grad for each in statement.outputs)
 
 
 def calls_python(statement: Statement) -> bool:

@@ -10,6 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch._guards import active_fake_mode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from guardcache.frameworks.capture import CannotCaptureError
 from guardcache.sir import Op, Statement, Symbol, ValueKind
@@ -20,6 +24,7 @@ _CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.Ellip
 _CONSTANTS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _SELECT = Op.of_method("select")
+_TAG_CHECKPOINT = torch.ops.higher_order.tag_activation_checkpoint
 
 
 class GraphWriter:
@@ -104,15 +109,30 @@ class GraphWriter:
             inner.nodes[symbol] = (
                 inner.placeholder(symbol.name, fake_of(node)) if is_passed else node
             )
-        for statement in body.statements:
-            inner.add(statement)
+        with _DrawWatcher() as watcher:
+            for statement in body.statements:
+                inner.add(statement)
         outputs = [inner.nodes[symbol] for symbol in body.outputs]
         name = f"checkpointed_{len(self.graph.nodes)}"
         self._root.add_module(name, inner.module(outputs))
         args = self.graph.create_node("get_attr", name), *(n for n in nodes if type(n) is fx.Node)
-        call = torch.ops.higher_order.tag_activation_checkpoint
+        call = checkpoint_with_draws if watcher.has_drawn else _TAG_CHECKPOINT
         node = self.graph.call_function(call, args, {"use_reentrant": False})
         return _with_fake(node, tuple(map(fake_of, outputs)))
+
+
+class _DrawWatcher(TorchDispatchMode):  # type: ignore[misc]
+    has_drawn = False
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.has_drawn |= torch.Tag.nondeterministic_seeded in op.tags
+        return op(*args, **(kwargs or {}))
+
+
+def checkpoint_with_draws(body: fx.GraphModule, *args: Any, **options: Any) -> Any:
+    """Unless a compiler traces it, torch's tag draws other random numbers when it recomputes."""
+    is_traced = active_fake_mode() or get_proxy_mode()
+    return (_TAG_CHECKPOINT if is_traced else checkpoint)(body, *args, **options)
 
 
 def fake_of(node: Any) -> Any:

@@ -12,8 +12,8 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, Shap
 
 from guardcache.core import Frame, GuardNode, GuardTree, ValueMatchGuard
 from guardcache.core.operators import CallExprNode
-from guardcache.core.outputs import StorageOffsetGuard
 from guardcache.core.tensors.guards import StridesMatchGuard, TensorClassGuard
+from guardcache.core.tensors.offsets import StorageOffsetGuard
 from guardcache.frameworks._torch import thread_state
 from guardcache.frameworks._torch.fields import locate_fields
 from guardcache.sir import Symbol
