@@ -1,5 +1,6 @@
 """What a compiler's graph must not reorder or lose, on `fx` and on a backend of the user's own."""
 
+import collections
 import contextvars
 import functools
 import logging
@@ -107,6 +108,20 @@ def test_a_log_shows_a_tensor_as_it_was(backend, caplog):
 
     jit(function, backend=backend, fullgraph=True)(torch.ones(1))
     assert "tensor([1.])" in caplog.text
+
+
+@on_each_backend
+def test_the_making_of_objects_does_not_end_a_graph(backend):
+    pair = collections.namedtuple("pair", "left right")
+
+    def function(x, log):
+        y = x + 1
+        log.append((pair(y, 1), log.append, {1, 2}, lambda: y))
+        return y * 2
+
+    wrapper = jit(function, backend=backend, fullgraph=True)
+    assert wrapper(torch.ones(1), log := []).item() == 4
+    assert (log[0][0].left.item(), stats(wrapper).graphs) == (2, 1)
 
 
 @torch.library.custom_op("test_order::scaled", mutates_args=())

@@ -4,6 +4,7 @@ The other statements in a stretch only compute numbers, or build and change Pyth
 framework's own operators cannot see those objects, so such statements may as well run after it.
 """
 
+import copy
 import operator
 import re
 import types
@@ -15,6 +16,7 @@ from guardcache.sir import Statement, StatementKind, Symbol
 from guardcache.sir.internal import BUILD
 
 _BUILTINS = type, types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
+_MAKERS = types.MethodType, types.MethodWrapperType  # `_make` of a named tuple, and `__get__`
 _FOREIGN = re.compile(r"torch\.ops\.(?!aten\.|prims\.)")
 _ON_SIZES = (
     operator.add,
@@ -86,7 +88,9 @@ def is_store(statement: Statement) -> bool:
     """Or the making of an object. Not a warning, a line of a log or a call of the user's code."""
     function = statement.op.function
     is_builtin = isinstance(function, _BUILTINS) and function is not operator.call
-    return statement.kind is StatementKind.PYTHON and (is_builtin or statement.op is BUILD)
+    is_maker = isinstance(function, _MAKERS) or function is copy.deepcopy
+    is_python = statement.kind is StatementKind.PYTHON
+    return is_python and (is_builtin or is_maker or statement.op is BUILD)
 
 
 def free_symbols(statements: Sequence[Statement]) -> tuple[Symbol, ...]:
