@@ -55,7 +55,8 @@ def unsupported(x, others):
 def test_arguments_and_results_are_freed_at_once(ones, door, setting, function):
     """They can be large, so they must not even wait for the cycle collector."""
     function = door(function)
-    function(ones([1]), {"bias": ones([1])})  # frameworks keep frames from their lazy imports
+    for size in 2, 3:  # frameworks keep frames from their lazy imports, as for symbolic sizes
+        function(ones([size]), {"bias": ones([size])})
     guardcache.clear(function)
     with no_collections():
         for size in 2, 2, 2, 2, 3, 4:

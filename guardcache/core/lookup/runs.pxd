@@ -17,12 +17,15 @@ cdef class Entry:
     cdef Py_ssize_t serial  # lower is older
     cdef Py_ssize_t last_used, hits
     cdef tuple inputs  # the terms that a dispatcher passes on; None for the arguments as bound
+    cdef Py_ssize_t* input_registers  # theirs, in a row, as a model's terms fill many cache lines
     cdef bint is_fallback
     cdef tuple nodes, checks
     cdef dict watchers  # weak references with a callback, by the address of their object
     cdef object detail
     cdef tuple classes  # its class in each profile that ran at `profiles_version`
     cdef Py_ssize_t profiles_version
+
+    cdef int set_inputs(self, tuple terms) except -1
 
 
 @cython.final

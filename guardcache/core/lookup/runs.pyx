@@ -26,6 +26,19 @@ cdef enum:
 cdef class Entry:
     """A chain and what it guards."""
 
+    def __dealloc__(self):
+        PyMem_Free(self.input_registers)
+
+    cdef int set_inputs(self, tuple terms) except -1:
+        self.input_registers = <Py_ssize_t*>PyMem_Calloc(len(terms), sizeof(Py_ssize_t))
+        if self.input_registers == NULL:
+            raise MemoryError()
+        self.inputs = terms
+        for i, term in enumerate(terms):
+            self.input_registers[i] = (<Term>term).register
+            (<Term>term).input_uses += 1
+        return 0
+
 
 @cython.final
 @cython.trashcan(True)

@@ -87,7 +87,7 @@ cdef class Trie:
                     verdict = (<UncheckedSearch>search)(<PyObject*>self.root, &walk)
                     if verdict == PASSED:
                         if inputs != NULL and (<Entry>walk.entry).inputs is not None:
-                            fetch_inputs((<Entry>walk.entry).inputs, &walk.scope, inputs)
+                            fetch_inputs(<Entry>walk.entry, &walk.scope, inputs)
                         note_use(self, <Entry>walk.entry)
                         return <Entry>walk.entry
                     if verdict == FAILED:
@@ -231,9 +231,7 @@ cdef Entry link(Trie trie, Entry entry, tuple inputs, bint replace, Epoch ended)
     gc_untrack_if_acyclic(entry.nodes)
     gc_untrack_if_acyclic(entry.checks)
     if inputs is not None:
-        entry.inputs = tuple([trie.pool.acquire_term(expr) for expr in inputs])
-        for term in entry.inputs:
-            (<Term>term).input_uses += 1
+        entry.set_inputs(tuple([trie.pool.acquire_term(expr) for expr in inputs]))
     cdef Run run = extend_path(trie.root, entry.checks, entry.serial)
     if run.entry is not None:
         if not replace:
@@ -265,11 +263,16 @@ cdef inline Registers borrow_registers(Trie trie):
     return registers
 
 
-cdef inline int fetch_inputs(tuple terms, Scope* scope, Values* inputs) except -1:
-    cdef Py_ssize_t i
-    reserve(inputs, len(terms))
-    for i in range(len(terms)):
-        push(inputs, fetch(<Term>PyTuple_GET_ITEM(terms, i), scope))
+cdef inline int fetch_inputs(Entry entry, Scope* scope, Values* inputs) except -1:
+    cdef PyObject** known = (<Registers>scope.registers).values
+    cdef Py_ssize_t i, register
+    reserve(inputs, len(entry.inputs))
+    for i in range(len(entry.inputs)):
+        register = entry.input_registers[i]
+        if register >= 0 and known[register] != NULL:
+            push(inputs, known[register])
+        else:
+            push(inputs, fetch(<Term>PyTuple_GET_ITEM(entry.inputs, i), scope))
     return 0
 
 
