@@ -104,8 +104,13 @@ def _run(interpreter: Interpreter, beginning: Snapshot) -> object:
         try:
             return with_room_for_frames(interpreter.run)
         except StartAgain:
-            beginning.restore()
-            interpreter.budget.start_again()
+            pass
+        except Unsupported as error:
+            if type(error) is not Unsupported or not interpreter.foldable:
+                raise
+            interpreter.budget.unrolled |= dict.fromkeys(interpreter.foldable, str(error))
+        beginning.restore()
+        interpreter.budget.start_again()
 
 
 def _until_break(

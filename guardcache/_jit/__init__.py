@@ -29,6 +29,7 @@ def jit(
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
     max_entries: int | None = ...,
+    control_flow: bool | Literal["auto"] = ...,
 ) -> _F: ...
 
 
@@ -40,6 +41,7 @@ def jit(
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
     max_entries: int | None = ...,
+    control_flow: bool | Literal["auto"] = ...,
 ) -> Callable[[_F], _F]: ...
 
 
@@ -50,6 +52,7 @@ def jit(
     fullgraph: bool = False,
     dynamic: bool | None = None,
     max_entries: int | None = 64,
+    control_flow: bool | Literal["auto"] = "auto",
 ) -> Any:
     """Translate a function on its first call, and reuse the result while its guards hold.
 
@@ -57,8 +60,9 @@ def jit(
     Python between graphs, or raises `GraphBreakError` if `fullgraph` is set. `backend` names the
     library that does NumPy's work, or is a `callable(sir, example_inputs)` that compiles a graph.
     Sizes and numbers become symbolic when they first change, or with `dynamic` at once or never. At
-    most `max_entries` translations are kept. For a callable object, such as a layer, the result
-    has the object's attributes and a compiled call.
+    most `max_entries` translations are kept. `control_flow` says whether long loops and branches
+    on contents stay inside the graph; by default they do, unless `backend` is a callable of yours.
+    For a callable object, such as a layer, the result has its attributes and a compiled call.
     """
     if isinstance(backend, str):
         registry.require(backend)
@@ -68,12 +72,15 @@ def jit(
         raise TypeError(f"fullgraph must be True or False, not {fullgraph!r}")
     if dynamic is not None and not isinstance(dynamic, bool):
         raise TypeError(f"dynamic must be True, False or None, not {dynamic!r}")
+    if not (isinstance(control_flow, bool) or (type(control_flow), control_flow) == (str, "auto")):
+        raise TypeError(f'control_flow must be True, False or "auto", not {control_flow!r}')
     CodeCache(max_entries)  # rejects a bad limit now, not when the decorator is applied
     options = {
         "backend": backend,
         "fullgraph": fullgraph,
         "dynamic": dynamic,
         "max_entries": max_entries,
+        "control_flow": control_flow,
     }
 
     def decorate(target: Any) -> Any:

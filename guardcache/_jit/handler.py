@@ -189,7 +189,7 @@ class MissHandler(PicklableHandler):
         program = self._program
         is_eager = program.backend is None
         parts = None if program.fullgraph else executor.Parts(program.dispatcher_at, is_eager)
-        needs = needs_of(program.backend)
+        needs = needs_of(program.backend, program.options["control_flow"])
         outcome = executor.translate(frame, dynamism, budget, needs, self._start, parts)
         budget.pay_for_guards(len(outcome.guards))
         inputs = () if isinstance(outcome, executor.Refusal) else outcome.inputs

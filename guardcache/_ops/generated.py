@@ -10,7 +10,7 @@ from guardcache._ops.operands import OWN_OPERATORS
 from guardcache._ops.registry import PRIMITIVES, Operator, Rule
 from guardcache._ops.rule import Call
 from guardcache.sir import POSITIONS_OF, RESHAPE_LIKE, WRITE_BACK, MetaInfo, Op, Symbol
-from guardcache.sir.internal import BUILD, Primitive, meta_of
+from guardcache.sir.internal import BUILD, CONSTANT, Primitive, meta_of
 
 
 def _define(op: Op, rule: Rule) -> Operator:
@@ -44,6 +44,7 @@ _define(RESHAPE_LIKE, lambda call, value, like: MetaInfo(like.meta.shape, value.
 _define(POSITIONS_OF, lambda call, a: MetaInfo(a.meta.shape, np.dtype(np.intp)))
 _define(WRITE_BACK, lambda call, a, value: call.mutates.append(a))
 _define(BUILD, lambda call, value: None)  # the result is an opaque object
+_define(CONSTANT, lambda call, value: MetaInfo.from_number_type(type(value)))
 
 
 @lowering_for("scatter")

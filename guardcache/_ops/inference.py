@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from guardcache.sir import (
     SymbolicSize,
     ValueKind,
 )
-from guardcache.sir.internal import SizeOracle, meta_of, symbols_in
+from guardcache.sir.internal import SizeOracle, either, meta_of, symbols_in
 
 _CACHE_LIMIT = 4096
 _PLAIN_CONSTANTS = {bool, int, float, complex, str, range, type(None), type(Ellipsis)}
@@ -88,6 +88,8 @@ def infer(
     parts: list[Any] = [operator, len(args), *kwargs]
     _add_to_key((*args, *kwargs.values()), parts, positions)
     key, symbols = tuple(parts), list(positions)
+    if varying := next((each for each in symbols if meta_of(each).alternatives), None):
+        return _infer_for_each_type(varying, lambda: infer(operator, args, kwargs, oracle))
     if (cached := _cache.get(key)) is None:
         inference = _apply_rule(Call(operator.op, args, kwargs, oracle), operator, symbols)
         # Symbolic answers hold only under this call's conditions, and unknown sizes are unique.
@@ -101,6 +103,24 @@ def infer(
     effects = tuple(map(ours, known.mutates)), tuple(map(ours, known.aliases))
     results = known.metas, known.container, returns
     return Inference(operator.op, args, kwargs, known.kind, *results, *effects)
+
+
+def _infer_for_each_type(symbol: Symbol, attempt: Callable[[], Inference]) -> Inference:
+    meta, found = meta_of(symbol), []
+    try:
+        for symbol.meta in meta.alternatives:
+            found.append(attempt())
+    finally:
+        symbol.meta = meta
+    *others, result = found
+    for other in others:
+        metas = [either(*pair) for pair in zip(result.metas, other.metas, strict=False)]
+        if None in metas or len(other.metas) != len(result.metas):
+            raise UnsupportedCallError(f"the result of {result.op} depends on the type of {meta}")
+        kind = result.kind if result.kind is other.kind else StatementKind.NUMPY
+        aliases = tuple(dict.fromkeys(result.aliases + other.aliases))
+        result = result._replace(metas=tuple(filter(None, metas)), kind=kind, aliases=aliases)
+    return result
 
 
 def _add_to_key(values: Any, key: list[Any], symbols: dict[Symbol, int]) -> None:

@@ -5,9 +5,9 @@ import operator
 from typing import Any
 
 from guardcache._ops.registry import define, rule_for
-from guardcache._ops.rule import Call, constant, is_number, refuse, stand_in
+from guardcache._ops.rule import Call, constant, describe, is_number, refuse, stand_in
 from guardcache.sir import MetaInfo, Op, Symbol
-from guardcache.sir.internal import is_array, meta_of
+from guardcache.sir.internal import either, is_array, meta_of
 
 MATH = {
     float: "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2"
@@ -47,15 +47,28 @@ def _extreme(call: Call, first: Any, second: Any, /, *others: Any) -> MetaInfo:
     """The builtins `min` and `max`, which give one of their arguments."""
     values = (first, second, *others)
     _require_scalars(values)
-    if len(set(map(type, stand_in(values)))) > 1:
-        refuse("the type of the result depends on which argument is chosen")
-    return call.result_or_number()
+    metas = [
+        MetaInfo.from_number_type(type(each)) if is_number(each) else describe(each)
+        for each in stand_in(values)
+    ]
+    call.example()  # which raises if they cannot be compared
+    result = metas[0]
+    for meta in metas:
+        result = either(result, meta) or refuse("the arguments have too many types")
+    return result
+
+
+def _test(call: Call, value: Any, /) -> MetaInfo:
+    _require_scalars((value,))
+    return MetaInfo.from_number_type(bool)
 
 
 for _function in _RESULT_TYPES:
     define(Op(f"math.{_function.__name__}", _function), _math)
 define(Op.of_function(round), _round_scalar, "python.round")
 define(Op.of_function(operator.index), _index, "python.index")
+define(Op.of_function(operator.not_), _test, "python.not")
+define(Op.of_function(bool), _test, "python.bool")
 define(Op.of_function(min), _extreme, "python.min")
 define(Op.of_function(max), _extreme, "python.max")
 

@@ -15,7 +15,7 @@ from guardcache._ops.custom import custom_operator
 from guardcache._ops.registry import ATTRIBUTES, METHODS, Operator, find_function
 from guardcache._ops.rule import constant, rank
 from guardcache.sir import Statement, StatementKind, Update
-from guardcache.sir.internal import Operands, Primitive
+from guardcache.sir.internal import Control, Operands, Primitive
 
 # What a call that was written by hand, or that NumPy would reject, can raise while it is read.
 _MALFORMED = (GuardCacheError, AttributeError, LookupError, TypeError, ValueError)
@@ -37,6 +37,8 @@ def primitive_of(statement: Statement) -> Primitive:
     op = statement.op
     if operator := _operator_of(statement):
         return operator.primitive
+    if statement.blocks:
+        return _without_rules(op.name)
     if isinstance(op.function, Update):
         inner = op.function.statement.primitive.name
         return _without_rules("scatter" if inner == "setitem" else f"update[{inner}]")
@@ -50,6 +52,10 @@ def operands_of(statement: Statement) -> Operands:
     function, args, kwargs = statement.op.function, statement.args, statement.kwargs
     if isinstance(function, Update):
         return replace(function.statement, args=args, kwargs=kwargs).operands
+    if isinstance(function, Control):
+        head, carried, captured = function.split(args)
+        names = ("start", "stop", "step") if function.name == "for" else ("condition",)
+        return dict(zip(names, head, strict=False), carried=carried, captured=captured)
     with contextlib.suppress(*_MALFORMED):
         if operator := _operator_of(statement):
             bind = functools.partial(_bind, operator.primitive)

@@ -1,4 +1,4 @@
-"""SIR, the straight-line program that `jit` hands to a backend. See docs/sir.md."""
+"""SIR, the program that `jit` hands to a backend. See docs/sir.md."""
 
 from guardcache.sir._assume import assume
 from guardcache.sir._export import rule_as_json

@@ -9,7 +9,7 @@ from guardcache.sir._statement import Statement, Symbol
 
 @dataclass(eq=False, slots=True)
 class Graph:
-    """A straight-line program. `str()` gives it as Python."""
+    """A program, or a block of a statement. `str()` gives it as Python."""
 
     inputs: Sequence[Symbol]
     outputs: Sequence[Symbol]

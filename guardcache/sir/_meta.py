@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from guardcache.sir._sizes import Size, SymbolicSize
 
 _NUMBER_DTYPES = {number: np.dtype(number) for number in (bool, int, float, complex)}
+_MAX_ALTERNATIVES = 3
 _NUMBER_TYPES = {dtype: number for number, dtype in _NUMBER_DTYPES.items()}
 
 
@@ -29,7 +30,8 @@ class MetaInfo:
     """The shape, dtype, device and gradient flag of a value. Immutable and hashable.
 
     `value` is set for a Python int that is an expression of the graph's size variables.
-    `tensor_type` is the exact class of a tensor.
+    `tensor_type` is the exact class of a tensor. A scalar whose type depends on the path through a
+    loop or a branch has `alternatives`, and the other fields are then those of the widest.
     """
 
     shape: tuple[Size, ...]
@@ -40,6 +42,7 @@ class MetaInfo:
     kind: ValueKind = ValueKind.ARRAY
     value: Size | None = None
     tensor_type: type | None = None
+    alternatives: tuple[MetaInfo, ...] = ()
 
     def __post_init__(self) -> None:
         if type(self.shape) is not tuple:
@@ -88,6 +91,8 @@ class MetaInfo:
         return np.ndarray if self.kind is ValueKind.ARRAY else self.dtype.type
 
     def __repr__(self) -> str:
+        if self.alternatives:
+            return " | ".join(map(repr, self.alternatives))
         if self.kind is ValueKind.NUMBER:
             return self.python_type.__name__ + ("" if self.value is None else f"({self.value})")
         if self.kind is ValueKind.SCALAR:
@@ -95,3 +100,28 @@ class MetaInfo:
         device = "" if self.device == "cpu" else f" on {self.device}"
         gradient = " with grad" if self.requires_grad else ""
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]{device}{gradient}"
+
+
+def either(first: MetaInfo, second: MetaInfo, loose: Collection[Size] = ()) -> MetaInfo | None:
+    """What is known of a value that is one of the two; None if no meta can say it.
+
+    Sizes that differ become a new unknown. One of `first` that is `loose` stands for any already.
+    """
+    if first == second:
+        return first
+    if {first.kind, second.kind} <= {ValueKind.SCALAR, ValueKind.NUMBER}:
+        choices = {replace(c, value=None) for m in (first, second) for c in m.alternatives or [m]}
+        if len(choices) > _MAX_ALTERNATIVES or any(c.dtype.kind not in "biufc" for c in choices):
+            return None
+        *others, widest = sorted(choices, key=_width)
+        return replace(widest, alternatives=(*others, widest)) if others else widest
+    is_alike = first.ndim == second.ndim and replace(second, shape=first.shape) == first
+    if not is_alike or first.kind is not ValueKind.ARRAY:
+        return None
+    pairs = zip(first.shape, second.shape, strict=True)
+    shape = tuple(a if a == b or a in loose else SymbolicSize.unknown() for a, b in pairs)
+    return replace(first, shape=shape)
+
+
+def _width(meta: MetaInfo) -> tuple[int, bool, int]:
+    return "buifc".index(meta.dtype.kind), meta.kind is ValueKind.SCALAR, meta.dtype.itemsize

@@ -4,7 +4,8 @@ import ast
 import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from guardcache._support.text import printable
 from guardcache.core.wording import brief
 from guardcache.sir._functional.operators import Update
-from guardcache.sir._statement import BUILD, Statement, Symbol, map_symbols
+from guardcache.sir._statement import BUILD, CONSTANT, Control, Statement, Symbol, map_symbols
 from guardcache.sir._syntax import BINARY, COMPARISON, IN_PLACE, UNARY
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -22,9 +23,51 @@ def format_function(
     name: str, inputs: Sequence[Symbol], statements: Sequence[Statement], outputs: Sequence[Symbol]
 ) -> str:
     parameters = ", ".join(s.name if s.meta is None else f'{s}: "{s.meta}"' for s in inputs)
-    body = [format_statement(statement) + _comment(statement) for statement in statements]
-    body.append(f"return {_format_value(tuple(outputs))}")
+    body = [*_format_body(statements), f"return {_format_value(tuple(outputs))}"]
     return "\n    ".join(map(printable, [f"def {name}({parameters}):", *body]))
+
+
+def _format_body(statements: Sequence[Statement]) -> Iterator[str]:
+    for each in statements:
+        if isinstance(each.op.function, Control):
+            yield from _format_control(each, each.op.function)
+        else:
+            yield format_statement(each) + _comment(each)
+
+
+def _format_control(statement: Statement, control: Control) -> Iterator[str]:
+    """As Python would have it. A block's input has the name of what it captures, or is assigned."""
+    head, initial, captured = control.split(statement.args)
+    is_indexed, where = control.name == "for", _comment(replace(statement, outputs=()))
+    titles = [f"if {_format_value(head[0])}:", "else:"] if control.name == "if" else ["while True:"]
+    for title, block in zip(titles, control.blocks, strict=True):
+        inputs = block.inputs[is_indexed:]
+        carried, results = inputs[: control.carried], block.outputs[control.has_test :]
+        if is_indexed:
+            title = f"for {block.inputs[0]} in range({', '.join(map(_format_value, head))}):"
+        yield from _format_copies(carried, initial, with_metas=True)
+        lines = [*_format_copies(inputs[control.carried :], captured)]
+        lines += _format_body(block.statements)
+        if control.name == "if":
+            lines += _format_copies(statement.outputs, results, with_metas=True)
+        else:
+            lines += _format_copies(carried, results)
+            lines += [f"if not {test}: break" for test in block.outputs[: control.has_test]]
+        if lines or title != "else:":
+            yield title + where * (title != "else:")
+            yield from (f"    {line}" for line in lines or ["pass"])
+        if control.name != "if":
+            yield from _format_copies(statement.outputs, carried, with_metas=True)
+
+
+def _format_copies(
+    targets: Sequence[Symbol], values: Sequence[Any], with_metas: bool = False
+) -> Iterator[str]:
+    texts = zip(targets, map(_format_value, values), strict=True)
+    if pairs := [(target, text) for target, text in texts if target.name != text]:
+        names, sources = (", ".join(map(str, side)) for side in zip(*pairs, strict=True))
+        metas = ", ".join(str(target.meta) for target, _ in pairs)
+        yield f"{names} = {sources}" + f"  # {metas}" * with_metas
 
 
 def format_statement(statement: Statement) -> str:
@@ -54,7 +97,7 @@ def _format_expression(statement: Statement) -> str:
         return f"{_format_value(args[0])}[{_format_index(args[1])}]"
     parts = [_format_value(arg) for arg in args]
     parts += [f"{key}={_format_value(value)}" for key, value in statement.kwargs.items()]
-    if op is BUILD:
+    if op is BUILD or op is CONSTANT:
         return parts[0]
     if op.function is operator.call:
         return f"{parts[0]}({', '.join(parts[1:])})"

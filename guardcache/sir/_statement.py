@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from guardcache.sir._meta import MetaInfo, ValueKind
 from guardcache.sir._primitive import Operands, Primitive
+
+if TYPE_CHECKING:
+    from guardcache.sir._graph import Graph
 
 _MIN_REUSED_BYTES = 256 * 1024  # NPY_MIN_ELIDE_BYTES
 
@@ -100,6 +104,55 @@ def _identity(value: object) -> object:
 BUILD = Op("build", _identity)
 
 
+def constant(value: object) -> object:
+    return value
+
+
+# Gives a symbol to a number that a block returns. None stands for a value that nothing will read.
+CONSTANT = Op.of_function(constant)
+_HEADS = {"for": 3, "while": 0, "if": 1}  # the bounds of a range, nothing, and a condition
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """The function of a `for`, `while` or `if` statement."""
+
+    name: str
+    blocks: tuple[Graph, ...]
+    carried: int  # how many values one iteration hands to the next
+
+    @property
+    def has_test(self) -> bool:
+        """Whether the first output of a loop's block says if the loop goes on."""
+        return self.name != "if" and len(self.blocks[0].outputs) > self.carried
+
+    def split(self, args: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+        """The statement's own arguments, the first carried values, and the captured ones."""
+        start = _HEADS[self.name]
+        return args[:start], args[start : start + self.carried], args[start + self.carried :]
+
+    def __call__(self, *args: Any) -> tuple[Any, ...]:
+        """Run statement by statement, for a backend that knows nothing of blocks."""
+        head, carried, captured = self.split(args)
+        if self.name == "if":
+            return _run(self.blocks[0 if head[0] else 1], captured)
+        for index in zip(range(*head)) if head else itertools.repeat(()):
+            results = _run(self.blocks[0], (*index, *carried, *captured))
+            carried = results[self.has_test :]
+            if self.has_test and not results[0]:
+                break
+        return tuple(carried)
+
+
+def _run(block: Graph, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    values = dict(zip(block.inputs, inputs, strict=True))
+    for each in block.statements:
+        args, kwargs = map_symbols((each.args, dict(each.kwargs)), values.__getitem__)
+        result = each.op(*args, **kwargs)
+        values.update(zip(each.outputs, result if each.unpacks else [result], strict=False))
+    return tuple(values[symbol] for symbol in block.outputs)
+
+
 class StatementKind(enum.Enum):
     NUMPY = "numpy"
     TENSOR = "tensor"  # a function, a method or a layer of a tensor framework
@@ -148,6 +201,12 @@ class Statement:
     def inputs(self) -> list[Symbol]:
         """The symbols among the arguments, left to right, with repeats."""
         return symbols_in((*self.args, *self.kwargs.values()))
+
+    @property
+    def blocks(self) -> tuple[Graph, ...]:
+        """The body of a loop, or the two arms of an `if`. They read only their own inputs."""
+        function = self.op.function
+        return function.blocks if type(function) is Control else ()
 
     @property
     def primitive(self) -> Primitive:

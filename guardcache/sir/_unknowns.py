@@ -39,6 +39,15 @@ class UnknownSizes:
         self.unread.clear()
         return self._sizes.setdefault(self._key(expression), SymbolicSize.unknown())
 
+    def forget(self) -> None:
+        """Any array may have been written to or kept, so all that exist are now like inputs."""
+        self.unread.clear()
+        self._forget_notes()
+
+    def _forget_notes(self) -> None:
+        for facts in (self._sizes, self._first_results, self._equal_to, self._owners):
+            facts.clear()
+
     def numbered(self, meta: MetaInfo) -> MetaInfo:
         """`meta` with its unknowns called u0, u1, ... in the order in which this graph met them."""
         if SymbolicSize not in map(type, meta.shape):
@@ -57,9 +66,7 @@ class UnknownSizes:
 
     def _note(self, statement: Statement) -> None:
         if statement.kind in (StatementKind.PYTHON, StatementKind.TENSOR):
-            # It may write to any array, or keep one: all that exist are now like inputs.
-            for facts in (self._sizes, self._first_results, self._equal_to, self._owners):
-                facts.clear()
+            self._forget_notes()
             return
         for target in statement.mutates:
             self._last_writes |= dict.fromkeys(self._owners_of(target), statement)
@@ -87,7 +94,7 @@ class UnknownSizes:
 
 def _may_compute_an_index(statement: Statement) -> bool:
     """Whether it is like `k + 1`, `x > 0` or `ends[0]`, which give the same each time."""
-    if len(statement.outputs) != 1 or statement.kwargs:
+    if len(statement.outputs) != 1 or statement.kwargs or statement.blocks:
         return False
     primitive = statement.primitive
     is_repeatable = primitive.ufunc is not None or primitive.name in ("getitem", "python.int")

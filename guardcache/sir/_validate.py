@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from guardcache.sir._blocks import control_statement
 from guardcache.sir._functional.graph import FunctionalGraph
 from guardcache.sir._functional.operators import WRITE_BACK
 from guardcache.sir._graph import Graph
 from guardcache.sir._printer import format_statement
-from guardcache.sir._statement import Statement, Symbol
+from guardcache.sir._statement import Control, Statement, Symbol
 
 
 def validate(graph: Graph) -> None:
@@ -19,6 +20,8 @@ def validate(graph: Graph) -> None:
             place = f"statement {index}, `{format_statement(statement)}`"
             _check_defined(statement.inputs, defined)
             _check_facts(statement)
+            if isinstance(statement.op.function, Control):
+                _check_blocks(statement, statement.op.function)
             if isinstance(graph, FunctionalGraph):
                 _check_functional(graph, index)
             _define(statement.outputs, defined)
@@ -47,6 +50,22 @@ def _check_facts(statement: Statement) -> None:
     for symbol in (*statement.mutates, *statement.aliases):
         if symbol not in statement.inputs:
             raise ValueError(f"{symbol} is mutated or aliased, but is not an argument")
+
+
+def _check_blocks(statement: Statement, control: Control) -> None:
+    name, (head, carried, captured) = control.name, control.split(statement.args)
+    counts = len(statement.outputs) + (name == "while"), len(statement.outputs) + (name != "if")
+    if len(control.blocks) != 1 + (name == "if"):
+        raise ValueError(f"`{name}` has {len(control.blocks)} blocks")
+    for block in control.blocks:
+        validate(block)
+        if len(block.inputs) != (len(head) == 3) + len(carried) + len(captured):
+            raise ValueError("a block does not have one input for each value that it is passed")
+        if len(block.outputs) not in counts or (name != "if" and len(carried) != counts[1] - 1):
+            raise ValueError("a block does not have one output for each of the statement's")
+    facts = control_statement(name, statement.args, control.blocks, statement.outputs, None)
+    if not ({*facts.mutates} <= {*statement.mutates} and {*facts.aliases} <= {*statement.aliases}):
+        raise ValueError("its blocks mutate or alias more than it says")
 
 
 def _check_functional(graph: FunctionalGraph, index: int) -> None:

@@ -3,7 +3,9 @@
 # ruff: noqa: F401
 
 from guardcache.sir._assume import Compilation, current_compilation
+from guardcache.sir._blocks import all_statements, close, control_statement, with_blocks
 from guardcache.sir._functional.layouts import depends_on_layout
+from guardcache.sir._meta import either
 from guardcache.sir._oracle import Condition, SizeOracle
 from guardcache.sir._primitive import Operands, Primitive, Relation
 from guardcache.sir._runs import Run, last_reads, split_into_runs
@@ -21,6 +23,8 @@ from guardcache.sir._sizes import (
 )
 from guardcache.sir._statement import (
     BUILD,
+    CONSTANT,
+    Control,
     Recovery,
     index_parts,
     is_array,

@@ -18,7 +18,7 @@ from guardcache._executor.state.variables import (
     Variable,
 )
 from guardcache.sir import MetaInfo, Statement, Symbol, SymbolicSize, ValueKind
-from guardcache.sir.internal import map_symbols
+from guardcache.sir.internal import map_symbols, meta_of
 
 MAX_RETRIES = 10  # of an inference, each with more of its numbers made constants
 
@@ -73,9 +73,9 @@ class Operands:
                 return lowered if sequence.is_list else tuple(lowered)
             case Slice(bounds=bounds):
                 return slice(*[self.lower(bound, name) for bound in bounds])
-            case GraphValue(symbol=Symbol() as symbol) as scalar if (
-                scalar.meta.kind is ValueKind.SCALAR and not self.takes(scalar)
-            ):
+            case GraphValue(symbol=Symbol() as symbol) as scalar if meta_of(
+                symbol
+            ).kind is ValueKind.SCALAR and not self.takes(scalar):
                 return scalars.value_of(trace, symbol)
             case operand if not self.takes(operand):
                 raise Unsupported(f"{trace.describe(variable)} is passed to {self.callee}")

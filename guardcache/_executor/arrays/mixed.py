@@ -71,7 +71,9 @@ def emit(
         return statement, twin
 
     def takes(operand: Variable) -> bool:
-        return type(operand) is GraphValue or _framework_of(operand) is capture
+        if isinstance(operand, GraphValue):
+            return operand.meta.kind is not ValueKind.TENSOR  # which refuses one of several types
+        return _framework_of(operand) is capture
 
     assume_modes(trace, capture)
     operands = Operands(trace, f"`{op}`", takes, asks_oracle=True)

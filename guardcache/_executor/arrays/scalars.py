@@ -22,8 +22,8 @@ def value_of(trace: Trace, symbol: Symbol) -> Any:
         for source in (source for source, each in graph.inputs.items() if each is symbol):
             trace.assume.also(source, ValueMatchGuard(value := source.eval(trace.frame)))
             return value
-        made = next(each for each in reversed(graph.statements) if symbol in each.outputs)
-        if made.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC) and not made.unpacks:
+        made = next((each for each in reversed(graph.statements) if symbol in each.outputs), None)
+        if made and made.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC) and not made.unpacks:
             call = made.args, dict(made.kwargs)
             args, kwargs = map_symbols(call, lambda each: value_of(trace, each))
             try:

@@ -13,7 +13,7 @@ from typing import Any
 
 from guardcache._executor.arrays import ndarrays
 from guardcache._executor.errors import Unsupported, WouldRaise
-from guardcache._executor.python import containers, operators
+from guardcache._executor.python import containers, operators, spans
 from guardcache._executor.python.attributes import special_method
 from guardcache._executor.python.builtin_calls import FALSE, RULES, ZERO, Rule, rule_for
 from guardcache._executor.python.containers import iterate, iterator_over, unpack
@@ -31,6 +31,7 @@ from guardcache._executor.state.variables import (
     Iterator,
     NewInstance,
     NewSet,
+    Range,
     Sequence,
     Variable,
     new_list,
@@ -72,7 +73,8 @@ def _enumerate(trace: Trace, iterable: Variable, start: Variable = ZERO) -> Vari
     inner = iterator_over(trace, iterable)
     pairs = enumerate(iterate(trace, inner), first)
     items = itertools.starmap(lambda at, item: new_tuple([Constant(at), item]), pairs)
-    return Iterator(items, remake=_enumerated, sources=[inner, Constant(first)])
+    span = inner.span and spans.enumerated(trace, inner.span, first)
+    return Iterator(items, remake=_enumerated, sources=[inner, Constant(first)], span=span)
 
 
 def _enumerated(count: int | None, inner: Any, first: int) -> object:
@@ -102,9 +104,9 @@ def _zip(trace: Trace, /, *iterables: Variable, strict: Variable = FALSE) -> Var
         except ValueError as error:
             raise WouldRaise(str(error), ValueError) from None
 
-    return Iterator(
-        map(advance, itertools.repeat(None)), remake=_zipped, sources=[Constant(is_strict), *inners]
-    )
+    items, sources = map(advance, itertools.repeat(None)), [Constant(is_strict), *inners]
+    span = None if is_strict else spans.zipped(trace, [each.span for each in inners])
+    return Iterator(items, remake=_zipped, sources=sources, span=span)
 
 
 @rule_for(map)
@@ -117,6 +119,15 @@ def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable
 
 @rule_for(reversed)
 def _reversed(trace: Trace, sequence: Variable, /) -> Variable:
+    sequence = sequence if type(sequence) is Range else trace.examine(sequence)
+    if forwards := containers.span_of(trace, sequence):
+        walks = (iterate(trace, _reversed_items(trace, each)) for each in [sequence])
+        items, span = itertools.chain.from_iterable(walks), spans.backwards(trace, forwards)
+        return Iterator(items, remake=_reversed_from, sources=[sequence], span=span)
+    return _reversed_items(trace, sequence)
+
+
+def _reversed_items(trace: Trace, sequence: Variable) -> Variable:
     sequence = trace.examine(sequence)
     is_object = isinstance(sequence, Instance | NewInstance)
     if is_object and (method := special_method(trace, sequence, "__reversed__")):

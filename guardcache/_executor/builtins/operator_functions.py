@@ -5,15 +5,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from guardcache._executor.arrays import tensors
+from guardcache._executor.arrays import ndarrays, tensors
 from guardcache._executor.python import operators
 from guardcache._executor.python.builtin_calls import FALSE, RULES, Rule, rule_for
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.keys import key_of
 from guardcache._executor.python.operators import truth
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Constant, Instance, Tensor, Variable
-from guardcache.sir.internal import BINARY, COMPARISON, IN_PLACE
+from guardcache._executor.state.variables import Constant, GraphValue, Instance, Tensor, Variable
+from guardcache.sir.internal import BINARY, COMPARISON, IN_PLACE, is_array
 
 
 def _unary_rule(function: Callable[..., Any]) -> Rule:
@@ -29,7 +29,6 @@ RULES[operator.getitem] = _binary_rule(operator.getitem)
 RULES.update({each: _unary_rule(each) for each in (operator.neg, operator.pos, operator.invert)})
 RULES[operator.not_] = lambda trace, tested, /: Constant(not truth(trace, tested))
 RULES[operator.contains] = lambda trace, a, b, /: Constant(operators.contains(trace, a, b))
-RULES[bool] = lambda trace, tested=FALSE, /: Constant(truth(trace, tested))
 
 
 @rule_for(len)
@@ -64,3 +63,10 @@ def _comparing_rule(method: Any) -> Rule:
 
 for _method in (getattr(cls, f"__{f.__name__}__") for cls in (int, str) for f in COMPARISON):
     RULES[_method] = _comparing_rule(_method)
+
+
+@rule_for(bool)
+def _bool(trace: Trace, tested: Variable = FALSE, /) -> Variable:
+    if trace.needs.takes_blocks and type(tested) is GraphValue and not is_array(tested.symbol):
+        return ndarrays.apply(trace, bool, tested)
+    return Constant(truth(trace, tested))

@@ -21,6 +21,7 @@ from guardcache._executor.state.variables import (
     Iterator,
     Number,
     Operand,
+    Range,
     Sequence,
     Slice,
     Variable,
@@ -28,7 +29,8 @@ from guardcache._executor.state.variables import (
 )
 from guardcache._inspect.lookup import is_one_of
 from guardcache._ops import sum_of
-from guardcache.sir.internal import COMPARISON, IN_PLACE
+from guardcache.sir import ValueKind
+from guardcache.sir.internal import COMPARISON, IN_PLACE, meta_of
 
 Function = Callable[..., Any]
 Rule = Callable[[Trace, Function, tuple[Variable, ...]], Variable | None]
@@ -194,6 +196,38 @@ def _slice(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Vari
     return build_slice(trace, list(args)) if 1 <= len(args) <= 3 else None
 
 
+def _range(trace: Trace, function: Function, args: tuple[Variable, ...]) -> Variable | None:
+    if not (trace.needs.takes_blocks and 1 <= len(args) <= 3):
+        return None
+    bounds = [trace.symbolic(each) for each in args]
+    bounds = [Constant(0)] * (len(args) == 1) + bounds + [Constant(1)] * (len(args) < 3)
+    if all(type(each) is Constant for each in bounds) or not all(map(_is_integer, bounds)):
+        return None
+    frame, step = trace.frames[-1], bounds[2]
+    if isinstance(step, GraphValue):  # if it is zero, the loop has to raise in this call's place
+        if frame.waiting_rules or frame.instructions[frame.position + 1].op != "GET_ITER":
+            return None
+    elif isinstance(step, Number | Constant) and not trace.numbers.decide(step):
+        return None
+    return Range([_as_int(trace, each) for each in bounds])
+
+
+def _is_integer(variable: Variable) -> bool:
+    if isinstance(variable, GraphValue) and variable.symbol is not None:
+        meta = meta_of(variable.symbol)
+        kinds = {each.dtype.kind for each in meta.alternatives or [meta]}
+        return meta.kind is not ValueKind.ARRAY and kinds <= {"i", "u"}
+    return isinstance(variable, Number | Constant) and type(variable.value) is int
+
+
+def _as_int(trace: Trace, integer: Variable) -> Variable:
+    if isinstance(integer, GraphValue) and integer.symbol is not None:
+        meta = meta_of(integer.symbol)
+        if meta.kind is not ValueKind.NUMBER or meta.alternatives:
+            return ndarrays.apply(trace, operator.index, integer)
+    return integer
+
+
 def build_slice(trace: Trace, parts: list[Variable]) -> Variable:
     bounds = [trace.symbolic(part) for part in parts]
     for bound in bounds:
@@ -211,6 +245,7 @@ _RULES: dict[object, Rule] = {
     **dict.fromkeys((sum, math.prod), _total),
     divmod: _divmod,
     len: _len,
+    range: _range,
     slice: _slice,
 }
 

@@ -1,6 +1,7 @@
 """Lists, tuples and dicts: reading, changing and iterating over them."""
 
 import collections.abc
+import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -40,7 +41,9 @@ from guardcache._executor.state.variables import (
     Namespace,
     NewInstance,
     NewSet,
+    Range,
     Sequence,
+    Span,
     Tensor,
     Variable,
     literal,
@@ -456,9 +459,26 @@ def advanced(count: int | None, iterable: collections.abc.Iterable[object]) -> o
     return iterator
 
 
+def span_of(trace: Trace, iterable: Variable) -> Span | None:
+    match iterable:
+        case Range(bounds=bounds):
+            return Span(bounds.copy)
+        case Constant(value=range(start=start, stop=stop, step=step)):
+            return Span(lambda: [Constant(start), Constant(stop), Constant(step)])
+        case GraphValue() if iterable.meta.ndim:
+            row = functools.partial(ndarrays.apply, trace, operator.getitem, iterable)
+            return Span(
+                lambda: [Constant(0), ndarrays.size_along(trace, iterable, 0), Constant(1)], row
+            )
+    return None
+
+
 def iter_of(trace: Trace, iterable: Variable) -> Variable:
     """Do what `iter` does."""
-    iterable = trace.examine(iterable)
+    iterable = iterable if type(iterable) is Range else trace.examine(iterable)
+    if span := span_of(trace, iterable):  # a block needs neither the length nor the items
+        items = itertools.chain.from_iterable(map(functools.partial(iterate, trace), [iterable]))
+        return Iterator(items, remake=advanced, sources=[iterable], span=span)
     if isinstance(iterable, Iterator):
         return iterable
     if isinstance(iterable, Mapping | MappingView):

@@ -8,8 +8,11 @@ import operator
 from guardcache._executor.arrays import tensor_inputs
 from guardcache._executor.errors import CannotRebuild, TooLong, Unsupported, WouldRaise
 from guardcache._executor.python import calls
+from guardcache._executor.python.blocks import site_of
+from guardcache._executor.python.branches import capture_test
 from guardcache._executor.python.exceptions import enter_handler
 from guardcache._executor.python.generators import Generator
+from guardcache._executor.python.loops import capture_loop
 from guardcache._executor.python.opcodes import HANDLERS
 from guardcache._executor.python.operators import truth
 from guardcache._executor.python.real_frames import LeftByBreak, refuse_breakpoints
@@ -23,10 +26,10 @@ from guardcache._executor.state.nesting import require_stack
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NULL,
-    Constant,
     External,
     Function,
     GraphValue,
+    Iterator,
     OuterCell,
     Tensor,
     Variable,
@@ -210,22 +213,27 @@ class Interpreter(Trace):
         is_called_in_loop = any(each.instruction.is_in_loop for each in self.frames[:-1])
         while True:
             instruction = frame.instructions[frame.position]
-            op = instruction.op
-            if instruction.real is not None and frame.is_resumable:
+            if instruction.real is not None and frame.is_resumable and not self.graph.is_in_block:
                 self._tick(frame, is_called_in_loop or instruction.is_in_loop)
-            if op == "RETURN_VALUE" or op == "YIELD_VALUE":
+            if instruction.op == "RETURN_VALUE" or instruction.op == "YIELD_VALUE":
                 self.frames.pop()
                 return frame.pop()
-            if op == "GET_ITER":
-                self._start_loop(frame)
-                continue
-            if op == "FOR_ITER":
-                self._count_iteration(frame)
-            elif op in _TESTS and isinstance(frame.stack[-1], GraphValue | Tensor):
-                self._check_test(frame)
-            elif self._is_part and frame is self.root:
-                self._check_handed_over(frame)
-            self.execute(frame)
+            self.step(frame)
+
+    def step(self, frame: SymbolicFrame, may_begin_loop: bool = True) -> None:
+        instruction = frame.instructions[frame.position]
+        op, takes_blocks = instruction.op, self.needs.takes_blocks
+        if instruction.is_in_loop and takes_blocks and may_begin_loop and capture_loop(self, frame):
+            return
+        if op == "FOR_ITER":
+            self._count_iteration(frame)
+        elif op in _TESTS and isinstance(frame.stack[-1], GraphValue | Tensor):
+            if takes_blocks and capture_test(self, frame):
+                return
+            self._check_test(frame)
+        elif self._is_part and frame is self.root:
+            self._check_handed_over(frame)
+        self.execute(frame)
 
     def _tick(self, frame: SymbolicFrame, is_in_loop: bool) -> None:
         for variable in frame.stack[-2:] if self._stop_time else ():
@@ -276,33 +284,42 @@ class Interpreter(Trace):
 
     def _check_test(self, frame: SymbolicFrame) -> None:
         """Most breaks are at a branch on contents, and there the state is still whole."""
-        if frame.instruction.real and frame.is_resumable:
+        if frame.instruction.real and frame.is_resumable and not self.graph.is_in_block:
             self.intact_at = self.time
+        try:
             truth(self, frame.stack[-1])
-            self.intact_at = 0
+        except Unsupported as error:
+            if reason := self.budget.unrolled.get(site_of(frame)):
+                raise Unsupported(f"{error}, and stays outside the graph: {reason}") from None
+            raise
 
     def _spent(self) -> float:
         steps = self.budget.steps / self.budget.limit
         return max(len(self.graph.statements) / self._loop_statements, steps)
 
-    def _start_loop(self, frame: SymbolicFrame) -> None:
-        iterable = frame.stack[-1]
-        values = iterable.value if isinstance(iterable, Constant) else None
-        if type(values) is range and values[MAX_ITERATIONS:]:
-            raise TooLong(f"a loop is too long to unroll: over {MAX_ITERATIONS} iterations")
-        self.execute(frame)
-        if type(values) is range and values:
-            self._loops[frame.stack[-1]] = Loop(len(values), self._spent())
+    def _start_loop(self, iterator: Iterator) -> None:
+        """Note how long a loop over a range is, before it is unrolled."""
+        if iterator.span and not iterator.span.item:
+            values = range(*map(self.known, iterator.span.bounds()))
+            if values[MAX_ITERATIONS:]:
+                raise TooLong(self._too_long(f"over {MAX_ITERATIONS} iterations"))
+            if values:
+                self._loops[iterator] = Loop(len(values), self._spent())
+
+    def _too_long(self, limit: str) -> str:
+        reasons = [self.budget.unrolled.get(site_of(each)) for each in self.frames]
+        why = next((f", and it stays outside the graph: {each}" for each in reasons if each), "")
+        return f"a loop is too long to unroll: {limit}{why}"
 
     def _count_iteration(self, frame: SymbolicFrame) -> None:
         if self._is_part and frame.iterator.source is not None:
             raise LeftByBreak("a loop goes on after a graph break")
+        if isinstance(frame.iterator, Iterator) and not frame.iterator.taken:
+            self._start_loop(frame.iterator)
         if loop := self._loops.get(frame.iterator):
             loop.started += 1
             stacks = (variable for each in self.frames for variable in each.stack)
             running = [self._loops[v] for v in dict.fromkeys(stacks) if v in self._loops]
             if not will_end(running, self._spent()):
-                raise TooLong(
-                    f"a loop is too long to unroll: it would take over {self._loop_statements} "
-                    f"statements or {self.budget.limit} steps"
-                )
+                limits = f"{self._loop_statements} statements or {self.budget.limit} steps"
+                raise TooLong(self._too_long(f"it would take over {limits}"))

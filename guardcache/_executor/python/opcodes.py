@@ -18,6 +18,7 @@ from guardcache._executor.state.variables import (
     Function,
     Iterator,
     Mapping,
+    Range,
     Variable,
     literal,
     new_list,
@@ -193,7 +194,9 @@ def jump_if_false(trace: Trace, frame: SymbolicFrame, target: int) -> int | None
 
 @opcode
 def get_iter(trace: Trace, frame: SymbolicFrame, _: None) -> None:
-    frame.push(containers.iterator_over(trace, tensors.rows(trace, frame.pop())))
+    iterable = frame.pop()
+    rows = iterable if type(iterable) is Range else tensors.rows(trace, iterable)
+    frame.push(containers.iterator_over(trace, rows))
 
 
 @opcode

@@ -19,10 +19,9 @@ from guardcache._executor.python.resume import Namespace, Point
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.graph_builder import GraphBuilder
 from guardcache._executor.state.variables import Variable
+from guardcache._executor.state.watch import Watch
 from guardcache.sir import Op, Symbol
 from guardcache.sir.internal import Recovery
-
-_NOT_STATE = ("value", "instructions")  # the user's objects, or what never changes
 
 
 def find_recovery(
@@ -37,7 +36,7 @@ def find_recovery(
         del generators[generator]
     waiting = [each for each in generators if each.needs_closing]
     frames = graph.frames.copy()
-    while frames and not _has_handler(frames[-1]):
+    while frames and not has_handler(frames[-1]):
         frames.pop()
     if not (frames or waiting or any(each in graph.frames[0].stack for each in closable)):
         return None
@@ -56,7 +55,7 @@ def find_recovery(
     if notes and notes[0] == key and not notes[1].has_changed():
         return notes[2]  # type: ignore[no-any-return]
     stacks = [*(each.stack for each in frames[:-1]), stack]
-    state = _State([*waiting, *stacks, *(each.locals for each in frames)], graph.dropped)
+    state = Watch([*waiting, *stacks, *(each.locals for each in frames)], graph.dropped)
     try:
         recovery = _recovery(graph, frames, stacks, waiting)
     except Unsupported as error:
@@ -69,44 +68,9 @@ def find_recovery(
     return recovery
 
 
-def _has_handler(frame: SymbolicFrame) -> bool:
+def has_handler(frame: SymbolicFrame) -> bool:
     instruction = frame.instruction
     return bool(instruction.is_protected or (instruction.handler and frame.handled))
-
-
-class _State:
-    """The objects that a recovery has to make, with copies by which a change to them is seen."""
-
-    def __init__(self, roots: list[Any], dropped: set[Symbol]) -> None:
-        self._symbols: dict[Variable, Symbol | None] = {}
-        self._dropped = dropped
-        self._containers: list[Any] = []
-        pending = [each.copy() if type(each) in (list, dict) else each for each in roots]
-        while pending:
-            part = pending.pop()
-            if type(part) in (list, dict, set):
-                self._containers.append(part)
-            if type(part) in (list, tuple, dict):
-                pending += [*part, *part.values()] if type(part) is dict else part
-            elif type(part) is SymbolicFrame or self._add(part):
-                self._containers.append(vars(part))
-                pending += [field for name, field in vars(part).items() if name not in _NOT_STATE]
-        self._copies = [each.copy() for each in self._containers]
-
-    def _add(self, part: Any) -> bool:
-        if not issubclass(type(part), Variable) or part.source is not None or part in self._symbols:
-            return False
-        if is_unbuilt := part.symbol is None or part.symbol in self._dropped:
-            self._symbols[part] = part.symbol
-        return is_unbuilt
-
-    def has_changed(self) -> bool:
-        return self._containers != self._copies
-
-    def forget_symbols(self) -> None:
-        """What a recovery makes does not exist for the statements of the graph."""
-        for variable, symbol in self._symbols.items():
-            variable.symbol = symbol
 
 
 def _recovery(

@@ -26,6 +26,9 @@ class Budget:
         self.total = 0.0
         self.has_run_out = False
         self.unopened: set[object] = set()  # layers' classes and operators that failed to inline
+        self.rolled: set[object] = set()  # loops that need a block, as they cannot be unrolled
+        self.unrolled: dict[object, str] = {}  # loops and branches that get no block, and why
+        self.failed_blocks = 0
         self._share = share
         self.start_again()
 

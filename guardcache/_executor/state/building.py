@@ -20,6 +20,7 @@ from guardcache._executor.state.variables import (
     MappingView,
     Method,
     NewInstance,
+    Range,
     Record,
     Sequence,
     Slice,
@@ -41,6 +42,8 @@ def build(graph: GraphBuilder, variable: Variable) -> None:
             graph.define(variable, Op.of_function(copy.deepcopy), value)
         case Slice(bounds=bounds):
             graph.define(variable, BUILD, slice(*graph.arguments(bounds)))
+        case Range(bounds=bounds):
+            variable.symbol = graph.run_later(range, *bounds)
         case Record(cls=Constant(value=cls), items=list(items)):
             make = getattr(cls, "_make", cls)  # a named tuple takes its items one by one
             variable.symbol = graph.run_later(make, new_tuple(items))

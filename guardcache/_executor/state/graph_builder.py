@@ -52,21 +52,62 @@ class GraphBuilder:
         self._budget = budget
         self.is_handing_over = False
         self._names: set[str] = set()
+        self._labels: set[str] = set()
         self._being_built: set[Variable] = set()
         self._is_aside = False
         # Gives the recovery of a statement that comes now, and may keep notes for the next one.
         self.find_recovery: Callable[[GraphBuilder], Recovery | None] = lambda graph: None
         self.recovery_notes: Any = None
+        self._outside: list[list[Statement]] = []  # the statements around the open blocks
+        self._recovery_of_blocks: Recovery | None = None
+        self.check_in_block: Callable[[], None] = lambda: None  # that that recovery still applies
+
+    @property
+    def is_in_block(self) -> bool:
+        return bool(self._outside)
+
+    def begin_blocks(self) -> None:
+        """An error inside a statement with blocks has the recovery of the state before it."""
+        if not self._outside:
+            self._recovery_of_blocks = self.find_recovery(self)
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[list[Statement]]:
+        """Collect the statements of a block, which may run any number of times."""
+        self._outside.append(self.statements)
+        self.statements = []
+        self.effects += 1
+        self.unknowns.forget()
+        try:
+            yield self.statements
+        finally:
+            self.statements = self._outside.pop()
+            self.effects += 1
+            self.unknowns.forget()
 
     def new_symbol(self, meta: MetaInfo | None, name: str | None = None) -> Symbol:
-        self._budget.spend(1)
         if self._is_aside and name is None:
+            self._budget.spend(1)
             return Symbol("recovered", meta)
-        name = name or f"t{len(self._names) - len(self.inputs)}"
-        while name in self._names:
+        return self._named(meta, name or f"t{len(self._names) - len(self.inputs)}", self._names)
+
+    def labelled_symbol(self, meta: MetaInfo, name: str) -> Symbol:
+        """An input of a block, which is called after the variable that it stands for."""
+        return self._named(meta, name, self._labels)
+
+    def _named(self, meta: MetaInfo | None, name: str, names: set[str]) -> Symbol:
+        self._budget.spend(1)
+        while name in self._names or name in self._labels:
             name += "_" if name + "_" not in self._names else f"_{len(self._names)}"
-        self._names.add(name)
+        names.add(name)
         return Symbol(name, meta and self.unknowns.numbered(meta))
+
+    @contextlib.contextmanager
+    def own_labels(self) -> Iterator[None]:
+        """Later loops may use the same labels again."""
+        outer = self._labels.copy()
+        yield
+        self._labels = outer
 
     def input(self, source: ExprNodeBase) -> Symbol:
         """Return the symbol for a value that each call fetches from its own frame."""
@@ -103,6 +144,13 @@ class GraphBuilder:
             self.effects += 1
 
     def _recovery_for(self, statement: Statement) -> Recovery | None:
+        if self._outside:
+            if statement.kind is StatementKind.PYTHON:
+                raise Unsupported("it makes or changes a Python object")
+            self.check_in_block()
+            return None
+        if statement.blocks:
+            return self._recovery_of_blocks
         if self._being_built or self.is_handing_over:
             # Making an object has no effect, so an interrupt may as well have come before it.
             return recovery_of(self.statements[-1]) if self.statements else None
@@ -167,8 +215,12 @@ class GraphBuilder:
             symbol.meta = step.meta
             if step.source is None:
                 op, args = _call_of(step)
-                kind = StatementKind.SYMBOLIC
-                self.emit(Statement(op, args, {}, (symbol,), kind=kind, location=self.location()))
+                kind, location = StatementKind.SYMBOLIC, self.location()
+                statement = Statement(op, args, {}, (symbol,), kind=kind, location=location)
+                if self._outside:  # it depends only on inputs, and may be needed after the block
+                    self._outside[0].append(with_recovery(statement, self._recovery_of_blocks))
+                else:
+                    self.emit(statement)
             step.symbol = symbol
         return number.symbol
 

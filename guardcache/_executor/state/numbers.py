@@ -173,8 +173,10 @@ class Numbers:
             self._by_size.setdefault(size, number)
         else:
             self._sized(number)
-        if may_raise:
-            number.may_raise = True
+        number.may_raise = may_raise
+        if may_raise and self._graph.is_in_block:
+            self._assume_outcome(function, operands, succeeds=True)
+        elif may_raise:
             try:
                 self._graph.argument(number)  # now, so that it raises in its turn
             except Unsupported:  # the graph cannot raise here, as in a try block

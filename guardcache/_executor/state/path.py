@@ -42,6 +42,9 @@ class PathState:
         self.inferences: dict[int, object] = {}  # on tensors that are paid for, by id
         self.settings: dict[Any, Any] = {}  # of the frameworks, that the function has changed
         self.origins: dict[Variable, Any] = {}  # how statements have made tensors
+        self.open_blocks: list[Any] = []  # the outermost first
+        self.rounds: dict[tuple[SymbolicFrame, int], tuple[int, int]] = {}  # of unrolled `while`s
+        self.foldable: list[object] = []  # loops whose numbers unrolling would make constants
         self.externals: dict[ExprNodeBase, External] = {}
         self.computed_reads: dict[tuple[Variable, str, int], Variable] = {}
         self.classes: dict[int, Class] = {}  # by id

@@ -11,6 +11,7 @@ from guardcache import _ops as ops
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.budget import Budget
 from guardcache._executor.state.dynamism import Dynamism
+from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.nesting import require_small_bound
 from guardcache._executor.state.path import PathState
 from guardcache._executor.state.variables import (
@@ -28,6 +29,7 @@ from guardcache._executor.state.variables import (
     NewInstance,
     Number,
     OuterCell,
+    Range,
     Sequence,
     Slice,
     Tensor,
@@ -105,6 +107,10 @@ class Trace(PathState, abc.ABC):
         """Translate the body of a function, and return its result."""
 
     @abc.abstractmethod
+    def step(self, frame: SymbolicFrame, may_begin_loop: bool = True) -> None:
+        """Run an instruction, or all of the loop or the branch that it begins."""
+
+    @abc.abstractmethod
     def examine_for_framework(self, source: ExprNodeBase, value: object) -> Variable | None:
         """Examine a tensor, an operator or a constant of a framework. None for anything else."""
 
@@ -158,6 +164,8 @@ class Trace(PathState, abc.ABC):
                 return Constant(type(variable.value))
             case Slice():
                 return Constant(slice)
+            case Range():
+                return Constant(range)
             case GraphValue():
                 return Constant(variable.meta.python_type)
             case Tensor(meta=meta):
@@ -177,12 +185,14 @@ class Trace(PathState, abc.ABC):
     def examine(self, variable: Variable) -> Variable:
         """Assume enough about a variable to use it. The result is never an External.
 
-        A symbolic number becomes a constant, and so does a slice of such numbers.
+        A symbolic number becomes a constant, and so does a slice or a range of such numbers.
         """
         if type(variable) is Number:
             return self.numbers.specialize(variable)
         if type(variable) is Slice:
             return Constant(slice(*map(self.known, variable.bounds)))
+        if type(variable) is Range:
+            return Constant(range(*map(self.known, variable.bounds)))
         if type(variable) is not External:
             return variable
         if variable.examined is None:

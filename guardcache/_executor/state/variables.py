@@ -10,7 +10,7 @@ import collections.abc
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache.core import ExprNodeBase
@@ -58,6 +58,8 @@ class GraphValue(Variable):
     def meta(self) -> MetaInfo:
         assert self.symbol is not None
         assert self.symbol.meta is not None
+        if self.symbol.meta.alternatives:  # only the rules of operators try each of them
+            raise Unsupported(f"the type of a number is needed, and it is {self.symbol.meta}")
         return self.symbol.meta
 
 
@@ -103,6 +105,13 @@ class Slice(Variable):
     """A slice with a bound that is not a constant."""
 
     bounds: list[Variable]
+
+
+@dataclass(eq=False, repr=False)
+class Range(Variable):
+    """A range with a bound that is not a constant."""
+
+    bounds: list[Variable]  # the start, the stop and the step, each a Python int
 
 
 @dataclass(eq=False)
@@ -216,6 +225,16 @@ class MappingView(Variable):
     part: str  # "keys", "values" or "items"
 
 
+class Span(NamedTuple):
+    """The items of an iterator as a function of an index, so that one block can stand for all."""
+
+    bounds: Callable[[], list[Variable]]  # of the range of the index
+    item: Callable[[Variable], Variable] | None = None  # None if it is the index itself
+
+    def at(self, index: Variable) -> Variable:
+        return self.item(index) if self.item else index
+
+
 @dataclass(eq=False)
 class Iterator(Variable):
     """An iterator or a generator that the function made. Advancing it may translate code."""
@@ -230,10 +249,11 @@ class Iterator(Variable):
     remake: Callable[..., Any] | None = field(default=None, kw_only=True)
     sources: list[Variable] = field(default_factory=list, kw_only=True)
     require_unchanged: Callable[[], None] | None = field(default=None, kw_only=True)
+    span: Span | None = field(default=None, kw_only=True)  # of all its items, from the first
 
     def take(self) -> Variable | None:
         if self.has_raised:
-            raise Unsupported("an iterator is used again after it raised an exception")
+            raise Unsupported("an iterator is used again after an exception or a captured loop")
         self.taken += 1
         try:
             item = next(self.remaining, None)

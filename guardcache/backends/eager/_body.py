@@ -18,8 +18,8 @@ from guardcache.backends.eager._expressions import (
     operands,
     position,
 )
-from guardcache.sir import Statement, StatementKind, Symbol
-from guardcache.sir.internal import BUILD, Recovery, is_large, recovery_of, symbols_in
+from guardcache.sir import Graph, Statement, StatementKind, Symbol
+from guardcache.sir.internal import BUILD, Control, Recovery, is_large, recovery_of, symbols_in
 
 RECOVERY = "recovery"  # the variable with the number of the current one, or None
 
@@ -44,6 +44,7 @@ class BodyWriter:
         self._held = held
         self._body: list[ast.stmt] = []
         self.variables: dict[Symbol, str] = {}
+        self._numbers = itertools.count()
         self._deferred: dict[Symbol, _Deferred] = {}  # in program order
         self._reads_left: defaultdict[Symbol, int] = defaultdict(int)
         self._keeps_alive: dict[Symbol, list[Symbol]] = {}
@@ -53,6 +54,13 @@ class BodyWriter:
         self.parameters = [self._new_variable(symbol) for symbol in inputs]
 
     def write(self, statements: Sequence[Statement], result: Any, recovers: bool) -> list[ast.stmt]:
+        self._write_all(statements, result, recovers)
+        self.builder.keeps_identity = True
+        self._body.append(ast.Return(self.builder.value(result), **self.builder.at))
+        return self._body
+
+    def _write_all(self, statements: Sequence[Statement], result: Any, recovers: bool) -> None:
+        """Write the statements, and leave what can nest in `result` deferred."""
         steps = [(statement, operands(statement)) for statement in statements]
         for statement, symbols in steps:
             self._count_reads(symbols)
@@ -68,9 +76,6 @@ class BodyWriter:
                 self._switch_to(recovery_of(statement))
             self._write_statement(statement, symbols)
         self._prepare(symbols_in(result), keep_others=False)
-        self.builder.keeps_identity = True
-        self._body.append(ast.Return(self.builder.value(result), **self.builder.at))
-        return self._body
 
     def _switch_to(self, recovery: Recovery | None) -> None:
         """Note the recovery of the statements that follow, and free what only the last one read."""
@@ -100,6 +105,9 @@ class BodyWriter:
             self._keeps_alive[output] = originals
 
     def _write_statement(self, statement: Statement, symbols: list[Symbol]) -> None:
+        if isinstance(statement.op.function, Control):
+            self._write_control(statement, statement.op.function)
+            return
         builder = self.builder
         defer = self._can_defer(statement)
         self._prepare(symbols, keep_others=defer)
@@ -121,6 +129,73 @@ class BodyWriter:
             result = statement.outputs[0] if statement.outputs else Symbol("updated")
             nodes = builder.update(statement, self._new_variable(result))
             self._emit(nodes, self._reads, (result,))
+
+    def _write_control(self, statement: Statement, control: Control) -> None:
+        """The inputs of a block share the variables of what they capture or are carried to."""
+        builder, (head, initial, captured) = self.builder, control.split(statement.args)
+        self._prepare(symbols_in((initial, head)), keep_others=False)
+        builder.keeps_identity = False
+        at = builder.at = position(statement.location.line) if statement.location else builder.at
+        results = [self._new_variable(symbol) for symbol in statement.outputs]
+        nodes = self._assignments(results[: control.carried], initial)
+        heads = [builder.value(each) for each in head]
+        reads, shared = self._reads, results[: control.carried]
+        for each in captured:
+            if type(each) is Symbol:
+                reads += each, *self._keeps_alive.get(each, ())
+                shared.append(self.variables[each])
+            else:  # as when a tensor has been computed ahead
+                shared.append(self._new_variable(Symbol("captured")))
+                nodes += self._assignments(shared[-1:], [each])
+        index = [self._new_variable(Symbol("index"))] * (control.name == "for")
+        bodies = [self._block(each, index + shared, results, control) for each in control.blocks]
+        builder.at = at
+        if control.name == "if":
+            nodes.append(ast.If(heads[0], bodies[0] or [ast.Pass(**at)], bodies[1], **at))
+        elif control.name == "for":
+            values = ast.Call(builder.value(range), heads, [], **at)
+            body = bodies[0] or [ast.Pass(**at)]
+            nodes.append(ast.For(builder.store(index[0]), values, body, [], **at))
+        else:
+            nodes.append(ast.While(builder.value(True), bodies[0], [], **at))
+        self._emit(nodes, reads, statement.outputs)
+
+    def _block(
+        self, block: Graph, inputs: list[str], results: list[str], control: Control
+    ) -> list[ast.stmt]:
+        builder, outer = self.builder, (self._body, self._held)
+        self.variables.update(zip(block.inputs, inputs, strict=True))
+        symbols = {*block.inputs, *(symbol for each in block.statements for symbol in each.outputs)}
+        small = {each for each in symbols if each.meta and not each.meta.shape}  # not worth a `del`
+        self._body, self._held = [], {*block.inputs, *small}
+        values = [*block.outputs[control.has_test :], *block.outputs[: control.has_test]]
+        is_test_stale = control.has_test and bool(results)  # once those are assigned
+        self._write_all(block.statements, values, recovers=False)
+        builder.keeps_identity, at = False, builder.at
+        targets = results + [self._new_variable(Symbol("goes on"))] * is_test_stale
+        nodes = self._assignments(targets, values[: len(targets)])
+        if control.has_test:
+            test = builder.load(targets[-1]) if is_test_stale else builder.value(values[-1])
+            nodes.append(ast.If(ast.UnaryOp(ast.Not(), test, **at), [ast.Break(**at)], [], **at))
+        self._emit(nodes, self._reads, ())
+        body, (self._body, self._held) = self._body, outer
+        return body
+
+    def _assignments(self, names: list[str], values: Sequence[Any]) -> list[ast.stmt]:
+        """Assign all at once. One by one is quicker, if no value reads an earlier target."""
+        builder, at = self.builder, self.builder.at
+        pairs, is_tangled = [], False
+        for position_, (name, value) in enumerate(zip(names, values, strict=True)):
+            start, node = len(self._reads), builder.value(value)
+            read = {self.variables[symbol] for symbol in self._reads[start:]}
+            is_tangled |= not read.isdisjoint(names[:position_])
+            if not (type(node) is ast.Name and node.id == name):
+                pairs.append((builder.store(name), node))
+        if not is_tangled or len(pairs) < 2:
+            return [ast.Assign([target], node, **at) for target, node in pairs]
+        targets, nodes = map(list, zip(*pairs, strict=True))
+        packed = ast.Tuple(nodes, ast.Load(), **at)
+        return [ast.Assign([ast.Tuple(targets, ast.Store(), **at)], packed, **at)]
 
     def _can_defer(self, statement: Statement) -> bool:
         if len(statement.outputs) != 1 or statement.unpacks or not is_expression(statement):
@@ -187,5 +262,5 @@ class BodyWriter:
             self._body.append(ast.Delete(dead, **at))
 
     def _new_variable(self, symbol: Symbol) -> str:
-        name = self.variables[symbol] = f"v{len(self.variables)}"
+        name = self.variables[symbol] = f"v{next(self._numbers)}"
         return name

@@ -9,7 +9,7 @@ from typing import Any
 
 from guardcache._ops import SIZE_OF
 from guardcache.sir import Statement, StatementKind, Symbol
-from guardcache.sir.internal import BINARY, BUILD, COMPARISON, IN_PLACE, UNARY, symbols_in
+from guardcache.sir.internal import BINARY, BUILD, COMPARISON, CONSTANT, IN_PLACE, UNARY, symbols_in
 
 _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
 _LITERAL_TYPE_IDS = frozenset(map(id, _LITERALS))
@@ -136,7 +136,7 @@ class NodeBuilder:
             return ast.Compare(nodes[0], [COMPARISON[function]], [nodes[1]], **at)
         if _is_in(function, UNARY):
             return ast.UnaryOp(UNARY[function], nodes[0], **at)
-        if op is BUILD:
+        if op is BUILD or op is CONSTANT:
             return nodes[0]
         if op is SIZE_OF.op:
             return ast.Subscript(

@@ -10,8 +10,16 @@ from typing import Any
 from guardcache.backends.eager._body import RECOVERY, BodyWriter
 from guardcache.backends.eager._expressions import NodeBuilder, position
 from guardcache.backends.eager._lowering import lower
-from guardcache.sir import Location, Op, Statement, StatementKind, Symbol
-from guardcache.sir.internal import Run, recovery_of, split_into_runs, symbols_in, with_recovery
+from guardcache.sir import Graph, Location, Op, Statement, StatementKind, Symbol
+from guardcache.sir.internal import (
+    Run,
+    all_statements,
+    recovery_of,
+    split_into_runs,
+    symbols_in,
+    with_blocks,
+    with_recovery,
+)
 
 _NOWHERE = Location("<sir>", 1, "graph")
 
@@ -25,8 +33,6 @@ def generate_function(
 ) -> Callable[..., Any]:
     origin = origin or next((s.location for s in statements if s.location), _NOWHERE)
     held, statements = frozenset(inputs), lower(statements)
-    if not all(_is_in_module_of(statement.location, origin) for statement in statements):
-        statements = list(_outline_other_modules(statements, result, origin, held))
     return _compile(inputs, statements, result, origin, held, recovers)
 
 
@@ -51,8 +57,14 @@ def _outline_other_modules(
             return None
         return location.file, id(location.globals)
 
+    def in_block(block: Graph) -> list[Statement]:
+        return list(_outline_other_modules(block.statements, block.outputs, origin, block.inputs))
+
     for module, run in split_into_runs(statements, symbols_in(result), other_module):
-        yield from run.statements if module is None else [_outline(run, origin, held)]
+        if module is None:
+            yield from (with_blocks(each, in_block) for each in run.statements)
+        else:
+            yield _outline(run, origin, held)
 
 
 def _outline(run: Run, origin: Location, held: Collection[Symbol]) -> Statement:
@@ -81,9 +93,13 @@ def _compile(
     held: Collection[Symbol],
     recovers: bool = False,
 ) -> Callable[..., Any]:
+    locations = [each.location for each in all_statements(statements) if each.location]
+    if not all(_is_in_module_of(each, location) for each in locations):
+        statements = list(_outline_other_modules(statements, result, location, held))
+        locations = [each.location for each in all_statements(statements) if each.location]
     writer = BodyWriter(inputs, held, location.line)
     # An inlined callee may stand higher in the file, and tracers get no line above the first one.
-    first_line = min([location.line, *(s.location.line for s in statements if s.location)])
+    first_line = min(each.line for each in [location, *locations])
     body = writer.write(statements, result, recovers)
     if writer.recoveries:
         writer.builder.at = position(first_line)

@@ -31,6 +31,7 @@ from guardcache.sir.internal import (
     meta_of,
     recovery_of,
     symbols_in,
+    with_blocks,
     with_recovery,
 )
 
@@ -43,11 +44,13 @@ def lower(statements: Sequence[Statement]) -> list[Statement]:
     return [
         with_recovery(new, recovery_of(statement))
         for statement in statements
-        for new in _lower(statement) or [statement]
+        for new in _lower(statement) or [with_blocks(statement, lambda b: lower(b.statements))]
     ]
 
 
 def _lower(statement: Statement) -> Lowered:
+    if statement.blocks:
+        return None
     if statement.kind is StatementKind.TENSOR:
         return _shorten(statement)
     primitive = statement.primitive
