@@ -9,6 +9,8 @@ import timeit
 import numpy as np
 import pytest
 
+from bench.kernels import KERNELS
+
 ROUNDS = 41
 ROUND_SECONDS = 0.004
 COLD_ROUNDS = 31
@@ -19,6 +21,25 @@ BAR = re.compile(r"at (least|most) ([\d.]+)(,|$)")
 
 def pytest_addoption(parser):
     parser.addoption("--bars", action="store_true", help="fail if a ratio misses its bar")
+    parser.addoption("--kernels", help="the scientific kernels to run, such as jacobi,lu")
+
+
+def chosen_kernels(config):
+    chosen = config.getoption("kernels")
+    names = chosen.split(",") if chosen else list(KERNELS)
+    if unknown := [name for name in names if name not in KERNELS]:
+        raise pytest.UsageError(f"no kernel is named {unknown[0]!r}: choose from {list(KERNELS)}")
+    return names
+
+
+def pytest_generate_tests(metafunc):
+    if "kernel_name" in metafunc.fixturenames:
+        metafunc.parametrize("kernel_name", chosen_kernels(metafunc.config))
+
+
+@pytest.fixture
+def kernel_names(pytestconfig):
+    return chosen_kernels(pytestconfig)
 
 
 def calibrated(statement, names):
