@@ -19,7 +19,7 @@ from guardcache._support.json_reading import depth_of, parse
 from guardcache.saved._fields import Array, field, quote
 
 FORMAT = "guardcache.saved"
-VERSION = 2
+VERSION = 3
 
 _DOCUMENT = "program.json"
 _MAX_DOCUMENT_BYTES = 32 << 20
@@ -38,9 +38,9 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, OverflowError, RuntimeError, s
 
 
 def write(path: str, document: dict[str, Any], arrays: Sequence[Array]) -> None:
-    # Version 2 adds tensors. Older releases can go on reading a file that has none.
-    header = {"format": FORMAT, "version": 2 if "devices" in document else 1}
-    text = json.dumps(header | document, separators=(",", ":"), allow_nan=False).encode()
+    text = json.dumps(
+        {"format": FORMAT} | document, separators=(",", ":"), allow_nan=False
+    ).encode()
     if excess := _excess(len(text), text, len(arrays)):
         raise SaveError(excess)
     with replacing(path) as file:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from guardcache._errors import SaveError
 from guardcache.saved._fields import Array
 from guardcache.sir import Graph, Statement, Symbol
-from guardcache.sir.internal import depends_on_layout
+from guardcache.sir.internal import all_statements, depends_on_layout
 
 _VIEW_IN_SOME_LAYOUTS = {"reshape", "ravel", "ascontiguousarray", "asfortranarray"}
 
@@ -23,12 +23,14 @@ def _observer_of_layout(graph: Graph, symbol: Symbol, array: Array) -> Statement
     # What is computed from an array inherits the order of its axes, but not its gaps.
     steps = [abs(step) for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
     is_permuted = steps != sorted(steps, reverse=True)
-    affected = {symbol}
-    for statement in graph.statements:
+    affected, statements = {symbol}, list(all_statements(graph.statements))
+    for statement in statements:
+        if statement.blocks and not affected.isdisjoint(statement.inputs):
+            affected.update(each for block in statement.blocks for each in block.inputs)
         if not affected.isdisjoint(statement.inputs if is_permuted else statement.aliases):
             affected.update(statement.outputs)
-    is_written = any(not affected.isdisjoint(each.mutates) for each in graph.statements)
-    for statement in graph.statements:
+    is_written = any(not affected.isdisjoint(each.mutates) for each in statements)
+    for statement in statements:
         if not affected.isdisjoint(statement.inputs) and (
             _reads_layout(statement) or (is_written and _may_copy(statement))
         ):

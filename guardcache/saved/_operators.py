@@ -18,13 +18,19 @@ from guardcache._ops import registry
 from guardcache._ops.generated import SUM_OF
 from guardcache._ops.grids import GRID_ITEM
 from guardcache.sir import Op
-from guardcache.sir.internal import BUILD
+from guardcache.sir.internal import BUILD, CONSTANT
 
 # With these, a file could read and write any address of the process.
 _UNCHECKED = (np.lib.stride_tricks.as_strided, np.ndarray)
 ARRAY_PARTS = ("flat", "flags")
 _HELPERS = (GRID_ITEM, ops.flat_item, ops.set_flat_item, ops.read_flag)
-_OWN = (BUILD, ops.SIZE_OF.op, SUM_OF.op, *(registry.FUNCTIONS[each].op for each in _HELPERS))
+_OWN = (
+    BUILD,
+    CONSTANT,
+    ops.SIZE_OF.op,
+    SUM_OF.op,
+    *(registry.FUNCTIONS[each].op for each in _HELPERS),
+)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """From the record of an entry to its graph. Nothing in the record is trusted."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from guardcache._errors import LoadError
 from guardcache._ops import SIZE_OF
@@ -29,25 +29,64 @@ from guardcache.sir import (
     ValueKind,
     validate,
 )
-from guardcache.sir.internal import BUILD, UnknownSizes, symbols_in
+from guardcache.sir.internal import BUILD, UnknownSizes, control_statement, either, symbols_in
 
 _VALUE_KINDS = {"array": ValueKind.ARRAY, "scalar": ValueKind.SCALAR, "number": ValueKind.NUMBER}
 _NUMBER_DTYPES = ("bool", "int64", "float64", "complex128")
+_MAX_CARRIED = 256  # following their memory through a loop can take cubic time
+
+
+class _Form(NamedTuple):
+    blocks: int
+    own_arguments: int
+    tests: tuple[int, ...]  # how many outputs a block may have beyond the statement's
+
+
+_FORMS = {"if": _Form(2, 1, (0,)), "for": _Form(1, 3, (0, 1)), "while": _Form(1, 0, (1,))}
 
 
 def read_graph(entry: Any, constants: ValueReader) -> tuple[Graph, object]:
-    variables: list[Symbol] = []
-    values, unknowns = ValueReader(constants.arrays, constants.tensors, variables), UnknownSizes()
-    inputs = _define(field(entry, "inputs", list), values, variables, unknowns)
-    statements = [
-        _read_statement(e, values, variables, unknowns) for e in field(entry, "statements", list)
-    ]
+    graph, variables = _read_body(entry, constants, UnknownSizes())
     if "result" not in entry:
         raise LoadError("an entry has no result")
-    result = values.read(entry["result"])
-    graph = Graph(inputs, list(dict.fromkeys(symbols_in(result))), statements)
+    result = ValueReader(constants.arrays, constants.tensors, variables).read(entry["result"])
+    graph.outputs = list(dict.fromkeys(symbols_in(result)))
     validate(graph)
     return graph, result
+
+
+def _read_body(
+    record: Any, constants: ValueReader, unknowns: UnknownSizes
+) -> tuple[Graph, list[Symbol]]:
+    """An entry or a block without its outputs, and all of its variables."""
+    variables: list[Symbol] = []
+    values = ValueReader(constants.arrays, constants.tensors, variables)
+    inputs = _define(field(record, "inputs", list), values, variables, unknowns)
+    statements = [
+        _read_statement(e, values, variables, unknowns) for e in field(record, "statements", list)
+    ]
+    return Graph(inputs, (), statements), variables
+
+
+def _read_blocks(
+    record: Any, passed: int, results: int, values: ValueReader, unknowns: UnknownSizes
+) -> list[Graph]:
+    name, records, blocks = record["op"], field(record, "blocks", list), []
+    form = _FORMS[name]
+    if len(records) != form.blocks:
+        raise LoadError(f"`{name}` takes {form.blocks} blocks, not {len(records)}")
+    carried = 0 if name == "if" else results
+    if not carried <= min(passed - form.own_arguments, _MAX_CARRIED):
+        raise LoadError(f"`{name}` with {passed} arguments cannot have {results} outputs")
+    for each in records:
+        block, variables = _read_body(each, values, unknowns)
+        block.outputs = [item(variables, at, "variable") for at in field(each, "outputs", list)]
+        if len(block.inputs) != passed - form.own_arguments + (name == "for"):
+            raise LoadError(f"the inputs of a block do not fit the arguments of its `{name}`")
+        if len(block.outputs) - results not in form.tests:
+            raise LoadError(f"the outputs of a block do not fit those of its `{name}`")
+        blocks.append(block)
+    return blocks
 
 
 def _read_statement(
@@ -62,6 +101,9 @@ def _read_statement(
         for key in ("mutates", "aliases")
     )
     outputs = _define(field(record, "outputs", list), values, variables, unknowns)
+    if name in _FORMS:
+        blocks = _read_blocks(record, len(args), len(outputs), values, unknowns)
+        return control_statement(name, args, blocks, outputs, None)
     is_on_tensors = expect(record.get("on_tensors", False), bool, "'on_tensors'")
     if "::" in name:
         op = _custom_op(name, field(record, "schema", str), outputs)
@@ -113,7 +155,20 @@ def _define(
 
 
 def _read_meta(record: dict[str, Any], values: ValueReader) -> MetaInfo:
-    if record["kind"] == "tensor":
+    if "alternatives" not in record:
+        return _read_one_meta(record, values)
+    records = field(record, "alternatives", list)
+    metas = [_read_one_meta(each, values) for each in records]
+    merged = metas[0] if len(metas) > 1 else None
+    for meta in metas:
+        merged = merged and either(merged, meta)
+    if merged is None or not merged.alternatives:
+        raise LoadError(f"{quote(records)} are not two or three types of scalars")
+    return merged
+
+
+def _read_one_meta(record: Any, values: ValueReader) -> MetaInfo:
+    if field(record, "kind", str) == "tensor":
         return values.tensors.meta(record)
     kind = named(_VALUE_KINDS, record["kind"], "kind of variable")
     sizes = read_shape(record) if kind is ValueKind.ARRAY else []

@@ -14,7 +14,7 @@ from guardcache.saved._fields import quote
 from guardcache.saved._operators import find_operator, name_of_operator
 from guardcache.saved._tensors import TensorReader, is_of_framework, saving_named, saving_of
 from guardcache.sir import Op, Statement, Symbol, ValueKind
-from guardcache.sir.internal import meta_of
+from guardcache.sir.internal import all_statements, meta_of
 
 _SET_FLAG = "guardcache.set_gradient_flag"
 _LAYOUT_QUERIES = ("stride", "get_strides", "is_contiguous")  # the methods that a guard may call
@@ -122,7 +122,7 @@ def restoring_modes(
         touched[setting] = None
         return setting.value()
 
-    for each in statements:
+    for each in all_statements(statements):
         if is_of_framework(each.op.name) and not each.inputs:
             rule = saving_named(each.op.name).capture.mode_functions.get(each.op.function)
             if rule is not None:

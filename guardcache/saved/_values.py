@@ -61,7 +61,8 @@ class ValueWriter:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self.variables: dict[Symbol, int] = {}  # of the entry that is being written
+        self.variables: dict[Symbol, int] = {}  # of the entry or block that is being written
+        self.has_blocks = False
         self.tensors = TensorWriter(self.arrays)
         self._positions: dict[int, int] = {}
 

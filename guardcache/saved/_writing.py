@@ -41,8 +41,8 @@ from guardcache.saved._reading import PARAMETER_KINDS, read_program
 from guardcache.saved._tensor_calls import is_shape, name_of_call, refuse_opaque, saving_for
 from guardcache.saved._tensors import Span
 from guardcache.saved._values import ValueWriter, write_dtype
-from guardcache.sir import Graph, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import BUILD
+from guardcache.sir import Graph, MetaInfo, Statement, StatementKind, Symbol, ValueKind
+from guardcache.sir.internal import BUILD, CONSTANT, all_statements
 
 _KIND_NAMES = {kind: name for name, kind in PARAMETER_KINDS.items()}
 MAX_DEPTH = 200
@@ -76,7 +76,9 @@ def write_program(functions: object) -> tuple[dict[str, Any], list[Array]]:
             raise SaveError(f"cannot save {name!r}: {reason}") from None
     _refuse_overlaps(written, values.arrays, values.tensors.spans)
     dtypes = [write_dtype(each.dtype) for each in values.arrays]
-    document: dict[str, Any] = {"arrays": dtypes, "functions": records}
+    # The lowest that will do, so that older releases can go on reading the file.
+    version = 3 if values.has_blocks else 2 if values.tensors.is_used else 1
+    document: dict[str, Any] = {"version": version, "arrays": dtypes, "functions": records}
     if read_only := [at for at, each in enumerate(values.arrays) if not each.flags.writeable]:
         document["read_only"] = read_only
     if values.tensors.is_used:
@@ -166,7 +168,7 @@ class _FunctionWriter:
         graph = pruned(detail.graph, detail.result, functools.partial(self._is_needless, fetches))
         sources = {symbol: fetches[symbol] for symbol in graph.inputs}
         inputs = [self._variable(symbol) for symbol in sources]
-        for statement in graph.statements:
+        for statement in all_statements(graph.statements):
             _refuse_python(statement)
             refuse_opaque(statement)
         guards = self._checks.guards(detail.guards)
@@ -195,23 +197,42 @@ class _FunctionWriter:
 
     def _variable(self, symbol: Symbol) -> dict[str, Any]:
         self._values.variables[symbol] = len(self._values.variables)
-        meta = symbol.meta
-        record: dict[str, Any] = {"kind": "object"}
-        if meta is not None and meta.kind is ValueKind.TENSOR:
-            record = {"kind": "tensor", **self._values.tensors.describe(meta)}
-        elif meta is not None:
-            record = {"kind": meta.kind.value, "dtype": write_dtype(meta.dtype)}
-            if meta.kind is ValueKind.ARRAY:
-                record["shape"] = [size if isinstance(size, int) else None for size in meta.shape]
+        record = self._meta(symbol.meta) if symbol.meta else {"kind": "object"}
         return record | {"held": True} if symbol.named else record
+
+    def _meta(self, meta: MetaInfo) -> dict[str, Any]:
+        if meta.kind is ValueKind.TENSOR:
+            return {"kind": "tensor", **self._values.tensors.describe(meta)}
+        record: dict[str, Any] = {"kind": meta.kind.value, "dtype": write_dtype(meta.dtype)}
+        if meta.kind is ValueKind.ARRAY:
+            record["shape"] = [size if isinstance(size, int) else None for size in meta.shape]
+        if meta.alternatives:
+            record["alternatives"] = list(map(self._meta, meta.alternatives))
+        return record
+
+    def _block(self, block: Graph) -> dict[str, Any]:
+        values = self._values
+        outer, values.variables, values.has_blocks = values.variables, {}, True
+        record = {
+            "inputs": list(map(self._variable, block.inputs)),
+            "statements": list(map(self._statement, block.statements)),
+            "outputs": [values.variables[symbol] for symbol in block.outputs],
+        }
+        values.variables = outer
+        return record
 
     def _statement(self, statement: Statement) -> dict[str, Any]:
         write, positions = self._values.write, self._values.variables
         record: dict[str, Any]
-        if saving := next(filter(None, map(saving_for, statement.outputs)), None):
+        saving = next(filter(None, map(saving_for, statement.outputs)), None)
+        if saving and not statement.blocks:
             op, args, kwargs = saving.with_devices(statement.op, statement.args, statement.kwargs)
             statement = dataclasses.replace(statement, op=op, args=args, kwargs=kwargs)
-        if call := custom_call(statement):
+        if statement.blocks:
+            record = {"op": statement.op.name, "blocks": list(map(self._block, statement.blocks))}
+        elif statement.op is CONSTANT:
+            record = {"op": name_of_operator(CONSTANT)}
+        elif call := custom_call(statement):
             record = {"op": call.operator.schema.name, "schema": call.operator.schema.text}
         elif statement.kind is StatementKind.TENSOR or is_shape(statement):
             self._values.tensors.is_used = True

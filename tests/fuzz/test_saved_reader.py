@@ -1,8 +1,10 @@
-"""A damaged saved program is refused, or loads in little memory and its functions end."""
+"""A damaged saved program is refused, or loads in little memory and its functions do not crash."""
 
 import io
+import itertools
 import json
 import random
+import sys
 import tempfile
 import tracemalloc
 import warnings
@@ -17,7 +19,8 @@ from guardcache.saved import _reading  # noqa: F401 (so that no load pays for th
 from tests.fuzz.mutations import damage_bytes, damage_document
 from tests.fuzz.runner import count_all
 
-SAMPLE = Path(__file__).parents[1] / "saved/version-1.zip"
+SAMPLES = [Path(__file__).parents[1] / f"saved/version-{number}.zip" for number in (1, 3)]
+MAX_LINES = 20_000
 MAX_BYTES = 20 << 20
 HEADER_CHANGES = [
     *((b"'shape': (", b"'shape': (" + sizes) for sizes in (b"0, ", b"1, " * 70, b"-1, ")),
@@ -38,11 +41,12 @@ def damage_array(data, rng):
 
 def mutated(rng):
     """Mostly a sound zip of damaged members, since its checksums would stop all else."""
-    with zipfile.ZipFile(SAMPLE) as archive:
+    sample = rng.choice(SAMPLES)
+    with zipfile.ZipFile(sample) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     chance, name = rng.random(), rng.choice(sorted(members.keys() - {"program.json"}))
     if chance < 0.15:
-        data = SAMPLE.read_bytes()
+        data = sample.read_bytes()
         start = rng.choice([0, data.index(b"PK\1\2")])  # the list of members
         return data[:start] + damage_bytes(data[start:], rng)
     if chance < 0.3:
@@ -77,6 +81,23 @@ def load_or_message(data):
             assert peak < MAX_BYTES
 
 
+def call_briefly(function, args, kwargs):
+    """A damaged loop may be sound, and yet never end."""
+    lines = itertools.count()
+
+    def trace(frame, event, argument):
+        if next(lines) > MAX_LINES:
+            raise TimeoutError
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function(*args, **kwargs)
+    finally:
+        sys.settrace(previous)
+
+
 def call_each(layer):
     """Call with the arguments that the intact program takes."""
     x, counts = np.ones((5, 4), np.float32), Counter()
@@ -88,7 +109,7 @@ def call_each(layer):
             (({"a": x, "b": x}, slice(1, None), np.int32, 16, x), {}),
         ):
             try:
-                layer.function(name)(*args, **kwargs)
+                call_briefly(layer.function(name), args, kwargs)
                 counts["returned"] += 1
             except SystemError:
                 raise
@@ -108,4 +129,4 @@ def check(seed):
 
 
 def test_mutated_programs():
-    assert count_all(check, range(80)).keys() == {"accepted", "refused", "returned", "raised"}
+    assert count_all(check, range(120)).keys() == {"accepted", "refused", "returned", "raised"}

@@ -78,7 +78,7 @@ BAD_FILES = {
     "has no program.json": lambda: zipped({"a.npy": npy(X)}),
     "not of format": lambda: zipped({"program.json": "[]"}),
     "not valid JSON": lambda: zipped({"program.json": "{"}),
-    "version 3 .* newer": lambda: edited(b'"version":1', b'"version":3'),
+    "version 4 .* newer": lambda: edited(b'"version":1', b'"version":4'),
     "compressed": lambda: zipped({"program.json": b" " * 10**6}, zipfile.ZIP_DEFLATED),
     "too large": lambda: zipped({"program.json": b" " * (33 << 20)}),
     "too many members": lambda: zipped({f"{n:060000}": b"" for n in range(150)}),

@@ -216,7 +216,7 @@ def test_every_registered_operator_has_a_name_that_leads_back():
 LOG, BASE = [], np.zeros(4)
 HALF = BASE[:2]
 REFUSED = {
-    "graph break at .*contents of an array": (lambda x: x + 1 if x.sum() > 0 else x, X),
+    "graph break at .*contents of an array": (lambda x: x + 1 if x.sum() > 0 else None, X),
     "Python side effect at .*test_round_trip": (lambda x: LOG.append(x + 1), X),
     "an object other than a tuple": (lambda x: Pair(x, x), X),
     "checks its arguments for .*Model": (lambda m: m.w + 1, Model(2)),

@@ -323,7 +323,7 @@ def test_torch_programs_that_are_refused(torch, path):
         "runs Python code": jit(lambda x: Twice.apply(model(x))),
         "layer that was not opened": jit(model, backend=guardcache.backends.eager.compile_graph),
         "side effect": jit(lambda x: log.append(model(x))),
-        "graph break": jit(lambda x: x + 1 if model(x).sum() > 0 else x - 1),
+        "graph break": jit(lambda x: x + 1 if model(x).sum() > 0 else None),
         "tensor is written to and shares memory": jit(lambda x: (shared.add_(x), array + 1)),
     }
     for reason, fast in cases.items():
