@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from guardcache._support.records import loads_older_pickles
 from guardcache.sir._sizes import Size, SymbolicSize
 
 _NUMBER_DTYPES = {number: np.dtype(number) for number in (bool, int, float, complex)}
@@ -25,6 +26,7 @@ class ValueKind(enum.Enum):
     TENSOR = "tensor"  # a tensor of a framework, whose dtype and device it has
 
 
+@loads_older_pickles
 @dataclass(frozen=True, slots=True, repr=False)
 class MetaInfo:
     """The shape, dtype, device and gradient flag of a value. Immutable and hashable.

@@ -170,6 +170,7 @@ SAMPLES = {
     "_math": [c(S), c(Number(0.5)), c(N), c(V), c(S, 2), c(Number(0.5), N)],
     "_round_scalar": [*UNARY, c(S, 1), c(Number(2.5), -1), c(N, N)],
     "_index": UNARY,
+    "_test": UNARY,
     "_extreme": [*BINARY, c(S, S, S), c(Number(0.5), 1.5)],
     "_tolist": UNARY,
     "_is_kind": UNARY,

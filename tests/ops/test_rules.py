@@ -175,6 +175,7 @@ def compare(inference, result, values, sizes):
     assert type(result) is inference.container or not inference.container
     results = result if inference.container else [result]
     for meta, actual in zip(inference.metas, results, strict=True):
+        meta = next((m for m in meta.alternatives if type(actual) is m.python_type), meta)
         assert type(actual) is meta.python_type
         assert getattr(actual, "dtype", meta.dtype) == meta.dtype
         for size, actual_size in zip(meta.shape, np.shape(actual), strict=True):

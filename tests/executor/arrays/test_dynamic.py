@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import math
 import types
+import warnings
 import weakref
 
 import numpy as np
@@ -290,14 +291,16 @@ def test_an_error_in_a_try_block_is_caught():
     assert hits >= 2
 
 
-def test_a_loop_leaves_only_its_tightest_bounds():
+def test_an_unrolled_loop_leaves_only_its_tightest_bounds():
     def f(x, n):
         while n > 0:
             x, n = x + 1, n - 1
         return x
 
-    assert counts(f, [(X, n) for n in (40, 41, 39, 40, 0, -5)]) == (4, 2, 0)
-    wrapper = jit(f, dynamic=True)
+    calls = [(X, n) for n in (40, 41, 39, 40, 0, -5)]
+    assert counts(f, calls) == (2, 4, 0)
+    assert counts(f, calls, control_flow=False) == (4, 2, 0)
+    wrapper = jit(f, dynamic=True, control_flow=False)
     wrapper(X, 40)
     text = str(guardcache.explain(wrapper))
     assert "n >= 40" in text
@@ -312,7 +315,8 @@ def test_long_computations_are_still_captured(steps, branches, entries):
             t = t + dt
         return t > 1 and t if branches else t
 
-    assert counts(f, [0.1, 0.2, 0.1]) == (entries, 3 - entries, 0)
+    assert counts(f, [0.1, 0.2, 0.1]) == (1, 2, 0)
+    assert counts(f, [0.1, 0.2, 0.1], control_flow=False) == (entries, 3 - entries, 0)
 
 
 def test_a_size_that_depends_on_data_is_a_run_time_value():
@@ -346,14 +350,16 @@ def test_the_graph_reads_only_the_sizes_that_it_uses():
     assert examples[1:] == [1, 0.5]
 
 
+@pytest.mark.filterwarnings("ignore:halfway")
 def test_examples_have_the_sizes_of_the_call():
-    def f(x, log, n):
+    def f(x, n):
         y, half = np.concatenate([x, x]), n // 2
-        log.append((half, y))
+        y += half
+        warnings.warn("halfway", stacklevel=1)  # this ends the first graph
         y += n
         return y.reshape(half, -1)
 
-    _, (_, examples) = graphs_of(f, rows(5), [], 12)
+    _, (_, examples) = graphs_of(f, rows(5), 12)
     assert [np.shape(each) or each for each in examples] == [(10, 3), 12, 6]
 
 
@@ -377,7 +383,7 @@ def test_symbolic_values_cross_a_break():
                 total = total + rate * i
         return x[part] * total, half
 
-    wrapper = jit(f, dynamic=True)
+    wrapper = jit(f, dynamic=True, control_flow=False)
     wrapper(rows(2), 1, 0.1)
     before = stats(wrapper)
     for count in range(3, 8):

@@ -202,7 +202,7 @@ def annotated_closure(x):
     ],
 )
 def test_the_parts_are_captured_and_then_hit(function, graphs):
-    wrapper = jit(function)
+    wrapper = jit(function, control_flow=False)
     for x in (X, -X) * 2:
         run_both(function, wrapper, (x,))
     warm = stats(wrapper)
@@ -215,7 +215,7 @@ def test_the_parts_are_captured_and_then_hit(function, graphs):
 
 
 def test_a_call_is_a_miss_if_any_part_is_compiled():
-    wrapper = jit(branch)
+    wrapper = jit(branch, control_flow=False)
     counts = []
     for x in (X, X, -X, -X):
         wrapper(x)
@@ -361,7 +361,7 @@ def long_loop_in_callee(x):
     ("function", "graphs"), [(nested_loops, 1), (counting, 1), (long_loop_in_callee, 2)]
 )
 def test_a_long_loop_runs_plain_after_a_graph_of_what_came_before(function, graphs):
-    wrapper = jit(function)
+    wrapper = jit(function, control_flow=False)
     for _ in range(2):
         run_both(function, wrapper, (X,))
     assert (stats(wrapper).hits, stats(wrapper).graphs) == (1, graphs)

@@ -9,10 +9,12 @@ import threading
 import numpy as np
 import pytest
 
-from guardcache import explain, jit, stats
+import guardcache
+from guardcache import explain, stats
 from tests.conftest import assert_same, run_both
 
 X = np.arange(4.0)
+jit = functools.partial(guardcache.jit, control_flow=False)  # so that a branch on contents breaks
 
 
 def decides(x):

@@ -16,16 +16,17 @@ def branch(x):
 
 
 def long_loop(x):
-    for _ in range(20_000):
-        x = x + 1
-    return x
+    seen = []  # which no block may change
+    for n in range(20_000):
+        seen.append(n)
+    return x + len(seen)
 
 
 def long_while(x):
-    n = 0
-    while n < 100_000:
-        n += 1
-    return x + n
+    counter = [0]
+    while counter[0] < 100_000:
+        counter[0] += 1
+    return x + counter[0]
 
 
 def deep_recursion(x, n=200):
@@ -54,12 +55,12 @@ def test_fullgraph_names_the_place_and_runs_nothing():
     x = X.copy()
     line = branch.__code__.co_firstlineno + 2
     with pytest.raises(GraphBreakError, match=rf"test_giving_up.py:{line}: a branch depends"):
-        jit(branch, fullgraph=True)(x)
+        jit(branch, fullgraph=True, control_flow=False)(x)
     assert x[0] == 0
 
 
 def test_a_fallback_entry_leaves_other_calls_to_be_translated():
-    @jit
+    @jit(control_flow=False)
     def f(x, is_careful):
         if not is_careful:
             return x + 1

@@ -53,7 +53,7 @@ def test_a_builtin_pays_for_each_item(use, small_budget):
     exec(
         f"def f(items, table, text):\n n = 100\n while n: n -= 1; last = {use}\n return last", names
     )
-    f, args = jit(names["f"]), (ITEMS, dict.fromkeys(ITEMS), "a" * 500)
+    f, args = jit(names["f"], control_flow=False), (ITEMS, dict.fromkeys(ITEMS), "a" * 500)
     expected, plain_calls = calls_made_by(names["f"], *args)
     result, calls = calls_made_by(f, *args)
     assert_same(result, expected)
@@ -157,7 +157,7 @@ def test_the_translations_of_one_call_share_a_bound(function, small_budget, monk
 
 
 def test_the_next_call_has_the_whole_budget_again(small_budget):
-    @jit(dynamic=False)
+    @jit(dynamic=False, control_flow=False)
     def count_down(x, n):
         while n:
             n -= 1
@@ -220,6 +220,6 @@ def vary_the_operand(x):
 )
 def test_inference_on_tensors_is_paid_for(function, small_budget):
     torch = pytest.importorskip("torch")
-    f, x = jit(function), torch.ones(2000)
+    f, x = jit(function, control_flow=False), torch.ones(2000)
     assert [each.tolist() for each in f(x)] == [each.tolist() for each in function(x)]
     assert f"{STEPS}" in explain(f).breaks[0].reason
