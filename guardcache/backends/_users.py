@@ -31,6 +31,7 @@ from guardcache.sir import (
 from guardcache.sir.internal import (
     Compilation,
     Run,
+    all_statements,
     example_of,
     last_reads,
     recovery_of,
@@ -127,8 +128,11 @@ def _is_merged(stretch: Stretch) -> bool:
 def _may_see_stores(statement: Statement) -> bool:
     """A layer cannot: it is one statement only if nothing that it reads was stored to."""
     operands = statement.inputs[statement.op is CALL_LAYER :]
-    is_users = custom_call(statement) or type(statement.op.function) is RealCall
-    return bool(is_users) or not all(symbol.meta for symbol in operands)
+    is_users = any(
+        custom_call(each) or type(each.op.function) is RealCall
+        for each in all_statements([statement])
+    )
+    return is_users or not all(symbol.meta for symbol in operands)
 
 
 def _selecting(variants: Variants, graph: Graph) -> Function:

@@ -6,9 +6,9 @@ from typing import Any
 
 from guardcache.backends import registry
 from guardcache.backends._fx import FxBackend
-from guardcache.backends._offload.fusion import place
-from guardcache.backends._offload.target import Backend, Function, Target
-from guardcache.backends._offload.tensor_runs import CompiledRun, compile_tensor_runs
+from guardcache.backends._offload.blocks import place_graph
+from guardcache.backends._offload.target import Backend, Function
+from guardcache.backends._offload.tensor_runs import CompiledRun
 from guardcache.backends._users import delegate, is_python
 from guardcache.backends.eager.internal import compile_with_recoveries, precomputed
 from guardcache.core import GuardBase
@@ -64,8 +64,9 @@ def compile_entry(
     runs: list[CompiledRun] = []
     if isinstance(backend, str | FxBackend):
         target = registry.load(backend) if isinstance(backend, str) else backend.target()
-        graph, statements = _place(graph, result, target)
-        runs = [s.op.function for s in statements if isinstance(s.op.function, CompiledRun)]
+        graph = placed = place_graph(graph, result, target)
+        statements = placed.program
+        runs = [each for each in placed.notes if isinstance(each, CompiledRun)]
         if runs and isinstance(backend, FxBackend):
             count = len(runs)
     elif backend is not None:
@@ -115,11 +116,3 @@ def _packed(
     call = with_recovery(replace(call, args=(*packs,)[:1]), recovery)
     function = compile_with_recoveries([*packs, *others], [call, *rest], result, location)
     return PackedCall(function, len(operands), len(spares)), (*operands, *spares, *others)
-
-
-def _place(graph: Graph, result: object, target: Target) -> tuple[Graph, Sequence[Statement]]:
-    placed = place(graph, target)
-    if target.tensors is None:
-        return placed, placed.program
-    placed.notes = notes = list(placed.notes)
-    return placed, compile_tensor_runs(placed.program, graph, result, target, notes)

@@ -51,6 +51,8 @@ def lower(statement: Statement, target: Target) -> Lowered:
         raise NotLoweredError("no tensor stands for its result")
     if any(0 in meta_of(symbol).shape for symbol in (*statement.inputs, *statement.outputs)):
         raise NotLoweredError("an array is empty")
+    if any(meta_of(symbol).alternatives for symbol in (*statement.inputs, *statement.outputs)):
+        raise NotLoweredError("the type of a number depends on the path")
     with target.scope():
         return quietly(Builder(target, statement).lower)
 

@@ -16,6 +16,7 @@ from guardcache.frameworks.modes import Modes, Setting
 from guardcache.sir import Op, Statement, StatementKind, Symbol
 from guardcache.sir.internal import (
     Recovery,
+    all_statements,
     last_reads,
     map_symbols,
     recovery_inputs,
@@ -29,7 +30,8 @@ def can_run_again(statements: Sequence[Statement]) -> bool:
         return False
     return all(
         type(each.op.function) is not RealCall and (each.outputs or each.mutates or _rule(each))
-        for each in statements
+        for each in all_statements(statements)
+        if not each.blocks
     )
 
 

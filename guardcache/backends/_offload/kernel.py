@@ -88,6 +88,13 @@ class Kernel:
             warnings.warn(f"{printable(reason)}; NumPy takes over", RuntimeWarning, stacklevel=2)
         return results
 
+    def __str__(self) -> str:
+        names = ", ".join(dict.fromkeys(each.op.name for each in self.statements))
+        line = f"# on {self._target.name}, {self.calls - self.calls_in_numpy} times: {names}"
+        if self.calls_in_numpy:
+            line += f"; in NumPy {self.calls_in_numpy} times, as {self.reason}"
+        return line
+
     def _in_numpy(self, values: Sequence[Any], reason: str) -> Sequence[Any]:
         self.calls_in_numpy += 1
         self.reason = reason

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from guardcache._ops.custom import custom_call
 from guardcache._ops.lowering import NotLoweredError, native
+from guardcache._support.text import printable
 from guardcache.backends._offload.builder import Lowered, is_lowered_as_view, lower
 from guardcache.backends._offload.converters import Conversion
 from guardcache.backends._offload.kernel import Kernel
@@ -35,14 +36,11 @@ class PlacedGraph(Graph):
     def __str__(self) -> str:
         return "\n".join([Graph.__str__(self), *self.placement_lines()])
 
+    def all_notes(self) -> list[object]:
+        return [*self.kernels, *self.notes]
+
     def placement_lines(self) -> Iterator[str]:
-        for kernel in self.kernels:
-            names = ", ".join(dict.fromkeys(each.op.name for each in kernel.statements))
-            line = f"# on {self.backend}, {kernel.calls - kernel.calls_in_numpy} times: {names}"
-            if kernel.calls_in_numpy:
-                line += f"; in NumPy {kernel.calls_in_numpy} times, as {kernel.reason}"
-            yield line
-        yield from map(str, self.notes)
+        return map(str, self.all_notes())
 
 
 def place_stepwise(graph: Graph, target: Target, takes_views: bool = False) -> PlacedGraph:
@@ -56,14 +54,15 @@ def place_stepwise(graph: Graph, target: Target, takes_views: bool = False) -> P
 
 
 def place_nothing(graph: Graph, target: Target, reason: str) -> PlacedGraph:
-    counter = _CallsInNumPy(reason)
-    program = [Statement(Op("count", counter), kind=StatementKind.PYTHON), *graph.statements]
+    counter = CallCounter("in NumPy", reason)
+    program = [counter.statement(), *graph.statements]
     parts = target.name, program, (), [counter]
     return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
 
 
 @dataclass(eq=False)
-class _CallsInNumPy:
+class CallCounter:
+    what: str
     reason: str
     calls: int = 0
 
@@ -71,7 +70,15 @@ class _CallsInNumPy:
         self.calls += 1
 
     def __str__(self) -> str:
-        return f"# in NumPy {self.calls} times, as {self.reason}"
+        return printable(f"# {self.what} {self.calls} times, as {self.reason}")
+
+    def statement(self) -> Statement:
+        return Statement(Op("count", self), kind=StatementKind.PYTHON)
+
+
+def where(statement: Statement) -> str:
+    at = statement.location
+    return f" at {os.path.basename(at.file)}:{at.line}" if at else ""
 
 
 class _Placer:
@@ -121,9 +128,7 @@ class _Placer:
         return True
 
     def _note(self, statement: Statement, reason: str) -> None:
-        at = statement.location
-        where = f" at {os.path.basename(at.file)}:{at.line}" if at else ""
-        self.notes[f"# in NumPy: {statement.op}{where}, as {reason}"] = None
+        self.notes[f"# in NumPy: {statement.op}{where(statement)}, as {reason}"] = None
 
     def close_kernel(self, position: int, also_read: Sequence[Symbol] = ()) -> None:
         """Emit the open kernel, given the position of the first statement that comes after it."""

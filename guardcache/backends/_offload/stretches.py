@@ -114,12 +114,13 @@ def _finished(stretch: Stretch) -> Iterator[Stretch | Statement]:
 
 def _is_foreign(statement: Statement) -> bool:
     """Whether it runs an operator that a library has added to torch, perhaps in Python."""
-    if isinstance(call := statement.op.function, RealCall):
-        return any(map(_is_foreign, call.body.statements))
+    call = statement.op.function
+    if bodies := [call.body] if isinstance(call, RealCall) else statement.blocks:
+        return any(_is_foreign(each) for body in bodies for each in body.statements)
     return bool(_FOREIGN.match(statement.op.name))
 
 
 def _is_on_sizes(statement: Statement) -> bool:
     metas = [symbol.meta for symbol in (*statement.inputs, *statement.outputs)]
-    are_ints = all(meta is not None and meta.python_type is int for meta in metas)
+    are_ints = all(meta and meta.python_type is int and not meta.alternatives for meta in metas)
     return are_ints and statement.op.function in _ON_SIZES

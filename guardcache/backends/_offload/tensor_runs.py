@@ -43,7 +43,7 @@ def compile_tensor_runs(
     """`program`, which does what `graph` does, with a `CompiledRun` for each stretch."""
     compiler = target.tensors
     assert compiler is not None
-    on_tensors = [each for each in program if _is_on_tensors(each, compiler.tensor_type)]
+    on_tensors = [each for each in program if is_on_tensors(each, compiler.tensor_type)]
     reasons = compiler.why_not_compiled(on_tensors)
     notes += dict.fromkeys(
         f"# not compiled by {target.name}: {each.op}, as {reasons[each]}"
@@ -204,7 +204,7 @@ def _item_count(symbol: Symbol) -> int:
     return math.prod(map(example_of, symbol.meta.shape)) if symbol.meta else 0
 
 
-def _is_on_tensors(statement: Statement, tensor_type: type) -> bool:
+def is_on_tensors(statement: Statement, tensor_type: type) -> bool:
     metas = [s.meta for s in (*statement.inputs, *statement.outputs) if s.meta is not None]
     return statement.kind is StatementKind.TENSOR and all(
         meta.kind is ValueKind.NUMBER or issubclass(meta.python_type, tensor_type) for meta in metas
