@@ -176,7 +176,7 @@ def with_breaks(x):
     for _ in range(2):
         x = x * SCALE
         if x.sum() > 0:
-            x = x - 1
+            x = x.astype("float32")  # no block can merge two dtypes
     return x
 
 

@@ -274,18 +274,27 @@ def test_statements(monkeypatch):
 def test_steps(monkeypatch):
     monkeypatch.setattr(budget, "MAX_STEPS", 2000)
     count_down = function_with("while n: n -= 1", "return x + 1", parameters="x, n")
-    check_captured(count_down, X, 100)
-    check_given_up("over 2000", count_down, X, 1000)
+    check_captured(count_down, X, 100, control_flow=False)
+    check_given_up("over 2000", count_down, X, 1000, control_flow=False)
 
 
-def test_loops():
+def test_unrolled_loops():
     def repeated(count, body):
         return function_with(f"for _ in range({count}): {body}", "return x + 1")
 
-    check_captured(repeated(900, "x = x + 1"), X)
-    check_given_up("over 1000 statements", repeated(1100, "x = x + 1"), X)
-    check_captured(repeated(7500, "break"), X)
-    check_given_up("over 7500 iterations", repeated(7501, "break"), X)
+    check_captured(repeated(900, "x = x + 1"), X, control_flow=False)
+    check_given_up("over 1000 statements", repeated(1100, "x = x + 1"), X, control_flow=False)
+    check_captured(repeated(7500, "break"), X, control_flow=False)
+    check_given_up("over 7500 iterations", repeated(7501, "break"), X, control_flow=False)
+
+
+def test_nested_blocks():
+    def nested(depth):
+        tests = [" " * level + f"if x[0] < {level + 9}:" for level in range(depth)]
+        return function_with(*tests, " " * depth + "x = x + 1", "return x")
+
+    check_captured(nested(16), X)
+    check_given_up("over 16 deep", nested(17), X)
 
 
 def test_items_of_a_container():
@@ -391,7 +400,7 @@ def test_a_size_that_grows_becomes_a_constant(rounds, entries):
         f"for _ in range({rounds}): x = np.concatenate([x[::2], x[1::2]])",
         "return x.reshape(len(x))",
     )
-    wrapper = jit(shuffle, dynamic=True, fullgraph=True)
+    wrapper = jit(shuffle, dynamic=True, fullgraph=True, control_flow=False)
     for size in (20, 24, 20):
         assert_same(wrapper(np.arange(size)), shuffle(np.arange(size)))
     assert (stats(wrapper).entries, stats(wrapper).hits) == (entries, 3 - entries)
@@ -546,7 +555,9 @@ STATED = {
     "statements in a graph": "_executor.state.graph_builder.MAX_STATEMENTS",
     "steps in a translation": "_executor.state.budget.MAX_STEPS",
     "bytes in a translation": "_executor.state.budget.MAX_BYTES",
-    "statements from a loop": "_executor.python.interpreter.LOOP_STATEMENTS",
+    "depth of loops and branches": "_executor.python.blocks.MAX_DEPTH",
+    "loops and branches that": "_executor.python.blocks.MAX_FAILURES",
+    "statements from unrolling": "_executor.python.interpreter.LOOP_STATEMENTS",
     "iterations of a loop": "_executor.python.interpreter.MAX_ITERATIONS",
     "depth of inlined calls": "_executor.python.interpreter.MAX_CALL_DEPTH",
     "items of a list": "_executor.state.heap.MAX_ITEMS",

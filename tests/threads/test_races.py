@@ -191,8 +191,9 @@ def test_hits_on_an_entry_that_is_just_being_added_are_no_fallbacks():
                 with contextlib.suppress(CacheMissError):
                     f(x, 1, token)
 
-    for step in steps_to_try(lambda: jit(branching)(x, 1, token), 1, ["handler.py"]):
-        f = jit(branching)
+    decorate = jit(control_flow=False)
+    for step in steps_to_try(lambda: decorate(branching)(x, 1, token), 1, ["handler.py"]):
+        f = decorate(branching)
         with at_step(step, lambda: Background(hit_often).result()):
             f(x, 1, token)
         f(x, 1, token)
