@@ -14,6 +14,7 @@ import pytest
 if TYPE_CHECKING:
     from guardcache.profiling.model import Snapshot
     from guardcache.profiling.profile import Profile
+    from guardcache.profiling.session import Session
 
 _OUTPUT_KEY = "guardcache_profile"
 
@@ -30,9 +31,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="RATE",
         help="Fail if the hit rate of the whole run is under RATE, such as 0.9 or 90%%.",
     )
+    group.addoption(
+        "--guardcache-include",
+        metavar="JITS",
+        action="append",
+        default=[],
+        help="Also profile these, with commas: torch, jax, numba, triton, lru_cache or all.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    include = _included(config)
     report, rate = config.option.guardcache_report, config.option.guardcache_fail_under
     if not report and rate is None:
         return
@@ -43,20 +52,74 @@ def pytest_configure(config: pytest.Config) -> None:
     except ValueError as error:
         raise pytest.UsageError(f"--guardcache-fail-under: {error}") from None
     if not config.option.collectonly:
-        config.pluginmanager.register(_RunProfiler(report, required))
+        config.pluginmanager.register(_RunProfiler(report, required, include))
+
+
+def _included(config: pytest.Config) -> tuple[str, ...]:
+    if not config.option.guardcache_include:
+        return ()
+    from guardcache.profiling.others import parse_include
+
+    try:
+        return parse_include(",".join(config.option.guardcache_include))
+    except ValueError as error:
+        raise pytest.UsageError(f"--guardcache-include: {error}") from None
 
 
 @pytest.fixture
 def cache_profile(request: pytest.FixtureRequest) -> Iterator[Profile]:
     """The live `guardcache.Profile` of this test. Its totals go into `benchmark.extra_info`."""
-    from guardcache.profiling.profile import profile
+    from guardcache.profiling.profile import Profile
+    from guardcache.profiling.session import Session
 
-    with profile() as recorded:
+    session = Session(_included(request.config))
+    timed: dict[str, float] = {}
+    if session.include and "benchmark" in request.fixturenames:
+        _count_timed_rounds(request.getfixturevalue("benchmark"), session, timed)
+    recorded = Profile(session.snapshot)
+    session.start()
+    try:
         yield recorded
+    finally:
+        session.stop()
     # pytest-benchmark reads this dict when the run ends, so the order of teardown does not matter.
     extra_info = getattr(request.node.funcargs.get("benchmark"), "extra_info", None)
     if isinstance(extra_info, dict):
-        extra_info.update(_totals(recorded) | extra_info)
+        extra_info.update(_totals(recorded) | timed | extra_info)
+
+
+def _count_timed_rounds(benchmark: Any, session: Session, totals: dict[str, float]) -> None:
+    """pytest-benchmark runs all rounds alike, and adds only the timed ones to its statistics."""
+    if not (hasattr(benchmark, "_make_runner") and hasattr(benchmark, "_make_stats")):
+        return
+    make_runner, make_stats = benchmark._make_runner, benchmark._make_stats
+    before = session.compilation()
+
+    def noting_start(*arguments: Any) -> Any:
+        run = make_runner(*arguments)
+
+        def run_round(*arguments: Any) -> Any:
+            nonlocal before
+            before = session.compilation()
+            return run(*arguments)
+
+        return run_round
+
+    def counting(*arguments: Any) -> Any:
+        stats = make_stats(*arguments)
+        add_round = stats.update
+        totals.update(timed_misses=0, timed_compile_seconds=0.0)
+
+        def update(duration: float) -> None:
+            misses, seconds = session.compilation()
+            totals["timed_misses"] += misses - before[0]
+            totals["timed_compile_seconds"] += seconds - before[1]
+            add_round(duration)
+
+        stats.update = update
+        return stats
+
+    benchmark._make_runner, benchmark._make_stats = noting_start, counting
 
 
 def _totals(profile: Profile) -> dict[str, float]:
@@ -73,8 +136,8 @@ def _totals(profile: Profile) -> dict[str, float]:
 class _RunProfiler:
     """Profiles all the tests of a run, in this process or in the workers of pytest-xdist."""
 
-    def __init__(self, report: bool, required: float | None) -> None:
-        self._report, self._required = report, required
+    def __init__(self, report: bool, required: float | None, include: tuple[str, ...]) -> None:
+        self._report, self._required, self._include = report, required, include
         self._snapshot: Snapshot | None = None
         self._workers: dict[str, str | None] = {}  # the profile of each, as JSON, once it has come
         self._shortfall: str | None = None
@@ -85,7 +148,7 @@ class _RunProfiler:
         from guardcache.profiling import storage
         from guardcache.profiling.profile import profile, snapshot_of
 
-        with profile() as recorded:
+        with profile(include=self._include) as recorded:
             yield
         self._snapshot = snapshot_of(recorded)
         if (output := getattr(session.config, "workeroutput", None)) is not None:

@@ -113,7 +113,8 @@ class DiskView:
 
     def __init__(self, disk: DiskCache) -> None:
         self._store, self._hits, self._view = disk._store, disk._hits, CacheView(disk._cache)
-        self.journal, self.freeze = self._view.journal, self._view.freeze
+        self.journal = self._view.journal
+        self.freeze, self.thaw = self._view.freeze, self._view.thaw
 
     def stats(self) -> Stats:
         return dataclasses.replace(self._view.stats(), entries=len(self._store.names()))

@@ -4,7 +4,6 @@ import inspect
 import operator
 import time
 import types
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files
 from guardcache._specialize.specs import Const
 from guardcache._specialize.stand_ins import with_stand_ins
-from guardcache._support.text import printable
 from guardcache.core import (
     CacheControl,
     CacheView,
@@ -36,7 +34,7 @@ from guardcache.core import (
     private_cache,
 )
 from guardcache.core.handler import Answer
-from guardcache.core.wording import calling_frame
+from guardcache.core.wording import warn_caller
 
 _Chain = list[GuardNodeBase]
 _ALWAYS: _Chain = [DummyGuardNode()]
@@ -239,8 +237,10 @@ class MissHandler(PicklableHandler):
         if not (own.holds(frame) and _holds(selection, frame) and of_arguments.holds(frame)):
             return built
         if not _holds(extra, frame):
-            _warn(f"a guard given to request.guard() fails for the call of {self._name} that it "
-                  "was built for, so the result is not cached")  # fmt: skip
+            warn_caller(
+                f"a guard given to request.guard() fails for the call of {self._name} that it "
+                f"was built for, so the result is not cached: {_describe_failure(extra, frame)}"
+            )
             return built
         chain = [*own.nodes, *selection, *of_arguments.nodes, *extra]
         cache.add(chain or _ALWAYS, built, inputs=state.inputs)
@@ -293,8 +293,10 @@ class MissHandler(PicklableHandler):
             )
         if self._on_change != "ignore":
             for reason in environment.walk.unguarded:
-                _warn(f"{reason}, so {self._name} may read globals that are not guarded. Add "
-                      "them to context, or say on_global_change='ignore'")  # fmt: skip
+                warn_caller(
+                    f"{reason}, so {self._name} may read globals that are not guarded. Add "
+                    "them to context, or say on_global_change='ignore'"
+                )
         state.latest = own
         return own, _AutomaticGuards(*environment.take()) if code else _NOTHING
 
@@ -310,12 +312,16 @@ def _holds(chain: _Chain, frame: Frame) -> bool:
     return not chain or GuardTree([chain]).lookup(frame) is not None
 
 
-def _warn(message: str) -> None:
-    """Blame the user's call."""
-    frame, caller, level = inspect.currentframe(), calling_frame(), 1
-    while frame is not None and frame is not caller:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), RuntimeWarning, stacklevel=level)
+def _describe_failure(chain: _Chain, frame: Frame) -> str:
+    """The first guard that fails, and what it finds."""
+    ends = (n for n in range(len(chain)) if not _holds(chain[: n + 1], frame))
+    last = next(ends, len(chain) - 1)
+    probe = private_cache(1)
+    probe.insert(chain[: last + 1], None)
+    probe.lookup(frame)
+    misses = CacheView(probe).journal.recent_misses()
+    how = f" ({misses[-1].difference})" if misses and misses[-1].expression else ""
+    return f"`{chain[last]}`{how}"
 
 
 def _parameters_of(code: types.CodeType) -> list[_Parameter]:

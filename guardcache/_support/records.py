@@ -11,7 +11,12 @@ def loads_older_pickles(cls: _Class) -> _Class:
 
     def set_state(self: Any, values: list[object]) -> None:
         for position, field in enumerate(dataclasses.fields(self)):
-            value = values[position] if position < len(values) else field.default
+            if position < len(values):
+                value = values[position]
+            elif field.default_factory is dataclasses.MISSING:
+                value = field.default
+            else:
+                value = field.default_factory()
             object.__setattr__(self, field.name, value)
 
     cls.__setstate__ = set_state  # type: ignore[attr-defined]

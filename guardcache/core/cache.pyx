@@ -16,7 +16,6 @@ from guardcache.core.nodes cimport GuardNodeBase, require_chain
 
 from heapq import heapify, heappop, heappush
 
-from guardcache._errors import CacheMissError
 from guardcache.core.guards.objects import PresenceGuard
 from guardcache.core.history.journal import Journal, Owner
 from guardcache.core.nodes import GuardNode
@@ -67,12 +66,16 @@ cdef class CodeCache(Trie):
         return default if entry is None else entry.payload
 
     cdef int refuse_if_frozen(self, str name) except -1:
-        if self.whole_or_self().freezes:
+        if not self.whole_or_self().freezes:
+            return 0
+        try:
+            with HiddenFromDynamo():
+                self.journal.act_on_frozen_miss(name)
+        except BaseException:
             count_call(self, MISS, 1)
             if self.whole is not None:
                 self.whole.missed_threads.add(this_thread())
-            latest = self.journal.recent_misses()[-1:] or ["it was just cleared"]
-            raise CacheMissError(f"{name} is frozen, and no entry matches: {latest[0]}")
+            raise
         return 0
 
     cdef CodeCache whole_or_self(self):

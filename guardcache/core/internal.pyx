@@ -145,7 +145,7 @@ cdef class Counters:
         count_call(self.cache, HIT, 1)
 
     def record_miss(self, str cause not None, bint is_fallback=False):
-        """Raises `CacheMissError` if the cache is frozen."""
+        """If the cache is frozen, this can raise `CacheMissError`."""
         cdef CodeCache cache = self.cache
         miss = cache.journal.note_miss(Miss(cause), None, True)
         if is_profiling():
@@ -235,9 +235,13 @@ cdef class CacheView:
                 with cython.critical_section(entry):
                     entry.profiles_version, entry.classes = 0, None
 
-    def freeze(self, Py_ssize_t amount):
-        """Add to the number of open `frozen` blocks."""
-        gc_count(&self.cache.freezes, amount)
+    def freeze(self, action):
+        self.journal.frozen_actions[id(action)] = action
+        gc_count(&self.cache.freezes, 1)
+
+    def thaw(self, action):
+        gc_count(&self.cache.freezes, -1)
+        del self.journal.frozen_actions[id(action)]
 
     def clear(self):
         cdef CodeCache cache = self.cache

@@ -4,6 +4,7 @@ import enum
 import os
 import sys
 import types
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,15 @@ def calling_frame() -> types.FrameType | None:
 def calling_place() -> str | None:
     """The "file:line" of the user's code that led here."""
     return _place_of(calling_frame())
+
+
+def warn_caller(message: str) -> None:
+    """Give a `RuntimeWarning` that blames the user's call."""
+    frame: types.FrameType | None = sys._getframe()
+    caller, level = calling_frame(), 1
+    while frame is not None and frame is not caller:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), RuntimeWarning, stacklevel=level)
 
 
 def making_place() -> str | None:

@@ -14,6 +14,7 @@ from guardcache._support.text import printable
 from guardcache.profiling import html, program, storage, terminal, threshold, watch
 from guardcache.profiling.merging import merge_snapshots
 from guardcache.profiling.model import Snapshot
+from guardcache.profiling.others import KINDS, parse_include
 from guardcache.profiling.profile import profile, snapshot_of
 
 _UNDER_THRESHOLD, _ERROR = 1, 2
@@ -39,7 +40,8 @@ def _parser() -> argparse.ArgumentParser:
         "profile",
         help="run a program and report on its caches",
         description="Run a program as Python would, and report on its caches.",
-        usage=f"%(prog)s {_OUTPUTS}\n{'':26}[--watch MODULE] (script.py | -m module) [args ...]",
+        usage=f"%(prog)s {_OUTPUTS}\n{'':26}[--include JITS] [--watch MODULE]\n"
+        f"{'':26}(script.py | -m module) [args ...]",
         allow_abbrev=False,
     )
     report = commands.add_parser(
@@ -53,6 +55,14 @@ def _parser() -> argparse.ArgumentParser:
         add("--json", metavar="FILE", type=_output, help="save the profile")
         add("--html", metavar="FILE", type=_output, help="write a report that works offline")
         add("--fail-under", metavar="RATE", type=_rate, help="fail below this hit rate: 0.9, 90%%")
+    run.add_argument(
+        "--include",
+        metavar="JITS",
+        type=_kinds,
+        action="extend",
+        default=[],
+        help=f"also profile these, with commas: {', '.join(KINDS)} or all",
+    )
     run.add_argument(
         "--watch",
         metavar="MODULE",
@@ -84,6 +94,13 @@ def _rate(text: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _kinds(text: str) -> tuple[str, ...]:
+    try:
+        return parse_include(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _module(name: str) -> str:
     if not all(name.split(".")) or os.sep in name:
         raise argparse.ArgumentTypeError(f"a module is named as in an import, not {name!r}")
@@ -97,8 +114,10 @@ def _profile(options: argparse.Namespace) -> int:
     _check_outputs(options, inputs=[] if options.is_module else words[:1])
     watcher = watch.Watcher(options.watch)
     process, stdout = os.getpid(), sys.stdout
+    # What a watched function's own JIT does says more than the few calls that reach Python.
+    include = KINDS if options.watch else options.include
     try:
-        with profile(workers=True) as recorded, watcher.watching():
+        with profile(workers=True, include=include) as recorded, watcher.watching():
             failure = program.run(words[0], words[1:], is_module=options.is_module)
             # The profile warns of lost workers as it ends, and the program's filters could raise.
             warnings.filterwarnings("always", "the profile lacks", RuntimeWarning)
@@ -112,7 +131,7 @@ def _profile(options: argparse.Namespace) -> int:
                 stream.flush()
         for module in watcher.never_ran:
             _print_error(f"--watch {module}: no module of that name ran")
-        status = _write_outputs(watch.without_decorated(snapshot_of(recorded)), options)
+        status = _write_outputs(watcher.revise(snapshot_of(recorded), options.include), options)
     if failure is not None:
         program.exit_with(failure)
     return status

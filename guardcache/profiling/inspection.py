@@ -3,22 +3,24 @@
 import contextlib
 import types
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from guardcache._errors import CacheMissError
 from guardcache._jit.proxy import Proxy
+from guardcache._support.records import loads_older_pickles
 from guardcache._support.text import printable
 from guardcache.core import CacheView, CodeCache, Dispatcher, SubscriptMethod, cache_of
 from guardcache.core.records import Break, EntryReport, Miss, Stats
-from guardcache.profiling.model import reading_older_pickles
+from guardcache.core.wording import brief, warn_caller
 from guardcache.profiling.reporting import count_operators, percent, plural
 
 if TYPE_CHECKING:
     from guardcache._disk import DiskView
 
 
-@reading_older_pickles
+@loads_older_pickles
 @dataclass(frozen=True, slots=True)
 class Explanation:
     """A cache's entries, graph breaks and recent misses. `str()` gives them as text."""
@@ -114,14 +116,32 @@ def clear(f: object) -> None:
 
 
 @contextlib.contextmanager
-def frozen(f: object) -> Iterator[None]:
-    """Within the block, a miss in any thread raises `CacheMissError` and compiles nothing."""
+def frozen(
+    f: object, action: Literal["raise", "warn"] | Callable[[Miss], object] = "raise"
+) -> Iterator[None]:
+    """Within the block, a miss in any thread raises `CacheMissError` and compiles nothing.
+
+    With `action="warn"` it warns, and a callable gets the miss. The call then compiles as usual.
+    """
     cache = view_of(f)
-    cache.freeze(1)
+    if not callable(action) and not (isinstance(action, str) and action in ("raise", "warn")):
+        error = ValueError if isinstance(action, str) else TypeError
+        raise error(f'action must be "raise", "warn" or a callable, not {brief(action)}')
+
+    def act(name: str, miss: Miss) -> None:
+        message = f"{name} is frozen, and no entry matches: {miss}"
+        if callable(action):
+            action(miss)
+        elif action == "warn":
+            warn_caller(message)
+        else:
+            raise CacheMissError(message)
+
+    cache.freeze(act)
     try:
         yield
     finally:
-        cache.freeze(-1)
+        cache.thaw(act)
 
 
 def view_of(f: object) -> "CacheView | DiskView":

@@ -30,6 +30,7 @@ def merge_snapshots(snapshots: Sequence[Snapshot]) -> Snapshot:
         limit_caches([merge_caches([cache for _, cache in group]) for group in groups]),
         seconds=max((snapshot.seconds for snapshot in snapshots), default=0.0),
         processes=sum(snapshot.processes for snapshot in snapshots) or 1,
+        left_out=tuple(dict.fromkeys(kind for each in snapshots for kind in each.left_out)),
     )
 
 
@@ -149,7 +150,9 @@ def _merge_advice(advice: Iterable[Advice]) -> tuple[Advice, ...]:
 
 
 def _sums(rows: Sequence[object], *fields: str) -> dict[str, Any]:
-    return {field: sum(getattr(row, field) for row in rows) for field in fields}
+    """A sum is unknown if any of its terms is."""
+    columns = {field: [getattr(row, field) for row in rows] for field in fields}
+    return {field: None if None in terms else sum(terms) for field, terms in columns.items()}
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:

@@ -1,12 +1,14 @@
 """What a profile holds. It is all plain data, and no object of the user's."""
 
-from dataclasses import MISSING, dataclass, fields
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass
+from typing import Literal
 
+from guardcache._support.records import loads_older_pickles
 from guardcache.core.records import Break, Miss, is_within
 
-_Record = TypeVar("_Record", bound=type)
-Kind = Literal["jit", "specialize", "cache", "watched"]
+Kind = Literal[
+    "jit", "specialize", "cache", "watched", "torch", "jax", "numba", "triton", "lru_cache"
+]
 
 # The most rows of each kind that a profile keeps, however long it runs or often it is merged.
 MAX_CACHES = 2048
@@ -20,18 +22,9 @@ MAX_ADVICE = 24
 SHORTEST_PERIOD = 2.0**-10
 
 
-def reading_older_pickles(cls: _Record) -> _Record:
-    """A pickle lists the fields in order, so new ones go last. It gives them their defaults."""
-
-    def restore(record: Any, state: list[Any]) -> None:
-        for position, each in enumerate(fields(record)):
-            default = each.default if each.default_factory is MISSING else each.default_factory()
-            object.__setattr__(
-                record, each.name, state[position] if position < len(state) else default
-            )
-
-    cls.__setstate__ = restore  # type: ignore[attr-defined]
-    return cls
+def limit_name(kind: str) -> str:
+    """What the limit on entries is called in a cache of this kind."""
+    return "maxsize" if kind == "lru_cache" else "max_entries"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +54,7 @@ class GuardProfile:
     seconds: float | None = None
 
 
-@reading_older_pickles
+@loads_older_pickles
 @dataclass(frozen=True, slots=True)
 class EntryProfile:
     """One chain of guards, over all the times that it had an entry."""
@@ -98,7 +91,7 @@ class Advice:
         return is_part and gains_as_much and self.subjects != other.subjects
 
 
-@reading_older_pickles
+@loads_older_pickles
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CacheProfile:
     """What one cache did while the profile ran, or the sum of several that were merged."""
@@ -114,9 +107,10 @@ class CacheProfile:
     hits: int = 0
     misses: int = 0
     fallbacks: int = 0
-    evictions: int = 0
-    invalidations: int = 0
-    lookup_seconds: float = 0.0
+    # These three are None where another library's cache does not tell.
+    evictions: int | None = 0
+    invalidations: int | None = 0
+    lookup_seconds: float | None = 0.0
     compile_seconds: float = 0.0
     fallback_seconds: float = 0.0
 
@@ -179,12 +173,14 @@ class CacheProfile:
             return []
         # The last few hits can need a far larger cache than all the others.
         size, hits = next(step for step in self.capacities if step[1] - self.hits >= 0.95 * best)
-        return [Advice(("max_entries",), f"Set `max_entries={size}`.", hits - self.hits)]
+        name = limit_name(self.kind)
+        return [Advice((name,), f"Set `{name}={size}`.", hits - self.hits)]
 
     def _share(self, hits: int) -> float:
         return hits / self.calls if self.calls else 0.0
 
 
+@loads_older_pickles
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """The whole of a profile at one moment."""
@@ -192,6 +188,7 @@ class Snapshot:
     caches: tuple[CacheProfile, ...] = ()  # those that were used, in order of first use
     seconds: float = 0.0  # how long it ran; once merged, the longest of the parts
     processes: int = 1
+    left_out: tuple[str, ...] = ()  # the kinds of other JITs that compiled, and were not included
 
     @property
     def calls(self) -> int:

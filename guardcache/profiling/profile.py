@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, final
 
 if TYPE_CHECKING:
@@ -82,20 +82,23 @@ def snapshot_of(recorded: Profile) -> Snapshot:
 
 
 @contextlib.contextmanager
-def profile(*, workers: bool = False) -> Iterator[Profile]:
+def profile(*, workers: bool = False, include: str | Iterable[str] = ()) -> Iterator[Profile]:
     """Record every cache, in every thread, for as long as the block runs.
 
     With `workers`, that includes the processes which start within the block, at any depth.
+    `include` adds the caches of "torch", "jax", "numba", "triton" and "lru_cache", or of "all".
     """
+    from guardcache.profiling.others import parse_include
     from guardcache.profiling.session import Session
 
     if not isinstance(workers, bool):
         raise TypeError(f"workers must be True or False, not {workers!r}")
-    recorder: Session | ParentSession = Session()
+    session = Session(parse_include(include))
+    recorder: Session | ParentSession = session
     if workers:
         from guardcache.profiling.workers import parent
 
-        recorder = parent.ParentSession()
+        recorder = parent.ParentSession(session)
     recorder.start()
     try:
         yield Profile(recorder.snapshot)

@@ -4,11 +4,15 @@ import os
 from typing import Any
 
 from guardcache.core.records import Break
-from guardcache.profiling.model import CacheProfile
+from guardcache.profiling.model import CacheProfile, Snapshot
+from guardcache.profiling.others import KINDS
 
 GOOD_RATE = 0.9
 FAIR_RATE = 0.5
 ENOUGH_CALLS = 10
+UNKNOWN = "unknown"
+
+_JIT_NAMES = {"torch": "torch.compile", "jax": "jax.jit", "numba": "Numba", "triton": "Triton"}
 
 
 def verdict(watched: CacheProfile) -> str:
@@ -23,6 +27,23 @@ def verdict(watched: CacheProfile) -> str:
                 return "stable in a larger cache"
             return f"stable but for {', '.join(advice.subjects)}"
     return "unstable"
+
+
+def hint_on_include(snapshot: Snapshot) -> str | None:
+    """What the profile leaves out, if the program used other JITs."""
+    if not snapshot.left_out:
+        return None
+    kinds = ",".join(snapshot.left_out)
+    names = " and ".join(_JIT_NAMES.get(kind, kind) for kind in snapshot.left_out)
+    return (
+        f"The program also compiled with {names}, which this profile leaves out. "
+        f"Add `--include {kinds}` (in pytest, `--guardcache-include`), "
+        f'or use `profile(include="{kinds}")`.'
+    )
+
+
+def breaks_title(cache: CacheProfile) -> str:
+    return "where compiling stopped" if cache.kind in KINDS else "graph breaks"
 
 
 def plural(count: int, one: str, many: str | None = None) -> str:

@@ -27,9 +27,10 @@ from guardcache.profiling.model import (
     Snapshot,
     Timeline,
 )
+from guardcache.profiling.others import KINDS
 
 FORMAT = "guardcache-profile"
-VERSION = 1
+VERSION = 2  # which adds the kinds of other libraries, and null for what they do not tell
 MAX_BYTES = 128 << 20
 
 _TOO_LARGE = f"larger than {MAX_BYTES >> 20} MiB"
@@ -46,8 +47,10 @@ _IDENTITY: _Fields = {
     "instances": Value.positive,
 }
 _TOTALS: _Fields = {
-    **dict.fromkeys((*_OUTCOMES, "evictions", "invalidations"), Value.count),
-    **dict.fromkeys(("lookup_seconds", "compile_seconds", "fallback_seconds"), Value.seconds),
+    **dict.fromkeys(_OUTCOMES, Value.count),
+    **dict.fromkeys(("evictions", "invalidations"), or_none(Value.count)),
+    "lookup_seconds": or_none(Value.seconds),
+    **dict.fromkeys(("compile_seconds", "fallback_seconds"), Value.seconds),
     **dict.fromkeys(("graph_seconds", "plain_seconds"), Value.seconds),
 }
 _MISS: _Fields = {
@@ -96,15 +99,17 @@ def read(path: str | os.PathLike[str]) -> Snapshot:
 
 
 def dumps(snapshot: Snapshot) -> str:
+    # Older releases can read a profile that needs nothing of version 2.
+    is_new = any(c.kind in KINDS or c.lookup_seconds is None for c in snapshot.caches)
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if is_new else 1,
         "seconds": snapshot.seconds,
         "processes": snapshot.processes,
         "calls": snapshot.calls,
         "hit_rate": snapshot.hit_rate,
         "caches": [_write_cache(cache) for cache in snapshot.caches],
-    }
+    } | ({"left_out": snapshot.left_out} if snapshot.left_out else {})
     return json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n"
 
 
@@ -122,6 +127,7 @@ def loads(data: str | bytes) -> Snapshot:
         caches=tuple(map(_read_cache, top["caches"].items())),
         seconds=top["seconds"].seconds(),
         processes=top["processes"].positive(),
+        left_out=tuple(str(each.one_of(KINDS)) for each in top.get("left_out", []).items()),
     )
 
 

@@ -8,7 +8,6 @@ from itertools import accumulate
 from typing import cast
 
 from guardcache.core.history.journal import Owner
-from guardcache.core.records import TimeSplit
 from guardcache.profiling import advice, model
 from guardcache.profiling.call_class import TrackedClass
 from guardcache.profiling.model import Advice, CacheProfile, EntryProfile, GuardProfile, Timeline
@@ -28,10 +27,9 @@ def summarize(tracker: Tracker) -> CacheProfile:
     owner = tracker.owner
     # If nothing in the function can be compiled, then no change to the cache would make a hit.
     can_hit = not tracker.is_graphless or hits > 0
-    split = tracker.times.read().since(tracker.times_at_start)
-    split = split if owner.kind == "jit" else TimeSplit(0, {})
+    split = tracker.time_split()
     breaks = tuple(tracker.breaks.copy())
-    return CacheProfile(
+    row = CacheProfile(
         name=owner.name,
         kind=cast(model.Kind, owner.kind),
         file=owner.file,
@@ -57,6 +55,7 @@ def summarize(tracker: Tracker) -> CacheProfile:
         capacities=_capacities(tracker, hits, hits + misses + fallbacks) if can_hit else ((1, 0),),
         what_ifs=_what_ifs(tracker, classes, misses + fallbacks) if can_hit else (),
     )
+    return tracker.revise(row)
 
 
 def _timeline(tracker: Tracker) -> Timeline:
@@ -134,7 +133,7 @@ def _what_ifs(tracker: Tracker, classes: list[TrackedClass], missed: int) -> tup
     found = [
         Advice(
             tuple(path.text for path in scenario.subjects),
-            advice.change_for(scenario.subjects, evidence),
+            tracker.change_for(scenario.subjects, evidence),
             min(replay.gain_of(scenario), missed),
         )
         for scenario in replay.scenarios.values()
@@ -142,7 +141,7 @@ def _what_ifs(tracker: Tracker, classes: list[TrackedClass], missed: int) -> tup
     ]
     if replay.dynamic is not None and replay.gain_of(replay.dynamic) > 0:
         gain = min(replay.gain_of(replay.dynamic), missed)
-        found.insert(0, Advice(("dynamic",), advice.DYNAMIC, gain))
+        found.insert(0, tracker.widening(gain))
     best: dict[tuple[str, ...], Advice] = {}
     for each in sorted(found, key=lambda each: -each.gained_hits):
         best.setdefault(each.subjects, each)

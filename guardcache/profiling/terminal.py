@@ -13,13 +13,17 @@ from rich.text import Text
 
 from guardcache._support.text import printable
 from guardcache.profiling.model import CacheProfile, Cause, GuardProfile, Snapshot
+from guardcache.profiling.others import KINDS
 from guardcache.profiling.reporting import (
     ENOUGH_CALLS,
     FAIR_RATE,
     GOOD_RATE,
+    UNKNOWN,
     advice_on_breaks,
+    breaks_title,
     captured,
     costly_breaks,
+    hint_on_include,
     percent,
     plural,
     verdict,
@@ -72,6 +76,8 @@ def _parts(snapshot: Snapshot) -> Iterator[RenderableType]:
     watched.sort(key=lambda cache: -cache.calls)
 
     yield _headline(snapshot, real)
+    if hint := hint_on_include(snapshot):
+        yield _text(hint, "yellow")
     if real:
         yield from _table(real, "function", _cache_columns(real))
         for cache in real[:_MAX_DETAILED]:
@@ -98,6 +104,7 @@ def _headline(snapshot: Snapshot, real: Sequence[CacheProfile]) -> Text:
 
 def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
     columns: _Columns = {
+        "kind": lambda cache: cache.kind,
         "calls": lambda cache: _count(cache.calls),
         "hit\nrate": lambda cache: _rate(cache.hit_rate),
         "time in\ngraphs": lambda c: "-" if c.graph_share is None else _rate(c.graph_share),
@@ -107,6 +114,10 @@ def _cache_columns(caches: Sequence[CacheProfile]) -> _Columns:
         "compile\ntime": lambda cache: _duration(cache.compile_seconds),
         "fallback\ntime": lambda cache: _duration(cache.fallback_seconds),
     }
+    if not any(cache.kind in KINDS for cache in caches):
+        del columns["kind"]
+    if all(cache.lookup_seconds is None for cache in caches):
+        del columns["lookup\ntime"]
     if not any(cache.fallbacks or cache.fallback_seconds for cache in caches):
         del columns["fallbacks"], columns["fallback\ntime"]
     if not any(cache.plain_seconds for cache in caches):
@@ -119,7 +130,7 @@ def _table(
 ) -> Iterator[RenderableType]:
     table = Table(Column(title, overflow="fold"), box=None, pad_edge=False)
     for header in columns:
-        if header == "arguments":
+        if header in ("arguments", "kind"):
             table.add_column(header, overflow="fold")
         else:
             table.add_column(header, justify="right", no_wrap=True)
@@ -140,7 +151,7 @@ def _details(cache: CacheProfile) -> Iterator[RenderableType]:
     sections: dict[str, Sequence[tuple[str | Text, Text]]] = {
         "causes of misses": list(_causes(cache.causes)),
         "where the time went": list(_time_split(cache)),
-        "graph breaks": list(_breaks(cache)),
+        breaks_title(cache): list(_breaks(cache)),
         "guards that fail most": list(_failing(cache.guards)),
         "guards that cost most": list(_costly(cache.guards)),
         "advice, with the hit rate that it would give": list(_advice(cache)),
@@ -255,7 +266,9 @@ def _count(count: int) -> str:
     return f"{count:.1e}"
 
 
-def _duration(seconds: float) -> str:
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
     if not seconds:
         return "-"
     for unit, size in (("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1)):

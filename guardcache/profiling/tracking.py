@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 from guardcache._support.forks import on_fork_in_child
 from guardcache.core import CacheView, CodeCache, Frame, Handler
 from guardcache.core.atomic import while_holding
+from guardcache.core.history.journal import Owner
 from guardcache.core.history.recorder import Observer, Recorder
-from guardcache.core.records import Break, CheckFacts, Fact, Miss
-from guardcache.profiling import model
+from guardcache.core.records import Break, CheckFacts, Fact, Miss, Path, TimeSplit
+from guardcache.profiling import advice, model
 from guardcache.profiling.call_class import TrackedClass
 from guardcache.profiling.prediction import Predictor
 from guardcache.profiling.replay import MissedCall, Replay
@@ -51,29 +52,39 @@ def exclusive(method: _F) -> _F:
 class Tracker(Recorder):
     """All that one profile knows of one cache, with the parts after its graph breaks."""
 
-    def __init__(self, started: int, cache: CodeCache) -> None:
-        super().__init__(started, cache.max_entries)
-        self.cache = weakref.ref(cache)
-        journal = CacheView(cache).journal
-        self.owner, self.max_entries = journal.owner, cache.max_entries
-        self.times, self.times_at_start = journal.times, journal.times.read()
+    def __init__(self, started: int, owner: Owner, max_entries: int | None) -> None:
+        super().__init__(started, max_entries)
+        self.owner, self.max_entries = owner, max_entries
         self.observers: dict[Hashable, TrackingObserver] = {}
-        self.replay = Replay(min(self.max_entries or REMEMBERED_CLASSES, 2**20))
+        self.replay = Replay(min(max_entries or REMEMBERED_CLASSES, 2**20))
         self.causes: dict[tuple[str, str | None], model.Cause] = {}
         self.failures: Counter[tuple[str, str | None]] = Counter()  # by text and origin
-        self.breaks = dict.fromkeys(journal.recent_breaks()[-model.MAX_BREAKS :])
+        self.breaks: dict[Break, None] = {}
         self.retired: list[TrackedClass] = []
         self.specs: dict[str, Any] = {}
         self.options: tuple[str, ...] = ()
         self.sirs_kept = 0
 
-    def observer_for(self, cache: CacheView) -> TrackingObserver | None:
-        """`cache` is the whole, or a part of it."""
-        key = cache.part_key
-        if key not in self.observers and (key is None or len(self.observers) < _MAX_OBSERVERS):
-            self.observers[key] = TrackingObserver(self, key is None, key[0] if key else None)
-            self.observers[key].take_existing_entries(cache)
-        return self.observers.get(key)
+    def is_gone(self) -> bool:
+        """Whether no more calls can come."""
+        return False
+
+    def detach(self) -> None:
+        """Have the cache let go of the profile."""
+
+    def time_split(self) -> TimeSplit:
+        return TimeSplit(0, {})
+
+    def change_for(self, subjects: tuple[Path, ...], evidence: advice.Evidence) -> str:
+        return advice.change_for(subjects, evidence)
+
+    def widening(self, gained_hits: int) -> model.Advice:
+        """The change after which calls would have had their `widened` classes."""
+        return model.Advice(("dynamic",), advice.DYNAMIC, gained_hits)
+
+    def revise(self, row: model.CacheProfile) -> model.CacheProfile:
+        """Its last word on the row that was made of it."""
+        return row
 
     @exclusive
     def compiled(self, seconds: float, graphs: int) -> None:
@@ -116,6 +127,37 @@ class Tracker(Recorder):
         if len(self.failures) >= 2 * model.MAX_GUARDS:
             self.failures = Counter(dict(self.failures.most_common(model.MAX_GUARDS)))
         self.failures[check.text, check.made_at] += 1
+
+
+class CacheTracker(Tracker):
+    """Of one of our own caches."""
+
+    def __init__(self, started: int, cache: CodeCache) -> None:
+        journal = CacheView(cache).journal
+        super().__init__(started, journal.owner, cache.max_entries)
+        self.cache = weakref.ref(cache)
+        self.breaks = dict.fromkeys(journal.recent_breaks()[-model.MAX_BREAKS :])
+        self._times, self._times_at_start = journal.times, journal.times.read()
+
+    def observer_for(self, cache: CacheView) -> TrackingObserver | None:
+        """`cache` is the whole, or a part of it."""
+        key = cache.part_key
+        if key not in self.observers and (key is None or len(self.observers) < _MAX_OBSERVERS):
+            self.observers[key] = TrackingObserver(self, key is None, key[0] if key else None)
+            self.observers[key].take_existing_entries(cache)
+        return self.observers.get(key)
+
+    def is_gone(self) -> bool:
+        return self.cache() is None
+
+    def detach(self) -> None:
+        if (cache := self.cache()) is not None:
+            CacheView(cache).detach_observers()
+
+    def time_split(self) -> TimeSplit:
+        if self.owner.kind != "jit":
+            return super().time_split()
+        return self._times.read().since(self._times_at_start)
 
 
 class _PendingMiss(NamedTuple):

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,6 +16,7 @@ from guardcache.core.history.journal import Owner
 from guardcache.core.hook.evaluator import set_eval_frame
 from guardcache.core.hook.selection import sot_set_with_graph
 from guardcache.profiling.model import Snapshot
+from guardcache.profiling.others import KINDS
 from guardcache.profiling.watched_arguments import chain_for
 
 
@@ -58,7 +59,7 @@ class Watcher:
     def _on_call(self, frame: Frame) -> None:
         try:
             cache, _ = self._caches.get(id(frame.code)) or self._add_code(frame)
-            if cache is not None and cache.lookup(frame) is None:
+            if cache is not None and not _is_being_traced() and cache.lookup(frame) is None:
                 cache.insert(chain_for(frame.locals), True)
         except Exception:
             # Such as a RecursionError. It would be raised in the program, which must not notice us.
@@ -90,12 +91,26 @@ class Watcher:
         written = self._code_by_file.get(code.co_filename)
         return code.co_filename != "<string>" if written is None else code in written
 
+    def revise(self, snapshot: Snapshot, include: Container[str]) -> Snapshot:
+        """A function that has a real cache gets that cache's row, whether or not it was included.
 
-def without_decorated(snapshot: Snapshot) -> Snapshot:
-    """The hook also sees a decorated function whenever it runs as plain Python."""
-    decorated = {(c.file, c.line) for c in snapshot.caches if c.kind in ("jit", "specialize")}
-    kept = [c for c in snapshot.caches if c.kind != "watched" or (c.file, c.line) not in decorated]
-    return dataclasses.replace(snapshot, caches=tuple(kept))
+        The hook sees such a function only when it is traced, or runs as plain Python.
+        """
+        kept, left_out = [], list(snapshot.left_out)
+        cached = {(c.file, c.line) for c in snapshot.caches if c.kind not in ("watched", "cache")}
+        for row in snapshot.caches:
+            if row.kind in KINDS and row.kind not in include and row.file not in self._code_by_file:
+                left_out += [row.kind] if row.kind != "lru_cache" else []
+            elif row.kind != "watched" or (row.file, row.line) not in cached:
+                kept.append(row)
+        left_out = list(dict.fromkeys(left_out))
+        return dataclasses.replace(snapshot, caches=tuple(kept), left_out=tuple(left_out))
+
+
+def _is_being_traced() -> bool:
+    """Whether JAX runs the call only to make it a part of a compiled function."""
+    jax = sys.modules.get("guardcache.profiling.others._jax")
+    return jax is not None and jax.is_staging()
 
 
 def _names_of_module(namespace: Mapping[str, Any]) -> list[str]:

@@ -211,16 +211,16 @@ def halting(x, n):
 @pytest.mark.parametrize("limit", [4, 64])
 def test_jit_is_told_to_be_dynamic_even_once_it_has_given_up(function, limit):
     calls = [(np.ones(n), n) for n in range(1, 60)]
-    row = recorded(jit(function, dynamic=False, max_entries=limit), calls)
+    row = recorded(jit(function, dynamic=False, max_entries=limit, control_flow=False), calls)
     assert (row.fallbacks > 0) == (limit == 4)
     assert row.advice[0].subjects == ("dynamic",)
-    followed = jit(function, dynamic=True, max_entries=limit)
+    followed = jit(function, dynamic=True, max_entries=limit, control_flow=False)
     assert row.hit_rate_with(row.advice[0]) == rate_of(followed, calls) > 0.9
 
 
 def test_jit_is_not_told_to_be_dynamic_where_the_value_is_needed():
     calls = [(np.ones(3), n) for n in range(1, 31)]
-    row = recorded(jit(repeat, dynamic=False), calls)
+    row = recorded(jit(repeat, dynamic=False, control_flow=False), calls)
     (advice,) = row.advice
     assert advice.subjects == ("n",)
     assert f"test_advice.py:{repeat.__code__.co_firstlineno + 1})" in advice.change

@@ -110,7 +110,7 @@ def test_new_code_is_not_called_a_first_call():
 
 
 def test_a_call_with_breaks_counts_once_among_the_causes():
-    @jit
+    @jit(control_flow=False)
     def halting(x):
         y = x + 1
         return y * 2 if y.sum() > 0 else y * 3
@@ -142,7 +142,7 @@ def test_the_memory_of_evicted_entries_keeps_no_object():
 
 
 def test_misses_breaks_and_evictions_are_logged(caplog):
-    @jit(max_entries=1)
+    @jit(max_entries=1, control_flow=False)
     def halting(x):
         return x if (x + 1).sum() > 0 else -x
 

@@ -3,6 +3,7 @@ import weakref
 import numpy as np
 import pytest
 
+import guardcache
 from guardcache import CacheMissError, CodeCache, Frame, explain, frozen, jit, stats
 from guardcache import guards as g
 from guardcache.exprs import LocalVarExprNode
@@ -86,3 +87,41 @@ def test_a_frozen_function_compiles_nothing():
         with pytest.raises(CacheMissError, match=r"x\.dtype: expected float64, got float32"):
             double(np.ones(2, "f4"))
     assert (stats(double).hits, stats(double).entries) == (1, 1)
+
+
+def test_a_frozen_function_can_warn_and_then_compile():
+    double = jit(lambda x: x * 2)
+    double(np.ones(2))
+    with frozen(double, action="warn"), pytest.warns(RuntimeWarning) as given:
+        assert [double(np.ones(2, "f4")).sum() for _ in range(2)] == [4, 4]
+    (warning,) = given
+    assert "is frozen, and no entry matches: x.dtype: expected float64" in str(warning.message)
+    assert warning.filename == __file__
+    assert (stats(double).hits, stats(double).misses, stats(double).graphs) == (1, 2, 2)
+
+
+def test_a_callable_gets_each_miss_of_a_frozen_cache(tmp_path):
+    f, misses = guardcache.specialize(lambda request: len)(lambda x: None), []
+    disk = guardcache.DiskCache(tmp_path)
+    with frozen(f, misses.append), frozen(disk, misses.append):
+        assert [f(np.ones(size)) for size in (1, 1, 2)] == [1, 1, 2]
+        assert disk.get_or_build("key", lambda path: None).is_dir()
+    f(np.ones(3))
+    assert [miss.cause for miss in misses] == ["first call", "shape", "not on disk"]
+    assert misses[1].called_from.startswith(__file__)
+
+
+def test_an_action_that_raises_stops_the_compilation():
+    double = jit(lambda x: x * 2)
+    with frozen(double, lambda miss: 1 / 0), pytest.raises(ZeroDivisionError):
+        double(np.ones(2))
+    with frozen(double), frozen(double, id), pytest.raises(CacheMissError):
+        double(np.ones(2))
+    assert (stats(double).misses, stats(double).entries) == (2, 0)
+
+
+@pytest.mark.parametrize(("action", "error"), [("log", ValueError), (None, TypeError)])
+def test_a_wrong_action_is_refused(action, error):
+    message = f'action must be "raise", "warn" or a callable, not {action!r}'
+    with pytest.raises(error, match=message), frozen(CodeCache(), action):
+        pass

@@ -2,6 +2,7 @@
 
 import enum
 import logging
+import os
 import pickle
 import subprocess
 import sys
@@ -36,7 +37,9 @@ def renamed(function, **changes):
 
 
 def halting(x, other):
-    return x if (x + 1).sum() > 0 else -x
+    y = x + 1
+    os.getpid()  # a graph break
+    return y * 2
 
 
 def uses_class(x, other):

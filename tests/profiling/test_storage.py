@@ -51,7 +51,8 @@ FULL = CacheProfile(
     capacities=((1, 14), (15, 60)),
     what_ifs=(Advice(("p", "q"), "r", 16),),
 )
-SNAPSHOT = Snapshot((FULL, CacheProfile(name="", kind="cache", file="", line=0)), 17.5, 18)
+EMPTY = CacheProfile(name="", kind="cache", file="", line=0)
+SNAPSHOT = Snapshot((FULL, EMPTY), 17.5, 18, ("jax",))
 TEXT = storage.dumps(SNAPSHOT)
 
 
@@ -146,8 +147,8 @@ def test_what_jq_changes_does_not_matter():
         (b"[]", "not a profile"),
         (b'{"benchmarks": []}', "not a profile"),
         (
-            b'{"format": "guardcache-profile", "version": 2}',
-            "version 2 of the format, which is newer",
+            b'{"format": "guardcache-profile", "version": 3}',
+            "version 3 of the format, which is newer",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

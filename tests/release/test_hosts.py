@@ -23,9 +23,9 @@ SOURCES = {
         (r"warnings\.(filters|catch_warnings|simplefilter)", ["_support/quiet.py"]),
         (
             r"\btorch(\.\w+)*\._[a-zA-Z]",
-            ["frameworks/_torch/", "core/dynamo.pyx", "_support/forks.py"],
+            ["frameworks/_torch/", "core/dynamo.pyx", "_support/forks.py", "profiling/others/"],
         ),
-        (r"\bjax(\.\w+)*\._[a-z]", ["frameworks/_jax/", "_support/forks.py"]),
+        (r"\bjax(\.\w+)*\._[a-z]", ["frameworks/_jax/", "_support/forks.py", "profiling/others/"]),
         (r"\bpaddle(\.\w+)*\._[a-z]", ["frameworks/_paddle/"]),
     ],
 )

@@ -12,7 +12,7 @@ import pytest
 
 import guardcache
 from guardcache import Array, Const, Identity, Int, Key, specialize
-from guardcache.exprs import CallExprNode
+from guardcache.exprs import CallExprNode, LocalVarExprNode
 from guardcache.guards import DummyGuardNode, GuardNode, ValueMatchGuard
 
 ROOT = Path(__file__).parents[2]
@@ -112,6 +112,16 @@ def test_a_guard_that_rejects_its_own_call_is_warned_of():
     with pytest.warns(RuntimeWarning, match="not cached"):
         assert f() == 0
     assert guardcache.stats(f).entries == 0
+
+
+def test_that_warning_names_the_guard():
+    def build(request):
+        for expected in (3, 4):
+            request.guard(GuardNode(ValueMatchGuard(expected), [LocalVarExprNode("n")]))
+        return int
+
+    with pytest.warns(RuntimeWarning, match=r"not cached: `n: .*4` \(n: expected 4, got 3\)"):
+        specialize(build)(lambda n: None)(3)
 
 
 def test_max_entries(compiler):

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import sys
 from collections import deque
+from collections.abc import Callable
 from threading import get_ident
 from types import CodeType
 from typing import Any, NamedTuple
@@ -65,6 +66,9 @@ class Journal:
         self.breaks: deque[Break] = deque(maxlen=RECENT_BREAKS)
         self.causes: dict[str, int] = whole.causes if whole else {}
         self.times: Times = whole.times if whole else Times()
+        # What each open `frozen` block does with the cache's name and a miss.
+        self.frozen_actions: dict[int, Callable[[str, Miss], object]]
+        self.frozen_actions = whole.frozen_actions if whole else {}
         self._times_when_cleared = TimeSplit(0, {})
         self._why_empty = Miss("first call")
         self._unanswered: dict[int, tuple[Miss, bool]] = {}  # by thread
@@ -107,6 +111,12 @@ class Journal:
         add_to(self.causes, miss.cause, is_counted)
         self._log(_DEBUG, "missed (%s): %s", printable(miss.cause), _LazyMessage(miss))
         return miss
+
+    def act_on_frozen_miss(self, name: str) -> None:
+        """Give this thread's miss to each `frozen` block, the latest first. One may raise."""
+        miss, _ = self._unanswered.get(get_ident(), (self._why_empty, False))
+        for action in reversed(self.frozen_actions.copy().values()):
+            action(name, miss)
 
     def retract_miss(self) -> None:
         miss, is_counted = self._unanswered.pop(get_ident(), (None, False))

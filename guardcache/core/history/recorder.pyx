@@ -11,6 +11,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memset
 
 from guardcache.core.arguments cimport require_count
+from guardcache.core.capi cimport gc_now
 
 cdef Py_ssize_t NEVER = PY_SSIZE_T_MAX  # the distance of a call that no limit would make a hit
 cdef double PERIODS_PER_NANOSECOND = 1024 / 1e9
@@ -45,6 +46,23 @@ cdef class Recorder:
             self.period //= 2
         self.period = max(self.period, short_periods >> self.shift)
 
+    def count(self, int outcome, double plain_seconds=0):
+        """A call of another library's function has ended: 0 is a hit, 1 a miss, 2 a fallback."""
+        if not HIT <= outcome <= FALLBACK:
+            raise ValueError(f"{outcome} is no outcome")
+        with cython.critical_section(self):
+            self.tick(gc_now())
+            self.counts[self.period][outcome] += 1
+            self.fallback_seconds += plain_seconds
+
+    def count_misses(self):
+        cdef Py_ssize_t total = 0
+        cdef int i
+        with cython.critical_section(self):
+            for i in range(self.period + 1):
+                total += self.counts[i][<int>MISS]
+        return total
+
     def timeline(self):
         """How often the shortest period was doubled, and the three counts of each period."""
         with cython.critical_section(self):
@@ -70,6 +88,10 @@ cdef class Observer:
 
     def __dealloc__(self):
         PyMem_Free(self.gaps)
+
+    def note_hit(self, CallClass served not None):
+        if served.observer is self:
+            note_hit(self, served)
 
     def note_miss(self, CallClass wanted):
         """A call missed. Its class is None for as long as that is unknown."""

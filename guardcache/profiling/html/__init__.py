@@ -8,10 +8,10 @@ from importlib import resources
 
 from guardcache._support.files import write_text
 from guardcache.profiling.html.cache import WATCHED, anchor, kind_of, rate, section
-from guardcache.profiling.html.markup import Content, Markup, tag
+from guardcache.profiling.html.markup import Content, Markup, tag, with_code
 from guardcache.profiling.html.widgets import duration, figures, place, table
 from guardcache.profiling.model import CacheProfile, Snapshot
-from guardcache.profiling.reporting import percent, plural
+from guardcache.profiling.reporting import hint_on_include, percent, plural
 
 TITLE = "guardcache profile"
 
@@ -38,7 +38,7 @@ def render(snapshot: Snapshot) -> str:
 </head>
 <body>
 {_header(snapshot)}
-{tag("main", _caches(snapshot.caches))}
+{tag("main", _hint(snapshot), _caches(snapshot.caches))}
 <script>{script}</script>
 </body>
 </html>
@@ -76,6 +76,11 @@ def _header(snapshot: Snapshot) -> Markup:
     return tag("header", title, figures(totals.items()) if real.calls else None)
 
 
+def _hint(snapshot: Snapshot) -> Content:
+    hint = hint_on_include(snapshot)
+    return tag("p.card.empty", with_code(hint)) if hint else None
+
+
 def _caches(caches: Sequence[CacheProfile]) -> Content:
     if not caches:
         return tag("p.card.empty", "No cache was used while the profile ran.")
@@ -103,7 +108,7 @@ def _row(cache: CacheProfile, rank: int) -> Markup:
         _sortable(cache.hit_rate, rate(cache)),
         _sortable(best or 0, tag("strong", percent(best)) if best else None),
         (_sortable(count, f"{count:,}") for count in counts),
-        (_sortable(seconds, duration(seconds)) for seconds in times),
+        (_sortable(seconds or 0, duration(seconds)) for seconds in times),
         _sortable(
             cache.graph_share or 0, None if (share := cache.graph_share) is None else percent(share)
         ),

@@ -17,8 +17,11 @@ from guardcache.profiling.html.widgets import (
     table,
 )
 from guardcache.profiling.model import CacheProfile, GuardProfile
+from guardcache.profiling.others import KINDS
 from guardcache.profiling.reporting import (
+    UNKNOWN,
     advice_on_breaks,
+    breaks_title,
     captured,
     costly_breaks,
     percent,
@@ -67,7 +70,9 @@ def section(cache: CacheProfile, rank: int) -> Markup:
         _time_split(cache),
         side_by_side(
             panel(f"{what} over time", plots.over_time(cache.timeline)),
-            panel(f"{what} against capacity", plots.against_capacity(cache)),
+            panel(f"{what} against capacity", plots.against_capacity(cache))
+            if cache.capacities or cache.kind not in KINDS
+            else None,
         ),
         None if is_watched else _time(cache),
         _causes(cache),
@@ -96,7 +101,9 @@ def _counters(cache: CacheProfile) -> Markup:
     }
     if cache.instances > 1:
         counts["Instances"] = cache.instances
-    return figures((name, f"{count:,}") for name, count in counts.items())
+    return figures(
+        (name, UNKNOWN if count is None else f"{count:,}") for name, count in counts.items()
+    )
 
 
 def _advice(cache: CacheProfile) -> Content:
@@ -142,11 +149,11 @@ def _time(cache: CacheProfile) -> Content:
         ("miss", "compilation", cache.compile_seconds),
         ("fallback", "fallback", cache.fallback_seconds),
     )
-    total = sum(seconds for _, _, seconds in parts)
+    total = sum(seconds or 0 for _, _, seconds in parts)
     if not total:
         return None
     legend = (key(kind, f"{name} ", tag("b", duration(seconds))) for kind, name, seconds in parts)
-    shares = ((kind, seconds / total) for kind, _, seconds in parts)
+    shares = ((kind, (seconds or 0) / total) for kind, _, seconds in parts)
     return panel("Time", bar(*shares), tag("p.legend", legend))
 
 
@@ -175,7 +182,7 @@ def _breaks(cache: CacheProfile) -> Content:
         )
         for each, share in costly_breaks(cache)
     ]
-    return panel("Graph breaks", tag("ul.breaks", items)) if items else None
+    return panel(breaks_title(cache).capitalize(), tag("ul.breaks", items)) if items else None
 
 
 def _failing(guards: Sequence[GuardProfile]) -> Content:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from guardcache.profiling.html.markup import Content, Markup, tag
 from guardcache.profiling.html.widgets import duration, key
-from guardcache.profiling.model import CacheProfile, Timeline
+from guardcache.profiling.model import CacheProfile, Timeline, limit_name
 from guardcache.profiling.reporting import percent
 
 Point = tuple[float, float]
@@ -85,7 +85,9 @@ def against_capacity(cache: CacheProfile) -> Content:
         ticks,
         marks=now,
         legend=[
-            key("now", "no limit" if limit is None else f"max_entries={limit}", " now"),
+            key(
+                "now", "no limit" if limit is None else f"{limit_name(cache.kind)}={limit}", " now"
+            ),
             key("line", best),
         ],
     )

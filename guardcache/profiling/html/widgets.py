@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 
 from guardcache.profiling.html.markup import Content, Markup, tag
+from guardcache.profiling.reporting import UNKNOWN
 
 _UNITS = ((3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
     if not seconds:
         return "0 s"
     size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])

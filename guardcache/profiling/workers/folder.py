@@ -1,6 +1,6 @@
 """The private folder in which the processes of one profile meet.
 
-owner              locked for as long as the profile runs
+owner              locked for as long as the profile runs; it lists the kinds that are included
 PID-TAG.socket     where a worker waits to be asked for its figures
 PID-TAG.json       the figures that it last saved
 PID.ended          it saved them just before it ended
@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from guardcache.profiling.others import KINDS
 from guardcache.profiling.workers.descriptor import Descriptor
 
 SAVE, LEAVE = b"s", b"l"
@@ -32,7 +33,7 @@ class Folder:
         self._lock: Descriptor | None = None
 
     @classmethod
-    def create(cls) -> "Folder":
+    def create(cls, include: tuple[str, ...] = ()) -> "Folder":
         import fcntl
 
         parent = tempfile.gettempdir()
@@ -41,6 +42,7 @@ class Folder:
         folder = cls(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
         owner = os.open(folder.path / "owner", os.O_CREAT | os.O_RDWR, 0o600)
         fcntl.flock(owner, fcntl.LOCK_EX)
+        os.write(owner, " ".join(include).encode())
         folder._lock = Descriptor(owner)
         return folder
 
@@ -49,6 +51,10 @@ class Folder:
         status = self.path.lstat()
         is_closed = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
         return is_closed and status.st_uid == os.geteuid() and self.path.name.startswith(_PREFIX)
+
+    def include(self) -> tuple[str, ...]:
+        words = (self.path / "owner").read_bytes().split()
+        return tuple(kind for kind in KINDS if kind.encode() in words)
 
     def age(self) -> float:
         return max(0.0, time.time() - (self.path / "owner").stat().st_mtime)

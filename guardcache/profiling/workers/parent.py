@@ -17,8 +17,8 @@ from guardcache.profiling.workers.folder import LEAVE, SAVE, Folder
 class ParentSession:
     """It has the methods of a `Session`, and adds the figures of the workers to its own."""
 
-    def __init__(self) -> None:
-        self._session, self._pid = Session(), os.getpid()
+    def __init__(self, session: Session) -> None:
+        self._session, self._pid = session, os.getpid()
         self._folder: Folder | None = None
         self._collected: list[Snapshot] = []
         self._gaps: list[str] = []
@@ -27,7 +27,7 @@ class ParentSession:
         earlier = [child.pid for child in multiprocessing.active_children()]
         self._note_gap("the calls of workers that started before it", earlier)
         try:
-            self._folder = Folder.create()
+            self._folder = Folder.create(self._session.include)
             process.own(self._folder)
         except (ImportError, OSError) as error:  # Windows, or no temporary directory
             self._gaps.append(f"the calls of all workers: {error}")

@@ -21,7 +21,7 @@ class WorkerSession:
         self._folder, self._on_leaving = folder, on_leaving
         self._delay = folder.age()
         self._lock = threading.RLock()
-        self._session, self._is_recording = Session(), True
+        self._session, self._is_recording = Session(folder.include()), True
         self._listener, self._file = folder.listen()
 
     def start(self) -> None:
@@ -36,7 +36,7 @@ class WorkerSession:
     def save(self) -> None:
         with self._lock:
             snapshot = self._session.snapshot()
-            if snapshot.caches:
+            if snapshot.caches or snapshot.left_out:
                 storage.write(_delayed(snapshot, self._delay), self._file)
 
     def close(self) -> None:

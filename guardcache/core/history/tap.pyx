@@ -1,0 +1,205 @@
+"""Seeing the calls of another library's cached functions, which have no hook for a hit.
+
+A tap stands in the call slot of their class, or in place of a method. The functions stay the same
+objects, and no Python frame comes between them and their callers.
+"""
+
+cimport cython
+from cpython.object cimport PyObject, PyObject_Call, Py_TYPE
+from cpython.type cimport PyType_Check
+
+from guardcache.core.capi cimport gc_is_finalizing, gc_now
+from guardcache.core.dynamo cimport HiddenFromDynamo
+
+import threading
+import weakref
+from types import MethodType
+
+ctypedef object (*CallSlot)(object, object, PyObject*)
+
+cdef extern from "Python.h":
+    ctypedef struct CallableType "PyTypeObject":
+        Py_ssize_t tp_basicsize
+        void* tp_call
+        unsigned long tp_flags
+        CallableType* tp_base
+
+    unsigned long Py_TPFLAGS_HAVE_VECTORCALL
+
+cdef object UNSEEN = object()
+cdef dict slots = {}  # by the address of the class. They stay, for calls that are under way.
+
+
+@cython.final
+@cython.freelist(8)
+cdef class Call:
+    """One that is under way. The library's own hooks fill in what it compiles."""
+
+    cdef readonly object subject
+    cdef readonly bint raised
+    cdef readonly double seconds
+    cdef public bint missed
+    cdef public double compile_seconds
+    cdef public object detail
+
+
+@cython.final
+cdef class Tap:
+    """`identify(callee)` gives a subject, or None. After each call the subject gets `called`.
+
+    `counter` is the offset in a callee of a word that changes when it misses, or 0.
+    """
+
+    cdef object identify, thread
+    cdef Py_ssize_t counter
+    cdef dict watchers
+    cdef readonly dict subjects  # by the address of the callee
+    cdef public object failure  # the text of an error of ours, which the program must not get
+
+    def __cinit__(self, identify, Py_ssize_t counter=0):
+        self.identify, self.counter = identify, counter
+        self.thread, self.subjects, self.watchers = threading.local(), {}, {}
+
+    @property
+    def current(self):
+        """The innermost call in this thread, or None."""
+        return getattr(self.thread, "call", None)
+
+    def take_slot(self, cls):
+        """Get the calls of the instances of `cls`, until `free_slot`."""
+        if not PyType_Check(cls):
+            raise TypeError("cls must be a class")
+        cdef CallableType* raw = <CallableType*>cls
+        cdef Slot slot = Slot.__new__(Slot)
+        if raw.tp_call == NULL or raw.tp_call == <void*>call_through_slot:
+            raise TypeError(f"the calls of {cls.__name__} cannot be tapped")
+        if self.counter + <Py_ssize_t>sizeof(Py_ssize_t) > raw.tp_basicsize or self.counter < 0:
+            raise ValueError(f"the counter is outside {cls.__name__}")
+        slot.cls, slot.tap, slot.original = cls, self, <CallSlot>raw.tp_call
+        slot.flag = raw.tp_flags & Py_TPFLAGS_HAVE_VECTORCALL
+        slots[<size_t>raw] = slot
+        raw.tp_call = <void*>call_through_slot
+        raw.tp_flags &= ~slot.flag  # or Python would go round the slot
+
+    def free_slot(self, cls):
+        cdef CallableType* raw = <CallableType*>cls
+        cdef Slot slot = slots[<size_t>raw]
+        if raw.tp_call == <void*>call_through_slot:  # or the program has set `__call__` since
+            raw.tp_call = <void*>slot.original
+            raw.tp_flags |= slot.flag
+        slot.tap = None
+
+    def around(self, method):
+        """What takes the place of a method, whose `self` is the callee."""
+        if self.counter:
+            raise ValueError("only the instances of one class can have a counter")
+
+        def tapped(callee, /, *args, **kwargs):
+            return self.run(call_bound, method.__get__(callee), callee, args, <PyObject*>kwargs)
+
+        return tapped
+
+    def subject_of(self, callee):
+        subject = self.subjects.get(<size_t><PyObject*>callee, UNSEEN)
+        return self.meet(callee) if subject is UNSEEN else subject
+
+    def forget_all(self):
+        self.subjects.clear()
+        self.watchers.clear()
+
+    def _forget(self, address, watcher):
+        self.subjects.pop(address, None)
+        self.watchers.pop(address, None)
+
+    cdef object meet(self, object callee):
+        address = <size_t><PyObject*>callee
+        try:
+            with HiddenFromDynamo():
+                subject = self.identify(callee)
+            self.watchers[address] = weakref.ref(callee, MethodType(self._forget, address))
+        except Exception as error:
+            self.note_failure(error)
+            return None
+        return self.subjects.setdefault(address, subject)
+
+    cdef object run(self, CallSlot original, target, callee, tuple args, PyObject* kwargs):
+        subject = self.subjects.get(<size_t><PyObject*>callee, UNSEEN)
+        if subject is UNSEEN:
+            subject = self.meet(callee)
+        if subject is None:
+            return original(target, args, kwargs)
+        cdef Call call = Call.__new__(Call)
+        call.subject, call.raised = subject, True
+        outer, self.thread.call = getattr(self.thread, "call", None), call
+        cdef long long started = gc_now()
+        # No Python code runs between this and the lookup, so no other thread's miss comes between.
+        cdef Py_ssize_t before = word_at(callee, self.counter)
+        try:
+            result = original(target, args, kwargs)
+            call.raised = False
+            return result
+        finally:
+            call.missed |= word_at(callee, self.counter) != before
+            call.seconds = (gc_now() - started) * 1e-9
+            self.thread.call = outer
+            try:
+                with HiddenFromDynamo():
+                    subject.called(call, callee, args, {} if kwargs == NULL else <object>kwargs)
+            except Exception as error:
+                self.note_failure(error)
+
+    cdef int note_failure(self, object error) except -1:
+        self.failure = f"{type(error).__name__}: {error}"
+        return 0
+
+
+@cython.final
+cdef class Slot:
+    cdef object cls  # kept, so that its address stays its own
+    cdef Tap tap
+    cdef CallSlot original
+    cdef unsigned long flag
+
+
+cdef object call_through_slot(object callee, object args, PyObject* kwargs):
+    cdef CallableType* cls = <CallableType*>Py_TYPE(callee)
+    while <size_t>cls not in slots:  # a subclass has inherited the slot
+        cls = cls.tp_base
+    cdef Slot slot = slots[<size_t>cls]
+    cdef Tap tap = slot.tap
+    if tap is None or gc_is_finalizing():
+        return slot.original(callee, args, kwargs)
+    return tap.run(slot.original, callee, callee, args, kwargs)
+
+
+cdef object call_bound(object method, object args, PyObject* kwargs):
+    return PyObject_Call(method, args, <object>kwargs)
+
+
+cdef inline Py_ssize_t word_at(object holder, Py_ssize_t offset) noexcept:
+    return (<Py_ssize_t*>(<char*><PyObject*>holder + offset))[0] if offset else 0
+
+
+def offsets_holding(holder, Py_ssize_t value):
+    """Where the fixed part of an object has this word."""
+    cdef Py_ssize_t step = sizeof(Py_ssize_t)
+    offsets = range(sizeof(PyObject), Py_TYPE(holder).tp_basicsize - step + 1, step)
+    return [offset for offset in offsets if word_at(holder, offset) == value]
+
+
+def fingerprint(tuple values not None):
+    """A hash that tells -1 from -2, as Python's does not."""
+    return mixed(values, 8)
+
+
+cdef size_t mixed(tuple values, int depth) except? 0:
+    cdef size_t total = len(values) + 1, each
+    for value in values:
+        if type(value) is tuple and depth:
+            each = mixed(<tuple>value, depth - 1)
+        else:
+            each = <size_t>hash(value)
+            if each == <size_t>-2 and (type(value) is int or type(value) is float) and value == -1:
+                each = <size_t>-1
+        total = (total ^ total >> 29) * <size_t>0x9E3779B97F4A7C15ULL + each
+    return total

@@ -1,0 +1,331 @@
+"""`torch.compile`. A call hits if Dynamo finds an entry for each frame that it looks up.
+
+`guard_complete_hook` tells of the lookups. The callbacks in `torch._dynamo.callback` name no frame
+and are lost at `torch._dynamo.reset()`, so `_compile` is wrapped instead. Two helpers of the
+compiled function's wrapper, which run while Dynamo is off, mark the start and the end of a call.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from types import CodeType, MethodType
+from typing import Any, NamedTuple
+
+import torch
+from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, set_guard_complete_hook
+from torch._dynamo import config, convert_frame, eval_frame, utils
+
+from guardcache.core.history.journal import Owner
+from guardcache.core.records import Break, Miss
+from guardcache.profiling.others import traits
+from guardcache.profiling.others._torch_guards import Guards, Scope, miss_from, origin_in
+from guardcache.profiling.others.hooks import replaced
+from guardcache.profiling.others.rows import FALLBACK, HIT, MISS, Row
+from guardcache.profiling.others.subjects import Subject, folder_of, innermost, owner_of, tapping
+from guardcache.profiling.others.traits import ANY, Trait, Traits
+
+_LIMIT = "recompile limit"
+_serials = itertools.count()
+
+
+def follow(undo: contextlib.ExitStack) -> None:
+    dynamo = _Dynamo(undo.enter_context(tapping("torch", _identify)))
+    undo.enter_context(dynamo.hearing_lookups())
+    undo.enter_context(replaced(convert_frame, "_compile", dynamo.around_compile))
+    undo.enter_context(replaced(eval_frame, "set_skip_guard_eval_unsafe", dynamo.around_end))
+    undo.enter_context(replaced(eval_frame, "_callback_from_stance", dynamo.around_start))
+
+
+class _Compiled(NamedTuple):
+    """A frame that Dynamo compiled, or tried to."""
+
+    part: Hashable
+    miss: Miss
+    entry: Traits | None
+    earlier: list[Traits]
+    breaks: list[Break]
+    seconds: float
+
+
+class _Call:
+    has_run = has_failed = False  # whether any entry was found or made, and any lookup failed
+    compiled: tuple[_Compiled, ...] = ()
+
+    def __init__(self, subject: "_Function | None", frame: int, outer: "_Call | None") -> None:
+        self.subject, self.frame, self.outer = subject, frame, outer
+        self.started = time.perf_counter()
+
+
+class _Thread(threading.local):
+    call: _Call | None = None
+
+
+class _Dynamo:
+    def __init__(self, tap: Any) -> None:
+        self._tap, self._thread = tap, _Thread()
+        self._hook, self._programs_hook = self._on_lookup, None
+
+    @contextlib.contextmanager
+    def hearing_lookups(self) -> Iterator[None]:
+        self._programs_hook = set_guard_complete_hook(self._hook)
+        try:
+            yield
+        finally:
+            self._take_hook_back()
+            set_guard_complete_hook(self._programs_hook)
+
+    def _take_hook_back(self) -> bool:
+        """Whether the program had set one of its own in the meantime."""
+        if (found := set_guard_complete_hook(self._hook)) is self._hook:
+            return False
+        self._programs_hook = found
+        return True
+
+    def _on_lookup(self, has_hit: bool) -> bool:
+        if self._programs_hook is not None:
+            has_hit = self._programs_hook(has_hit)
+        if (call := self._thread.call) is not None:
+            if has_hit:
+                call.has_run = True
+            else:
+                call.has_failed = True
+        return has_hit
+
+    def around_start(self, original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        thread, subject_of = self._thread, self._tap.subject_of
+
+        def start(callback: Any) -> Any:
+            frame = sys._getframe(1)
+            if callback is not None and frame.f_code.co_name == "compile_wrapper":
+                thread.call = _Call(subject_of(frame.f_locals["fn"]), id(frame), thread.call)
+            return original(callback)
+
+        return start
+
+    def around_end(self, original: Callable[[bool], bool]) -> Callable[[bool], bool]:
+        thread = self._thread
+
+        def end(value: bool) -> bool:
+            if (call := thread.call) is not None and call.frame == id(frame := sys._getframe(1)):
+                thread.call = call.outer
+                if call.subject is None:
+                    pass
+                elif call.has_run and not call.has_failed and not call.compiled:
+                    for row in call.subject.rows():
+                        row.count(HIT)
+                else:
+                    with self._noting_errors():
+                        call.has_run |= self._take_hook_back()
+                        call.subject.ended(call, frame.f_locals)
+            return original(value)
+
+        return end
+
+    def around_compile(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def compile_frame(code: CodeType, names: Any, values: Any, *args: Any, **rest: Any) -> Any:
+            call = self._thread.call
+            if call is None or call.subject is None:
+                return original(code, names, values, *args, **rest)
+            attempt = _Attempt(code, {"G": names, "L": values}, call.subject.fixed)
+            try:
+                result = original(code, names, values, *args, **rest)
+                attempt.made = result.guarded_code
+                return result
+            except Exception as error:
+                attempt.fail(error)
+                raise
+            finally:
+                call.has_run |= attempt.made is not None
+                with self._noting_errors():
+                    call.compiled += (attempt.outcome(),)
+
+        return compile_frame
+
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the program must not get it
+            self._tap.failure = f"{type(error).__name__}: {error}"
+
+
+class _Attempt:
+    """One run of Dynamo's compiler, and what it leaves in Dynamo's own logs."""
+
+    def __init__(self, code: CodeType, scope: Scope, fixed: set[str]) -> None:
+        self._code, self._scope, self._fixed = code, scope, fixed
+        self._reasons = len(utils.guard_failures.get(code, ()))
+        self._breaks = len(utils.graph_break_reasons)
+        self._problem: str | None = None
+        self._started = time.perf_counter()
+        self.made: Any = None
+
+    def fail(self, error: Exception) -> None:
+        self._problem = next(iter(str(error).splitlines()), type(error).__name__)
+        if "recompilelimit" in type(error).__name__.lower() or _LIMIT in self._problem:
+            self._problem = _LIMIT
+
+    def outcome(self) -> _Compiled:
+        seconds, code = time.perf_counter() - self._started, self._code
+        entries = {
+            str(each.compile_id): Guards(each.guard_manager, self._fixed)
+            for each in _entries_of(code)
+        }
+        call = None
+        if self.made is not None:
+            call = Guards(self.made.guard_manager, self._fixed).with_values(self._scope)
+        elif entries and self._problem == _LIMIT:
+            call = next(iter(entries.values())).for_call(self._scope)
+        miss = self._explain(entries, call or {})
+        if self._problem == _LIMIT:
+            miss, call = _past_limit(miss, call, _LIMIT)
+        elif call is not None and miss.expression in call:
+            self._note_if_fixed(call, miss.expression)
+        if code.co_name.startswith("torch_dynamo_resume_in"):
+            miss = dataclasses.replace(miss, resumes_at=f"{code.co_filename}:{code.co_firstlineno}")
+        earlier = [each.traits for each in entries.values()]
+        return _Compiled(_part_of(code), miss, call, earlier, list(self._stops()), seconds)
+
+    def _explain(self, entries: dict[str, Guards], call: Traits) -> Miss:
+        reasons = utils.guard_failures.get(self._code, [])[self._reasons :]
+        if not entries:
+            return miss_from(reasons[0], call) if reasons else Miss("first call")
+        name = list(entries)[traits.nearest([each.traits for each in entries.values()], call)]
+        reason = next((each for each in reasons if each.startswith(f"{name}: ")), None)
+        miss = traits.miss_between(entries[name].traits, call)
+        miss = miss or (miss_from(reason, call) if reason else Miss("unknown"))
+        return dataclasses.replace(miss, guard_made_at=reason and origin_in(reason))
+
+    def _note_if_fixed(self, entry: Traits, path: str) -> None:
+        """If Dynamo was free to make it symbolic and did not, then the code needs its value."""
+        was_free = config.automatic_dynamic_shapes or not config.assume_static_by_default
+        if was_free and entry[path].key != ANY and f"{path} < 2" not in entry:
+            self._fixed.add(path)
+            entry[path] = entry[path]._replace(remedy=traits.keep)
+
+    def _stops(self) -> Iterator[Break]:
+        for each in utils.graph_break_reasons[self._breaks :]:
+            if each.graph_break and each.user_stack:
+                place = each.user_stack[-1]
+                yield Break(place.filename, place.lineno or 0, each.reason.splitlines()[0])
+        reason = f"Dynamo gave up on `{self._code.co_name}`: {self._problem}"
+        if self._problem == _LIMIT:
+            reason = (
+                f"Dynamo reached its recompile limit for `{self._code.co_name}`, "
+                "so calls that miss now run as plain Python"
+            )
+        if self._problem is not None:
+            yield Break(self._code.co_filename, self._code.co_firstlineno, reason)
+
+
+def _entries_of(code: CodeType) -> list[Any]:
+    """Those that Dynamo has not invalidated, the last used first."""
+    return [each for each in _debug_get_cache_entry_list(code) if each.code is not None]
+
+
+def _part_of(code: CodeType) -> Hashable:
+    return code.co_name, code.co_filename, code.co_firstlineno
+
+
+def _past_limit(miss: Miss, call: Traits | None, cause: str) -> tuple[Miss, Traits | None]:
+    """The call got no entry, so one just like it misses again, unless what differs is ignored."""
+    if call is not None and (differs := call.get(miss.expression or "")) is not None:
+        again = Trait("", "", next(_serials), differs.remedy, differs.is_global)
+        return dataclasses.replace(miss, cause=cause), call | {f"{miss.expression}#": again}
+    return dataclasses.replace(miss, cause=cause), None
+
+
+def _module_of(function: Any) -> Any:
+    """The module whose call this is, if it is one."""
+    if isinstance(function, MethodType):
+        is_call = function.__func__.__name__ in ("_call_impl", "_wrapped_call_impl")
+        function = function.__self__ if is_call else None
+    else:
+        function = getattr(function, "__wrapped__", None)
+    return function if isinstance(function, torch.nn.Module) else None
+
+
+def _identify(function: Any) -> "_Function | None":
+    if (module := _module_of(function)) is not None:
+        code = getattr(innermost(module.forward), "__code__", None)
+        return _Function(Owner.of_code("torch", f"{type(module).__qualname__}.forward", code))
+    owner = owner_of("torch", function, _Function.library)
+    return owner and _Function(owner)
+
+
+class _Function(Subject):
+    library = (folder_of("torch"),)
+
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner)
+        self.fixed: set[str] = set()
+        self._is_past_limit = False
+        self._entries: dict[str, Guards] = {}  # of its own frame, by their `compile_id`
+
+    def ended(self, call: _Call, variables: dict[str, Any]) -> None:
+        """Count a call that was no plain hit. `variables` are those of Dynamo's wrapper."""
+        compiled = call.compiled
+        seconds = sum(each.seconds for each in compiled)
+        stopped = [each.miss for each in compiled if each.miss.cause == _LIMIT]
+        self._is_past_limit |= bool(stopped)
+        is_plain = stopped or not call.has_run or (call.has_failed and not compiled)
+        plain_seconds = max(time.perf_counter() - call.started - seconds, 0) if is_plain else 0
+        for row in self.rows():
+            row.count(FALLBACK if is_plain else MISS if compiled else HIT, plain_seconds)
+            row.compile_seconds += seconds
+        if is_plain and not compiled:
+            compiled = (self._not_compiled(call, variables),)
+        if compiled:
+            miss = stopped[0] if stopped else compiled[0].miss
+            if not call.has_run and miss.cause != _LIMIT:
+                miss = dataclasses.replace(miss, cause="not compiled")
+            miss = self.placed(miss)
+            for row in self.rows():
+                _record(row, miss, compiled)
+
+    def _not_compiled(self, call: _Call, variables: dict[str, Any]) -> _Compiled:
+        """Dynamo no longer says why, so the arguments are compared with the entries."""
+        function = variables["fn"]
+        if isinstance(function, MethodType) and (module := _module_of(function)) is not None:
+            function = module.forward
+        code = getattr(function, "__code__", None)
+        found = _entries_of(code) if code and call.has_failed else []
+        is_full = self._is_past_limit or len(found) >= config.recompile_limit
+        cause = _LIMIT if is_full and call.has_failed else "not compiled"
+        if code is None or not found:
+            return _Compiled(None, Miss(cause), None, [], [], 0)
+        if self._entries.keys() != {str(each.compile_id) for each in found}:
+            self._entries = {str(e.compile_id): Guards(e.guard_manager, self.fixed) for e in found}
+        earlier = [each.traits for each in self._entries.values()]
+        scope = _scope_of(function, variables["args"], variables["kwargs"])
+        wanted = next(iter(self._entries.values())).for_call(scope)
+        miss = traits.miss_between(earlier[traits.nearest(earlier, wanted)], wanted)
+        return _Compiled(
+            _part_of(code), *_past_limit(miss or Miss(cause), wanted, cause), earlier, [], 0
+        )
+
+
+def _record(row: Row, miss: Miss, compiled: tuple[_Compiled, ...]) -> None:
+    for each in compiled:
+        row.holds(each.earlier, each.part)
+        for stop in each.breaks:
+            row.broke(stop)
+    row.missed(miss, [(each.part, each.entry) for each in compiled])
+
+
+def _scope_of(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Scope:
+    if isinstance(function, MethodType):
+        function, args = function.__func__, (function.__self__, *args)
+    values: dict[str, object] = {}
+    with contextlib.suppress(TypeError, ValueError):  # the call was wrong, or a cell is empty
+        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        bound.apply_defaults()
+        values |= bound.arguments
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        values |= {name: cell.cell_contents for name, cell in cells}
+    return {"L": values, "G": function.__globals__}

@@ -1,0 +1,159 @@
+import contextlib
+import random
+import re
+import sys
+import threading
+import time
+import weakref
+from functools import cache, lru_cache
+
+import pytest
+
+import guardcache
+
+KIND = "lru_cache"
+FIRST = (1, "first call", "first call")
+
+
+def square(n, power=2):
+    return n**power
+
+
+class Thing:
+    pass
+
+
+def test_a_row_has_the_calls_and_their_causes(row_of, causes, here):
+    f, places = lru_cache(2)(square), []
+
+    def run():
+        assert [f(n) for n in (1, 1, 2, 3)] == [1, 1, 4, 9]
+        places.append((f(1), here())[1])
+
+    row = row_of(run)
+    assert (row.name, row.max_entries, row.hits, row.misses, row.evictions) == (
+        "square",
+        2,
+        1,
+        4,
+        2,
+    )
+    assert causes(row) == {
+        FIRST,
+        (2, "value", "n: expected 2, got 3"),
+        (1, "evicted earlier", "evicted earlier"),
+    }
+    assert [row.causes[-1].example.called_from] == places
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_every_maxsize_is_predicted_exactly(typed, row_of):
+    rng = random.Random(0)
+    values = [*range(-3, 6), 1.0, -1.0, True, "a", None, (1, -1), (1, -2), int]
+    spellings = [((v,), {}) for v in values] + [((), {"n": v}) for v in values[:12]]
+    calls = rng.choices(spellings + [((v, 1), {}) for v in values], k=2000)
+
+    def run(maxsize):
+        f = lru_cache(maxsize, typed)(lambda n, other=0: 0)
+        for args, kwargs in calls:
+            f(*args, **kwargs)
+        return f.cache_info().hits / len(calls)
+
+    row = row_of(run, 8)
+    sizes = [1, 2, 8, 9, 20, 40, 64]
+    assert [row.hit_rate_at(size) for size in sizes] == list(map(run, sizes))
+    (advice,) = row.advice
+    size = int(re.fullmatch(r"Set `maxsize=(\d+)`\.", advice.change)[1])
+    assert row.hit_rate_with(advice) == run(size)
+
+
+def test_new_objects_at_old_addresses_get_no_advice(row_of):
+    f = lru_cache(2)(lambda thing: 0)
+    row = row_of(lambda: [f(Thing()) + f((object(),)) for _ in range(100)])
+    assert (row.hit_rate_at(None), row.advice) == (0, ())
+
+
+def test_the_advice_on_a_function_that_is_wrapped_anew(row_of, predicted):
+    def run(make):
+        for _ in range(5):
+            f = make()
+            f(1), f(2), f(1)
+
+    once = cache(square)
+    rate = predicted(row_of(run, lambda: cache(square)), "Wrap `square` once")
+    assert row_of(run, lambda: once).hit_rate == rate
+
+
+def test_clearing_and_raising_are_causes_that_no_size_would_mend(row_of, causes):
+    f = lru_cache(4)(lambda n: 1 / n)
+
+    def run():
+        for _ in range(3):
+            f(1)
+            f.cache_clear()
+        f(2)
+        for bad in (0, 0, []):
+            with contextlib.suppress(ZeroDivisionError, TypeError):
+                f(bad)
+
+    row = row_of(run)
+    assert {(3, "cleared", "cleared"), (1, "raised earlier", "raised earlier")} < causes(row)
+    assert (row.calls, row.hit_rate_at(None)) == (6, 0)
+
+
+def test_a_recursion_is_counted_as_by_the_cache_and_timed_once(row_of):
+    @cache
+    def fibonacci(n):
+        time.sleep(0.001)
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    started = time.perf_counter()
+    row = row_of(fibonacci, 30)
+    assert (row.hits, row.misses) == fibonacci.cache_info()[:2]
+    assert 0.03 < row.compile_seconds < time.perf_counter() - started
+    assert row.capacities == ()
+
+
+def test_threads_are_counted_as_by_the_cache(row_of):
+    f = lru_cache(8)(square)
+
+    def call(seed):
+        for n in random.Random(seed).choices(range(12), k=1000):
+            f(n)
+
+    def run():
+        threads = [threading.Thread(target=call, args=(seed,)) for seed in range(4)]
+        for step in (threading.Thread.start, threading.Thread.join):
+            list(map(step, threads))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        row = row_of(run)
+    finally:
+        sys.setswitchinterval(interval)
+    assert row.calls == 4000
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        assert (row.hits, row.misses) == f.cache_info()[:2]
+
+
+def test_nothing_outlives_its_entry_and_no_frame_comes_between(row_of):
+    def run():
+        f = lru_cache(1)(lambda thing: sys._getframe(1).f_code.co_name)
+        life = weakref.ref(thing := Thing())
+        assert f(thing) == f(thing) == f(0) == "run"
+        del thing
+        assert life() is None
+        life = weakref.ref(f)
+        del f
+        assert life() is None
+
+    assert row_of(run).calls == 3
+
+
+def test_the_caches_of_libraries_get_no_row():
+    import fnmatch
+
+    with guardcache.profile(include="lru_cache") as profile:
+        fnmatch.fnmatch("a", "*")
+    assert profile.caches == ()
