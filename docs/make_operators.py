@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from guardcache._ops.numbers import MATH
+from guardcache._ops.numbers import CMATH, MATH
 from guardcache._ops.registry import DECLARED
 
 PAGE = Path(__file__).with_name("operators.md")
@@ -32,6 +32,7 @@ def table() -> str:
     for name, rule in DECLARED.items():
         names[rule.__module__.rpartition(".")[2]].append(name)
     names["numbers"] += [f"math.{name}" for group in MATH.values() for name in group.split()]
+    names["numbers"] += [f"cmath.{name}" for name in (*CMATH.split(), "phase")]
     rows = ["| topic | operators |", "|---|---|"]
     for module, topic in TOPICS.items():
         rows.append(f"| {topic} | {', '.join(f'`{name}`' for name in sorted(names[module]))} |")

@@ -29,6 +29,11 @@ class Flow:
     def __init__(self, instructions: tuple[Instruction, ...]) -> None:
         self._instructions = instructions
         self._successors = [_successors(*each) for each in enumerate(instructions)]
+        self.doomed: set[int] = set()  # from which every way leads out of the frame by a `raise`
+        for position, each in reversed(list(enumerate(instructions))):
+            is_raise = each.op == "RAISE" and each.handler is None
+            if is_raise or self.doomed.issuperset(self._successors[position]):
+                self.doomed.add(position)
         self.loops = self._find_loops()  # by header, the innermost first
         self._live: list[frozenset[str]] = []
 
@@ -51,7 +56,12 @@ class Flow:
         return {loop.header: loop for loop in sorted(loops, key=lambda loop: len(loop.body))}
 
     def _next(self, position: int, loop: Loop | None) -> list[int]:
-        return [END if ends(loop, each) else each for each in self._successors[position]]
+        return self._going_on(self._successors[position], loop)
+
+    def _going_on(self, positions: Collection[int], loop: Loop | None) -> list[int]:
+        """A path that is about to raise need not meet the others."""
+        kept = [each for each in positions if each not in self.doomed] or positions
+        return [END if ends(loop, each) else each for each in kept]
 
     def reach(self, starts: Iterable[int], stops: Collection[int], loop: Loop | None) -> set[int]:
         """The positions that can run before a stop, within one iteration of `loop`."""
@@ -62,9 +72,9 @@ class Flow:
                 pending += self._next(position, loop)
         return found
 
-    def join(self, starts: Iterable[int], loop: Loop | None) -> int:
+    def join(self, starts: Collection[int], loop: Loop | None) -> int:
         """The first position that every path from each of `starts` comes to."""
-        first, *others = [END if ends(loop, each) else each for each in starts]
+        first, *others = self._going_on(starts, loop)
         path = self._path_to_end(first, loop)
         places = {position: place for place, position in enumerate(path)}
         furthest, seen, pending = 0, set[int](), others

@@ -23,9 +23,16 @@ from guardcache._ops import (
     shapes,
     statistics,
 )
-from guardcache._ops.generated import SIZE_OF, sum_of
+from guardcache._ops.generated import ERRORS, RAISE, SIZE_OF, sum_of
 from guardcache._ops.inference import Inference, infer
 from guardcache._ops.memory import flat_item, read_flag, set_flat_item
 from guardcache._ops.operands import operands_of, primitive_of
-from guardcache._ops.registry import Operator, find_attribute, find_function, find_method
+from guardcache._ops.registry import (
+    ATTRIBUTES,
+    Operator,
+    find_attribute,
+    find_function,
+    find_method,
+)
 from guardcache._ops.rule import UnsupportedCallError, is_supported_dtype
+from guardcache._ops.shapes import with_shape

@@ -18,6 +18,7 @@ from guardcache.sir.internal import (
     UNARY,
     Operands,
     Relation,
+    either,
     is_array,
     meta_of,
     product,
@@ -127,8 +128,9 @@ def _python_arithmetic(call: Call, name: str, operands: tuple[Any, ...]) -> Any:
     if name == "divmod":
         return tuple(map(_number_like, example))
     if name == "pow":
-        _require_one_type_of_python_power(*operands)
         base, exponent = operands
+        if other := _other_type_of_python_power(base, exponent):
+            return either(_number_like(example), MetaInfo.from_number_type(other))
         size = meta_of(base).value if isinstance(base, Symbol) else None
         if size is not None and type(exponent) is int and 0 <= exponent <= _MAX_POWER:
             return MetaInfo.from_number_type(int, product([size] * exponent))
@@ -146,15 +148,23 @@ def _python_arithmetic(call: Call, name: str, operands: tuple[Any, ...]) -> Any:
     return MetaInfo.from_number_type(int, getattr(operator, name)(*values))
 
 
-def _require_one_type_of_python_power(base: Any, exponent: Any) -> None:
+def _other_type_of_python_power(base: Any, exponent: Any) -> type | None:
     """`2 ** -1` is a float, and `(-1) ** 0.5` is complex."""
     base_type, exponent_type = map(type, stand_in((base, exponent)))
     if exponent_type is int and base_type in (bool, int):
-        constant(exponent)
+        return float if isinstance(exponent, Symbol) else None
     if exponent_type is float and base_type is not complex:
         is_whole = not isinstance(exponent, Symbol) and exponent.is_integer()
         if not is_whole and (isinstance(base, Symbol) or base < 0):
-            constant((base, exponent))
+            if isinstance(base, Symbol):
+                return complex
+            constant(exponent)
+    return None
+
+
+def _to_complex(call: Call, real: Any, imag: Any = 0, /) -> MetaInfo:
+    _to_number(call, imag)
+    return _to_number(call, real)
 
 
 def _to_number(call: Call, value: Any, /) -> MetaInfo:
@@ -183,8 +193,9 @@ for _callable in (*BINARY, *COMPARISON, *UNARY, abs, divmod):
 for _callable in IN_PLACE:
     _name = _UFUNCS_OF_OPERATORS[_callable.__name__.removeprefix("i")]
     add_spelling(Op.of_function(_callable), _name, _operator, _in_place)
-for _callable in (bool, int, float, complex, operator.not_):
+for _callable in (bool, int, float, operator.not_):
     define(Op.of_function(_callable), _to_number, f"python.{_callable.__name__}")
+define(Op.of_function(complex), _to_complex, "python.complex")
 
 
 @rule_for(methods="item")
@@ -247,7 +258,7 @@ def _imag_view(old: MetaInfo, new: MetaInfo, operands: Operands) -> Relation:
 @rule_for("imag", attributes="imag", view=_imag_view)
 @rule_for(methods="conj conjugate=conj", view=Relation.COPY_OR_VIEW)  # the ufunc always copies
 def _complex_part(call: Call, a: Any, /) -> Any:
-    return call.result(call.shape(a))
+    return call.result_or_number(() if is_number(a) else call.shape(a))
 
 
 @rule_for("angle sinc isposinf isneginf isreal iscomplex fix i0")

@@ -1,6 +1,7 @@
 """The primitives that the executor and the passes put into graphs. No user's call spells them."""
 
-from typing import Any
+import builtins
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,6 +12,12 @@ from guardcache._ops.registry import PRIMITIVES, Operator, Rule
 from guardcache._ops.rule import Call
 from guardcache.sir import POSITIONS_OF, RESHAPE_LIKE, WRITE_BACK, MetaInfo, Op, Symbol
 from guardcache.sir.internal import BUILD, CONSTANT, Primitive, meta_of
+
+ERRORS = {
+    name: cls
+    for name, cls in vars(builtins).items()
+    if type(cls) is type and issubclass(cls, Exception) and cls.__module__ == "builtins"
+} | {"LinAlgError": np.linalg.LinAlgError}
 
 
 def _define(op: Op, rule: Rule) -> Operator:
@@ -37,6 +44,14 @@ def scatter(array: Any, index: Any, value: Any) -> Any:
     return result
 
 
+def raise_error(name: str, *args: Any, formats: tuple[str, ...] | None = None) -> NoReturn:
+    """With `formats`, the arguments are the parts of one f-string."""
+    if name not in ERRORS:  # a saved program can give any name
+        raise ValueError(f"no built-in exception is named {name!r}")
+    raise ERRORS[name](*(args if formats is None else ["".join(map(format, args, formats))]))
+
+
+RAISE = _define(Op.of_function(raise_error), lambda call, name, *args, formats=None: None)
 SIZE_OF = _define(Op.of_function(size_of), _size_of)
 SUM_OF = _define(Op.of_function(sum_of), lambda call, *terms: MetaInfo.from_number_type(float))
 SCATTER = _define(Op.of_function(scatter), lambda call, a, index, value: a.meta)

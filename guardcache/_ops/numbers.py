@@ -1,5 +1,6 @@
 """Python's functions of numbers, applied to scalars that the graph computes."""
 
+import cmath
 import math
 import operator
 from typing import Any
@@ -11,11 +12,14 @@ from guardcache.sir.internal import either, is_array, meta_of
 
 MATH = {
     float: "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2"
-    " expm1 fabs fmod gamma hypot lgamma log log10 log1p log2 pow radians sin sinh sqrt tan tanh",
-    int: "ceil floor trunc",
+    " expm1 fabs fmod gamma hypot ldexp lgamma log log10 log1p log2 pow radians sin sinh sqrt tan"
+    " tanh",
+    int: "ceil comb factorial floor gcd isqrt lcm perm trunc",
     bool: "isfinite isinf isnan",
 }
 _RESULT_TYPES = {getattr(math, name): cls for cls, names in MATH.items() for name in names.split()}
+CMATH = "acos acosh asin asinh atan atanh cos cosh exp log log10 rect sin sinh sqrt tan tanh"
+_RESULT_TYPES |= {getattr(cmath, name): complex for name in CMATH.split()} | {cmath.phase: float}
 _MAX_LISTED = 256  # each item of `tolist()` is a symbol
 
 
@@ -64,7 +68,7 @@ def _test(call: Call, value: Any, /) -> MetaInfo:
 
 
 for _function in _RESULT_TYPES:
-    define(Op(f"math.{_function.__name__}", _function), _math)
+    define(Op(f"{_function.__module__}.{_function.__name__}", _function), _math)
 define(Op.of_function(round), _round_scalar, "python.round")
 define(Op.of_function(operator.index), _index, "python.index")
 define(Op.of_function(operator.not_), _test, "python.not")

@@ -200,6 +200,8 @@ class Call:
         value = self.size(symbol)
         if not isinstance(value, int) and str(value) in self.sizes.minimums:
             return
+        if is_unknown(value) and str(value).isidentifier():
+            return
         at_least = self.sizes.at_least
         if at_least(value, _INT64_LIMIT) or not at_least(value, -_INT64_LIMIT):
             constant(symbol)

@@ -8,15 +8,29 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from guardcache._ops.lowering import Builder, NotLoweredError, lowering_for, require_array
 from guardcache._ops.operands import normalize_axes, normalize_axis
-from guardcache._ops.registry import rule_for, spelling_of
-from guardcache._ops.rule import Call, Shape, constant, describe, padded, rank, refuse, replaced
-from guardcache.sir import MetaInfo, Symbol, SymbolicSize
+from guardcache._ops.registry import define, rule_for, spelling_of
+from guardcache._ops.rule import (
+    Call,
+    Shape,
+    constant,
+    describe,
+    is_unknown_scalar,
+    padded,
+    rank,
+    refuse,
+    replaced,
+)
+from guardcache.sir import MetaInfo, Op, Size, Symbol, SymbolicSize
 from guardcache.sir.internal import Operands, Relation, is_array, product
 
 
 @rule_for("reshape", view=Relation.COPY_OR_VIEW)
 def _reshape(call: Call, a: Any, /, shape: Any, order: Any = "C") -> MetaInfo:
     total = product(call.shape(a))
+    given = shape if isinstance(shape, tuple | list) else (shape,)
+    if any(map(is_unknown_scalar, given)):  # any of which may be -1
+        sizes = tuple(_size_in_reshape(call, each) for each in given)
+        return describe(call.probe(a, (1,) * len(sizes), order=order), sizes)
     sizes = call.size_list(shape)
     free = [axis for axis, size in enumerate(sizes) if not call.sizes.at_least(size, 0)]
     if free:
@@ -27,6 +41,29 @@ def _reshape(call: Call, a: Any, /, shape: Any, order: Any = "C") -> MetaInfo:
     if not call.same_size(product(sizes), total):
         refuse(f"cannot reshape an array of size {total} into shape {shape}")
     return describe(call.probe(a, (1,) * len(sizes), order=order), sizes)
+
+
+def _size_in_reshape(call: Call, given: Any) -> Size:
+    if not is_unknown_scalar(given):
+        size = call.size(given)
+        return size if call.sizes.at_least(size, 0) else SymbolicSize.unknown()
+    call.count(given)  # which rejects what is no integer
+    return SymbolicSize.unknown()
+
+
+def with_shape(array: Any, shape: Any) -> Any:
+    view = array.view()
+    view.shape = shape
+    return view
+
+
+def _with_shape(call: Call, a: Any, shape: Any, /) -> MetaInfo:
+    if not is_array(a):
+        refuse("only an array can be given a shape")
+    return _reshape(Call(Op.of_function(np.reshape), (), {}, call.sizes), a, shape)
+
+
+define(Op.of_function(with_shape), _with_shape, aliases=True, reads_layout=True)
 
 
 @spelling_of("reshape", methods="reshape")

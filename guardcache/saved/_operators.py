@@ -1,6 +1,7 @@
 """The names that operators have in a file. A name, once released, keeps its meaning."""
 
 import builtins
+import cmath
 import functools
 import importlib
 import math
@@ -23,10 +24,11 @@ from guardcache.sir.internal import BUILD, CONSTANT
 # With these, a file could read and write any address of the process.
 _UNCHECKED = (np.lib.stride_tricks.as_strided, np.ndarray)
 ARRAY_PARTS = ("flat", "flags")
-_HELPERS = (GRID_ITEM, ops.flat_item, ops.set_flat_item, ops.read_flag)
+_HELPERS = (GRID_ITEM, ops.flat_item, ops.set_flat_item, ops.read_flag, ops.with_shape)
 _OWN = (
     BUILD,
     CONSTANT,
+    ops.RAISE.op,
     ops.SIZE_OF.op,
     SUM_OF.op,
     *(registry.FUNCTIONS[each].op for each in _HELPERS),
@@ -53,7 +55,7 @@ def _table() -> dict[str, Op]:
             table.setdefault(f"numpy.{name}", known.op)
     # Besides those with a rule, the executor applies these to dynamic numbers and in guards.
     extras = (operator.contains, operator.abs, pow)
-    for module in (builtins, operator, math):
+    for module in (builtins, operator, math, cmath):
         for name, function in vars(module).items():
             if name.startswith("_") or type(function) not in (type, types.BuiltinFunctionType):
                 continue

@@ -11,6 +11,7 @@ FUZZERS = {
     "numpy": "differential:check_numpy",
     "handlers": "differential:check_handlers",
     "library": "differential:check_library",
+    "loops": "differential:check_loops",
     "torch": "differential:check_torch",
     "schemas": "test_schema_parser:check",
     "saved": "test_saved_reader:check",

@@ -13,6 +13,7 @@ from tests.conftest import assert_same
 from tests.fuzz.grammar import write_program
 from tests.fuzz.handler_programs import HANDLERS
 from tests.fuzz.library_programs import LIBRARY
+from tests.fuzz.loop_programs import LOOPS
 from tests.fuzz.programs import NUMPY
 from tests.fuzz.torch_programs import TORCH
 
@@ -82,4 +83,5 @@ def compare(language, seed):
 check_numpy = functools.partial(compare, NUMPY)
 check_handlers = functools.partial(compare, HANDLERS)
 check_library = functools.partial(compare, LIBRARY)
+check_loops = functools.partial(compare, LOOPS)
 check_torch = functools.partial(compare, TORCH)

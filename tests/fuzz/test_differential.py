@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fuzz.differential import check_handlers, check_numpy, check_torch
+from tests.fuzz.differential import check_handlers, check_loops, check_numpy, check_torch
 from tests.fuzz.grammar import CALLS
 from tests.fuzz.runner import count_all
 
@@ -21,6 +21,10 @@ def test_numpy_programs_behave_as_plain():
 
 def test_programs_with_handlers_and_deep_breaks_behave_as_plain():
     assert_all_agree(check_handlers, range(50, 65))
+
+
+def test_programs_with_loops_and_branches_behave_as_plain():
+    assert_all_agree(check_loops, range(12))
 
 
 def test_torch_programs_behave_as_plain():

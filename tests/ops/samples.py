@@ -294,6 +294,8 @@ SAMPLES = {
     "_flat_item": [c(M, index) for index in INDICES],
     "_set_flat_item": [c(M, index, value) for index in INDICES for value in (1, V)],
     "_read_flag": [c(M, "c_contiguous"), c(M, "no_such_flag")],
+    "_with_shape": [c(M, -1), c(V, (1, N)), c(M, (7, 7))],
+    "_to_complex": [c(S), c(S, N), c(1, S), c(V, 1)],
     "_nbytes": UNARY,
     "_strides": UNARY,
     "_view": [*UNARY, c(M, np.uint8), c(A(4, 16), dtype="f8"), c(A(3), "c16"), c(S, "i4")],

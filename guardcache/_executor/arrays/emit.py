@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from guardcache._errors import NotSupportedTensorArgumentError
-from guardcache._executor.arrays import scalars
+from guardcache._executor.arrays import magnitudes, scalars
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
@@ -42,6 +42,7 @@ class Operands:
     takes: Callable[[Variable], bool]  # whether an array, a tensor or a layer can be an operand
     asks_oracle: bool = False  # then the inference guards what it needs of symbolic sizes itself
     as_values: list[Number] = dataclasses.field(default_factory=list)
+    as_sizes: list[Variable] = dataclasses.field(default_factory=list)  # ints that fit int64
 
     def __post_init__(self) -> None:
         self.variables: dict[Symbol, Variable] = {}
@@ -79,6 +80,9 @@ class Operands:
                 return scalars.value_of(trace, symbol)
             case operand if not self.takes(operand):
                 raise Unsupported(f"{trace.describe(variable)} is passed to {self.callee}")
+            case GraphValue() as integer if integer in self.as_sizes:
+                size = trace.graph.unknowns.of("value", integer.symbol)
+                return self._symbol(integer, name, MetaInfo.from_number_type(int, size), [])
             case GraphValue(symbol=Symbol() as symbol) as array if self.asks_oracle:
                 self.variables[symbol] = array
                 return symbol
@@ -109,6 +113,8 @@ class Operands:
                 inference = attempt(self)
                 break
             except NeedsConstants as error:
+                if retries_left and self.asks_oracle and self._bound_integers():
+                    continue
                 if not self.varying or not retries_left:
                     raise Unsupported(str(error)) from None
                 self._make_constants(error.operand if retries_left > 1 else None)
@@ -116,6 +122,15 @@ class Operands:
         for number in self.as_values:
             self.trace.examine(number)
         return inference
+
+    def _bound_integers(self) -> bool:
+        """Tell the next attempt of the ints that cannot outgrow int64. False if there are none."""
+        known = len(self.as_sizes)
+        for each in self.variables.values():
+            if type(each) is GraphValue and each.magnitude and each not in self.as_sizes:
+                magnitudes.assume(self.trace, each.magnitude)
+                self.as_sizes.append(each)
+        return len(self.as_sizes) > known
 
     def _make_constants(self, operand: str | None) -> None:
         """Settle the numbers of the operand that inference failed on or, in doubt, of all."""

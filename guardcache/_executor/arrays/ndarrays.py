@@ -1,10 +1,10 @@
 """Turn operations on arrays into statements, by the rules in `guardcache._ops`."""
 
 from collections.abc import Callable
-from operator import mul
+from operator import getitem, mul
 
 from guardcache import _ops as ops
-from guardcache._executor.arrays import mixed
+from guardcache._executor.arrays import magnitudes, mixed
 from guardcache._executor.arrays.array_rules import infer, mark_held
 from guardcache._executor.arrays.emit import Operands
 from guardcache._executor.errors import Unsupported, WouldRaise
@@ -14,14 +14,15 @@ from guardcache._executor.state.variables import (
     ArrayMethod,
     Constant,
     GraphValue,
+    Number,
     Sequence,
     Variable,
     literal,
     new_tuple,
 )
 from guardcache.core import NumPyDtypeMatchGuard
-from guardcache.sir import ValueKind
-from guardcache.sir.internal import is_unknown, product
+from guardcache.sir import StatementKind, ValueKind
+from guardcache.sir.internal import all_statements, is_unknown, meta_of, product
 
 
 def assume_dtype(trace: Trace, value: GraphValue) -> None:
@@ -60,6 +61,7 @@ def _size(trace: Trace, array: GraphValue) -> Variable:
     return total
 
 
+_OF_ANY_NUMBER = ("real", "imag")
 _META_ATTRIBUTES: dict[str, Callable[[Trace, GraphValue], Variable]] = {
     "shape": _shape,
     "size": _size,
@@ -70,6 +72,10 @@ _META_ATTRIBUTES: dict[str, Callable[[Trace, GraphValue], Variable]] = {
 
 
 def attribute(trace: Trace, array: GraphValue, name: str) -> Variable | None:
+    assert array.symbol is not None
+    meta = meta_of(array.symbol)  # which may have alternatives
+    if name in _OF_ANY_NUMBER and not meta.shape and ops.is_supported_dtype(meta.dtype):
+        return _emit(trace, ops.ATTRIBUTES[name], (array,), {})
     if not hasattr(array.meta.python_type, name):
         return None
     if name in _META_ATTRIBUTES and ops.is_supported_dtype(array.meta.dtype):
@@ -79,6 +85,28 @@ def attribute(trace: Trace, array: GraphValue, name: str) -> Variable | None:
     if ops.find_method(array.meta, name):
         return ArrayMethod(array, name)
     raise Unsupported(f"there is no rule for the array attribute `{name}`")
+
+
+def set_shape(trace: Trace, array: GraphValue, shape: Variable) -> None:
+    """From here on the variable stands for a view, so no other one may be the same object."""
+    made, others = array.symbol, list(all_statements(trace.graph.statements))
+    maker = next((each for each in others if made in each.outputs), None)
+    shared = [each for each in others if made in each.aliases or (each is maker and each.aliases)]
+    if (
+        maker is None
+        or maker.blocks
+        or trace.graph.is_in_block
+        or any(each.op.function is not getitem for each in shared)
+        or any(each.kind is not StatementKind.NUMPY for each in others if made in each.inputs)
+    ):
+        raise Unsupported("the shape is changed of an array that others may hold")
+    array.symbol = apply(trace, ops.with_shape, array, shape).symbol
+
+
+def raise_error(trace: Trace, name: str, args: list[Variable], **options: Variable) -> None:
+    if not all(isinstance(trace.symbolic(each), Constant | Number | GraphValue) for each in args):
+        raise Unsupported("an exception is raised with more than text, numbers and arrays")
+    _emit(trace, ops.RAISE, (Constant(name), *args), options)
 
 
 def call_method(
@@ -116,6 +144,8 @@ def _emit(
         return operands.variables[inference.returns]
     if inference.container is not None:
         return Sequence(Constant(inference.container), results)
+    if results and inference.kind is StatementKind.SYMBOLIC:
+        magnitudes.note(trace, results[0], operator.op.function, args)
     return results[0] if results else NONE
 
 

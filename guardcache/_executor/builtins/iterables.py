@@ -114,7 +114,9 @@ def _map(trace: Trace, function: Variable, first: Variable, /, *others: Variable
     inners = [iterator_over(trace, each) for each in (first, *others)]
     rows = zip(*[iterate(trace, each) for each in inners], strict=False)
     items = itertools.starmap(functools.partial(trace.call, function), rows)
-    return Iterator(items, remake=_wrapped, sources=[Constant(map), function, *inners])
+    zipped = spans.zipped(trace, [each.span for each in inners])
+    span = zipped and spans.mapped(zipped, lambda row: trace.call(function, *unpack(trace, row)))
+    return Iterator(items, remake=_wrapped, sources=[Constant(map), function, *inners], span=span)
 
 
 @rule_for(reversed)
@@ -179,12 +181,11 @@ def _sort_key(trace: Trace, key: Variable, item: Variable) -> Any:
 def _extreme_rule(choose: Callable[..., Any]) -> Rule:
     def rule(trace: Trace, first: Variable, /, *rest: Variable, key: Variable = NONE) -> Variable:
         items = iter((first, *rest)) if rest else iterate(trace, first)
-        if (
-            rest
-            and key is NONE
-            and any(type(trace.symbolic(v)) is GraphValue for v in (first, *rest))
-        ):
-            return ndarrays.apply(trace, choose, first, *rest)
+        if key is NONE:
+            listed = list(items)
+            if len(listed) > 1 and any(type(trace.symbolic(v)) is GraphValue for v in listed):
+                return ndarrays.apply(trace, choose, *listed)
+            items = iter(listed)
         pairs = [(item, _sort_key(trace, key, item)) for item in items]
         chosen: Variable = try_out(choose, pairs, key=operator.itemgetter(1))[0]
         return chosen

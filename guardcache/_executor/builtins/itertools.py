@@ -7,12 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 from guardcache._executor.errors import WouldRaise
+from guardcache._executor.python import spans
 from guardcache._executor.python.builtin_calls import RULES, Rule, rule_for
-from guardcache._executor.python.containers import iterate, unpack
+from guardcache._executor.python.containers import iterate, span_of, unpack
 from guardcache._executor.python.folding import fold
 from guardcache._executor.python.operators import is_identical
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NONE, Constant, Iterator, Variable, new_tuple
+from guardcache._executor.state.variables import (
+    NONE,
+    Constant,
+    Iterator,
+    Range,
+    Span,
+    Variable,
+    new_tuple,
+)
 
 
 def _start(trace: Trace, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Variable:
@@ -62,8 +71,18 @@ RULES[itertools.chain] = lambda trace, /, *iterables: _chain(trace, new_tuple(it
 def _product(trace: Trace, /, *iterables: Variable, repeat: Variable | None = None) -> Variable:
     times = trace.known(fold(trace, operator.index, repeat or Constant(1)))
     trace.budget.spend(abs(times) * max(len(iterables), 1))
+    ranges = [span for each in iterables if (span := _span_of_range(trace, each))]
+    if trace.needs.takes_blocks and len(ranges) == len(iterables) > 0 and times > 0:
+        return spans.iterator(trace, spans.product(trace, ranges * times))
     pools = [unpack(trace, each) for each in iterables] if times > 0 else []
     return _start(trace, itertools.product, *pools, repeat=times)
+
+
+def _span_of_range(trace: Trace, iterable: Variable) -> Span | None:
+    is_range = type(iterable) is Range or (
+        type(iterable) is Constant and type(iterable.value) is range
+    )
+    return span_of(trace, iterable) if is_range else None
 
 
 @rule_for(itertools.accumulate)

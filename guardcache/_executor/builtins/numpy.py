@@ -1,5 +1,6 @@
 """Rules for the parts of NumPy that are more, or less, than one statement."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,13 @@ import numpy as np
 from guardcache._executor.arrays import ndarrays
 from guardcache._executor.arrays.array_parts import FLAT_RULES
 from guardcache._executor.errors import Unsupported
-from guardcache._executor.python import attributes
-from guardcache._executor.python.builtin_calls import RULES, Rule
+from guardcache._executor.python import attributes, spans
+from guardcache._executor.python.builtin_calls import RULES, ZERO, Rule
+from guardcache._executor.python.containers import span_of, unpack
 from guardcache._executor.python.folding import fold
+from guardcache._executor.python.operators import binary, get_item, truth
+from guardcache._executor.state.class_facts import inherits
+from guardcache._executor.state.rules import CALLS, Arguments, Keywords
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     Class,
@@ -19,8 +24,11 @@ from guardcache._executor.state.variables import (
     Instance,
     Number,
     Sequence,
+    Span,
     Variable,
+    new_tuple,
 )
+from guardcache._inspect.lookup import is_one_of
 from guardcache.core import ExternVarExprNode
 from guardcache.sir import ValueKind
 
@@ -111,6 +119,44 @@ def _array(trace: Trace, /, *args: Variable, **options: Variable) -> Variable:
     return ndarrays.apply(trace, np.array, *args, **options)
 
 
+def _indices(trace: Trace, shape: list[Variable]) -> Span:
+    ranges = [span_of(trace, trace.call(Constant(range), size)) for size in shape]
+    return spans.product(trace, [each for each in ranges if each])
+
+
+def _items_with_indices(trace: Trace, array: Variable) -> Span:
+    indices = _indices(trace, unpack(trace, attributes.load_attribute(trace, array, "shape")))
+    return spans.mapped(indices, lambda at: new_tuple([at, get_item(trace, array, at)]))
+
+
+def _is_size(trace: Trace, size: Variable) -> bool:
+    size = trace.symbolic(size)
+    is_int = isinstance(size, Constant | Number) and type(size.value) is int
+    return is_int and truth(trace, binary(trace, operator.ge, size, ZERO))
+
+
+@CALLS.register_for(Class)
+def _walk_over_indices(
+    trace: Trace, cls: Variable, args: Arguments, kwargs: Keywords
+) -> Variable | None:
+    """`np.ndindex` and `np.ndenumerate`, whose own code uses iterators that have no rule."""
+    assert isinstance(cls, Class)
+    if kwargs or not args or not is_one_of(cls.value, (np.ndindex, np.ndenumerate)):
+        return None
+    if not all(inherits(trace, cls, name, cls.value) for name in _ITERATOR_METHODS):
+        return None
+    first = trace.symbolic(args[0])
+    if cls.value is np.ndenumerate:
+        is_array = len(args) == 1 and isinstance(first, GraphValue) and first.meta.ndim
+        return spans.iterator(trace, _items_with_indices(trace, first)) if is_array else None
+    is_tuple = len(args) == 1 and isinstance(first, Sequence) and not first.is_list
+    shape = unpack(trace, first) if is_tuple else list(args)
+    if shape and all(_is_size(trace, each) for each in shape):
+        return spans.iterator(trace, _indices(trace, shape))
+    return None
+
+
+_ITERATOR_METHODS = ("__init__", "__iter__", "__next__")
 _COPY_MODE = getattr(np, "_CopyMode", None)
 _TYPE_QUERIES: tuple[Any, ...] = (np.iscomplexobj, np.isrealobj, np.can_cast, np.promote_types)
 _WITH_NAMED_RESULTS = (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)

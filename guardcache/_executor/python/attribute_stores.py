@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from guardcache._executor.arrays import tensors
+from guardcache._executor.arrays import ndarrays, tensors
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.python.attributes import as_instance, special_method
 from guardcache._executor.python.namespaces import (
@@ -23,10 +23,12 @@ from guardcache._executor.state.variables import (
     Constant,
     External,
     Function,
+    GraphValue,
     Instance,
     NewInstance,
     Tensor,
     Variable,
+    is_same,
 )
 from guardcache._inspect.lookup import ABSENT, ACCESSORS, find_in_mro, is_one_of
 from guardcache.frameworks.capture import SET_ATTRIBUTE
@@ -60,6 +62,8 @@ def store_attribute(trace: Trace, owner: Variable, name: str, content: Variable)
         _store_in_class(trace, owner, name, content)
     elif isinstance(owner, Tensor) and content is not DELETED:
         tensors.emit(trace, owner.capture, SET_ATTRIBUTE, (owner, Constant(name), content), {})
+    elif isinstance(owner, GraphValue) and name == "shape" and content is not DELETED:
+        ndarrays.set_shape(trace, owner, content)
     elif isinstance(owner, Function) and content is not DELETED:
         _store_in_new_function(trace, owner, name, content)
     elif not isinstance(owner, Instance | NewInstance):
@@ -122,6 +126,8 @@ def store_plainly(
         )
     if content is DELETED and own_attribute(trace, owner, name) is None:
         raise WouldRaise(f"{trace.describe(owner)} has no attribute `{name}`", AttributeError)
+    if trace.graph.is_in_block and is_same(own_attribute(trace, owner, name), content):
+        return
     if owner.exists_at_run_time:
         trace.graph.effect(real, owner, Constant(name), *_unless_deleted(content))
     if isinstance(owner, Instance):

@@ -12,13 +12,22 @@ from typing import Any
 
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python.merging import UNBOUND
+from guardcache._executor.python.raising import emit_raise
 from guardcache._executor.python.recovery import has_handler
 from guardcache._executor.state.budget import StartAgain
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import NULL, Cell, Constant, Iterator, Number, Variable
+from guardcache._executor.state.variables import (
+    NULL,
+    Cell,
+    Constant,
+    Iterator,
+    Number,
+    OuterCell,
+    Variable,
+)
 from guardcache._executor.state.watch import Watch
-from guardcache._inspect.flow import END, Loop, ends, flow_of
+from guardcache._inspect.flow import END, Loop, ends
 from guardcache.sir import Graph, Location, Symbol
 from guardcache.sir.internal import close, control_statement
 
@@ -29,6 +38,7 @@ MAX_FAILURES = 24
 Slots = dict[Hashable, Variable]
 GOES_ON, EXIT = ("goes on",), ("exit",)  # the slots that say how an iteration has ended
 
+_CELLS = (Cell, OuterCell)  # a store goes into them, and leaves the local as it is
 _READS_LOCALS = frozenset({"locals", "vars", "dir", "eval", "exec", "f_locals"})
 
 
@@ -94,7 +104,7 @@ def _handlers(frames: list[SymbolicFrame]) -> list[object]:
     for frame in filter(has_handler, frames):
         assert frame.instruction.handler is not None
         target = frame.instruction.handler.target
-        names = flow_of(frame.function.code).live(target)
+        names = frame.flow.live(target)
         found += frame, target, _slots(frame, names, None)
     return found
 
@@ -110,19 +120,24 @@ def _cells(frame: SymbolicFrame) -> list[Cell]:
 
 def _slots(frame: SymbolicFrame, names: Collection[str], depth: int | None) -> Slots:
     """With `depth`, the stack from there up is included."""
-    slots: Slots = {name: frame.locals.get(name, UNBOUND) for name in sorted(names)}
+    values = {name: frame.locals.get(name, UNBOUND) for name in sorted(names)}
+    slots: Slots = {name: each for name, each in values.items() if type(each) not in _CELLS}
     slots |= {cell: cell.content or UNBOUND for cell in _cells(frame)}
     return slots if depth is None else slots | dict(list(enumerate(frame.stack))[depth:])
 
 
+def all_slots(frame: SymbolicFrame) -> Slots:
+    return _slots(frame, frame.locals, 0)
+
+
 def live_slots(frame: SymbolicFrame, changing: set[str], depth: int) -> Slots:
-    return _slots(frame, changing & flow_of(frame.function.code).live(frame.position), depth)
+    return _slots(frame, changing & frame.flow.live(frame.position), depth)
 
 
 def install(frame: SymbolicFrame, slots: Slots, changing: set[str], depth: int) -> None:
     """Put values into a frame. Of the `changing` locals, those that nothing will read are unset."""
     for name in changing:
-        if type(frame.locals.get(name)) is not Cell:
+        if type(frame.locals.get(name)) not in _CELLS:
             frame.locals.pop(name, None)
     del frame.stack[depth:]
     for place, value in slots.items():
@@ -158,13 +173,19 @@ def unchanged(trace: Trace, frame: SymbolicFrame) -> Generator[None]:
         cell.content = content
 
 
-def run_until(trace: Trace, block: OpenBlock, join: int, changing: set[str]) -> Slots:
-    """Go on to `join`, a `return` or the end of the iteration, and give the values there."""
-    frame = block.frame
+def run_until(trace: Trace, block: OpenBlock, join: int, changing: set[str]) -> Slots | None:
+    """Go on to `join`, a `return` or the end of the iteration, and give the values there.
+
+    There are none if the path raises.
+    """
+    frame, doomed = block.frame, block.frame.flow.doomed
     while True:
         if frame.position == END:
             assert block.ended is not None
             return block.ended
+        if frame.position in doomed:
+            emit_raise(trace, frame)
+            return None
         if ends(block.loop, frame.position):
             return _end_iteration(block)
         if frame.position == join:

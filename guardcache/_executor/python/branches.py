@@ -6,13 +6,14 @@ import operator
 from collections.abc import Callable, Collection, Hashable
 
 from guardcache._executor.arrays import ndarrays
+from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import blocks, merging
 from guardcache._executor.python.blocks import GOES_ON, OpenBlock, Slots, site_of
 from guardcache._executor.state.budget import StartAgain
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.trace import Trace
-from guardcache._executor.state.variables import Constant, GraphValue, Variable
-from guardcache._inspect.flow import END, flow_of
+from guardcache._executor.state.variables import UNSURE, Constant, GraphValue, Variable
+from guardcache._inspect.flow import END
 from guardcache.sir import Graph, Statement, Symbol
 from guardcache.sir.internal import either, is_array, meta_of
 
@@ -46,7 +47,7 @@ def capture_test(trace: Trace, frame: SymbolicFrame) -> bool:
 
 def _stays_in_its_loop(trace: Trace, frame: SymbolicFrame, targets: list[int]) -> bool:
     """A branch that can end a loop needs that loop to be a block, and not to be unrolled."""
-    flow, outer, budget = flow_of(frame.function.code), blocks.innermost(trace, frame), trace.budget
+    flow, outer, budget = frame.flow, blocks.innermost(trace, frame), trace.budget
     loop = next((each for each in flow.loops.values() if frame.position in each.body), None)
     if loop is None or (outer and outer.loop is loop) or flow.join(targets, None) in loop.body:
         return True
@@ -72,21 +73,23 @@ def branch(
 
     `assigned` are the locals that the arms assign before they come to those.
     """
-    flow, outer = flow_of(frame.function.code), blocks.innermost(trace, frame)
+    flow, outer = frame.flow, blocks.innermost(trace, frame)
     block = OpenBlock(frame, site_of(frame), False, None, {}, set(), 0)
     if outer is not None:
         block = dataclasses.replace(outer, site=block.site, can_unroll=False)
     join, location = flow.join(targets, block.loop), frame.location()
     changing = flow.assigned(flow.reach(targets, [join], block.loop)).union(assigned)
-    ends: list[Slots] = []
+    reached: list[Slots | None] = []
     bodies: list[list[Statement]] = []
     with blocks.opened(trace, block):
         for enter in arms:
             with blocks.unchanged(trace, frame), trace.graph.block() as statements:
                 enter()
-                ends.append(blocks.run_until(trace, block, join, changing))
-                position = frame.position
+                reached.append(blocks.run_until(trace, block, join, changing))
+                if reached[-1] is not None:
+                    position = frame.position
             bodies.append(statements)
+        ends = _with_raising_arm_filled(frame, reached)
         merge = _Merge(trace, bodies)
         is_last_test = outer is not None and outer.site == (
             frame.function.code,
@@ -97,6 +100,9 @@ def branch(
             first, second = (each.get(place) for each in ends)
             if first is second and first is not None:
                 slots[place] = first
+            elif first and second and any(merging.is_empty_cell(place, v) for v in (first, second)):
+                slots[place] = UNSURE
+                trace.foldable.append(block.site)
             elif (
                 place is GOES_ON and is_last_test and not any(bodies) and _are_flags(first, second)
             ):
@@ -114,6 +120,18 @@ def branch(
     else:
         blocks.install(frame, slots, changing, 0)
         frame.position = position
+
+
+def _with_raising_arm_filled(frame: SymbolicFrame, ends: list[Slots | None]) -> list[Slots]:
+    """An arm that raises agrees with the other one on all that was there before the branch."""
+    other = next((each for each in ends if each is not None), None)
+    if other is None:
+        raise Unsupported("an exception is raised")
+    if None not in ends:
+        return [each or {} for each in ends]
+    before = set(blocks.all_slots(frame).values())
+    kept = {place: value for place, value in other.items() if value in before}
+    return [kept if each is None else each for each in ends]
 
 
 def _are_flags(first: Variable | None, second: Variable | None) -> bool:

@@ -57,6 +57,8 @@ def call_builtin(
     is_pure = function in _PURE or getattr(function, "__objclass__", None) in SCALAR_TYPES
     if is_pure and not any(isinstance(trace.examine(arg), GraphValue) for arg in args):
         return fold(trace, function, *args, **kwargs)
+    if function is pow and len(args) == 2 and not kwargs:
+        return operators.binary(trace, operator.pow, *args)
     if ops.find_function(function):
         return ndarrays.apply(trace, function, *args, **kwargs)
     if is_pure:

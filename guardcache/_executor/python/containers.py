@@ -46,6 +46,7 @@ from guardcache._executor.state.variables import (
     Span,
     Tensor,
     Variable,
+    is_same,
     literal,
     new_list,
     new_tuple,
@@ -236,6 +237,8 @@ def has_key(trace: Trace, table: Sourced, key: Any) -> bool:
 
 def dict_set(trace: Trace, mapping: Mapping, key: Variable, content: Variable) -> None:
     name = key_of(trace, key)
+    if trace.graph.is_in_block and is_same(_entry(trace, mapping, name), content):
+        return
     _repeat(trace, mapping, operator.setitem, key, content)
     if mapping.entries is not None:
         mapping.entries[name] = content

@@ -56,6 +56,7 @@ class Generator(Iterator):
         self.cls = Constant(types.GeneratorType)
         self.frame = frame
         self.is_started = self.is_finished = False
+        self.made_at = id(trace.frames[-1]), trace.frames[-1].position
         self._trace = trace
         self._run = run
 

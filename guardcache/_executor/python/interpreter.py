@@ -7,7 +7,7 @@ import operator
 
 from guardcache._executor.arrays import tensor_inputs
 from guardcache._executor.errors import CannotRebuild, TooLong, Unsupported, WouldRaise
-from guardcache._executor.python import calls
+from guardcache._executor.python import accumulation, calls  # noqa: F401 (it has rules)
 from guardcache._executor.python.blocks import site_of
 from guardcache._executor.python.branches import capture_test
 from guardcache._executor.python.exceptions import enter_handler
@@ -307,7 +307,12 @@ class Interpreter(Trace):
                 self._loops[iterator] = Loop(len(values), self._spent())
 
     def _too_long(self, limit: str) -> str:
-        reasons = [self.budget.unrolled.get(site_of(each)) for each in self.frames]
+        reasons = [
+            self.budget.unrolled.get((frame.function.code, header))
+            for frame in self.frames
+            for header, loop in frame.flow.loops.items()
+            if frame.position in loop.body
+        ]
         why = next((f", and it stays outside the graph: {each}" for each in reasons if each), "")
         return f"a loop is too long to unroll: {limit}{why}"
 

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from guardcache._executor.arrays import magnitudes
 from guardcache._executor.errors import Unsupported
 from guardcache._executor.python import blocks, merging
 from guardcache._executor.python.blocks import EXIT, GOES_ON, OpenBlock, Slots, site_of
@@ -22,18 +23,18 @@ from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NONE,
+    UNSURE,
     Cell,
     Constant,
     GraphValue,
     Iterator,
-    Number,
     Span,
     Tensor,
     Variable,
 )
 from guardcache._inspect.bytecode import ITERATOR_SLOTS
-from guardcache._inspect.flow import Loop, flow_of
-from guardcache.sir import Graph, MetaInfo, Size, Statement, StatementKind, Symbol, ValueKind
+from guardcache._inspect.flow import Loop
+from guardcache.sir import Graph, MetaInfo, Size, StatementKind, Symbol, ValueKind
 from guardcache.sir.internal import all_statements, either, is_unknown, meta_of
 
 MAX_UNROLLED = 8  # iterations of a loop that has no other inside
@@ -46,12 +47,12 @@ _INT, _BOOL = MetaInfo.from_number_type(int), MetaInfo.from_number_type(bool)
 
 def capture_loop(trace: Trace, frame: SymbolicFrame) -> bool:
     """Translate all of the loop that begins here, if there is one and it is not to be unrolled."""
-    flow, site = flow_of(frame.function.code), site_of(frame)
+    flow, site = frame.flow, site_of(frame)
     loop = flow.loops.get(frame.position)
     if loop is None or not blocks.may_begin(trace, frame):
         return False
     is_needed, is_for = site in trace.budget.rolled, frame.instruction.op == "FOR_ITER"
-    span = _span_of(frame.iterator) if is_for else None
+    span = span_of(frame.iterator) if is_for else None
     if (is_for and span is None) or flow.has_any(loop.body, _COLLECTS):
         if is_needed:
             trace.budget.unrolled[site] = "its loop walks over or fills a Python object"
@@ -60,6 +61,10 @@ def capture_loop(trace: Trace, frame: SymbolicFrame) -> bool:
         if not (is_needed or trace.graph.is_in_block):
             _count_round(trace, frame)
             return False
+        if site in trace.budget.peeled:
+            trace.first_rounds ^= {(frame, frame.position)}
+            if (frame, frame.position) in trace.first_rounds:
+                return False
         _Capture(trace, frame, loop, None, [], None).run(can_unroll=True)
         return True
     try:
@@ -67,18 +72,67 @@ def capture_loop(trace: Trace, frame: SymbolicFrame) -> bool:
     except Unsupported as error:
         trace.budget.unrolled[site] = str(error)
         raise StartAgain from None
-    values = [each.value for each in bounds if isinstance(each, Constant | Number)]
-    count = None
-    if all(type(each) is Constant for each in bounds):
-        count = len(range(*values)[: MAX_FOLDED + 1])
+    count = _count(bounds)
+    if count is not None:
         is_nest = any(each in loop.body for each in flow.loops if each != loop.header)
-        if count <= (1 if is_nest else MAX_UNROLLED) and not (is_needed and count):
+        if count <= (1 if is_nest else MAX_UNROLLED) and not (
+            count and (is_needed or span.is_rest)
+        ):
             return False
-    _Capture(trace, frame, loop, span, bounds, count).run(can_unroll=len(values) == 3)
+    if site in trace.budget.peeled and not span.is_rest and _will_run(trace, bounds):
+        _begin_first_iteration(trace, frame, span, bounds)
+    else:
+        if span.is_rest and site in trace.foldable:
+            trace.foldable.remove(site)
+        can_unroll = GraphValue not in map(type, bounds)
+        _Capture(trace, frame, loop, span, bounds, count).run(can_unroll)
     return True
 
 
-def _span_of(iterator: Variable) -> Span | None:
+def is_short(span: Span) -> bool:
+    """Whether a loop over it is unrolled, unless it has another inside."""
+    count = _count(span.bounds())
+    return count is not None and count <= MAX_UNROLLED
+
+
+def _count(bounds: list[Variable]) -> int | None:
+    values = [each.value for each in bounds if type(each) is Constant]
+    return len(range(*values)[: MAX_FOLDED + 1]) if len(values) == 3 else None
+
+
+def _will_run(trace: Trace, bounds: list[Variable]) -> bool:
+    """Whether guards can make sure of a first iteration."""
+    start, stop, step = bounds
+    if GraphValue in map(type, bounds):
+        return False
+    if truth(trace, binary(trace, operator.lt, step, Constant(0))):
+        start, stop = stop, start
+    return truth(trace, binary(trace, operator.lt, start, stop))
+
+
+def _begin_first_iteration(
+    trace: Trace, frame: SymbolicFrame, span: Span, bounds: list[Variable]
+) -> None:
+    """Unroll one iteration, as after `total = 0` it may be the only one that meets a number."""
+
+    def refuse() -> Variable:
+        raise Unsupported("only the first iteration of a loop is unrolled")
+
+    rest = [binary(trace, operator.add, bounds[0], bounds[2]), *bounds[1:]]
+    _use_up(frame, Iterator(iter(refuse, None), span=Span(rest.copy, span.item, is_rest=True)))
+    trace.foldable.append(site_of(frame))  # for a break could not rebuild that iterator
+    frame.push(span.at(bounds[0]))
+    frame.position += 1
+
+
+def _use_up(frame: SymbolicFrame, successor: Variable) -> None:
+    for each in _walked_by(frame.iterator):
+        if not (each.span and each.span.is_rest):  # which only the loop holds
+            each.has_raised, each.remake = True, None  # only the run knows how far it has come
+    frame.stack[-ITERATOR_SLOTS] = successor
+
+
+def span_of(iterator: Variable) -> Span | None:
     walked = _walked_by(iterator)
     is_new = all(not each.taken and not each.has_raised for each in walked)
     return walked[0].span if walked and is_new else None
@@ -123,7 +177,7 @@ class _Capture:
     ) -> None:
         self._trace, self._frame, self._loop = trace, frame, loop
         self._span, self._bounds, self._count = span, bounds, count
-        self._flow = flow_of(frame.function.code)
+        self._flow = frame.flow
         self._changing = self._flow.assigned(loop.body)
         self._metas: dict[Hashable, MetaInfo] = {}  # wider than those of the first values
         self._loose: set[Size] = set()  # the unknowns among their sizes that stand for any
@@ -147,16 +201,14 @@ class _Capture:
             if not block.exits:
                 raise Unsupported("it never ends")
             carried = [each for each in self._carried.values() if each.result]
-            self._check_worth(body.statements, carried, block.site)
+            self._check_worth(body, carried, block.site)
             initial = [each.initial and trace.graph.argument(each.initial) for each in carried]
             args = [*map(trace.graph.argument, self._bounds), *initial]
             outputs = [each.result.symbol for each in carried if each.result and each.result.symbol]
             name = "for" if self._span else "while"
             blocks.emit_blocks(trace, name, args, [body], outputs, location, self._same)
         if self._span:
-            for each in _walked_by(frame.iterator):
-                each.has_raised, each.remake = True, None  # only the run knows how far it has come
-            frame.stack[-ITERATOR_SLOTS] = NONE  # all that is left to do with it is to pop it
+            _use_up(frame, NONE)  # all that is left to do with it is to pop it
         self._leave(list(block.exits.items()), 0, slots, depth)
 
     def _translate(self, block: OpenBlock) -> tuple[Graph, Slots]:
@@ -182,11 +234,14 @@ class _Capture:
             if self._span:
                 name = frame.instructions[frame.position + 1].arg if not self._span.item else "i"
                 index = [merging.new_like(trace, UNBOUND, _INT, name)]
+                magnitudes.note(trace, index[0], range, self._bounds[:2])
                 frame.push(self._span.at(index[0]))
                 frame.position += 1
             else:
                 trace.step(frame, may_begin_loop=False)
             after = blocks.run_until(trace, block, self._loop.header, self._changing)
+        if after is None:
+            raise Unsupported("an exception is raised")
         self._defined = {symbol for each in statements for symbol in each.outputs}
         self._defined.update(each.symbol for each in [*index, *self._carried] if each.symbol)
         goes_on, slots = after.pop(GOES_ON), {}
@@ -198,12 +253,16 @@ class _Capture:
             if old is new and old is before.get(place) and old is not None:
                 slots[place] = old
                 continue
-            if old is UNBOUND and new is not None:
-                self._require_an_iteration(place)
+            if old in (UNBOUND, UNSURE) and new is not None:
+                if new is UNSURE or not self._always_runs():
+                    if not merging.is_empty_cell(place, old):
+                        raise Unsupported(f"`{place}` has no value if it does not run")
+                    slots[place] = UNSURE
+                    trace.foldable.append(block.site)
+                    continue
+                old = None
             settle = functools.partial(self._settle, place)
-            slots[place] = merging.map_leaves(
-                trace, settle, None if old is UNBOUND and new else old, new
-            )
+            slots[place] = merging.map_leaves(trace, settle, old, new)
         carried = [each for each in self._carried.values() if each.result]
         results = [(each.following, _meta(each.inner)) for each in carried]
         if not (self._span and type(goes_on) is Constant and goes_on.value):
@@ -231,9 +290,9 @@ class _Capture:
         trace, carried = self._trace, self._carried.get(old) if old else None
         if carried is None and old is not None:
             if new is not None and not merging.are_same(old, new):
-                raise merging.cannot_merge(trace, place, old, new)
+                raise self._cannot_carry(place, old, new)
             return old
-        meta = new and merging.meta_if_mergeable(trace, new)
+        meta = merging.meta_if_mergeable(trace, new) if new else None
         if carried is None:  # it is assigned before it is read, and read after the loop
             assert new is not None
             if merging.is_from_before(new, self._defined):
@@ -249,31 +308,34 @@ class _Capture:
         elif new is not None:
             known = _meta(carried.inner)
             if not (wider := meta and either(known, meta, self._loose)):
-                raise merging.cannot_merge(trace, place, carried.inner, new)
+                raise self._cannot_carry(place, carried.inner, new)
             if wider != known:
                 wider = self._metas[carried.key] = trace.graph.unknowns.numbered(wider)
                 self._loose.update(set(wider.shape) - set(known.shape))
         always_runs = self._span is None or bool(self._count)
         carried.following = new or carried.inner
-        meta = (always_runs and meta) or _meta(carried.inner)
+        meta = meta if always_runs and meta else _meta(carried.inner)
         carried.result = merging.new_like(trace, carried.inner, meta)
         return carried.result
 
-    def _require_an_iteration(self, place: Hashable) -> None:
-        """A variable that has no value before the loop may be read after it."""
-        if self._span and not self._count:
-            start, stop, step = self._bounds
-            trace, is_known = self._trace, GraphValue not in map(type, self._bounds)
-            if is_known and truth(trace, binary(trace, operator.lt, step, Constant(0))):
-                start, stop = stop, start
-            if not (is_known and truth(trace, binary(trace, operator.lt, start, stop))):
-                raise Unsupported(f"`{place}` has no value if it does not run")
+    def _always_runs(self) -> bool:
+        return not self._span or bool(self._count) or _will_run(self._trace, self._bounds)
 
-    def _check_worth(self, body: list[Statement], carried: list[_Carried], site: Hashable) -> None:
+    def _cannot_carry(self, place: Hashable, old: Variable, new: Variable) -> Exception:
+        budget, site = self._trace.budget, site_of(self._frame)
+        if site in budget.peeled or (self._count or 2) < 2:
+            return merging.cannot_merge(self._trace, place, old, new)
+        budget.peeled.add(site)
+        return StartAgain()
+
+    def _check_worth(self, body: Graph, carried: list[_Carried], site: Hashable) -> None:
         """A short loop that computes sizes is better unrolled, as they are then constants."""
         if self._count is None or self._count > MAX_FOLDED or site in self._trace.budget.rolled:
             return
-        if all(each.kind is StatementKind.SYMBOLIC or each.blocks for each in all_statements(body)):
+        statements = all_statements(body.statements)
+        is_closed = self._defined.issuperset(s for each in body.statements for s in each.inputs)
+        is_closed &= not any(type(each.initial) is GraphValue for each in carried)
+        if is_closed and all(s.kind is StatementKind.SYMBOLIC or s.blocks for s in statements):
             raise Unsupported("it only computes numbers")
         metas = [_meta(each.inner) for each in carried]
         if any(m.kind is ValueKind.NUMBER or any(map(is_unknown, m.shape)) for m in metas):

@@ -8,6 +8,8 @@ from guardcache._executor.errors import Unsupported
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
     NULL,
+    UNSURE,
+    Cell,
     Constant,
     GraphValue,
     Number,
@@ -45,7 +47,7 @@ def map_leaves(
 
 
 def _examined(trace: Trace, variable: Variable | None) -> Variable | None:
-    return variable if variable in (None, UNBOUND, NULL) else trace.symbolic(variable)  # type: ignore[arg-type]
+    return variable if variable is None or variable in (UNBOUND, NULL) else trace.symbolic(variable)
 
 
 def are_same(first: Variable, second: Variable) -> bool:
@@ -56,11 +58,16 @@ def are_same(first: Variable, second: Variable) -> bool:
     return first is second
 
 
+def is_empty_cell(place: object, value: Variable | None) -> bool:
+    """Nothing tells whether a cell is still needed, so it is no failure yet if it may be empty."""
+    return type(place) is Cell and value in (UNBOUND, UNSURE)
+
+
 def is_from_before(variable: Variable, defined: Collection[Symbol]) -> bool:
     """Whether it means the same outside a block that has defined these symbols."""
     if isinstance(variable, GraphValue | Tensor):
         return variable.symbol not in defined
-    is_plain = isinstance(variable, Constant | Number) or variable in (UNBOUND, NULL)
+    is_plain = isinstance(variable, Constant | Number) or variable in (UNBOUND, UNSURE, NULL)
     return is_plain or variable.source is not None
 
 

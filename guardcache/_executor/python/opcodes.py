@@ -171,7 +171,8 @@ def is_(trace: Trace, frame: SymbolicFrame, _: None) -> None:
 @opcode
 def contains(trace: Trace, frame: SymbolicFrame, _: None) -> None:
     item, container = frame.pop_many(2)
-    frame.push(Constant(operators.contains(trace, container, item)))
+    found = operators.contains_scalar(trace, container, item)
+    frame.push(found or Constant(operators.contains(trace, container, item)))
 
 
 # Control flow

@@ -1,5 +1,6 @@
 """Python's operators, and its notions of truth, length and identity."""
 
+import functools
 import operator
 import re
 import sys
@@ -39,13 +40,17 @@ from guardcache._executor.state.variables import (
     Sequence,
     Tensor,
     Variable,
+    is_same,
 )
 from guardcache._inspect.lookup import builtin_base, is_one_of
 from guardcache.core import BinaryExprNode
+from guardcache.sir import Symbol
+from guardcache.sir.internal import is_array, meta_of
 
 Operator = Callable[..., Any]
 _UNIQUE_TYPES = (types.NoneType, types.EllipsisType, types.NotImplementedType, bool, type)
 _EQUALITIES = (operator.eq, operator.ne)
+_MAX_JOINED = 16  # comparisons that the graph makes all at once
 _UNIONS = (operator.or_, operator.ior)
 _OBJECTS = (Instance, NewInstance, Class, Function, MappingView)
 _GENERIC = (tuple, list, dict, set, frozenset, type)
@@ -162,7 +167,9 @@ def _sequence_operator(
         if function in _EQUALITIES:
             # Unlike lists, tuples of different lengths still compare their items first.
             is_as_long = len(first) == len(second)
-            pairs = zip(first, second, strict=False) if is_as_long or not left.is_list else ()
+            pairs = [*zip(first, second, strict=False)] if is_as_long or not left.is_list else []
+            if is_as_long and (equal := _join_equalities(trace, operator.and_, pairs)):
+                return equal if function is operator.eq else unary(trace, operator.not_, equal)
             with trace.nesting.walk(left if is_as_long or not left.is_list else NONE):
                 is_equal = all(equals(trace, *pair) for pair in pairs) and is_as_long
             return Constant(is_equal == (function is operator.eq))
@@ -290,7 +297,8 @@ def set_item(trace: Trace, container: Variable, key: Variable, content: Variable
         case _:
             target = containers.as_list(trace, container)
             at = containers.position_in(trace, target, key)
-            containers.change_list(trace, target, operator.setitem, at, content)
+            if not (trace.graph.is_in_block and is_same(trace.items_of(target)[at], content)):
+                containers.change_list(trace, target, operator.setitem, at, content)
 
 
 def delete_item(trace: Trace, container: Variable, key: Variable) -> None:
@@ -320,6 +328,43 @@ def contains(trace: Trace, container: Variable, item: Variable) -> bool:
             require_tuple_methods(trace, container, "__contains__")
             return any(equals(trace, each, item) for each in trace.items_of(container))
     return truth(trace, fold(trace, operator.contains, container, item))
+
+
+def contains_scalar(trace: Trace, container: Variable, item: Variable) -> Variable | None:
+    """`item in container` as a value of the graph, for a scalar and a few numbers."""
+    container = trace.examine(container)
+    if type(item) is not GraphValue or not isinstance(container, Sequence):
+        return None
+    require_tuple_methods(trace, container, "__contains__")
+    return _join_equalities(trace, operator.or_, [(n, item) for n in trace.items_of(container)])
+
+
+def _join_equalities(
+    trace: Trace, join: Operator, pairs: list[tuple[Variable, Variable]]
+) -> Variable | None:
+    """None unless the graph has to compare them, and no pair could be one and the same NaN."""
+    is_short = trace.needs.takes_blocks and len(pairs) <= _MAX_JOINED
+    if not (is_short and any(type(each) is GraphValue for pair in pairs for each in pair)):
+        return None
+    for pair in pairs:
+        kinds = [_kinds_of_scalar(trace, each) for each in pair]
+        if not all(kinds) or all("f" in each for each in kinds):
+            return None
+    tests = (trace.call(Constant(bool), binary(trace, operator.eq, *pair)) for pair in pairs)
+    return functools.reduce(functools.partial(binary, trace, join), tests)
+
+
+def _kinds_of_scalar(trace: Trace, variable: Variable) -> set[str]:
+    """Those of its dtypes, with "f" only if it may be NaN. Empty unless it is a real number."""
+    match trace.symbolic(variable):
+        case GraphValue(symbol=Symbol() as symbol) if not is_array(symbol):
+            kinds = {each.dtype.kind for each in meta_of(symbol).alternatives or [meta_of(symbol)]}
+            return kinds if kinds <= set("biuf") else set()
+        case Constant(value=value) if is_one_of(type(value), (bool, int, float)):
+            return {"i" if value == value else "f"}
+        case Number(value=value):
+            return {"f" if type(value) is float else "i"}
+    return set()
 
 
 def equals(trace: Trace, left: Variable, right: Variable) -> bool:

@@ -5,7 +5,14 @@ import operator
 from guardcache._executor.errors import Unsupported, WouldRaise
 from guardcache._executor.state.heap import CELL_CONTENT, DELETED
 from guardcache._executor.state.trace import Trace, global_scopes
-from guardcache._executor.state.variables import Cell, Constant, GlobalScope, OuterCell, Variable
+from guardcache._executor.state.variables import (
+    UNSURE,
+    Cell,
+    Constant,
+    GlobalScope,
+    OuterCell,
+    Variable,
+)
 from guardcache._inspect.lookup import LAZY_IMPORT
 from guardcache._inspect.sourced import Sourced
 from guardcache.core import AttributeExprNode, FunctionGlobalExprNode, GlobalVarExprNode
@@ -54,6 +61,8 @@ def load_cell(trace: Trace, cell: Variable) -> Variable:
         content = content or trace.fetch(cell.content_source)
     if content is None:
         raise WouldRaise("a variable is read before it is assigned")
+    if content is UNSURE:
+        raise Unsupported("a variable is read that may have no value")
     return content
 
 

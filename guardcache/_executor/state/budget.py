@@ -28,6 +28,7 @@ class Budget:
         self.unopened: set[object] = set()  # layers' classes and operators that failed to inline
         self.rolled: set[object] = set()  # loops that need a block, as they cannot be unrolled
         self.unrolled: dict[object, str] = {}  # loops and branches that get no block, and why
+        self.peeled: set[object] = set()  # loops whose first iteration is unlike the others
         self.failed_blocks = 0
         self._share = share
         self.start_again()

@@ -5,6 +5,7 @@ from typing import Any
 
 from guardcache._executor.state.variables import Function, Variable
 from guardcache._inspect.bytecode import ITERATOR_SLOTS, Instruction, decode
+from guardcache._inspect.flow import Flow, flow_of
 from guardcache.sir import Location
 
 
@@ -19,6 +20,7 @@ class SymbolicFrame:
     def __init__(self, function: Function, arguments: dict[str, Variable]) -> None:
         self.function = function
         self.instructions = decode(function.code)
+        self.own_flow: Flow | None = None  # if the instructions have been rewritten
         cells = zip(function.code.co_freevars, function.closure, strict=True)
         self.locals = arguments | dict(cells)
         self.stack: list[Variable] = []
@@ -27,6 +29,10 @@ class SymbolicFrame:
         self.waiting_rules = 0  # that have made a call, and have more to do when it returns
         self.is_resumable = False  # whether real frames can take over from it and all its callers
         self.called_at = 0  # the time of the instruction that called it
+
+    @property
+    def flow(self) -> Flow:
+        return self.own_flow or flow_of(self.function.code)
 
     @property
     def instruction(self) -> Instruction:

@@ -44,6 +44,7 @@ class PathState:
         self.origins: dict[Variable, Any] = {}  # how statements have made tensors
         self.open_blocks: list[Any] = []  # the outermost first
         self.rounds: dict[tuple[SymbolicFrame, int], tuple[int, int]] = {}  # of unrolled `while`s
+        self.first_rounds: set[tuple[SymbolicFrame, int]] = set()  # of `while`s, being peeled
         self.foldable: list[object] = []  # loops whose numbers unrolling would make constants
         self.externals: dict[ExprNodeBase, External] = {}
         self.computed_reads: dict[tuple[Variable, str, int], Variable] = {}

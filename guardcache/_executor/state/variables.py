@@ -48,11 +48,19 @@ class Constant(Variable):
     value: Any
 
 
+class Magnitude(NamedTuple):
+    """An int is no further from zero than `most`, as long as these numbers are modest."""
+
+    most: int
+    numbers: frozenset[Number]
+
+
 @dataclass(eq=False)
 class GraphValue(Variable):
     """An array or a NumPy scalar. The meta of its symbol is known; its contents are not."""
 
     oracle: SizeOracle = field(default_factory=SizeOracle)  # knows the variables in its shape
+    magnitude: Magnitude | None = None  # of a Python int
 
     @property
     def meta(self) -> MetaInfo:
@@ -230,6 +238,7 @@ class Span(NamedTuple):
 
     bounds: Callable[[], list[Variable]]  # of the range of the index
     item: Callable[[Variable], Variable] | None = None  # None if it is the index itself
+    is_rest: bool = False  # of a loop whose first iteration has been unrolled
 
     def at(self, index: Variable) -> Variable:
         return self.item(index) if self.item else index
@@ -358,6 +367,7 @@ class Super(Variable):
 
 
 NULL = Variable()  # CPython's empty stack slot
+UNSURE = Variable()  # in a cell that some paths through a loop or a branch leave empty
 NONE = Constant(None)
 
 
@@ -367,6 +377,11 @@ def new_tuple(items: collections.abc.Iterable[Variable]) -> Sequence:
 
 def new_list(items: collections.abc.Iterable[Variable]) -> Sequence:
     return Sequence(Constant(list), list(items))
+
+
+def is_same(held: Variable | None, stored: Variable) -> bool:
+    """Whether a store would change nothing, as the one that ends `self.x += 1` for an array."""
+    return held is stored or (type(held) is External and held.examined is stored)
 
 
 def parts_of(variable: Variable) -> list[Variable]:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from guardcache._ops import ERRORS, RAISE
 from guardcache.backends.eager._expressions import (
     NodeBuilder,
     is_expression,
@@ -18,6 +19,7 @@ from guardcache.backends.eager._expressions import (
     operands,
     position,
 )
+from guardcache.backends.eager._loops import break_if_not, break_unless, direct_targets
 from guardcache.sir import Graph, Statement, StatementKind, Symbol
 from guardcache.sir.internal import BUILD, Control, Recovery, is_large, recovery_of, symbols_in
 
@@ -44,6 +46,7 @@ class BodyWriter:
         self._held = held
         self._body: list[ast.stmt] = []
         self.variables: dict[Symbol, str] = {}
+        self._targets: dict[Symbol, str] = {}  # results of blocks that are made in their place
         self._numbers = itertools.count()
         self._deferred: dict[Symbol, _Deferred] = {}  # in program order
         self._reads_left: defaultdict[Symbol, int] = defaultdict(int)
@@ -115,7 +118,9 @@ class BodyWriter:
         if statement.location:
             builder.at = position(statement.location.line)
 
-        if is_expression(statement):
+        if statement.op is RAISE.op and statement.args[0] in ERRORS:
+            self._emit([builder.raising(statement)], self._reads, ())
+        elif is_expression(statement):
             node = builder.expression(statement)
             if not defer:
                 self._emit([self._bind(statement, node)], self._reads, statement.outputs)
@@ -169,26 +174,39 @@ class BodyWriter:
         small = {each for each in symbols if each.meta and not each.meta.shape}  # not worth a `del`
         self._body, self._held = [], {*block.inputs, *small}
         values = [*block.outputs[control.has_test :], *block.outputs[: control.has_test]]
-        is_test_stale = control.has_test and bool(results)  # once those are assigned
+        outputs, test = values[: len(results)], values[len(results) :]
+        self._targets |= direct_targets(block, outputs, results, self.variables)
         self._write_all(block.statements, values, recovers=False)
         builder.keeps_identity, at = False, builder.at
-        targets = results + [self._new_variable(Symbol("goes on"))] * is_test_stale
-        nodes = self._assignments(targets, values[: len(targets)])
-        if control.has_test:
-            test = builder.load(targets[-1]) if is_test_stale else builder.value(values[-1])
-            nodes.append(ast.If(ast.UnaryOp(ast.Not(), test, **at), [ast.Break(**at)], [], **at))
-        self._emit(nodes, self._reads, ())
+        if not test:
+            self._emit(self._assignments(results, outputs), self._reads, ())
+        elif self._is_flag_of_a_branch(block, test[0]):
+            self._emit(self._assignments(results, outputs), self._reads, ())
+            self._body = break_unless(self._body, self.variables[test[0]], at)
+        elif [self._targets.get(each) for each in outputs] == results:
+            self._emit([break_if_not(builder.value(test[0]), at)], self._reads, ())
+        else:  # the test may read what is about to be assigned
+            flag = self._new_variable(Symbol("goes on"))
+            nodes = self._assignments([*results, flag], values)
+            self._emit([*nodes, break_if_not(builder.load(flag), at)], self._reads, ())
         body, (self._body, self._held) = self._body, outer
         return body
+
+    def _is_flag_of_a_branch(self, block: Graph, test: Symbol) -> bool:
+        """Whether the block ends with an `if` that decides no more by `test` than to go on."""
+        last = block.statements[-1] if block.statements else None
+        is_branch = last is not None and len(last.blocks) == 2 and test in last.outputs
+        return is_branch and block.outputs.count(test) == 1
 
     def _assignments(self, names: list[str], values: Sequence[Any]) -> list[ast.stmt]:
         """Assign all at once. One by one is quicker, if no value reads an earlier target."""
         builder, at = self.builder, self.builder.at
-        pairs, is_tangled = [], False
-        for position_, (name, value) in enumerate(zip(names, values, strict=True)):
+        pairs: list[tuple[ast.Name, ast.expr]] = []
+        is_tangled = False
+        for name, value in zip(names, values, strict=True):
             start, node = len(self._reads), builder.value(value)
             read = {self.variables[symbol] for symbol in self._reads[start:]}
-            is_tangled |= not read.isdisjoint(names[:position_])
+            is_tangled |= not read.isdisjoint(target.id for target, _ in pairs)
             if not (type(node) is ast.Name and node.id == name):
                 pairs.append((builder.store(name), node))
         if not is_tangled or len(pairs) < 2:
@@ -203,6 +221,8 @@ class BodyWriter:
         if statement.kind is StatementKind.PYTHON and statement.op is not BUILD:
             return False
         output = statement.outputs[0]
+        if output in self._targets:
+            return False
         return self._reads_left[output] == 1 and not (output.named and is_large(output))
 
     def _prepare(self, symbols: list[Symbol], keep_others: bool) -> None:
@@ -262,5 +282,5 @@ class BodyWriter:
             self._body.append(ast.Delete(dead, **at))
 
     def _new_variable(self, symbol: Symbol) -> str:
-        name = self.variables[symbol] = f"v{next(self._numbers)}"
+        name = self.variables[symbol] = self._targets.get(symbol) or f"v{next(self._numbers)}"
         return name

@@ -2,12 +2,13 @@
 
 import ast
 import functools
+import itertools
 import operator
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from guardcache._ops import SIZE_OF
+from guardcache._ops import ERRORS, SIZE_OF
 from guardcache.sir import Statement, StatementKind, Symbol
 from guardcache.sir.internal import BINARY, BUILD, COMPARISON, CONSTANT, IN_PLACE, UNARY, symbols_in
 
@@ -15,6 +16,8 @@ _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
 _LITERAL_TYPE_IDS = frozenset(map(id, _LITERALS))
 _BASIC_INDEX_TYPES = frozenset({int, type(None), type(Ellipsis)})
 _RESERVED = ("__debug__", "None", "True", "False")
+_CHOICES: dict[Callable[..., Any], ast.cmpop] = {min: ast.Gt(), max: ast.Lt()}
+_OF_NUMBERS = (StatementKind.NUMPY, StatementKind.SYMBOLIC)
 _LOAD, _STORE = ast.Load(), ast.Store()
 
 
@@ -83,6 +86,7 @@ class NodeBuilder:
         self._constant_names: dict[Hashable, str] = {}
         self._loads: dict[tuple[str, int], ast.Name] = {}
         self._read = read
+        self._choices = itertools.count()
 
     def load(self, name: str) -> ast.Name:
         # The compiler only reads nodes, so those of an unrolled loop can be shared.
@@ -136,6 +140,8 @@ class NodeBuilder:
             return ast.Compare(nodes[0], [COMPARISON[function]], [nodes[1]], **at)
         if _is_in(function, UNARY):
             return ast.UnaryOp(UNARY[function], nodes[0], **at)
+        if _is_in(function, _CHOICES) and len(nodes) == 2 and statement.kind in _OF_NUMBERS:
+            return self._choice(_CHOICES[function], *nodes)
         if op is BUILD or op is CONSTANT:
             return nodes[0]
         if op is SIZE_OF.op:
@@ -163,10 +169,29 @@ class NodeBuilder:
         """`result = target; result += value`, for any in-place operator."""
         target, value = self._values(statement.args)
         node = IN_PLACE[statement.op.function]
-        return [
-            ast.Assign([self.store(result)], target, **self.at),
-            ast.AugAssign(self.store(result), node, value, **self.at),
-        ]
+        is_there = type(target) is ast.Name and target.id == result
+        first = [] if is_there else [ast.Assign([self.store(result)], target, **self.at)]
+        return [*first, ast.AugAssign(self.store(result), node, value, **self.at)]
+
+    def raising(self, statement: Statement) -> ast.stmt:
+        """A real `raise`, so that the traceback ends at the user's line."""
+        (name, *values), at = statement.args, self.at
+        args = self._values(values)
+        if formats := statement.kwargs.get("formats"):
+            specifications = [ast.JoinedStr([self.value(each)], **at) for each in formats]
+            pairs = zip(args, specifications, strict=True)
+            args = [ast.JoinedStr([ast.FormattedValue(a, -1, b, **at) for a, b in pairs], **at)]
+        return ast.Raise(ast.Call(self.value(ERRORS[name]), args, [], **at), None, **at)
+
+    def _choice(self, test: ast.cmpop, first: ast.expr, second: ast.expr) -> ast.expr:
+        """`min` or `max` of two scalars, without the call, which costs more than the comparison."""
+        names = [f"m{next(self._choices)}" for _ in range(2)]
+        left, right = (
+            ast.NamedExpr(self.store(name), node, **self.at)
+            for name, node in zip(names, (first, second), strict=True)
+        )
+        is_second = ast.Compare(left, [test], [right], **self.at)
+        return ast.IfExp(is_second, self.load(names[1]), self.load(names[0]), **self.at)
 
     def _values(self, values: Any) -> list[ast.expr]:
         return [self.value(value) for value in values]

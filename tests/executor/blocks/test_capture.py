@@ -8,6 +8,7 @@ import pytest
 import guardcache
 from guardcache.sir import validate
 from tests.conftest import assert_same, run_both
+from tests.executor.blocks.idioms import IDIOMS
 from tests.executor.blocks.programs import PROGRAMS, numbers
 
 
@@ -244,3 +245,55 @@ def test_tensors_and_their_gradients():
         outcomes.append((result.tolist(), w.grad.tolist()))
     assert outcomes[0] == outcomes[1] == outcomes[2]
     assert (guardcache.stats(wrapper).hits, sir_of(wrapper).count("for ")) == (1, 1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", IDIOMS)
+def test_an_idiom_gets_a_block(name, dynamic):
+    function, argument_sets = IDIOMS[name]
+    wrapper = guardcache.jit(function, fullgraph=True, dynamic=dynamic)
+    for args in argument_sets * 2:
+        run_both(function, wrapper, args)
+    assert guardcache.stats(wrapper).hits >= len(argument_sets)
+    assert any(word in sir_of(wrapper) for word in ("for ", "while "))
+    assert sir_of(wrapper).count("\n") < 150
+
+
+def test_an_arm_raises_with_the_line_and_the_message_of_python():
+    def function(x):
+        for i in range(len(x)):
+            if x[i] > 5:
+                raise AssertionError
+            if x[i] == 0:
+                raise np.linalg.LinAlgError(f"pivot {i} of {len(x)} is {x[i]:.2f}")
+            x[i] = 1 / x[i]
+
+    wrapper = guardcache.jit(function, fullgraph=True)
+    for last in (0, 9):
+        outcomes = []
+        for each in (wrapper, function):
+            x = np.append(np.full(11, 2.0), last)
+            with pytest.raises((AssertionError, np.linalg.LinAlgError)) as caught:
+                each(x)
+            outcomes.append((x, caught.type, str(caught.value), caught.traceback[-1].lineno))
+        assert_same(*outcomes)
+    assert guardcache.stats(wrapper).hits == 1
+
+
+def test_a_generator_that_is_used_again_keeps_its_place():
+    def function(x):
+        signs = (value > 0 for value in x)
+        return any(signs), len(list(signs))
+
+    run_both(function, guardcache.jit(function), (np.arange(-3.0, 9),))
+
+
+def test_the_shape_of_an_array_that_has_another_name_is_set_for_real():
+    def function(x):
+        y = x + 1
+        z = np.asarray(y)
+        y.shape = -1
+        x.shape = 1, -1
+        return z
+
+    run_both(function, guardcache.jit(function), (np.ones((2, 3)),))
