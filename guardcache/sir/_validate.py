@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from guardcache.sir._blocks import control_statement
+from guardcache.sir._blocks import all_statements, control_statement
 from guardcache.sir._functional.graph import FunctionalGraph
 from guardcache.sir._functional.operators import WRITE_BACK
 from guardcache.sir._graph import Graph
@@ -71,7 +71,7 @@ def _check_blocks(statement: Statement, control: Control) -> None:
 def _check_functional(graph: FunctionalGraph, index: int) -> None:
     statement = graph.statements[index]
     if statement.op is not WRITE_BACK:
-        if statement.mutates:
+        if any(each.mutates for each in all_statements([statement])):
             raise ValueError("only a write-back may mutate in a functional graph")
         if index and graph.statements[index - 1].op is WRITE_BACK:
             raise ValueError("only write-backs may follow a write-back")

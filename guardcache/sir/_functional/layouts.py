@@ -112,6 +112,8 @@ class Layouts:
 
 def depends_on_layout(statement: Statement) -> bool:
     """Whether the values of the result change with the strides of an argument."""
+    if statement.blocks:
+        return any(depends_on_layout(s) for block in statement.blocks for s in block.statements)
     if statement.primitive.name in ("reshape", "ravel", "flatten"):
         return statement.operands.get("order") in ("A", "K")
     return statement.primitive.reads_layout

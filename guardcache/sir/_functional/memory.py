@@ -9,7 +9,7 @@ from typing import NoReturn
 from guardcache.sir._functional.graph import FunctionalizationError
 from guardcache.sir._functional.layouts import Layouts, depends_on_layout
 from guardcache.sir._functional.overlap import copy_gives_same_result
-from guardcache.sir._functional.views import VIEWS, View, is_immutable, relation_of
+from guardcache.sir._functional.views import VIEWS, View, is_immutable, relation_of, returns_views
 from guardcache.sir._graph import Graph
 from guardcache.sir._meta import ValueKind
 from guardcache.sir._primitive import Relation
@@ -70,6 +70,8 @@ class Memory:
         sources = [symbol for symbol in sources if not is_immutable(symbol)]
         if is_opaque:
             self._escapes.update({self.base(symbol): statement for symbol in sources})
+        if returns_views(statement):  # they may view each other
+            sources += [symbol for symbol in statement.outputs if not is_immutable(symbol)]
         for output in statement.outputs if sources or statement.primitive.read_only else ():
             if is_immutable(output):
                 continue
@@ -93,19 +95,21 @@ class Memory:
         for symbol in statement.inputs:
             base = self.base(symbol)
             if base in self._uncertain_writes:
-                _refuse(
+                refuse(
                     self._uncertain_writes[base],
                     f"it may or may not change {symbol}, which is read",
                 )
             written = self._group(symbol) & self._written
             if written and depends_on_layout(statement):
-                _refuse(statement, f"it depends on the layout of {symbol}, which was written to")
+                refuse(statement, f"it depends on the layout of {symbol}, which was written to")
         if statement.kind is StatementKind.PYTHON and self._written & self._inputs:
-            _refuse(statement, "Python code runs before a mutated input is written back")
+            refuse(statement, "Python code runs before a mutated input is written back")
 
     def _note_write(self, statement: Statement) -> None:
-        if statement.aliases and statement.outputs:
-            _refuse(statement, "it both writes to an array and returns a view")
+        if statement.blocks:
+            self._check_blocks(statement)
+        elif statement.aliases and statement.outputs:
+            refuse(statement, "it both writes to an array and returns a view")
         for target in statement.mutates:
             self._check_target(statement, target)
             for other in dict.fromkeys(statement.inputs):
@@ -116,26 +120,36 @@ class Memory:
             for base in self._group(target):
                 if base in self._escapes:
                     holder = format_statement(self._escapes[base])
-                    _refuse(statement, f"`{holder}` may have kept {base}")
+                    refuse(statement, f"`{holder}` may have kept {base}")
                 if base is self.base(target):
                     continue
                 if base in self._inputs:
-                    _refuse(statement, f"{target} may or may not be a view of the input {base}")
+                    refuse(statement, f"{target} may or may not be a view of the input {base}")
                 self._uncertain_writes.setdefault(base, statement)
+
+    def _check_blocks(self, statement: Statement) -> None:
+        """A block takes each of its inputs for memory of its own."""
+        for target in statement.mutates:
+            if target in statement.aliases:
+                refuse(statement, f"it writes to {target}, and may hand on a view of it")
+            if sum(self.base(each) in self._group(target) for each in statement.inputs) > 1:
+                refuse(statement, f"it writes to {target}, which may overlap another argument")
+        if depends_on_layout(statement):
+            refuse(statement, "it writes to an array, and depends on the layout of one")
 
     def _check_target(self, statement: Statement, target: Symbol) -> None:
         if not is_array(target) or statement.kind is StatementKind.PYTHON:
-            _refuse(statement, f"it changes {target}, and only writes to NumPy arrays are followed")
+            refuse(statement, f"it changes {target}, and only writes to NumPy arrays are followed")
         if self.base(target) in self._inputs:
             for other in self._graph.inputs:
                 if other.meta and other.meta.kind is ValueKind.TENSOR:
-                    _refuse(statement, f"{target} may share memory with the tensor {other}")
+                    refuse(statement, f"{target} may share memory with the tensor {other}")
         for view in self._possible_chain(target):
             self._view_steps += 1
             if self._view_steps > MAX_VIEW_STEPS:
-                _refuse(statement, f"the writes go through more than {MAX_VIEW_STEPS} views in all")
+                refuse(statement, f"the writes go through more than {MAX_VIEW_STEPS} views in all")
             if view.relation in (Relation.OTHER_VIEW, Relation.UNKNOWN):
-                _refuse(statement, f"a write through `{view.statement.op}` is not followed")
+                refuse(statement, f"a write through `{view.statement.op}` is not followed")
 
     def _possible_chain(self, symbol: Symbol) -> Iterator[View]:
         """The certain and possible views from `symbol` upwards, as far as the first unknown one."""
@@ -149,19 +163,19 @@ class Memory:
         chains = list(self.chain(target)), list(self.chain(other))
         has_same_base = self.base(other) is self.base(target)
         if not copy_gives_same_result(statement, target, other, chains if has_same_base else None):
-            _refuse(statement, f"it writes to {target}, which may overlap its argument {other}")
+            refuse(statement, f"it writes to {target}, which may overlap its argument {other}")
 
     def _check_output(self, symbol: Symbol) -> None:
         base = self.base(symbol)
         if base in self._uncertain_writes:
-            _refuse(
+            refuse(
                 self._uncertain_writes[base],
                 f"it may or may not change {symbol}, which is returned",
             )
         if self._group(symbol) & self._inputs & self._written:
             for view in self._possible_chain(symbol):
                 if view.relation not in VIEWS:
-                    _refuse(view.statement, "it may or may not return a view of a mutated input")
+                    refuse(view.statement, "it may or may not return a view of a mutated input")
 
 
 def analyze(graph: Graph) -> Memory:
@@ -194,9 +208,8 @@ def _connected_to_later_writes(graph: Graph) -> set[Statement]:
     return found
 
 
-def _refuse(statement: Statement, reason: str) -> NoReturn:
+def refuse(statement: Statement, reason: str) -> NoReturn:
     location = statement.location
     place = f" at {location.file}:{location.line}" if location else ""
-    raise FunctionalizationError(
-        f"cannot functionalize `{format_statement(statement)}`{place}: {reason}"
-    )
+    text = statement.op.name if statement.blocks else format_statement(statement)
+    raise FunctionalizationError(f"cannot functionalize `{text}`{place}: {reason}")

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from guardcache.sir._blocks import all_statements, control_statement
 from guardcache.sir._functional import operators
 from guardcache.sir._functional.graph import FunctionalGraph
-from guardcache.sir._functional.memory import analyze
+from guardcache.sir._functional.memory import Memory, analyze, refuse
 from guardcache.sir._functional.reuse import reuse_dead_targets
 from guardcache.sir._functional.views import View, inverse_permutation
 from guardcache.sir._graph import Graph
 from guardcache.sir._primitive import Relation
 from guardcache.sir._statement import (
+    Control,
     Location,
     Op,
     Statement,
@@ -37,7 +40,11 @@ def functionalize(sir: Graph) -> FunctionalGraph:
     if not isinstance(sir, Graph):
         raise TypeError(f"sir must be a Graph, not {type(sir).__name__}")
     validate(sir)
-    result = _Rewriter(sir).run()
+    statements = list(all_statements(sir.statements))
+    graphs = [sir, *(block for each in statements for block in each.blocks)]
+    names = {symbol.name for each in statements for symbol in each.outputs}
+    names.update(symbol.name for graph in graphs for symbol in graph.inputs)
+    result = _Rewriter(sir, analyze(sir), names, itertools.count(1)).run()
     validate(result)
     return result
 
@@ -45,14 +52,13 @@ def functionalize(sir: Graph) -> FunctionalGraph:
 class _Rewriter:
     """Symbols of the original graph stand for memory; those of the new graph for values."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._memory = analyze(graph)
+    def __init__(
+        self, graph: Graph, memory: Memory, names: set[str], serials: Iterator[int]
+    ) -> None:
+        self._graph, self._memory = graph, memory
+        self._names, self._serials = names, serials  # shared with the rewriters of blocks
         self._statements: list[Statement] = []
         self._location: Location | None = None
-        self._names = {s.name for each in graph.statements for s in each.outputs}
-        self._names.update(symbol.name for symbol in graph.inputs)
-        self._serials = itertools.count(1)
         self._latest = {symbol: symbol for symbol in graph.inputs}  # lacks views that are stale
         self._views_of: dict[Symbol, list[Symbol]] = {}  # by base: those that are in `_latest`
         self._used_arguments: dict[Statement, dict[Symbol, Symbol]] = {}
@@ -61,7 +67,9 @@ class _Rewriter:
         graph = self._graph
         for statement in graph.statements:
             self._location = statement.location
-            if statement.mutates:
+            if isinstance(statement.op.function, Control):
+                self._rewrite_blocks(statement, statement.op.function)
+            elif statement.mutates:
                 self._rewrite_write(statement)
             else:
                 self._rewrite_read(statement)
@@ -96,6 +104,33 @@ class _Rewriter:
         results = dict(zip(inner.mutates, self._update(inner), strict=True))
         for target in targets:
             self._store(target, results[values[target]])
+        self._define(statement, values)
+
+    def _rewrite_blocks(self, statement: Statement, control: Control) -> None:
+        """Each array that the blocks write to becomes an output, which a loop also carries."""
+        head, carried, captured = control.split(statement.args)
+        written = [at for at, each in enumerate(captured) if each in statement.mutates]
+        order = written + [at for at in range(len(captured)) if at not in written]
+        blocks = []
+        for block in control.blocks:
+            memory = Memory(block, may_assume_layouts=False)
+            pure = _Rewriter(block, memory, self._names, self._serials).run()
+            new_values = dict(each.args for each in pure.write_backs)
+            statements = pure.statements[: len(pure.statements) - len(new_values)]
+            own = len(block.inputs) - len(captured)
+            passed = [block.inputs[own + at] for at in order]
+            results = [new_values.pop(each, each) for each in passed[: len(written)]]
+            if new_values:
+                refuse(statement, "it writes to an array that one iteration hands to the next")
+            inputs = [*block.inputs[:own], *passed]
+            blocks.append(Graph(inputs, [*pure.outputs, *results], statements))
+        values = self._arguments(statement)
+        args = map_symbols((*head, *carried, *(captured[at] for at in order)), values.__getitem__)
+        stored = {captured[at]: self._new_symbol(captured[at]) for at in written}
+        outputs = (*statement.outputs, *stored.values())
+        self._add(control_statement(control.name, args, blocks, outputs, statement.location))
+        for target, value in stored.items():
+            self._store(target, value)
         self._define(statement, values)
 
     def _stores_a_view_in_its_place(self, statement: Statement) -> bool:

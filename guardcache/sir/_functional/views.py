@@ -29,6 +29,23 @@ def is_immutable(symbol: Symbol) -> bool:
     return symbol.meta is not None and symbol.meta.kind in (ValueKind.SCALAR, ValueKind.NUMBER)
 
 
+def returns_views(statement: Statement) -> bool:
+    """Whether a block of it may return a view, or return one array twice."""
+    for block in statement.blocks:
+        arrays = [symbol for symbol in block.outputs if not is_immutable(symbol)]
+        makers = [each for each in block.statements if not {*each.outputs}.isdisjoint(arrays)]
+        if len({*arrays}) < len(arrays) or any(
+            returns_views(each) if each.blocks and not each.aliases else _may_view(each)
+            for each in makers
+        ):
+            return True
+    return False
+
+
+def _may_view(statement: Statement) -> bool:
+    return bool(statement.aliases) or statement.primitive.read_only
+
+
 def relation_of(statement: Statement, output: Symbol) -> Relation:
     """Classify `output` as far as is possible without knowing a layout."""
     source = statement.args[0] if statement.args else None
