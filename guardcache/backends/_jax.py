@@ -11,6 +11,7 @@ import numpy as np
 
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.forks import started_before_fork
+from guardcache.backends._jax_blocks import compile_control
 from guardcache.backends._offload.target import Array, Function, Target
 from guardcache.backends.timing import current_timer
 from guardcache.frameworks.loading import import_part
@@ -192,6 +193,7 @@ _JAX = Target(
     compile=_compile,
     infer=_infer,
     why_unavailable=_why_unavailable,
+    compile_control=compile_control,
 )
 
 TARGETS = {"jax": _JAX}

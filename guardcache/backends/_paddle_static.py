@@ -4,6 +4,7 @@ A run becomes three parts. The arithmetic on sizes comes first, in Python, and t
 Views that leave the run are taken last, in dygraph mode, because a program would give copies.
 """
 
+import functools
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -13,11 +14,12 @@ import paddle
 
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.quiet import quietly
+from guardcache.backends._offload.effects import why_not_pure
 from guardcache.backends.eager import compile_function
 from guardcache.frameworks.capture import CALL_LAYER
 from guardcache.frameworks.loading import import_part
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import map_symbols, meta_of
+from guardcache.sir.internal import Control, map_symbols, meta_of
 
 _calls, _runtime = import_part("paddle", "calls"), import_part("paddle", "runtime")
 _CAPTURE = import_part("paddle", "capture").CAPTURE
@@ -43,8 +45,13 @@ def _try(statement: Statement) -> None:
     if statement.op is CALL_LAYER:
         raise NotLoweredError("the layer could not be opened")
     op = statement.op
-    is_member = op.method or op.attribute
-    if not (is_member or _calls.is_python_operator(op) or _CAPTURE.function_name(op.function)):
+    if statement.blocks and (reason := why_not_pure(statement)):
+        raise NotLoweredError(reason)
+    for block in statement.blocks:
+        for each in block.statements:
+            _try(each)
+    is_known = op.method or op.attribute or statement.blocks
+    if not (is_known or _calls.is_python_operator(op) or _CAPTURE.function_name(op.function)):
         raise NotLoweredError("it is no operator of Paddle")  # and may run the user's code
     with _runtime.building() as builder:
         _Writer(builder).write(statement)
@@ -100,7 +107,7 @@ def _views_among(statements: list[Statement], outputs: Sequence[Symbol]) -> list
     """Those that lead to an output and may give a view of an operand, or that very tensor."""
     wanted, views = set(outputs), []
     for each in reversed(statements):
-        if each.aliases and wanted.intersection(each.outputs):
+        if each.aliases and not each.blocks and wanted.intersection(each.outputs):
             wanted.update(each.inputs)
             views.append(each)
     return views[::-1]
@@ -122,7 +129,10 @@ class _Writer:
             (statement.args, dict(statement.kwargs)), lambda symbol: self._read(symbol, statement)
         )
         count = self._builder.count(_UPDATES_STATISTICS) if statement.mutates else None
-        result = statement.op(*args, **kwargs)
+        if isinstance(control := statement.op.function, Control):
+            result = self._control(control, args)
+        else:
+            result = statement.op(*args, **kwargs)
         if count is not None and count == self._builder.count(_UPDATES_STATISTICS):
             raise NotLoweredError("it writes to a tensor")
         results = result if statement.unpacks else [result]
@@ -131,6 +141,28 @@ class _Writer:
                 raise NotLoweredError("it gives something other than tensors")
             self._builder.conform(value, symbol.meta)
             self.values[symbol] = value
+
+    def _control(self, control: Control, args: Sequence[Any]) -> Any:
+        head, carried, captured = control.split(args)
+
+        def write(block: Graph, *inputs: Any) -> list[Any]:
+            self.values.update(zip(block.inputs, (*inputs, *captured), strict=True))
+            for each in block.statements:
+                self.write(each)
+            self._builder.refuse_draws()
+            return [self.values[symbol] for symbol in block.outputs]
+
+        def iterate(_: Any, *inputs: Any) -> list[Any]:
+            test, *results = write(control.blocks[0], *inputs)
+            return [_truth(test), *results]
+
+        if control.name == "if":
+            arms = [functools.partial(write, block) for block in control.blocks]
+            results = paddle.static.nn.cond(_truth(head[0]), *arms)
+            return results if isinstance(results, list | tuple) else [results]
+        # Paddle tests before each iteration, so the test is carried too, and is true at first.
+        first = [paddle.full([], True, paddle.bool), *carried]
+        return paddle.static.nn.while_loop(lambda test, *_: test, iterate, first)[1:]
 
     def _read(self, symbol: Symbol, statement: Statement) -> Any:
         if symbol.meta is not None and symbol.meta.kind is ValueKind.NUMBER:
@@ -149,7 +181,7 @@ class _Writer:
         result = meta_of(statement.outputs[0])
         if statement.op.function in _SCALINGS and result.dtype in (paddle.float32, paddle.float64):
             dtype = result.dtype
-        elif meta_of(symbol).python_type is int and _takes_sizes(statement):
+        elif meta_of(symbol).value is not None and _takes_sizes(statement):
             dtype = paddle.int64
         else:
             raise NotLoweredError("it takes a number that varies")
@@ -160,6 +192,12 @@ class _Writer:
             self.feeds.append(Statement(_FULL, args, {}, (tensor,), kind=StatementKind.PYTHON))
             self.values[symbol, dtype] = self._input(tensor)
         return self.values[symbol, dtype]
+
+
+def _truth(value: Any) -> Any:
+    return (
+        value.reshape([]).astype(paddle.bool) if value.ndim or value.dtype != paddle.bool else value
+    )
 
 
 def _takes_sizes(statement: Statement) -> bool:

@@ -11,7 +11,7 @@ from guardcache._ops.custom import converter_of, custom_call
 from guardcache._ops.lowering import NotLoweredError
 from guardcache._support.settings import run_isolated
 from guardcache._support.signals import uninterrupted
-from guardcache.backends._offload.effects import overlapping_stores, written_by
+from guardcache.backends._offload.effects import overlapping_stores, why_not_pure, written_by
 from guardcache.backends._offload.target import Function, TensorCompiler
 from guardcache.backends._offload.variants import Variants
 from guardcache.backends.timing import current_timer
@@ -42,7 +42,11 @@ def tensor_compiler(compiler: str | Function) -> TensorCompiler:
     def why_not_compiled(statements: Sequence[Statement]) -> dict[Statement, str]:
         reasons = _why_not_by_inductor(statements) if is_inductor else {}
         for each in statements:
-            if custom_call(each) and not converter_of(each, converter_name):
+            if each.blocks:
+                inner = [s for block in each.blocks for s in block.statements]
+                if reason := why_not_pure(each) or next(iter(why_not_compiled(inner).values()), ""):
+                    reasons[each] = reason
+            elif custom_call(each) and not converter_of(each, converter_name):
                 reasons[each] = "it has no torch converter"
             elif reason := _part("fx").why_not_in_graph(each):
                 reasons[each] = reason

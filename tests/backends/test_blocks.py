@@ -44,7 +44,7 @@ def test_the_body_of_a_loop_is_a_kernel():
     pytest.importorskip("torch")
     function, argument_sets = PROGRAMS["swap_in_time"]
     text = check(function, argument_sets[:1], "torch")
-    assert "ran in Python 1 times, as torch takes no such statement" in text
+    assert "ran in Python 1 times, as torch does not take it whole" in text
     assert "# on torch, 30 times: add, truediv" in text
 
 
@@ -107,3 +107,166 @@ def test_an_error_in_a_compiled_body_leaves_the_earlier_writes():
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         compiled(seen, torch.ones(5), torch.arange(12)[:, None])
     assert seen.tolist() == [1] * 5 + [0] * 7
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The text of each program that `jax.jit` is called on."""
+    jax, texts = pytest.importorskip("jax"), []
+    jit = jax.jit
+
+    def spy(function, static_argnums=(), **options):
+        def call(*operands):
+            texts.append(str(jax.make_jaxpr(function, static_argnums)(*operands)))
+            return jit(function, static_argnums=static_argnums, **options)(*operands)
+
+        return call
+
+    guardcache.backends.registry.load("jax")
+    monkeypatch.setattr(jax, "jit", spy)
+    return texts
+
+
+WHOLE_ON_JAX = {
+    "either_arm": ["cond["],
+    "one_arm_writes": ["cond["],
+    "accumulate": ["while[", "dynamic_slice["],
+    "largest_or_zero": ["while[", "cond["],
+    "substitute": ["while[", "dynamic_update_slice"],
+    "converge": ["while[", "cond["],
+    "sieve": ["while[", "cond[", "dynamic_update_slice"],
+    "sparse_product": ["while["],
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_ON_JAX)
+def test_jax_gets_its_own_control_flow(name, traced):
+    assert "ran in Python" not in check(*PROGRAMS[name], "jax")
+    assert any(all(word in text for word in WHOLE_ON_JAX[name]) for text in traced)
+
+
+def gather(out, x, places):
+    for i in range(len(places)):
+        out[..., i] = x[places[i]]
+
+
+def divide(out, x, places):
+    for i in range(len(places)):
+        out[i] = 100 // (5 - i)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "error"),
+    [
+        (gather, np.ones(5), IndexError),
+        (gather, np.where(np.arange(12) == 5, np.nan, 1), ValueError),
+        (gather, np.arange(12) * 30, OverflowError),
+        (divide, np.ones(5), ZeroDivisionError),
+    ],
+)
+def test_an_error_in_a_loop_on_jax_comes_after_the_earlier_stores(function, x, error):
+    pytest.importorskip("jax")
+    compiled, outs = guardcache.jit(function, backend="jax"), []
+    for each in (function, compiled):
+        outs.append(np.zeros(12, np.int8))
+        with pytest.raises(error):
+            each(outs[-1], x, np.arange(12))
+    assert outs[0].any()
+    assert_alike(*outs)
+
+
+def test_jax_keeps_which_results_are_one_array():
+    def step(a, b, steps):
+        for i in range(steps):
+            a, b = b, (a + b if i % 2 else b)
+        return a, b
+
+    pytest.importorskip("jax")
+    compiled = guardcache.jit(step, backend="jax", fullgraph=True)
+    for steps in (9, 10, 0, 1, 2):
+        given = np.ones(3), np.arange(3.0)
+        ours, theirs = ((*given, *each(*given, steps)) for each in (compiled, step))
+        assert_alike(ours, theirs)
+        assert [a is b for a in ours for b in ours] == [a is b for a in theirs for b in theirs]
+    assert "ran in Python" not in str(guardcache.explain(compiled))
+
+
+def test_a_loop_on_jax_runs_in_python_if_its_arrays_overlap():
+    def shift(out, x):
+        for i in range(12):
+            out[i] = x[-12 + i] + 1
+
+    pytest.importorskip("jax")
+    compiled, memory = guardcache.jit(shift, backend="jax"), np.zeros(13)
+    compiled(np.zeros(12), np.zeros(12))
+    compiled(memory[1:], memory[:-1])
+    assert memory.tolist() == list(range(13))
+    text = str(guardcache.explain(compiled))
+    assert "# on jax, 1 times: for" in text
+    assert "ran in Python 1 times, as out is written to, and may share memory with x" in text
+
+
+def halve(x):
+    y = x.exp() + x[0] if x.sum() > 0 else x * -2
+    while y.max() > 1:
+        y = y / 2 if y.min() > 2 else y * 0.75
+    return y
+
+
+INPUTS = [[3.0, 1, 2], [-3.0, 1, -9], [-0.1, 0, 0]]
+
+
+@pytest.mark.parametrize("compiler", ["eager", "aot_eager", "inductor"])
+def test_fx_gets_cond_and_while_loop(compiler):
+    torch = pytest.importorskip("torch")
+    targets = []
+
+    def spy(module, examples):
+        graphs = [each.graph for each in module.modules()]
+        targets.extend(node.target for graph in graphs for node in graph.nodes)
+        return torch._dynamo.lookup_backend(compiler)(module, examples)
+
+    backend = "inductor" if compiler == "inductor" else guardcache.backends.fx(spy)
+    compiled = guardcache.jit(halve, backend=backend, fullgraph=True)
+    for x in map(torch.tensor, INPUTS):
+        torch.testing.assert_close(compiled(x), halve(x))
+    text = str(guardcache.explain(compiled))
+    assert "uncompiled" not in text
+    assert "not compiled" not in text
+    assert "ran in Python 3 times, as it may return a tensor that is not new" in text
+    assert ": while" in text
+    if compiler != "inductor":
+        assert targets.count(torch.ops.higher_order.cond) == 2
+        assert targets.count(torch.ops.higher_order.while_loop) == 1
+
+
+def test_the_gradient_of_an_arm_that_is_not_taken_stays_unset():
+    torch = pytest.importorskip("torch")
+    a, b = torch.ones(3, requires_grad=True), torch.ones(3, requires_grad=True)
+    choose = guardcache.jit(
+        lambda x: x * a if x.sum() > 0 else x * b, backend=guardcache.backends.fx("aot_eager")
+    )
+    choose(torch.ones(3)).sum().backward()
+    assert (a.grad.tolist(), b.grad) == ([1, 1, 1], None)
+    assert "ran in Python 1 times, as it records gradients" in str(guardcache.explain(choose))
+
+
+def test_paddle_gets_its_own_control_flow(monkeypatch):
+    paddle = pytest.importorskip("paddle")
+    from guardcache.frameworks._paddle.runtime import ProgramBuilder
+
+    programs, finish = [], ProgramBuilder.finish
+
+    def spy(builder, outputs):
+        programs.append(str(builder._block.program))
+        return finish(builder, outputs)
+
+    monkeypatch.setattr(ProgramBuilder, "finish", spy)
+    compiled = guardcache.jit(halve, backend="paddle_static", fullgraph=True)
+    for x in map(paddle.to_tensor, INPUTS):
+        assert_alike(compiled(x).numpy(), halve(x).numpy())
+    assert "uncompiled" not in str(guardcache.explain(compiled))
+    assert [("pd_op.if" in each, "pd_op.while" in each) for each in programs] == [
+        (True, False),
+        (True, True),
+    ]

@@ -2,14 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from guardcache._ops.lowering import NotLoweredError
 from guardcache.backends._offload.fusion import place
 from guardcache.backends._offload.placement import CallCounter, PlacedGraph, where
-from guardcache.backends._offload.target import Target
+from guardcache.backends._offload.stretches import free_symbols
+from guardcache.backends._offload.target import Function, Target
 from guardcache.backends._offload.tensor_runs import compile_tensor_runs, is_on_tensors
+from guardcache.backends.eager import compile_function
 from guardcache.backends.eager.internal import compile_with_recoveries
-from guardcache.sir import Graph, Op, Statement, StatementKind
-from guardcache.sir.internal import Run, recovery_of, with_blocks, with_recovery
+from guardcache.sir import (
+    FunctionalizationError,
+    Graph,
+    Op,
+    Statement,
+    StatementKind,
+    functionalize,
+)
+from guardcache.sir.internal import (
+    Run,
+    all_statements,
+    is_array,
+    recovery_of,
+    with_blocks,
+    with_recovery,
+)
 
 
 def place_graph(graph: Graph, result: object, target: Target) -> PlacedGraph:
@@ -38,13 +56,30 @@ def _place(
     compiles_tensors = statement.kind is StatementKind.TENSOR and target.tensors is not None
     if not (compiles_tensors or target.functions) or target.why_unavailable(()):
         return [statement]
-    reason = f"{target.name} takes no such statement"
+    reason = f"{target.name} does not take it whole"
     if target.tensors is not None and is_on_tensors(statement, target.tensors.tensor_type):
         reason = target.tensors.why_not_compiled([statement]).get(statement, "")
         if not reason:
             return [statement]
+    elif target.compile_control is not None and statement.kind is StatementKind.NUMPY:
+        try:
+            whole = _Whole(statement, name, target)
+        except (FunctionalizationError, NotLoweredError) as refusal:
+            reason = str(refusal)
+        else:
+            notes.append(whole)
+            return [whole.run.as_call(Op(target.name, whole))]
+    return _in_python(statement, reason, name, target, notes)
+
+
+def _in_python(
+    statement: Statement, reason: str, name: str, target: Target, notes: list[object]
+) -> list[Statement]:
+    """A count, and the statement around its compiled blocks."""
     counter = CallCounter(f"`{statement.op}`{where(statement)} ran in Python", reason)
     notes.append(counter)
+    if statement.op.name != "if":
+        target = replace(target, compile_control=target.compile_control and _refuse_inner)
 
     def compile_block(block: Graph) -> Sequence[Statement]:
         outputs = tuple(s for each in block.statements for s in each.outputs if s in block.outputs)
@@ -59,3 +94,57 @@ def _place(
 
     around = replace(with_blocks(statement, compile_block), kind=StatementKind.PYTHON)
     return [counter.statement(), with_recovery(around, recovery_of(statement))]
+
+
+def _refuse_inner(graph: Graph, target: Target) -> Function:
+    """Each iteration of the outer loop would copy all of the arrays."""
+    raise NotLoweredError("it is inside a loop that runs in Python")
+
+
+class _Whole:
+    """A loop or a branch on arrays as one computation, and its write-backs.
+
+    The computation writes to nothing, so a call that it refuses can still run in Python.
+    """
+
+    def __init__(self, statement: Statement, name: str, target: Target) -> None:
+        assert target.compile_control is not None
+        work = [each for each in all_statements([statement]) if each.op.name != "if"]
+        if not any(s.blocks or any(map(is_array, (*s.outputs, *s.mutates))) for s in work):
+            raise NotLoweredError("it only chooses between scalars")
+        self.run = run = Run([statement], free_symbols([statement]), statement.outputs)
+        self._functional = pure = functionalize(Graph(run.inputs, run.outputs, [statement], name))
+        self._compute = target.compile_control(
+            replace(pure, statements=pure.statements[:1]), target
+        )
+        self._written = [run.inputs.index(each.args[0]) for each in pure.write_backs]
+        self._results = [pure.statements[0].outputs.index(s.args[1]) for s in pure.write_backs]
+        self._name, self._target, self._calls = name, target, 0
+        self._notes: list[Any] = []  # of the fallback, which begin with its counter
+        self._fallback: Function | None = None
+
+    def __call__(self, *values: Any) -> Any:
+        try:
+            if any(each is None for each in values):
+                raise NotLoweredError("a variable is unset")
+            if reason := self._target.why_unavailable(()) or self._functional.violation(values):
+                raise NotLoweredError(reason)
+            results = self._compute(*values)
+        except NotLoweredError as refusal:
+            reason = str(refusal)
+        else:
+            self._calls += 1
+            for position, result in zip(self._written, self._results, strict=True):
+                values[position][...] = results[result]
+            return results[: len(self.run.outputs)]
+        if self._fallback is None:
+            (statement,), inputs, outputs = self.run
+            program = _in_python(statement, reason, self._name, self._target, self._notes)
+            self._fallback = compile_function(inputs, program, outputs, statement.location)
+        self._notes[0].reason = reason
+        return self._fallback(*values)
+
+    def __str__(self) -> str:
+        names = dict.fromkeys(each.op.name for each in all_statements(self.run.statements))
+        line = f"# on {self._target.name}, {self._calls} times: {', '.join(names)}"
+        return "\n".join([line, *map(str, self._notes)])

@@ -4,7 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from guardcache.frameworks.extensions import RealCall
 from guardcache.sir import Statement, Symbol, ValueKind
+from guardcache.sir.internal import CONSTANT, is_static
 
 # Any value of an integer operand is valid for these, and for their in-place forms.
 _SAFE_ON_INTEGERS = frozenset(
@@ -25,12 +27,47 @@ def written_by(statements: Sequence[Statement]) -> set[Symbol]:
 
 def can_fail(statement: Statement) -> bool:
     """Whether it is known to check its operands' contents, as of an index or a divisor."""
+    if statement.blocks:
+        return any(can_fail(each) for block in statement.blocks for each in block.statements)
     name = statement.op.name
     if _CHECKS_FLOATS.search(name):
         return True
     metas = [symbol.meta for symbol in statement.inputs if symbol.meta]
     has_integers = any(m.kind is ValueKind.TENSOR and "int" in str(m.dtype) for m in metas)
     return has_integers and name.rpartition(".")[2].rstrip("_") not in _SAFE_ON_INTEGERS
+
+
+def why_not_pure(statement: Statement) -> str | None:
+    """Why a framework's own `cond` or `while_loop` might not do what this statement does.
+
+    Those return copies, and give zeros for a gradient that plain code would leave unset.
+    """
+    if statement.op.name == "for":
+        return "its index is a Python int"
+    if not statement.outputs:
+        return "it gives no tensor"
+    inner = [each for block in statement.blocks for each in block.statements]
+    results = [symbol for block in statement.blocks for symbol in block.outputs]
+    for symbol in (*statement.inputs, *results, *(s for each in inner for s in each.outputs)):
+        if symbol.meta is None or symbol.meta.kind is not ValueKind.TENSOR:
+            return "it works on something other than tensors"
+        if symbol.meta.requires_grad:
+            return "it records gradients"
+        if not is_static(symbol):
+            return "a size in it varies"
+    if len(statement.inputs) < len(statement.args) or any(s.op is CONSTANT for s in inner):
+        return "a variable may be unset"
+    for each in inner:
+        if each.mutates or not each.outputs:
+            return "it writes to a tensor, or sets a mode"
+        if reason := why_not_pure(each) if each.blocks else None:
+            return reason
+        if can_fail(each) or isinstance(each.op.function, RealCall):
+            return f"`{each.op}` in it may raise"
+    new = {symbol for each in inner if each.blocks or not each.aliases for symbol in each.outputs}
+    if len(new.intersection(results)) < len(results):
+        return "it may return a tensor that is not new"
+    return None
 
 
 def overlapping_stores(statements: Sequence[Statement]) -> Iterator[Statement]:

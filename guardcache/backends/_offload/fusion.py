@@ -91,7 +91,7 @@ class Fusion:
     def __init__(self, functional: FunctionalGraph, stepwise: PlacedGraph, target: Target) -> None:
         write_backs = functional.write_backs
         pure = functional.statements[: len(functional.statements) - len(write_backs)]
-        statements = [part for statement in pure for part in _expand(statement)]
+        statements = [part for statement in pure for part in expand(statement)]
         results = (*functional.outputs, *(each.args[1] for each in write_backs))
         graph = Graph(functional.inputs, results, statements, functional.name)
         self._whole = place_stepwise(graph, target, takes_views=True)
@@ -127,7 +127,7 @@ class Fusion:
         return "\n".join(lines)
 
 
-def _expand(statement: Statement) -> Iterator[Statement]:
+def expand(statement: Statement) -> Iterator[Statement]:
     """An update as its arithmetic and a scatter. Raises `NotLoweredError` if it has neither."""
     update = statement.op.function
     if not isinstance(update, Update):

@@ -53,6 +53,9 @@ class Target:
 
     `tensors` compiles the statements on the framework's own tensors. A target without `functions`
     does only that.
+
+    `compile_control(graph, target)` compiles a functional graph of one loop or branch on arrays, to
+    a function that gives that statement's outputs. Either may raise `NotLoweredError`.
     """
 
     name: str
@@ -66,6 +69,7 @@ class Target:
     infer: Function | None = None
     why_unavailable: Callable[[Collection[tuple[str, np.dtype[Any]]]], str] = lambda calls: ""
     tensors: TensorCompiler | None = None
+    compile_control: Callable[[Graph, "Target"], Function] | None = None
 
     def to_tensor(self, value: Any, dtype: np.dtype[Any]) -> Any:
         """A tensor of an array or a number. It shares the array's memory if the layout allows."""

@@ -51,6 +51,8 @@ def infer_call(call: Call) -> Inference:
     layer = call.layer and call.layer.layer
     if isinstance(layer, _RECURRENT) and not getattr(layer, "could_use_cudnn", False):
         raise CannotCaptureError("a recurrent layer loops over its steps in Python")
+    if op.function in (operator.getitem, operator.setitem):
+        call = _at_first_position(call)
     values = _present_values(call)
     _refuse_tensors_as_sizes(call)
     trial, shapes = run_trial(call, values)
@@ -74,6 +76,18 @@ def _infer_store(tensor: Symbol, name: str, flag: object) -> Inference:
     assert tensor.meta is not None
     meta = dataclasses.replace(tensor.meta, requires_grad=flag == (name == "requires_grad"))
     return Inference(None, mutates=(tensor.name,), changed={tensor.name: meta})
+
+
+def _at_first_position(call: Call) -> Call:
+    """With 0 for each int of the index that only the run knows. No meta depends on those."""
+
+    def known(part: Any) -> Any:
+        meta = call.numbers.get(part.name) if type(part) is Symbol else None
+        return 0 if meta and meta.python_type is int and meta.value is None else part
+
+    tensor, index, *value = call.args
+    args = tensor, tuple(map(known, index)) if type(index) is tuple else known(index), *value
+    return dataclasses.replace(call, args=args)
 
 
 def _present_values(call: Call) -> Point:

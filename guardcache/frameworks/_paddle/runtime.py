@@ -63,6 +63,12 @@ class ProgramBuilder:
     def count(self, operator_name: str) -> int:
         return sum(op.name() == operator_name for op in self._block.ops)
 
+    def refuse_draws(self) -> None:
+        """In the block of a loop or a branch that is being built, where they cannot be ordered."""
+        block = paddle.pir.get_current_insertion_point().block()
+        if any(_DRAWS.search(op.name()) for op in block.ops):
+            raise TypeError("it draws random numbers")
+
     def finish(self, outputs: Sequence[Any]) -> Callable[[list[Any]], Sequence[Any]]:
         """A function from the tensors for the inputs to those for `outputs`."""
         self._order_draws()

@@ -41,8 +41,6 @@ def look_up(name: str) -> Function:
 
 
 def why_not_in_graph(statement: Statement) -> str | None:
-    if statement.blocks:
-        return "FX takes no such statement"
     if statement.op is CALL_LAYER:
         return "it is a layer that could not be opened"
     if _short_name(statement) in _ON_OBJECTS:

@@ -16,14 +16,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from guardcache.frameworks.capture import CannotCaptureError
-from guardcache.sir import Op, Statement, Symbol, ValueKind
-from guardcache.sir.internal import BUILD, IN_PLACE, map_symbols
+from guardcache.sir import Graph, Op, Statement, Symbol, ValueKind
+from guardcache.sir.internal import BUILD, IN_PLACE, Control, map_symbols, meta_of
 
 # FX writes a constant as its `repr`.
 _CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.EllipsisType)
 _CONSTANTS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _SELECT = Op.of_method("select")
+_CLONE, _ONES = Op.of_method("clone"), Op.of_function(torch.ones)
+_GETITEM = Op.of_function(operator.getitem)
+_COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 _TAG_CHECKPOINT = torch.ops.higher_order.tag_activation_checkpoint
 
 
@@ -44,6 +47,9 @@ class GraphWriter:
         return fx.GraphModule(self._root, self.graph)
 
     def add(self, statement: Statement) -> None:
+        if isinstance(statement.op.function, Control):
+            self.define(statement, self._control(statement, statement.op.function))
+            return
         parts = statement.args, dict(statement.kwargs)
         args, kwargs = map_symbols(_constants(parts), self.nodes.__getitem__)
         if statement.op.function in (operator.getitem, operator.setitem):
@@ -101,6 +107,59 @@ class GraphWriter:
         args = tensor, -1 - passed if is_from_end else passed, parts[at]
         return self._selected(self.call(_SELECT, args, {}), (*parts[:at], *parts[at + 1 :]))
 
+    def _control(self, statement: Statement, control: Control) -> fx.Node:
+        """For an `if` or a `while` that only makes new tensors of fixed sizes."""
+        head, carried, captured = control.split([self.nodes[each] for each in statement.args])
+        operands = self._apart([*carried, *captured])
+        if control.name == "if":
+            (first, results), (second, others) = (self._block(b, operands) for b in control.blocks)
+            _require_same_layouts(results, others)
+            args = self._truth(head[0]), first, second, tuple(operands)
+            return _with_fake(self.graph.call_function(_COND, args), results)
+        # Torch tests before each iteration, so the test is carried too, and is true at first.
+        options = {"dtype": torch.bool, "device": meta_of(control.blocks[0].outputs[0]).device}
+        operands.insert(0, self.call(_ONES, ((),), options))
+        test = GraphWriter()
+        flag, *_ = [test.placeholder("input", fake_of(each)) for each in operands]
+        test.graph.output(test.call(_CLONE, (flag,), {}))
+        body, results = self._block(control.blocks[0], operands)
+        count = 1 + control.carried
+        _require_same_layouts(results, list(map(fake_of, operands[:count])))
+        modules = self._attach(fx.GraphModule(test._root, test.graph)), body
+        args = *modules, tuple(operands[:count]), tuple(operands[count:])
+        loop = _with_fake(self.graph.call_function(_WHILE_LOOP, args), results)
+        return self.call(_GETITEM, (loop, slice(1, None)), {})
+
+    def _block(self, block: Graph, operands: Sequence[fx.Node]) -> tuple[fx.Node, tuple[Any, ...]]:
+        """Its module and the fakes of its results. An operand too many is a loop's test."""
+        inner, is_loop = GraphWriter(), len(operands) > len(block.inputs)
+        nodes = [inner.placeholder("input", fake_of(each)) for each in operands]
+        inner.nodes.update(zip(block.inputs, nodes[is_loop:], strict=True))
+        for statement in block.statements:
+            inner.add(statement)
+        outputs = [inner.nodes[symbol] for symbol in block.outputs]
+        outputs[:is_loop] = map(inner._truth, outputs[:is_loop])
+        return self._attach(inner.module(outputs)), tuple(map(fake_of, outputs))
+
+    def _attach(self, module: fx.GraphModule) -> fx.Node:
+        name = f"block_{len(self.graph.nodes)}"
+        self._root.add_module(name, module)
+        return self.graph.create_node("get_attr", name)
+
+    def _truth(self, node: fx.Node) -> fx.Node:
+        if fake_of(node).ndim:
+            node = self.call(Op.of_method("reshape"), (node, ()), {})
+        is_bool = fake_of(node).dtype is torch.bool
+        return node if is_bool else self.call(Op.of_method("bool"), (node,), {})
+
+    def _apart(self, nodes: Sequence[fx.Node]) -> list[fx.Node]:
+        """With a copy of each that shares memory with an earlier one, which torch would refuse."""
+        memories = [fake_of(node).untyped_storage()._cdata for node in nodes]
+        return [
+            self.call(_CLONE, (node,), {}) if memories[at] in memories[:at] else node
+            for at, node in enumerate(nodes)
+        ]
+
     def checkpoint(self, body: Any, operands: Sequence[Any]) -> fx.Node:
         """A call of the graph `body`, whose values are computed again for the gradients."""
         inner, nodes = GraphWriter(), map_symbols(tuple(operands), self.nodes.__getitem__)
@@ -133,6 +192,11 @@ def checkpoint_with_draws(body: fx.GraphModule, *args: Any, **options: Any) -> A
     """Unless a compiler traces it, torch's tag draws other random numbers when it recomputes."""
     is_traced = active_fake_mode() or get_proxy_mode()
     return (_TAG_CHECKPOINT if is_traced else checkpoint)(body, *args, **options)
+
+
+def _require_same_layouts(fakes: Sequence[Any], others: Sequence[Any]) -> None:
+    if any(a.stride() != b.stride() for a, b in zip(fakes, others, strict=True)):
+        raise CannotCaptureError("the layout of a tensor depends on the path")
 
 
 def fake_of(node: Any) -> Any:
