@@ -158,7 +158,8 @@ def compile_control(graph: Graph, target: Target) -> Function:
             raise NotLoweredError(failure) from None
         if not is_sound:
             raise NotLoweredError("an index or a Python number left its range")
-        arrays, results = dict(enumerate(values)), []
+        arrays = dict(enumerate(values))
+        results: list[Any] = []
         for symbol, array, tag in zip(outputs, parts[::2], parts[1::2], strict=True):
             meta = meta_of(symbol)
             if tag == _VIEW and symbol in graph.outputs:
@@ -170,7 +171,7 @@ def compile_control(graph: Graph, target: Target) -> Function:
                 new = array.view(meta.dtype)
                 results.append(new if tag == _VIEW else arrays.setdefault(int(tag), new))
             else:
-                choice = _choices(meta)[tag]
+                choice = _choices(meta)[int(tag)]
                 number = (array if choice.dtype.kind == "c" else array.real).item()
                 results.append(choice.python_type(number))
         return results

@@ -51,7 +51,7 @@ def why_not_pure(statement: Statement) -> str | None:
     for symbol in (*statement.inputs, *results, *(s for each in inner for s in each.outputs)):
         if symbol.meta is None or symbol.meta.kind is not ValueKind.TENSOR:
             return "it works on something other than tensors"
-        if symbol.meta.requires_grad:
+        if symbol.meta.requires_grad and symbol in results:
             return "it records gradients"
         if not is_static(symbol):
             return "a size in it varies"

@@ -23,7 +23,7 @@ from guardcache.sir.internal import BUILD, IN_PLACE, Control, map_symbols, meta_
 _CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.EllipsisType)
 _CONSTANTS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-_SELECT = Op.of_method("select")
+_SELECT, _DETACH = Op.of_method("select"), Op.of_method("detach")
 _CLONE, _ONES = Op.of_method("clone"), Op.of_function(torch.ones)
 _GETITEM = Op.of_function(operator.getitem)
 _COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
@@ -110,7 +110,7 @@ class GraphWriter:
     def _control(self, statement: Statement, control: Control) -> fx.Node:
         """For an `if` or a `while` that only makes new tensors of fixed sizes."""
         head, carried, captured = control.split([self.nodes[each] for each in statement.args])
-        operands = self._apart([*carried, *captured])
+        operands = self._apart([self._detached(each) for each in (*carried, *captured)])
         if control.name == "if":
             (first, results), (second, others) = (self._block(b, operands) for b in control.blocks)
             _require_same_layouts(results, others)
@@ -151,6 +151,10 @@ class GraphWriter:
             node = self.call(Op.of_method("reshape"), (node, ()), {})
         is_bool = fake_of(node).dtype is torch.bool
         return node if is_bool else self.call(Op.of_method("bool"), (node,), {})
+
+    def _detached(self, node: fx.Node) -> fx.Node:
+        """No result records gradients, but torch would record them for a weight that is read."""
+        return self.call(_DETACH, (node,), {}) if fake_of(node).requires_grad else node
 
     def _apart(self, nodes: Sequence[fx.Node]) -> list[fx.Node]:
         """With a copy of each that shares memory with an earlier one, which torch would refuse."""
