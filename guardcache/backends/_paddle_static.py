@@ -19,7 +19,7 @@ from guardcache.backends.eager import compile_function
 from guardcache.frameworks.capture import CALL_LAYER
 from guardcache.frameworks.loading import import_part
 from guardcache.sir import Graph, MetaInfo, Op, Statement, StatementKind, Symbol, ValueKind
-from guardcache.sir.internal import Control, map_symbols, meta_of
+from guardcache.sir.internal import Control, all_statements, map_symbols, meta_of
 
 _calls, _runtime = import_part("paddle", "calls"), import_part("paddle", "runtime")
 _CAPTURE = import_part("paddle", "capture").CAPTURE
@@ -42,17 +42,14 @@ def why_not_compiled(statements: Sequence[Statement]) -> dict[Statement, str]:
 
 
 def _try(statement: Statement) -> None:
-    if statement.op is CALL_LAYER:
-        raise NotLoweredError("the layer could not be opened")
-    op = statement.op
     if statement.blocks and (reason := why_not_pure(statement)):
         raise NotLoweredError(reason)
-    for block in statement.blocks:
-        for each in block.statements:
-            _try(each)
-    is_known = op.method or op.attribute or statement.blocks
-    if not (is_known or _calls.is_python_operator(op) or _CAPTURE.function_name(op.function)):
-        raise NotLoweredError("it is no operator of Paddle")  # and may run the user's code
+    for op in (each.op for each in all_statements([statement]) if not each.blocks):
+        if op is CALL_LAYER:
+            raise NotLoweredError("the layer could not be opened")
+        is_member = op.method or op.attribute
+        if not (is_member or _calls.is_python_operator(op) or _CAPTURE.function_name(op.function)):
+            raise NotLoweredError("it is no operator of Paddle")  # and may run the user's code
     with _runtime.building() as builder:
         _Writer(builder).write(statement)
 
@@ -153,21 +150,28 @@ class _Writer:
             return [self.values[symbol] for symbol in block.outputs]
 
         def iterate(_: Any, *inputs: Any) -> list[Any]:
-            test, *results = write(control.blocks[0], *inputs)
-            return [_truth(test), *results]
+            results = write(control.blocks[0], *inputs)
+            tests = [_truth(results.pop(0))] if control.has_test else []
+            if steps:
+                results.insert(0, inputs[0] + steps.step)
+                tests.append(inputs[0] != steps[-1])
+            return [functools.reduce(paddle.logical_and, tests), *results]
 
         if control.name == "if":
             arms = [functools.partial(write, block) for block in control.blocks]
             results = paddle.static.nn.cond(_truth(head[0]), *arms)
             return results if isinstance(results, list | tuple) else [results]
         # Paddle tests before each iteration, so the test is carried too, and is true at first.
-        first = [paddle.full([], True, paddle.bool), *carried]
-        return paddle.static.nn.while_loop(lambda test, *_: test, iterate, first)[1:]
+        own = [paddle.full([], True, paddle.bool)]
+        if steps := range(*head) if head else None:
+            own.append(paddle.full([], steps.start, paddle.int64))
+        results = paddle.static.nn.while_loop(lambda test, *_: test, iterate, [*own, *carried])
+        return results[len(own) :]
 
     def _read(self, symbol: Symbol, statement: Statement) -> Any:
-        if symbol.meta is not None and symbol.meta.kind is ValueKind.NUMBER:
-            return self._number(symbol, statement)
-        if symbol not in self.values:
+        if symbol not in self.values:  # the index of a loop in the program is there
+            if symbol.meta is not None and symbol.meta.kind is ValueKind.NUMBER:
+                return self._number(symbol, statement)
             self.values[symbol] = self._input(symbol)
         return self.values[symbol]
 

@@ -1,12 +1,13 @@
 """What statements on tensors write to, and whether they can fail on the contents of one."""
 
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from guardcache.frameworks.extensions import RealCall
 from guardcache.sir import Statement, Symbol, ValueKind
-from guardcache.sir.internal import CONSTANT, is_static
+from guardcache.sir.internal import CONSTANT, is_static, meta_of
 
 # Any value of an integer operand is valid for these, and for their in-place forms.
 _SAFE_ON_INTEGERS = frozenset(
@@ -42,11 +43,13 @@ def why_not_pure(statement: Statement) -> str | None:
 
     Those return copies, and give zeros for a gradient that plain code would leave unset.
     """
-    if statement.op.name == "for":
-        return "its index is a Python int"
+    inner = [each for block in statement.blocks for each in block.statements]
+    if any(each.mutates or not each.outputs for each in inner):
+        return "it writes to a tensor, or sets a mode"
     if not statement.outputs:
         return "it gives no tensor"
-    inner = [each for block in statement.blocks for each in block.statements]
+    if statement.op.name == "for" and (reason := _why_not_counted(statement)):
+        return reason
     results = [symbol for block in statement.blocks for symbol in block.outputs]
     for symbol in (*statement.inputs, *results, *(s for each in inner for s in each.outputs)):
         if symbol.meta is None or symbol.meta.kind is not ValueKind.TENSOR:
@@ -55,11 +58,9 @@ def why_not_pure(statement: Statement) -> str | None:
             return "it records gradients"
         if not is_static(symbol):
             return "a size in it varies"
-    if len(statement.inputs) < len(statement.args) or any(s.op is CONSTANT for s in inner):
+    if any(each is None for each in statement.args) or any(s.op is CONSTANT for s in inner):
         return "a variable may be unset"
     for each in inner:
-        if each.mutates or not each.outputs:
-            return "it writes to a tensor, or sets a mode"
         if reason := why_not_pure(each) if each.blocks else None:
             return reason
         if can_fail(each) or isinstance(each.op.function, RealCall):
@@ -67,6 +68,22 @@ def why_not_pure(statement: Statement) -> str | None:
     new = {symbol for each in inner if each.blocks or not each.aliases for symbol in each.outputs}
     if len(new.intersection(results)) < len(results):
         return "it may return a tensor that is not new"
+    return None
+
+
+def _why_not_counted(loop: Statement) -> str | None:
+    """A `for` is a `while` that carries its index as a tensor, which can only pick a row."""
+    bounds, (block,) = loop.args[:3], loop.blocks
+    if not (all(type(each) is int for each in bounds) and (steps := range(*bounds))):
+        return "its length varies"
+    if any(each.meta and str(each.meta.device) != "cpu" for each in loop.outputs):
+        return "each test would wait for the device"
+    index, ends = block.inputs[0], (steps[0], steps[-1])
+    for each in (each for each in block.statements if index in each.inputs):
+        is_row = each.op.function is operator.getitem and each.args[1] is index
+        length = meta_of(each.args[0]).shape[0] if is_row else None
+        if type(length) is not int or min(ends) < 0 or max(ends) >= length:
+            return "its index does more than pick rows"
     return None
 
 

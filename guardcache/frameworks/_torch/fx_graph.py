@@ -23,8 +23,9 @@ from guardcache.sir.internal import BUILD, IN_PLACE, Control, map_symbols, meta_
 _CONSTANTS = (bool, int, float, complex, str, range, types.NoneType, types.EllipsisType)
 _CONSTANTS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-_SELECT, _DETACH = Op.of_method("select"), Op.of_method("detach")
-_CLONE, _ONES = Op.of_method("clone"), Op.of_function(torch.ones)
+_SELECT, _INDEX_SELECT, _RESHAPE = map(Op.of_method, ("select", "index_select", "reshape"))
+_CLONE, _DETACH, _FULL = Op.of_method("clone"), Op.of_method("detach"), Op.of_function(torch.full)
+_ADD, _AND, _DIFFERS = map(Op.of_function, (operator.add, operator.and_, operator.ne))
 _GETITEM = Op.of_function(operator.getitem)
 _COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 _TAG_CHECKPOINT = torch.ops.higher_order.tag_activation_checkpoint
@@ -108,38 +109,58 @@ class GraphWriter:
         return self._selected(self.call(_SELECT, args, {}), (*parts[:at], *parts[at + 1 :]))
 
     def _control(self, statement: Statement, control: Control) -> fx.Node:
-        """For an `if` or a `while` that only makes new tensors of fixed sizes."""
-        head, carried, captured = control.split([self.nodes[each] for each in statement.args])
+        """For a loop or a branch that only makes new tensors of fixed sizes."""
+        head, carried, captured = control.split(map_symbols(statement.args, self.nodes.__getitem__))
         operands = self._apart([self._detached(each) for each in (*carried, *captured)])
-        if control.name == "if":
-            (first, results), (second, others) = (self._block(b, operands) for b in control.blocks)
-            _require_same_layouts(results, others)
-            args = self._truth(head[0]), first, second, tuple(operands)
-            return _with_fake(self.graph.call_function(_COND, args), results)
-        # Torch tests before each iteration, so the test is carried too, and is true at first.
-        options = {"dtype": torch.bool, "device": meta_of(control.blocks[0].outputs[0]).device}
-        operands.insert(0, self.call(_ONES, ((),), options))
-        test = GraphWriter()
-        flag, *_ = [test.placeholder("input", fake_of(each)) for each in operands]
-        test.graph.output(test.call(_CLONE, (flag,), {}))
-        body, results = self._block(control.blocks[0], operands)
-        count = 1 + control.carried
-        _require_same_layouts(results, list(map(fake_of, operands[:count])))
-        modules = self._attach(fx.GraphModule(test._root, test.graph)), body
-        args = *modules, tuple(operands[:count]), tuple(operands[count:])
-        loop = _with_fake(self.graph.call_function(_WHILE_LOOP, args), results)
-        return self.call(_GETITEM, (loop, slice(1, None)), {})
+        if control.name != "if":
+            return self._loop(control, range(*head) if head else None, operands)
+        arms, results = [], []
+        for block in control.blocks:
+            inner, inputs = _writer_for(operands)
+            outputs = inner._block(block, inputs)
+            arms.append(self._attach(inner.module(outputs)))
+            results.append(tuple(map(fake_of, outputs)))
+        _require_same_layouts(*results)
+        args = self._truth(head[0]), *arms, tuple(operands)
+        return _with_fake(self.graph.call_function(_COND, args), results[0])
 
-    def _block(self, block: Graph, operands: Sequence[fx.Node]) -> tuple[fx.Node, tuple[Any, ...]]:
-        """Its module and the fakes of its results. An operand too many is a loop's test."""
-        inner, is_loop = GraphWriter(), len(operands) > len(block.inputs)
-        nodes = [inner.placeholder("input", fake_of(each)) for each in operands]
-        inner.nodes.update(zip(block.inputs, nodes[is_loop:], strict=True))
+    def _loop(self, control: Control, steps: range | None, operands: list[fx.Node]) -> fx.Node:
+        """Torch tests before each iteration, so the test is carried too, and is true at first."""
+        (block,) = control.blocks
+        device = meta_of(block.outputs[0]).device
+        own = [True, steps.start] if steps else [True]
+        operands = [*(self.call(_FULL, ((), each), {"device": device}) for each in own), *operands]
+        test, (flag, *_) = _writer_for(operands)
+        test.graph.output(test.call(_CLONE, (flag,), {}))
+
+        body, (_, *inputs) = _writer_for(operands)
+        results = body._block(block, inputs)
+        tests = [body._truth(results.pop(0))] if control.has_test else []
+        if steps:
+            results.insert(0, body.call(_ADD, (inputs[0], steps.step), {}))
+            tests.append(body.call(_DIFFERS, (inputs[0], steps[-1]), {}))
+        results.insert(0, body.call(_AND, tests, {}) if len(tests) > 1 else tests[0])
+
+        fakes, count = tuple(map(fake_of, results)), len(results)
+        _require_same_layouts(fakes, list(map(fake_of, operands[:count])))
+        modules = fx.GraphModule(test._root, test.graph), body.module(results)
+        args = *map(self._attach, modules), tuple(operands[:count]), tuple(operands[count:])
+        loop = _with_fake(self.graph.call_function(_WHILE_LOOP, args), fakes)
+        return self.call(_GETITEM, (loop, slice(len(own), None)), {})
+
+    def _block(self, block: Graph, inputs: Sequence[fx.Node]) -> list[fx.Node]:
+        self.nodes.update(zip(block.inputs, inputs, strict=True))
         for statement in block.statements:
-            inner.add(statement)
-        outputs = [inner.nodes[symbol] for symbol in block.outputs]
-        outputs[:is_loop] = map(inner._truth, outputs[:is_loop])
-        return self._attach(inner.module(outputs)), tuple(map(fake_of, outputs))
+            if any(meta_of(each).kind is ValueKind.NUMBER for each in statement.inputs):
+                self.define(statement, self._row(*map(self.nodes.__getitem__, statement.args)))
+            else:
+                self.add(statement)
+        return [self.nodes[symbol] for symbol in block.outputs]
+
+    def _row(self, tensor: fx.Node, index: fx.Node) -> fx.Node:
+        """`tensor[index]` would read a loop's index out of its tensor, which fakes cannot do."""
+        rows = self.call(_INDEX_SELECT, (tensor, 0, self.call(_RESHAPE, (index, 1), {})), {})
+        return self.call(_SELECT, (rows, 0, 0), {})
 
     def _attach(self, module: fx.GraphModule) -> fx.Node:
         name = f"block_{len(self.graph.nodes)}"
@@ -148,7 +169,7 @@ class GraphWriter:
 
     def _truth(self, node: fx.Node) -> fx.Node:
         if fake_of(node).ndim:
-            node = self.call(Op.of_method("reshape"), (node, ()), {})
+            node = self.call(_RESHAPE, (node, ()), {})
         is_bool = fake_of(node).dtype is torch.bool
         return node if is_bool else self.call(Op.of_method("bool"), (node,), {})
 
@@ -196,6 +217,12 @@ def checkpoint_with_draws(body: fx.GraphModule, *args: Any, **options: Any) -> A
     """Unless a compiler traces it, torch's tag draws other random numbers when it recomputes."""
     is_traced = active_fake_mode() or get_proxy_mode()
     return (_TAG_CHECKPOINT if is_traced else checkpoint)(body, *args, **options)
+
+
+def _writer_for(operands: Sequence[fx.Node]) -> tuple[GraphWriter, list[fx.Node]]:
+    """The writer of a block, and its placeholders."""
+    writer = GraphWriter()
+    return writer, [writer.placeholder("input", fake_of(each)) for each in operands]
 
 
 def _require_same_layouts(fakes: Sequence[Any], others: Sequence[Any]) -> None:
