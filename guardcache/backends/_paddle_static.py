@@ -199,9 +199,9 @@ class _Writer:
 
 
 def _truth(value: Any) -> Any:
-    return (
-        value.reshape([]).astype(paddle.bool) if value.ndim or value.dtype != paddle.bool else value
-    )
+    if value.dtype != paddle.bool:  # dygraph mode takes a negative number for false
+        raise NotLoweredError("it tests a tensor that is not boolean")
+    return value.reshape([]) if value.ndim else value
 
 
 def _takes_sizes(statement: Statement) -> bool:

@@ -218,7 +218,7 @@ def test_a_custom_operator_breaks_until_it_has_a_fake_and_follows_a_new_one():
 @pytest.mark.parametrize(
     ("forward", "reason"),
     [
-        (lambda context, x: x * 2 if x.sum() > 0 else x + 1, "contents"),
+        (lambda context, x: x * 2 if x.sum() > 0 else x[:1], "contents"),
         (lambda context, x: CALLS.append(x + 1) or x * 2, "where the caller can see it"),
     ],
 )
@@ -233,6 +233,26 @@ def test_a_forward_that_cannot_be_followed_runs_once_at_a_break(forward, reason)
     assert x.grad.tolist() == [-1, -1]
     assert len(CALLS) == ("caller" in reason)
     assert reason in str(explain(jitted).breaks[0])
+
+
+@pytest.mark.parametrize("backend", ["eager", backends.fx("aot_eager")])
+def test_a_function_and_a_checkpoint_may_branch_on_contents(backend):
+    class Either(Reversed):
+        forward = staticmethod(lambda context, x: x * 2 if x.sum() > 0 else x + 1)
+        backward = staticmethod(lambda context, y: -y if y.sum() > 0 else y)
+
+    def through_both(x):
+        y = checkpoint(lambda x: x + 0 if x.sum() > 0 else x * 1, x, use_reentrant=False)
+        return Either.apply(y) + 1
+
+    jitted = jit(through_both, backend=backend, fullgraph=True)
+    for start, end in ((1.0, 3), (-1.0, 1)):
+        x = torch.full((2,), start, requires_grad=True)
+        result = jitted(x)
+        result.sum().backward()
+        assert (result.tolist(), x.grad.tolist()) == ([end, end], [-1, -1])
+    assert stats(jitted).hits == 1
+    assert str(explain(jitted)).count("holds a loop or a branch") == 2 * (backend != "eager")
 
 
 def test_an_error_in_forward_reaches_the_callers_handler():

@@ -17,7 +17,7 @@ def assert_equal(got, expected):
 
 def assert_breaks_only_on_contents(fast):
     reasons = [each.reason for each in guardcache.explain(fast).breaks]
-    assert [reason for reason in reasons if "contents of a tensor" not in reason] == []
+    assert [reason for reason in reasons if "depends on the contents" not in reason] == []
 
 
 @pytest.mark.parametrize("name", NAMES)

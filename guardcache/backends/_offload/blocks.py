@@ -21,13 +21,18 @@ from guardcache.sir import (
     functionalize,
 )
 from guardcache.sir.internal import (
+    CONSTANT,
+    Control,
     Run,
     all_statements,
     is_array,
+    meta_of,
     recovery_of,
     with_blocks,
     with_recovery,
 )
+
+_NOT = Op.of_method("logical_not")
 
 
 def place_graph(graph: Graph, result: object, target: Target) -> PlacedGraph:
@@ -58,9 +63,10 @@ def _place(
         return [statement]
     reason = f"{target.name} does not take it whole"
     if target.tensors is not None and is_on_tensors(statement, target.tensors.tensor_type):
-        reason = target.tensors.why_not_compiled([statement]).get(statement, "")
+        direct = _with_direct_tests(statement)
+        reason = target.tensors.why_not_compiled([direct]).get(direct, "")
         if not reason:
-            return [statement]
+            return [direct]
     elif target.compile_control is not None and statement.kind is StatementKind.NUMPY:
         try:
             whole = _Whole(statement, name, target)
@@ -70,6 +76,30 @@ def _place(
             notes.append(whole)
             return [whole.run.as_call(Op(target.name, whole))]
     return _in_python(statement, reason, name, target, notes)
+
+
+def _with_direct_tests(statement: Statement) -> Statement:
+    """`if tensor: break` gives its loop a Python bool as the test. A compiler needs a tensor."""
+    statement = with_blocks(statement, lambda b: list(map(_with_direct_tests, b.statements)))
+    control = statement.op.function
+    if not (isinstance(control, Control) and control.has_test and control.blocks[0].statements):
+        return statement
+    (block,) = control.blocks
+    *body, last = block.statements
+    arms = [each for arm in last.blocks for each in arm.statements]
+    values = [each.args[0] if each.op is CONSTANT else None for each in arms]
+    is_test = last.op.name == "if" and tuple(last.outputs) == (block.outputs[0],)
+    if not is_test or values not in ([True, False], [False, True]):
+        return statement
+    test = condition = last.args[0]
+    if "bool" not in str(meta_of(test).dtype) or block.outputs.count(last.outputs[0]) > 1:
+        return statement
+    if not values[0]:
+        test = replace(last.outputs[0], meta=meta_of(condition))
+        body.append(Statement(_NOT, (condition,), {}, (test,), kind=last.kind))
+    block = replace(block, statements=body, outputs=(test, *block.outputs[1:]))
+    op = Op(control.name, replace(control, blocks=(block,)))
+    return with_recovery(replace(statement, op=op), recovery_of(statement))
 
 
 def _in_python(

@@ -52,6 +52,8 @@ def why_not_in_graph(statement: Statement) -> str | None:
     call = statement.op.function
     if isinstance(call, RealCall) and call.compiles_as is None:
         return "it runs Python code that was not translated"
+    if isinstance(call, RealCall) and any(each.blocks for each in call.body.statements):
+        return "its code holds a loop or a branch"
     if isinstance(call, RealCall) and call.compiles_as == "checkpoint":
         return next(filter(None, map(why_not_in_graph, call.body.statements)), None)
     if isinstance(call, RealCall) and _returns_tracked_view(statement, call.body):
