@@ -10,7 +10,12 @@ import numpy as np
 import paddle
 
 from guardcache.backends._offload.target import Array, Function, Target, TensorCompiler
-from guardcache.backends._paddle_static import back_up, compile_program, why_not_compiled
+from guardcache.backends._paddle_static import (
+    back_up,
+    compile_program,
+    is_own_warning,
+    why_not_compiled,
+)
 
 _DTYPES = "bool uint8 int8 int16 int32 int64 float32 float64 complex64 complex128"
 _NAMED_AS_IN_NUMPY = (
@@ -112,7 +117,9 @@ _STATIC = dataclasses.replace(
     _PADDLE,
     name="paddle_static",
     functions={},
-    tensors=TensorCompiler(paddle.Tensor, compile_program, why_not_compiled, back_up=back_up),
+    tensors=TensorCompiler(
+        paddle.Tensor, compile_program, why_not_compiled, back_up=back_up, may_wait=is_own_warning
+    ),
 )
 
 TARGETS = {"paddle": _PADDLE, "paddle_static": _STATIC}

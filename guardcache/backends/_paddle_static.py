@@ -7,6 +7,7 @@ Views that leave the run are taken last, in dygraph mode, because a program woul
 import functools
 import operator
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ _TAKE_SIZES = "arange broadcast_to empty expand getitem ones rand randn reshape 
 _SCALINGS = (operator.add, operator.sub, operator.mul, operator.truediv)
 _FULL = Op.of_function(paddle.full)
 _UPDATES_STATISTICS = "pd_op.batch_norm_"
+_FOLDER = os.path.dirname(paddle.__file__) + os.sep
 
 
 def why_not_compiled(statements: Sequence[Statement]) -> dict[Statement, str]:
@@ -52,6 +54,12 @@ def _try(statement: Statement) -> None:
             raise NotLoweredError("it is no operator of Paddle")  # and may run the user's code
     with _runtime.building() as builder:
         _Writer(builder).write(statement)
+
+
+def is_own_warning(statement: Statement) -> bool:
+    """Each batch norm warns in training mode, which would cut a model into dozens of programs."""
+    is_warning = any(each is warnings.warn for each in statement.args[:1])
+    return is_warning and bool(statement.location and statement.location.file.startswith(_FOLDER))
 
 
 def back_up(tensors: Sequence[Any]) -> Callable[[], None]:

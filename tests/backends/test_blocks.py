@@ -270,3 +270,78 @@ def test_paddle_gets_its_own_control_flow(monkeypatch):
         (True, False),
         (True, True),
     ]
+
+
+def scan(x, rows):
+    for i in range(11, 0, -1):
+        x = x * 0.9 + rows[i]
+    return x
+
+
+def nested(x, rows):
+    for i in range(10):
+        row = rows[i]
+        for _ in range(0, 40, 3):
+            x = (x + row).tanh()
+    return x
+
+
+def until_large(x, rows):
+    for i in range(12):
+        x = x + rows[i].abs()
+        if x.sum() > 8:
+            break
+    return x
+
+
+def settle(x, rows):
+    while True:
+        last, x = x, (x * 0.3 + rows[0]).tanh()
+        if (x - last).abs().max() < 1e-3:
+            break
+    return x
+
+
+def weighted(x, rows):
+    return x * rows.detach()[0] if x.sum() > 0 else x + rows.detach()[1]
+
+
+def on_tensors(framework, function, needs_gradient=False):
+    """Compare with plain code on each of `INPUTS`, and give what `explain` says."""
+    module = pytest.importorskip(framework)
+    tensor = module.tensor if framework == "torch" else module.to_tensor
+    backend = guardcache.backends.fx("aot_eager") if framework == "torch" else "paddle_static"
+    compiled = guardcache.jit(function, backend=backend, fullgraph=True)
+    rows = tensor(np.random.default_rng(0).normal(size=(3, 12)).astype("float32")).T
+    rows.requires_grad = needs_gradient
+    for x in map(tensor, INPUTS):
+        ours, theirs = compiled(x, rows), function(x, rows)
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-4, strict=True)
+    assert guardcache.stats(compiled).hits == len(INPUTS) - 1
+    return str(guardcache.explain(compiled))
+
+
+@pytest.mark.parametrize("function", [scan, nested, until_large, settle, weighted])
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_compiler_takes_a_statement_on_tensors_whole(framework, function):
+    text = on_tensors(framework, function, needs_gradient=function is weighted)
+    assert text.count("# compiled by") == 1
+    assert not any(words in text for words in ("ran in Python", "not compiled", "uncompiled"))
+
+
+def past_the_end(x, rows):
+    for i in range(13):
+        x = x + rows[i]
+    return x
+
+
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_row_that_is_missing_raises_as_in_plain_code(framework):
+    with pytest.raises(IndexError):
+        on_tensors(framework, past_the_end)
+
+
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_number_is_as_true_as_its_framework_says(framework):
+    """For Paddle, a negative one is false."""
+    on_tensors(framework, lambda x, rows: x * 2 if x[0] else x * 3)

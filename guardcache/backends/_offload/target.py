@@ -24,6 +24,7 @@ class TensorCompiler:
 
     `why_not_compiled(statements)` gives a reason for each that has to run between two graphs.
     `calls_python(statement)` says whether it can see what the function stores to Python objects.
+    `may_wait(statement)` says whether a Python statement that is no store may run after a graph.
     `memory(tensor)` gives the addresses that a tensor may use.
     """
 
@@ -34,6 +35,7 @@ class TensorCompiler:
     calls_python: Callable[[Statement], bool] = lambda statement: False
     # Gives a function that undoes the writes to these tensors. Without it, none can be undone.
     back_up: Callable[[Sequence[Any]], Callable[[], None]] | None = None
+    may_wait: Callable[[Statement], bool] = lambda statement: False
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,7 @@ def compile_tensor_runs(
         if each in reasons
     )
     movable = {s for s in graph.statements if s.kind is StatementKind.SYMBOLIC or is_store(s)}
+    movable.update(filter(compiler.may_wait, graph.statements))
     parts = find_stretches(program, {*on_tensors} - reasons.keys(), movable, compiler.calls_python)
     backwards: list[Statement] = []
     read_later, first_note = set(symbols_in(result)), len(notes)

@@ -69,6 +69,7 @@ WHOLE = {
     "numbers": lambda x: x * x.sum().item() + int(x[0, 0]) + float(x[1, 1]),
     "strides": lambda x: (x.T.is_contiguous(), x.is_contiguous(), x.stride(0), x[::2].strides),
     "size": lambda x: (x.size(), x.size(-1), x.size, x.reshape([x.size // 2, 2]), x.size > 0),
+    "branch": lambda x: x + 1 if x.sum() > 0 else x - 1,
     "rows": lambda x: [row * 2 for row in x],
     "limits": lambda x: x.clip(min=paddle.finfo(x.dtype).eps) * x.requires_grad,
     "device": lambda x: paddle.ones([2], device=x.device) + x.view([-1, 2]),
@@ -86,7 +87,7 @@ def test_whole_graphs(name):
 
 
 BREAKING = {
-    "branch": lambda x: x + 1 if x.sum() > 0 else x - 1,
+    "branch on the shape": lambda x: x + 1 if x.sum() > 0 else x[0],
     "mask": lambda x: x[x > 0].shape[0] * x,
     "nonzero": lambda x: paddle.nonzero(x > 0).shape[0] * x,
     "tensor for an axis": lambda x: paddle.squeeze(x + 1, paddle.ones([3, 3], "int64")),

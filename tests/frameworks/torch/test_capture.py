@@ -84,6 +84,8 @@ def unpack(x):
         lambda x: (x.unflatten(1, (2, 3)), x.float() is x, x + 1 is x),
         lambda x: ((x + 1).numpy() * 2, torch.from_numpy(np.ones(6)) + x, np.sum(np.ones(2))),
         lambda x: (x + 1, x * np.float32(2), np.asarray(x) + 1),
+        lambda x: (x + 1) * (2 if x.sum().item() > 0 else 3),
+        lambda x: x + 1 if x.sum() > 0 else x - 1,
         assign,
         set_flags,
         unpack,
@@ -97,9 +99,9 @@ def test_one_graph_gives_plain_results(function):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: (x + 1) * (2 if x.sum().item() > 0 else 3),
+        lambda x: (x + 1).sum(0 if x.sum().item() > 0 else 1),
         lambda x: (x + 1)[x > 0].unbind(),
-        lambda x: x + 1 if x.sum() > 0 else x - 1,
+        lambda x: x + 1 if x.sum() > 0 else x[0],
         lambda x: ((x + 1).unsqueeze_(0).shape, x.t_().shape, x.shape),
         lambda x: (x + 1).to_sparse().to_dense(),
         lambda x: (x + 1, x.grad is None, x.is_leaf),

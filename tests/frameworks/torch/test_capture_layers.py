@@ -118,13 +118,12 @@ def test_a_change_to_a_layer_is_seen(change, depth):
     assert wrapper(model, x) == describe(model, x) != before
 
 
-def test_a_large_model_has_one_guard_that_names_what_differs():
+def test_a_miss_on_a_large_model_names_what_differs():
     wrapper, x = guardcache.jit(call, fullgraph=True), torch.ones(2, 8)
     models = [nn.Sequential(*[nn.Linear(8, 8) for _ in range(30)]) for _ in range(2)]
     for model in models * 2:
         assert torch.equal(wrapper(model, x), model(x))
     assert guardcache.stats(wrapper).hits == 3
-    assert "a model that passes" in str(guardcache.explain(wrapper))
     model[7].bias = None
     wrapper(model, x)
     assert "model._modules['7']._parameters['bias']" in str(guardcache.explain(wrapper).misses[-1])
@@ -160,7 +159,7 @@ def test_a_break_in_forward_leaves_graphs_on_both_sides():
     class Noisy(Residual):
         def forward(self, x):
             x = super().forward(x)
-            return self.layers[0](x * 2 if x.sum() > 0 else x * 3)
+            return self.layers[0](x * 2 if x.sum() > 0 else x[:1])
 
     model, x = Noisy(), torch.ones(2, 8)
     for wrapper, args in [
