@@ -262,7 +262,7 @@ def touches_one_row(x):
     ],
 )
 def test_why_stores_stay_in_numpy_is_explained(function, size, reason):
-    wrapper = jit(function, backend="jax", fullgraph=True)
+    wrapper = jit(function, backend="jax", fullgraph=True, control_flow=False)
     compare(wrapper, lambda: [np.arange(size * size).reshape(size, size)])
     assert placement(wrapper)[-1].startswith(f"# store by store: {reason}")
 
