@@ -1,6 +1,13 @@
 from collections.abc import Callable
 from typing import Any, Self, final
 
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class Tapped:
+    ignores_hits: bool
+    def count_hit(self) -> None: ...
+
 @final
 class Call:
     missed: bool

@@ -10,6 +10,8 @@ from cpython.type cimport PyType_Check
 
 from guardcache.core.capi cimport gc_is_finalizing, gc_now
 from guardcache.core.dynamo cimport HiddenFromDynamo
+from guardcache.core.history.observers cimport profiles_version
+from guardcache.core.history.recorder cimport HIT, Recorder
 
 import threading
 import weakref
@@ -30,12 +32,39 @@ cdef object UNSEEN = object()
 cdef dict slots = {}  # by the address of the class. They stay, for calls that are under way.
 
 
+cdef class Tapped:
+    """A subject. Its `rows()` give a `Recorder` for each running profile that includes it."""
+
+    cdef public bint ignores_hits  # whether a hit is only counted, and `called` is left out
+    cdef tuple recorders
+    cdef Py_ssize_t version
+
+    def count_hit(self):
+        self.count_hit_at(gc_now())
+
+    cdef int count_hit_at(self, long long now) except -1:
+        cdef Py_ssize_t version = profiles_version
+        cdef Recorder recorder
+        with cython.critical_section(self):
+            recorders = self.recorders if self.version == version else None
+        if recorders is None:
+            with HiddenFromDynamo():
+                recorders = tuple(self.rows())
+            with cython.critical_section(self):
+                self.recorders, self.version = recorders, version
+        for recorder in recorders:
+            with cython.critical_section(recorder):
+                recorder.tick(now)
+                recorder.counts[recorder.period][<int>HIT] += 1
+        return 0
+
+
 @cython.final
 @cython.freelist(8)
 cdef class Call:
     """One that is under way. The library's own hooks fill in what it compiles."""
 
-    cdef readonly object subject
+    cdef readonly Tapped subject
     cdef readonly bint raised
     cdef readonly double seconds
     cdef public bint missed
@@ -45,8 +74,9 @@ cdef class Call:
 
 @cython.final
 cdef class Tap:
-    """`identify(callee)` gives a subject, or None. After each call the subject gets `called`.
+    """`identify(callee)` gives a `Tapped`, or None. After each call, that gets `called`.
 
+    A call is a plain hit if it returned, and no hook has set its `missed` or its `detail`.
     `counter` is the offset in a callee of a word that changes when it misses, or 0.
     """
 
@@ -62,7 +92,7 @@ cdef class Tap:
 
     @property
     def current(self):
-        """The innermost call in this thread, or None."""
+        """The innermost call in this thread, or None. A tap with a counter keeps none."""
         return getattr(self.thread, "call", None)
 
     def take_slot(self, cls):
@@ -130,7 +160,9 @@ cdef class Tap:
             return original(target, args, kwargs)
         cdef Call call = Call.__new__(Call)
         call.subject, call.raised = subject, True
-        outer, self.thread.call = getattr(self.thread, "call", None), call
+        outer = None
+        if not self.counter:  # or else no hook asks for the current call
+            outer, self.thread.call = getattr(self.thread, "call", None), call
         cdef long long started = gc_now()
         # No Python code runs between this and the lookup, so no other thread's miss comes between.
         cdef Py_ssize_t before = word_at(callee, self.counter)
@@ -140,17 +172,25 @@ cdef class Tap:
             return result
         finally:
             call.missed |= word_at(callee, self.counter) != before
-            call.seconds = (gc_now() - started) * 1e-9
-            self.thread.call = outer
+            if not self.counter:
+                self.thread.call = outer
             try:
-                with HiddenFromDynamo():
-                    subject.called(call, callee, args, {} if kwargs == NULL else <object>kwargs)
+                report(call, started, callee, args, kwargs)
             except Exception as error:
                 self.note_failure(error)
 
     cdef int note_failure(self, object error) except -1:
         self.failure = f"{type(error).__name__}: {error}"
         return 0
+
+
+cdef int report(Call call, long long started, callee, tuple args, PyObject* kwargs) except -1:
+    if call.subject.ignores_hits and not (call.missed or call.raised) and call.detail is None:
+        return call.subject.count_hit_at(started)
+    call.seconds = (gc_now() - started) * 1e-9
+    with HiddenFromDynamo():
+        call.subject.called(call, callee, args, {} if kwargs == NULL else <object>kwargs)
+    return 0
 
 
 @cython.final
@@ -163,9 +203,10 @@ cdef class Slot:
 
 cdef object call_through_slot(object callee, object args, PyObject* kwargs):
     cdef CallableType* cls = <CallableType*>Py_TYPE(callee)
-    while <size_t>cls not in slots:  # a subclass has inherited the slot
+    cdef Slot slot = slots.get(<size_t>cls)
+    while slot is None:  # a subclass has inherited the slot
         cls = cls.tp_base
-    cdef Slot slot = slots[<size_t>cls]
+        slot = slots.get(<size_t>cls)
     cdef Tap tap = slot.tap
     if tap is None or gc_is_finalizing():
         return slot.original(callee, args, kwargs)

@@ -53,6 +53,21 @@ static inline PyObject *gc_raw_arguments(gc_raw_frame *frame, Py_ssize_t count) 
     return arguments;
 }
 
+/* The value of a free variable of a running frame. `f_locals` would copy all its variables. */
+static inline PyObject *gc_free_variable(PyFrameObject *frame, PyObject *name) {
+#if PY_VERSION_HEX >= 0x030C0000
+    return PyFrame_GetVar(frame, name);
+#else
+    PyCodeObject *code = frame->f_frame->f_code;
+    for (int i = code->co_nlocalsplus - code->co_nfreevars; i < code->co_nlocalsplus; i++) {
+        if (PyUnicode_Compare(PyTuple_GET_ITEM(code->co_localsplusnames, i), name)) continue;
+        PyObject *cell = frame->f_frame->localsplus[i]; /* NULL once the frame is cleared */
+        if (cell && PyCell_GET(cell)) return Py_NewRef(PyCell_GET(cell));
+    }
+    return PyErr_Format(PyExc_NameError, "variable %R does not exist", name);
+#endif
+}
+
 /* End a frame with the pending exception in place of running it. Returns as an evaluator does. */
 static inline PyObject *gc_fail_frame(PyThreadState *thread, gc_raw_frame *frame) {
 #if PY_VERSION_HEX < 0x030C0000

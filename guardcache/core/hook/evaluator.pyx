@@ -13,6 +13,7 @@ from guardcache.core.hook.selection cimport OFFER, SKIP, CodeRecord, Treatment, 
 from guardcache.core.stack cimport gc_stack_is_low
 
 import builtins
+from types import FrameType
 
 
 # CPython's frame evaluation as the hook uses it. eval_frame.h documents the `gc_` functions.
@@ -38,6 +39,7 @@ cdef extern from "eval_frame.h":
     bint gc_raw_is_call(RawFrame* frame)
     bint gc_raw_is_resumable(RawFrame* frame)
     tuple gc_raw_arguments(RawFrame* frame, Py_ssize_t count)
+    object gc_free_variable(void* frame, str name)
 
     PyObject* gc_fail_frame(PyThreadState* thread, RawFrame* frame)
     void gc_discard_frame(PyThreadState* thread, RawFrame* frame)
@@ -139,6 +141,13 @@ cdef ThreadHook this_threads_hook():
     if entries == NULL:
         raise MemoryError()
     return (<dict>entries).setdefault(THREAD_KEY, ThreadHook())
+
+
+def free_variable(frame, str name not None, /):
+    """What a function that is running has in its closure under this name."""
+    if type(frame) is not FrameType:
+        raise TypeError("frame must be a frame")
+    return gc_free_variable(<void*>frame, name)
 
 
 def has_custom_getattro(cls, /):

@@ -99,6 +99,7 @@ def _make_traced(paths: list[str], owner: Owner) -> str:
 class _Function(Specializer):
     row_class = _Row
     library = (folder_of("jax"),)
+    hits_are_alike = False
 
     def called(self, call: Call, callee: Any, args: Any, kwargs: Any) -> None:
         if not call.missed:
@@ -108,6 +109,9 @@ class _Function(Specializer):
                 for row in self.rows():
                     row.count(FALLBACK, call.seconds)
                     row.missed(self.placed(Miss("not compiled")), ())
+                return
+            if self._entries:
+                self.count_hit()
                 return
         super().called(call, callee, args, kwargs)
 

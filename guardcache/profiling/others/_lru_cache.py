@@ -22,7 +22,7 @@ from guardcache.core.history.tap import Call, fingerprint, offsets_holding
 from guardcache.core.records import Miss
 from guardcache.core.wording import brief
 from guardcache.profiling.model import Advice, CacheProfile
-from guardcache.profiling.others.rows import HIT, MISS, Row
+from guardcache.profiling.others.rows import MISS, Row
 from guardcache.profiling.others.subjects import WRAPPER, Subject, owner_of, tapping
 from guardcache.profiling.others.traits import wrap_once
 from guardcache.profiling.tracking import REMEMBERED_CLASSES, exclusive
@@ -139,6 +139,7 @@ class _Function(Subject):
     def __init__(self, owner: Owner, wrapper: Any) -> None:
         _, self._misses, maxsize, self._size = wrapper.cache_info()
         super().__init__(owner, maxsize)
+        self.ignores_hits = maxsize is None  # as the order of use then decides nothing
         self._is_typed = wrapper.cache_parameters()["typed"]
         self._keys: dict[_Row, _Keys] = {}
         self._latest: dict[str, str] = {}  # the arguments of the last miss
@@ -152,13 +153,10 @@ class _Function(Subject):
         if call.missed:
             self._missed(call, callee, args, kwargs)
         elif not call.raised:  # or else it could not be hashed
-            number = self._number_of(args, kwargs) if self.max_entries else 0
-            for row in self.rows():
-                row.count(HIT)
-                if self.max_entries:
-                    keys = self._keys[row]
-                    key = keys.known.get(number) or keys.add(number, (*args, *kwargs.values()))
-                    keys.note_hit(key)
+            self.count_hit()
+            number = self._number_of(args, kwargs)
+            for keys in self._keys.values():
+                keys.note_hit(keys.known.get(number) or keys.add(number, (*args, *kwargs.values())))
 
     def _number_of(self, args: tuple[object, ...], kwargs: dict[str, object]) -> int:
         """Equal for the calls that `lru_cache` takes as equal."""

@@ -58,8 +58,8 @@ class _Locking(event.Listener):  # type: ignore[misc]
         self._tap = tap
 
     def on_start(self, started: Any) -> None:
-        if (call := self._tap.current) is not None:
-            call.subject.took_lock = True
+        if (call := self._tap.current) is not None and call.detail is None:
+            call.detail = ()  # until a compilation gives the signature
 
     def on_end(self, ended: Any) -> None:
         pass
@@ -79,14 +79,12 @@ class _Function(Specializer):
 
     def __init__(self, owner: Owner, dispatcher: Any) -> None:
         super().__init__(owner)
-        self.took_lock = False
         self._names = list(inspect.signature(dispatcher.py_func).parameters)
         self._loaded = dispatcher._cache_hits.total()
         self.remember(map(self._traits_of, dispatcher.signatures))
 
     def called(self, call: Call, callee: Any, args: Any, kwargs: Any) -> None:
-        if self.took_lock:
-            self.took_lock = False
+        if call.detail is not None:
             loaded, self._loaded = self._loaded, callee._cache_hits.total()
             call.missed |= loaded != self._loaded
         if call.raised and not call.missed and not callee._can_compile:

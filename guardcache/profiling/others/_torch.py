@@ -21,6 +21,7 @@ from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, set_guard_c
 from torch._dynamo import config, convert_frame, eval_frame, utils
 
 from guardcache.core.history.journal import Owner
+from guardcache.core.hook.evaluator import free_variable
 from guardcache.core.records import Break, Miss
 from guardcache.profiling.others import traits
 from guardcache.profiling.others._torch_guards import Guards, Scope, miss_from, origin_in
@@ -102,7 +103,7 @@ class _Dynamo:
         def start(callback: Any) -> Any:
             frame = sys._getframe(1)
             if callback is not None and frame.f_code.co_name == "compile_wrapper":
-                thread.call = _Call(subject_of(frame.f_locals["fn"]), id(frame), thread.call)
+                thread.call = _Call(subject_of(free_variable(frame, "fn")), id(frame), thread.call)
             return original(callback)
 
         return start
@@ -116,8 +117,7 @@ class _Dynamo:
                 if call.subject is None:
                     pass
                 elif call.has_run and not call.has_failed and not call.compiled:
-                    for row in call.subject.rows():
-                        row.count(HIT)
+                    call.subject.count_hit()
                 else:
                     with self._noting_errors():
                         call.has_run |= self._take_hook_back()

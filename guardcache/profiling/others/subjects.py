@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 from guardcache.core.history.journal import Owner
-from guardcache.core.history.tap import Call, Tap
+from guardcache.core.history.tap import Call, Tap, Tapped
 from guardcache.core.records import Miss
 from guardcache.core.wording import calling_frame
 from guardcache.profiling import session
 from guardcache.profiling.others.hooks import warn
-from guardcache.profiling.others.rows import HIT, MISS, Row
+from guardcache.profiling.others.rows import MISS, Row
 from guardcache.profiling.others.traits import Trait, Traits, miss_between, nearest, wrap_once
 
 OUR_FOLDER = os.path.dirname(os.path.dirname(session.__file__)) + os.sep
@@ -29,7 +29,7 @@ _MAX_LAYERS = 32
 _serials = itertools.count()
 
 
-class Subject:
+class Subject(Tapped):
     """It holds no object of the program's but code, so that the function can die."""
 
     row_class: ClassVar[type[Row]] = Row
@@ -66,6 +66,8 @@ class Subject:
 class Specializer(Subject):
     """A function with one entry for each class of arguments, which it never drops."""
 
+    hits_are_alike: ClassVar[bool] = True  # whether any call that does not compile is a hit
+
     def __init__(self, owner: Owner) -> None:
         super().__init__(owner)
         self._entries = deque[Traits](maxlen=_COMPARED_ENTRIES)  # the latest first
@@ -79,13 +81,13 @@ class Specializer(Subject):
         raise NotImplementedError
 
     def called(self, call: Call, callee: Any, args: Any, kwargs: Any) -> None:
-        rows = self.rows()
         if not call.missed:
-            for row in rows:
-                row.count(HIT)
+            self.count_hit()
             if not self._entries and not call.raised:  # it was compiled before the profile
                 self.remember([self.describe(call, callee, args, kwargs)])
+            self.ignores_hits = self.hits_are_alike and bool(self._entries)
             return
+        rows = self.rows()
         for row in rows:
             row.count(MISS)
             row.compile_seconds += call.compile_seconds
