@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import os
+import timeit
 import tracemalloc
 
 import jax
@@ -16,10 +17,11 @@ import triton
 import triton.language as tl
 
 import guardcache
-from bench.conftest import ROUNDS, calibrated
+from bench.conftest import ROUNDS
 from tests.support.gpu import pretended_gpu
 
 ALLOWED_SECONDS, ALLOWED_SHARE = 2e-6, 0.2
+BURSTS, BURST_CALLS = 25, 40
 CALLS = 1_000_000
 
 
@@ -54,13 +56,17 @@ def kind(request, tmp_path, monkeypatch):
 
 
 def test_a_hit_under_a_profile(kind, benchmark, report):
-    hit = calibrated("f(x, y)", dict(zip("fxy", HITS[kind](), strict=True)))
+    timer = timeit.Timer("f(x, y)", globals=dict(zip("fxy", HITS[kind](), strict=True)))
+    timer.timeit(1)
     samples = {"off": [], "on": []}
+
+    def hit():
+        """The bursts are short, as a busy machine interrupts a slower statement more often."""
+        return min(timer.repeat(BURSTS, BURST_CALLS)) / BURST_CALLS
 
     def one_round():
         samples["off"].append(hit())
         with guardcache.profile(include=kind) as profile:
-            hit()  # the first call makes the row
             samples["on"].append(hit())
         assert [(row.kind, row.hit_rate) for row in profile.caches] == [(kind, 1)]
 
