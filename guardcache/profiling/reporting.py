@@ -29,6 +29,11 @@ def verdict(watched: CacheProfile) -> str:
     return "unstable"
 
 
+def rank_of(cache: CacheProfile) -> tuple[bool, int]:
+    """The worst come first. The many cheap misses of an `lru_cache` must not hide a compiler's."""
+    return cache.kind == "lru_cache", cache.hits - cache.calls
+
+
 def hint_on_include(snapshot: Snapshot) -> str | None:
     """What the profile leaves out, if the program used other JITs."""
     if not snapshot.left_out:

@@ -26,6 +26,7 @@ from guardcache.profiling.reporting import (
     hint_on_include,
     percent,
     plural,
+    rank_of,
     verdict,
 )
 
@@ -71,7 +72,7 @@ def _render(snapshot: Snapshot, console: Console) -> str:
 
 def _parts(snapshot: Snapshot) -> Iterator[RenderableType]:
     real = [cache for cache in snapshot.caches if cache.kind != "watched"]
-    real.sort(key=lambda cache: (cache.hits - cache.calls, -cache.calls))
+    real.sort(key=lambda cache: (*rank_of(cache), -cache.calls))
     watched = [cache for cache in snapshot.caches if cache.kind == "watched"]
     watched.sort(key=lambda cache: -cache.calls)
 

@@ -11,7 +11,7 @@ from guardcache.profiling.html.cache import WATCHED, anchor, kind_of, rate, sect
 from guardcache.profiling.html.markup import Content, Markup, tag, with_code
 from guardcache.profiling.html.widgets import duration, figures, place, table
 from guardcache.profiling.model import CacheProfile, Snapshot
-from guardcache.profiling.reporting import hint_on_include, percent, plural
+from guardcache.profiling.reporting import hint_on_include, percent, plural, rank_of
 
 TITLE = "guardcache profile"
 
@@ -84,7 +84,7 @@ def _hint(snapshot: Snapshot) -> Content:
 def _caches(caches: Sequence[CacheProfile]) -> Content:
     if not caches:
         return tag("p.card.empty", "No cache was used while the profile ran.")
-    worst_first = sorted(caches, key=lambda each: (each.kind == "watched", each.hits - each.calls))
+    worst_first = sorted(caches, key=lambda each: (each.kind == "watched", rank_of(each)))
     rows = (_row(cache, rank) for rank, cache in enumerate(worst_first, 1))
     sections = (section(cache, rank) for rank, cache in enumerate(worst_first, 1))
     counts = ("Calls", "Misses", "Fallbacks")

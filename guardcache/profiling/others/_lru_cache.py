@@ -23,7 +23,7 @@ from guardcache.core.records import Miss
 from guardcache.core.wording import brief
 from guardcache.profiling.model import Advice, CacheProfile
 from guardcache.profiling.others.rows import MISS, Row
-from guardcache.profiling.others.subjects import WRAPPER, Subject, owner_of, tapping
+from guardcache.profiling.others.subjects import OUR_FOLDER, WRAPPER, Subject, owner_of, tapping
 from guardcache.profiling.others.traits import wrap_once
 from guardcache.profiling.tracking import REMEMBERED_CLASSES, exclusive
 
@@ -51,10 +51,15 @@ def _identify(wrapper: Any) -> "_Function | None":
     if "cache_parameters" not in vars(wrapper):  # `lru_cache` did not make it
         return None
     main = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "parent", None)
-    package = str(vars(wrapper).get("__module__")).partition(".")[0]
+    module = str(vars(wrapper).get("__module__"))
+    package = module.partition(".")[0]
     is_programs = package == "__main__" or package == str(main).partition(".")[0]
-    owner = owner_of("lru_cache", wrapper, () if is_programs else (*_INSTALLED, "<frozen "))
+    skipped = () if is_programs else (*_INSTALLED, OUR_FOLDER, "<frozen ")
+    owner = owner_of("lru_cache", wrapper, skipped)
     if owner is None or (owner.code is None and not is_programs):
+        return None
+    # Generated code, such as the `__init__` of a dataclass, has only its module to go by.
+    if str(getattr(sys.modules.get(module), "__file__", None)).startswith(skipped):
         return None
     return None if wrapper.cache_info().maxsize == 0 else _Function(owner, wrapper)
 

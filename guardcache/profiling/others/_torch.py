@@ -31,6 +31,7 @@ from guardcache.profiling.others.subjects import Subject, folder_of, innermost, 
 from guardcache.profiling.others.traits import ANY, Trait, Traits
 
 _LIMIT = "recompile limit"
+_WRAPPER = "compile_wrapper"
 _serials = itertools.count()
 
 
@@ -54,12 +55,14 @@ class _Compiled(NamedTuple):
 
 
 class _Call:
+    """It has no `__init__`, since Python frames are most of what a hit costs."""
+
+    subject: "_Function | None"
+    frame: int  # the address of the frame of Dynamo's wrapper
+    outer: "_Call | None"
+    started: float
     has_run = has_failed = False  # whether any entry was found or made, and any lookup failed
     compiled: tuple[_Compiled, ...] = ()
-
-    def __init__(self, subject: "_Function | None", frame: int, outer: "_Call | None") -> None:
-        self.subject, self.frame, self.outer = subject, frame, outer
-        self.started = time.perf_counter()
 
 
 class _Thread(threading.local):
@@ -101,9 +104,11 @@ class _Dynamo:
         thread, subject_of = self._thread, self._tap.subject_of
 
         def start(callback: Any) -> Any:
-            frame = sys._getframe(1)
-            if callback is not None and frame.f_code.co_name == "compile_wrapper":
-                thread.call = _Call(subject_of(free_variable(frame, "fn")), id(frame), thread.call)
+            if callback is not None and (frame := sys._getframe(1)).f_code.co_name == _WRAPPER:
+                call = _Call()
+                call.subject, call.frame = subject_of(free_variable(frame, "fn")), id(frame)
+                call.outer, call.started = thread.call, time.perf_counter()
+                thread.call = call
             return original(callback)
 
         return start
@@ -179,11 +184,13 @@ class _Attempt:
         call = None
         if self.made is not None:
             call = Guards(self.made.guard_manager, self._fixed).with_values(self._scope)
-        elif entries and self._problem == _LIMIT:
+        elif entries:
             call = next(iter(entries.values())).for_call(self._scope)
         miss = self._explain(entries, call or {})
         if self._problem == _LIMIT:
             miss, call = _past_limit(miss, call, _LIMIT)
+        elif self.made is None:
+            call = None
         elif call is not None and miss.expression in call:
             self._note_if_fixed(call, miss.expression)
         if code.co_name.startswith("torch_dynamo_resume_in"):

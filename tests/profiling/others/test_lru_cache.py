@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import random
 import re
 import sys
@@ -10,6 +11,7 @@ from functools import cache, lru_cache
 import pytest
 
 import guardcache
+from guardcache.core.records import Stats
 
 KIND = "lru_cache"
 FIRST = (1, "first call", "first call")
@@ -156,4 +158,26 @@ def test_the_caches_of_libraries_get_no_row():
 
     with guardcache.profile(include="lru_cache") as profile:
         fnmatch.fnmatch("a", "*")
+        cache(Stats)(*range(len(dataclasses.fields(Stats))))  # whose `__init__` has no file
     assert profile.caches == ()
+
+
+def test_the_reports_put_its_many_misses_after_those_of_a_compiler(tmp_path):
+    cheap, costly = cache(lambda n: n), guardcache.CodeCache(name="costly")
+    with guardcache.profile(include="lru_cache") as profile:
+        assert sum(map(cheap, range(9))) == 36
+        costly.lookup(guardcache.Frame({}))
+    profile.to_html(tmp_path / "r.html")
+    for report in str(profile), (tmp_path / "r.html").read_text().partition("<main")[2]:
+        assert report.index("costly") < report.index("lru_cache")
+
+
+@pytest.mark.parametrize("maxsize", [None, 2])
+def test_hits_reach_a_profile_that_starts_later_and_leave_one_that_has_ended(maxsize):
+    f = lru_cache(maxsize)(lambda n: n)
+    with guardcache.profile(include="lru_cache") as outer:
+        f(1), f(1)
+        with guardcache.profile(include="lru_cache") as inner:
+            f(1)
+        f(1), f(2)
+    assert [(each.caches[0].hits, each.calls) for each in (outer, inner)] == [(3, 5), (1, 1)]

@@ -180,6 +180,12 @@ def test_calls_that_dynamo_does_not_compile_are_fallbacks(row_of, causes):
         assert row_of(lambda: f(torch.ones(2))).fallbacks == 1
 
 
+def test_a_path_that_dynamo_does_not_compile_still_has_its_values(row_of, causes):
+    f = compiled(lambda x, mode: x + 1 if mode == "add" else x)
+    row = row_of(lambda: [f(torch.ones(2), mode) for mode in ("add", "keep")])
+    assert "mode: expected 'add', got 'keep'" in {difference for *_, difference in causes(row)}
+
+
 def test_a_new_backend_for_each_call_is_named(row_of):
     row = row_of(lambda: [compiled(step, backend=lambda g, _: g)(torch.ones(2)) for _ in range(2)])
     assert row.misses == 2
