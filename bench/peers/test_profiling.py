@@ -4,9 +4,11 @@ import contextlib
 import functools
 import gc
 import itertools
+import mmap
 import os
+import sys
 import timeit
-import tracemalloc
+from pathlib import Path
 
 import jax
 import numba
@@ -78,31 +80,30 @@ def test_a_hit_under_a_profile(kind, benchmark, report):
     report(what, times["added"] / allowed, "at most 1", times)
 
 
-def memory_after(tenths):
-    """The bytes that Python has allocated, after the first and the last of ten equal runs."""
-    sizes = []
-    tracemalloc.start()
-    try:
-        for _ in tenths:
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    return sizes[0], sizes[-1]
+def memory():
+    """The number of Python's objects, and the resident bytes, which also show what C allocates."""
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return sys.getallocatedblocks(), pages * mmap.PAGESIZE
 
 
 def check_memory(what, kind, call, benchmark, report):
-    def tenths():
-        with guardcache.profile(include=kind) as profile:
-            for _ in range(10):
-                for _ in range(CALLS // 10):
-                    call()
-                yield
-        assert profile.calls == CALLS
+    """The growth from the first tenth of the calls, which fills all that is bounded, to the end."""
+    if sys.platform != "linux":
+        pytest.skip("the resident size is read from /proc")
 
-    first, last = benchmark.pedantic(memory_after, (tenths(),), rounds=1)
-    what += f", memory after a million calls ({last:,} bytes) against 100,000 ({first:,})"
-    report(what, last / first, "at most 1.25", {})
+    def memory_after(calls):
+        for _ in range(calls):
+            call()
+        return memory()
+
+    with guardcache.profile(include=kind) as profile:
+        early = memory_after(CALLS // 10)
+        late = benchmark.pedantic(memory_after, (CALLS - CALLS // 10,), rounds=1)
+    assert profile.calls == CALLS
+    objects, size = (last - first for first, last in zip(early, late, strict=True))
+    report(f"{what}, {objects:+,} objects, per 100 calls", 100 * objects / CALLS, "at most 1", {})
+    report(f"{what}, {size:+,} resident bytes, per call", size / CALLS, "at most 1", {})
 
 
 def test_memory_over_a_million_hits(kind, benchmark, report):
