@@ -67,7 +67,7 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from guardcache._disk import DiskCache
-    from guardcache._specialize.native import Native
+    from guardcache._native import Native
     from guardcache._specialize.objects.stable_forms import register_stable_form
     from guardcache._specialize.specs import (
         Array,
@@ -89,7 +89,7 @@ else:
 
         module = {
             "DiskCache": "_disk",
-            "Native": "_specialize.native",
+            "Native": "_native",
             "register_stable_form": "_specialize.objects.stable_forms",
         }.get(name, "_specialize.specs")
         return globals().setdefault(name, getattr(import_module(f"guardcache.{module}"), name))

@@ -16,6 +16,13 @@ def internal_errors_are_fatal():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def kernels_stay_out_of_the_home_directory(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GUARDCACHE_NATIVE_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def quick_collections():
     """Many tests collect garbage, which is slow among all that pytest and the frameworks hold."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from guardcache.backends.delegation import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_BackendName = Literal["eager", "torch", "inductor", "paddle", "paddle_static", "jax"]
+_BackendName = Literal["eager", "native", "torch", "inductor", "paddle", "paddle_static", "jax"]
 
 
 @overload

@@ -12,7 +12,7 @@ import numpy as np
 from guardcache._ops.operands import parameters_of
 from guardcache._ops.registry import PRIMITIVES, RuleT
 from guardcache.sir import MetaInfo, Statement, Symbol
-from guardcache.sir.internal import Primitive, meta_of, symbols_in
+from guardcache.sir.internal import Operands, Primitive, meta_of, symbols_in
 
 
 class NotLoweredError(Exception):
@@ -41,8 +41,11 @@ def lowering_for(names: str, backend: str = "offload") -> Callable[[RuleT], Rule
     return decorate
 
 
-def apply_lowering(backend: str, builder: object, statement: Statement) -> Any:
-    primitive, operands = statement.primitive, statement.operands
+def apply_lowering(
+    backend: str, builder: object, statement: Statement, operands: Operands | None = None
+) -> Any:
+    """`operands` are the statement's, unless the backend has put its own values into them."""
+    primitive, operands = statement.primitive, operands or statement.operands
     lowering = primitive.lowerings[backend]
     honoured, defaults = parameters_of(lowering)[0], parameters_of(primitive.rule)[2]
     for name in operands.keys() - honoured:

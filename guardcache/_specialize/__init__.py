@@ -37,7 +37,7 @@ from guardcache.core import (
 )
 
 if TYPE_CHECKING:
-    from guardcache._specialize.native import Native
+    from guardcache._native import Native
     from guardcache._specialize.request import Request
     from guardcache._specialize.specs import Spec
     from guardcache._support.decorator_types import P, R_co, Specialized, Subscripted

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from guardcache._errors import GlobalChangeError
 from guardcache._inspect.sourced import Sourced
+from guardcache._native import Native, bind
 from guardcache._pickling.handler import Decoration, PicklableHandler
 from guardcache._specialize import single_flight
 from guardcache._specialize.canonical import Form, KeyProblem
 from guardcache._specialize.classifier import Classifier
 from guardcache._specialize.environment import Environment
 from guardcache._specialize.environment.packages import unwrap
-from guardcache._specialize.native import Native, bind
 from guardcache._specialize.objects.stable_forms import registrations
 from guardcache._specialize.request import Request, close
 from guardcache._specialize.source import files

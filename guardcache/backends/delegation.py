@@ -62,7 +62,12 @@ def compile_entry(
     count = int(not all(map(is_python, statements)))
     guards: list[tuple[Symbol, GuardBase]] = []
     runs: list[CompiledRun] = []
-    if isinstance(backend, str | FxBackend):
+    if isinstance(backend, str) and backend == "native":
+        from guardcache.backends import native  # only now, as it takes a while
+
+        graph = placed = native.place(graph, result)
+        statements = placed.program
+    elif isinstance(backend, str | FxBackend):
         target = registry.load(backend) if isinstance(backend, str) else backend.target()
         graph = placed = place_graph(graph, result, target)
         statements = placed.program

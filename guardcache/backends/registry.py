@@ -32,12 +32,15 @@ def require(name: str) -> None:
     """Raise unless `name` is a backend that can run here."""
     if name == "eager":
         return
+    if name == "native":
+        c_compiler()
+        return
     # Only now, to keep `import guardcache` quick.
     import importlib.util
     import shutil
 
     if name not in _BACKENDS:
-        names = ", ".join(map(repr, ("eager", *_BACKENDS)))
+        names = ", ".join(map(repr, ("eager", "native", *_BACKENDS)))
         raise ValueError(f"backend must be {names} or a callable, not {name!r}")
     framework, distribution, needs_compiler = _BACKENDS[name]
     if sys.modules.get(framework) is None and importlib.util.find_spec(framework) is None:
@@ -48,6 +51,24 @@ def require(name: str) -> None:
         raise RuntimeError(
             f"backend={name!r} needs a C++ compiler: install {compiler}, or name another in CXX"
         )
+
+
+def c_compiler() -> list[str]:
+    """The command for the native backend. `CC` may hold options after the program's name."""
+    import shlex
+    import shutil
+
+    if os.name != "posix":
+        raise RuntimeError('backend="native" needs a POSIX system, such as Linux or macOS')
+    try:
+        program, *options = shlex.split(os.environ.get("CC", "")) or [""]
+    except ValueError as error:
+        raise RuntimeError(f'backend="native" cannot read the C compiler in CC: {error}') from None
+    for name in [program] if program else ["cc", "gcc", "clang"]:
+        if path := shutil.which(name):
+            return [os.path.abspath(path), *options]
+    advice = f"CC names {program!r}, which was not found" if program else "install gcc or clang"
+    raise RuntimeError(f'backend="native" needs a C compiler: {advice}')
 
 
 @functools.cache

@@ -13,6 +13,8 @@ FUZZERS = {
     "library": "differential:check_library",
     "loops": "differential:check_loops",
     "torch": "differential:check_torch",
+    "numeric": "loops:check_loops",
+    "native": "loops:check_native",
     "schemas": "test_schema_parser:check",
     "saved": "test_saved_reader:check",
     "profiles": "test_profile_reader:check",

@@ -15,11 +15,12 @@ PACKAGE = Path(guardcache.__file__).parent
 LAYERS = [
     "__init__ __main__ guards exprs hook ops executor",
     "profiling",
-    "_jit _specialize _custom_op _disk",
+    "_jit _specialize _custom_op",
     "_pickling",
     "_executor",
     "saved",
     "backends",
+    "_disk _native",
     "_ops",
     "frameworks",
     "sir",

@@ -19,7 +19,7 @@ import pytest
 
 import guardcache
 from guardcache import Ignore, Native, specialize, stats
-from guardcache._specialize import native as native_module
+from guardcache import _native as native_module
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 IN_C = {name: f"{name}_t" for name in INTEGERS}

@@ -1,0 +1,115 @@
+"""`backend="native"`: the NumPy statements of a graph, loops included, as fused C."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from guardcache._ops.lowering import NotLoweredError
+from guardcache.backends._offload.placement import PlacedGraph
+from guardcache.backends.eager import compile_graph
+from guardcache.backends.native._compiler import BuildError, load
+from guardcache.backends.native._kernel import RESULT
+from guardcache.backends.native._slots import Findings
+from guardcache.backends.native._writer import where_is, write_kernel
+from guardcache.backends.timing import current_timer
+from guardcache.core import kernel_runtime as runtime
+from guardcache.sir import Graph, Op, Statement, StatementKind
+from guardcache.sir.internal import all_statements, recovery_of, split_into_runs, symbols_in
+
+_MAX_KERNELS = 8  # of one run, for different layouts of its inputs
+_MAX_STATEMENTS = 3000  # beyond which the compiler would take many seconds
+_QUIET = {"ignore", "warn"}  # the modes of `np.errstate` that C can do without
+
+
+def place(graph: Graph, result: object) -> PlacedGraph:
+    """Make one call of each run of statements on arrays and numbers."""
+    program: list[Statement] = []
+    notes: list[object] = []
+    for is_ours, run in split_into_runs(graph.statements, symbols_in(result), _is_array_work):
+        first = run.statements[0]
+        if is_ours and (recovery_of(first) is None or any(each.blocks for each in run.statements)):
+            notes.append(compiled := _CompiledRun(Graph(run.inputs, run.outputs, run.statements)))
+            program.append(run.as_call(Op("native", compiled)))
+            continue
+        program += run.statements
+        if is_ours:
+            notes.append(f"# in NumPy: {where_is(first)}, as it is inside a try or with block")
+    parts = "native", program, (), notes
+    return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
+
+
+def _is_array_work(statement: Statement) -> bool:
+    return statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
+
+
+class _CompiledRun:
+    """Builds a kernel on first use, when the layouts of the inputs are known."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._timer, self._findings = graph, current_timer(), Findings()
+        self._writes = any(each.mutates for each in graph.statements)
+        self._kernels: dict[object, Callable[[tuple[Any, ...]], Any]] = {}
+        self._calls = 0
+        self._calls_in_numpy: dict[str, int] = {}
+        self._eager: Callable[..., Any] | None = None
+
+    def __call__(self, *inputs: Any) -> Any:
+        if not _QUIET.issuperset(np.geterr().values()):
+            return self._in_numpy("np.errstate asks for more than a warning", inputs)
+        key = runtime.layouts(inputs, self._writes), self._findings.changes
+        if (kernel := self._kernels.get(key)) is None:
+            if len(self._kernels) >= _MAX_KERNELS:
+                return self._in_numpy("its inputs have had too many layouts", inputs)
+            with self._timer.counting():
+                kernel = self._build(key[0])
+            self._kernels[key[0], self._findings.changes] = kernel
+        return kernel(inputs)
+
+    def _build(self, layouts: tuple[int, ...]) -> Callable[[tuple[Any, ...]], Any]:
+        try:
+            if sum(1 for _ in all_statements(self._graph.statements)) > _MAX_STATEMENTS:
+                raise NotLoweredError(f"it has over {_MAX_STATEMENTS} statements")
+            k = write_kernel(self._graph, layouts, self._findings)
+            if not k.has_work:
+                raise NotLoweredError("C would have no loop to run")
+            launch, template = load(k.source(), k.loops), k.frame
+        except Exception as error:
+            is_foreseen = isinstance(error, BuildError | NotLoweredError)
+            reason = str(error) if is_foreseen else f"guardcache itself raised {error!r}"
+            if not isinstance(error, NotLoweredError):
+                warnings.warn(
+                    f'backend="native" runs in NumPy, as {reason}', RuntimeWarning, stacklevel=3
+                )
+            return lambda inputs: self._in_numpy(reason, inputs)
+
+        def run(inputs: tuple[Any, ...]) -> Any:
+            self._calls += 1
+            frame = template.copy()
+            frame[1 : 1 + len(inputs)] = inputs
+            launch(id(frame))
+            return frame[RESULT]
+
+        return run
+
+    def _in_numpy(self, reason: str, inputs: tuple[Any, ...]) -> Any:
+        self._calls_in_numpy[reason] = self._calls_in_numpy.get(reason, 0) + 1
+        self._eager = self._eager or compile_graph(self._graph)
+        return self._eager(*inputs)
+
+    def __str__(self) -> str:
+        return "\n".join(dict.fromkeys(self._lines()))
+
+    def _lines(self) -> Iterator[str]:
+        findings = self._findings
+        statements = all_statements(self._graph.statements)
+        names = dict.fromkeys(s.op.name for s in statements if s not in findings.in_numpy)
+        if self._calls or not self._calls_in_numpy:
+            yield f"# on native, {self._calls} times: {', '.join(names)}"
+        for statement, reason in list(findings.in_numpy.items()):
+            yield f"# in NumPy: {where_is(statement)}, as {reason}"
+        for reason, count in list(self._calls_in_numpy.items()):
+            yield f"# in NumPy {count} times, as {reason}"
+        for where, count in list(findings.exits.items()):
+            yield f"# left C {count} times, as a check failed in or after {where}"
