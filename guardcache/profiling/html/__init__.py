@@ -85,18 +85,20 @@ def _caches(caches: Sequence[CacheProfile]) -> Content:
     if not caches:
         return tag("p.card.empty", "No cache was used while the profile ran.")
     worst_first = sorted(caches, key=lambda each: (each.kind == "watched", rank_of(each)))
-    rows = (_row(cache, rank) for rank, cache in enumerate(worst_first, 1))
+    has_shares = any(cache.graph_share is not None for cache in caches)
+    rows = (_row(cache, rank, has_shares) for rank, cache in enumerate(worst_first, 1))
     sections = (section(cache, rank) for rank, cache in enumerate(worst_first, 1))
     counts = ("Calls", "Misses", "Fallbacks")
-    numbers = ("Hit rate", "With advice", *counts, "Lookup", "Compilation", "Time in graphs")
+    numbers = ["Hit rate", "With advice", *counts, "Lookup", "Compilation"]
+    numbers += ["Time in graphs"] if has_shares else []
     columns = ["Cache", "Kind", *(f">{name}" for name in numbers)]
     summary = table(columns, rows, id="summary", aria_label="Summary")
     note = tag("p.note", WATCHED) if any(cache.kind == "watched" for cache in caches) else None
     return [tag("div.card.summary", summary, note), sections]
 
 
-def _row(cache: CacheProfile, rank: int) -> Markup:
-    advice = cache.advice
+def _row(cache: CacheProfile, rank: int, has_shares: bool) -> Markup:
+    advice, share = cache.advice, cache.graph_share
     best = cache.hit_rate_with(advice[0]) if advice else None
     counts = (cache.calls, cache.misses, cache.fallbacks)
     times = (cache.lookup_seconds, cache.compile_seconds)
@@ -109,9 +111,7 @@ def _row(cache: CacheProfile, rank: int) -> Markup:
         _sortable(best or 0, tag("strong", percent(best)) if best else None),
         (_sortable(count, f"{count:,}") for count in counts),
         (_sortable(seconds or 0, duration(seconds)) for seconds in times),
-        _sortable(
-            cache.graph_share or 0, None if (share := cache.graph_share) is None else percent(share)
-        ),
+        _sortable(share or 0, None if share is None else percent(share)) if has_shares else None,
     )
 
 

@@ -159,15 +159,18 @@ def _time(cache: CacheProfile) -> Content:
 
 def _causes(cache: CacheProfile) -> Content:
     rows = []
+    has_origins = any(cause.example.guard_made_at for cause in cache.causes)
     for cause in cache.causes:
         miss = cause.example
         example = [
             tag("code", miss.difference) if miss.expression is not None else None,
             miss.resumes_at and tag("div.dim", "after the break at ", place(miss.resumes_at)),
         ]
-        texts = (miss.cause, example, place(miss.called_from), place(miss.guard_made_at))
+        origin = [place(miss.guard_made_at)] if has_origins else []
+        texts = (miss.cause, example, place(miss.called_from), *origin)
         rows.append(tag("tr", number_cell(cause.count), (tag("td", text) for text in texts)))
-    columns = [">Misses", "Cause", "Latest example", "Called from", "Guard made at"]
+    columns = [">Misses", "Cause", "Latest example", "Called from"]
+    columns += ["Guard made at"] if has_origins else []
     return panel("Why it missed", tag("div.wide", table(columns, rows))) if rows else None
 
 
