@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from guardcache._ops import SIZE_OF
-from guardcache._ops.generated import SCATTER
+from guardcache._ops.generated import RAISE, SCATTER
 from guardcache._ops.lowering import NotLoweredError, native
 from guardcache.backends._offload.builder import Lowered, lower
 from guardcache.backends._offload.fusion import expand
@@ -157,7 +157,7 @@ def compile_control(graph: Graph, target: Target) -> Function:
             failure = f"jax raised {type(error).__name__}: {first_line}"
             raise NotLoweredError(failure) from None
         if not is_sound:
-            raise NotLoweredError("an index or a Python number left its range")
+            raise NotLoweredError("it raised, or a Python number left its range")
         arrays = dict(enumerate(values))
         results: list[Any] = []
         for symbol, array, tag in zip(outputs, parts[::2], parts[1::2], strict=True):
@@ -195,6 +195,8 @@ class _Planner:
         self.takes_sizes = False  # if so, the sizes among the inputs are constants
 
     def step(self, statement: Statement) -> _Step:
+        if statement.op is RAISE.op:
+            return lambda path: path.require(False)
         for meta in (symbol.meta for symbol in (*statement.inputs, *statement.outputs)):
             is_numpy = meta and meta.kind is not ValueKind.TENSOR and meta.dtype.kind in "biufc"
             if not (meta and is_numpy and native(meta.dtype) in self._target.dtypes):

@@ -155,9 +155,17 @@ def divide(out, x, places):
         out[i] = 100 // (5 - i)
 
 
+def insist(out, x, places):
+    for i in range(len(places)):
+        if x[i] > 100:
+            raise KeyError("too large")
+        out[i] = x[i]
+
+
 @pytest.mark.parametrize(
     ("function", "x", "error"),
     [
+        (insist, np.arange(12) * 30, KeyError),
         (gather, np.ones(5), IndexError),
         (gather, np.where(np.arange(12) == 5, np.nan, 1), ValueError),
         (gather, np.arange(12) * 30, OverflowError),
@@ -173,6 +181,7 @@ def test_an_error_in_a_loop_on_jax_comes_after_the_earlier_stores(function, x, e
             each(outs[-1], x, np.arange(12))
     assert outs[0].any()
     assert_alike(*outs)
+    assert "# on jax, 0 times: for" in str(guardcache.explain(compiled))
 
 
 def test_jax_keeps_which_results_are_one_array():

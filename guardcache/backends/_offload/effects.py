@@ -45,7 +45,7 @@ def why_not_pure(statement: Statement) -> str | None:
     """
     inner = [each for block in statement.blocks for each in block.statements]
     if any(each.mutates or not each.outputs for each in inner):
-        return "it writes to a tensor, or sets a mode"
+        return "it writes to a tensor, sets a mode or raises"
     if not statement.outputs:
         return "it gives no tensor"
     if statement.op.name == "for" and (reason := _why_not_counted(statement)):
