@@ -4,6 +4,7 @@ Where plain code could raise, or a Python number would not fit its tensor, the c
 up*. It then leaves all of its loops, and the statement runs again in Python.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,7 @@ _ON_NUMBERS: dict[Any, Function] = {
     operator.not_: lambda a: a == 0,
     operator.neg: operator.neg,
     abs: abs,
+    **{getattr(math, n): getattr(jnp, n) for n in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
 }
 
 
@@ -205,6 +207,8 @@ class _Planner:
             raise NotLoweredError(f"a size from `{statement.op}` is known only as it runs")
         if isinstance(control := statement.op.function, Control):
             return self._control(statement, control)
+        if statement.op.function in (min, max):
+            return _extreme(statement)
         if any(meta_of(symbol).alternatives for symbol in statement.outputs):
             raise NotLoweredError(f"the type from `{statement.op}` depends on the path")
         try:
@@ -351,6 +355,27 @@ def _start(path: _Path, position: Symbol | None, size: int) -> Any:
     return jnp.where(at < 0, at + size, at)
 
 
+def _extreme(statement: Statement) -> _Step:
+    """Python's `min` or `max`, which gives one of its arguments, of whatever type."""
+    (output,), args = statement.outputs, statement.args
+    dtypes = {each.dtype for each in _choices(meta_of(output))}
+    are_scalars = all(type(a) in (int, float, Symbol) and not is_array(a) for a in args)
+    is_exact = dtypes <= {np.dtype(np.int64), np.dtype(np.float64)}
+    is_ordered = is_exact or (len(dtypes) == 1 and meta_of(output).dtype.kind != "c")
+    if len(args) < 2 or statement.kwargs or not (are_scalars and is_ordered):
+        raise NotLoweredError(f"`{statement.op}` runs in NumPy: it has no lowering")
+    beats = operator.lt if statement.op.function is min else operator.gt
+
+    def step(path: _Path) -> None:
+        best, *others = path.passed(args, [output] * len(args))
+        for each in others:
+            wins = beats(each.tensor, best.tensor)
+            best = _Value(*(jnp.where(wins, *pair) for pair in zip(each, best, strict=True)))
+        path.values[output] = best
+
+    return step
+
+
 def _on_numbers(statement: Statement) -> _Step:
     """A constant, or a statement that gives a Python number."""
     (output,), op, args = statement.outputs, statement.op, statement.args
@@ -360,7 +385,8 @@ def _on_numbers(statement: Statement) -> _Step:
     if op is not CONSTANT and op is not SIZE_OF.op:
         kinds = {np.dtype(meta_of(a).dtype if type(a) is Symbol else type(a)).kind for a in args}
         rounds = function in (operator.floordiv, operator.mod) and "f" in kinds
-        if function is None or statement.kwargs or rounds or not kinds <= set("biuf"):
+        has_option = bool(statement.kwargs) or (function is jnp.log and len(args) > 1)
+        if function is None or has_option or rounds or not kinds <= set("biuf"):
             raise NotLoweredError("it has no lowering")
 
     def step(path: _Path) -> None:
