@@ -21,7 +21,7 @@ from guardcache.backends._offload.builder import Lowered, lower
 from guardcache.backends._offload.fusion import expand
 from guardcache.backends._offload.placement import split_store
 from guardcache.backends._offload.target import Function, Target
-from guardcache.sir import Graph, MetaInfo, Statement, Symbol, ValueKind
+from guardcache.sir import Graph, MetaInfo, Statement, Symbol, Update, ValueKind
 from guardcache.sir.internal import (
     CONSTANT,
     Control,
@@ -195,6 +195,7 @@ class _Planner:
     def __init__(self, target: Target) -> None:
         self._target = target
         self.takes_sizes = False  # if so, the sizes among the inputs are constants
+        self._stored_twice: set[Symbol] = set()  # arrays whose next value is stored to again
 
     def step(self, statement: Statement) -> _Step:
         if statement.op is RAISE.op:
@@ -226,6 +227,10 @@ class _Planner:
         return step
 
     def _block(self, block: Graph) -> Callable[[Sequence[_Value], Any], _Path]:
+        updates = [each for each in block.statements if isinstance(each.op.function, Update)]
+        stores = [each for each in updates if each.args and is_array(each.args[0])]
+        stored = {each.args[0] for each in stores}
+        self._stored_twice.update(each.args[0] for each in stores if each.outputs[-1] in stored)
         steps = list(map(self.step, block.statements))
 
         def trace(inputs: Sequence[_Value], state: Any) -> _Path:
@@ -301,6 +306,7 @@ class _Planner:
         outputs = (part,) if is_update else statement.outputs
         lowered = lower(replace(statement, args=args, kwargs=kwargs, outputs=outputs), self._target)
         self.takes_sizes |= any(each.dtype is None for each in lowered.kernel_inputs.values())
+        is_ordered = statement.args[0] in self._stored_twice if places else False
         is_view = bool(statement.aliases) and is_array(statement.outputs[0])
         # NumPy refuses to store a scalar that does not fit an array of integers.
         is_checked = (
@@ -312,7 +318,10 @@ class _Planner:
                 whole = path.tensor(statement.args[0])
                 starts = [_start(path, places.get(at), n) for at, n in enumerate(whole.shape)]
                 sizes = [1 if at in places else n for at, n in enumerate(whole.shape)]
-                path.values[part] = _Value(lax.dynamic_slice(whole, starts, sizes))
+                if is_ordered and is_update:
+                    starts = [jnp.where(path.is_sound, each, 0) for each in starts]
+                read = _read_now if is_ordered and not is_update else _read
+                path.values[part] = _Value(read(path, whole, starts, sizes))
             result = _trace(lowered, path, sources)
             if is_update:
                 result = lax.dynamic_update_slice(whole, result, starts)
@@ -335,6 +344,23 @@ def _trace(lowered: Lowered, path: _Path, sources: dict[Symbol, Symbol]) -> Any:
     for each in lowered.steps:
         known[each.outputs[0]] = each.op(*map_symbols(each.args, known.__getitem__))
     return known[lowered.result]
+
+
+def _read(path: _Path, array: Any, starts: list[Any], sizes: list[int]) -> Any:
+    return lax.dynamic_slice(array, starts, sizes)
+
+
+def _read_now(path: _Path, array: Any, starts: list[Any], sizes: list[int]) -> Any:
+    """XLA would put off a read until its use, and copy the whole array for a store in between.
+
+    A `cond` keeps it in its place, and a store that depends on `is_sound` then waits for it.
+    """
+    part, path.is_sound = lax.cond(
+        path.is_sound,
+        lambda: (_read(path, array, starts, sizes), True),
+        lambda: (jnp.zeros(sizes, array.dtype), False),
+    )
+    return part
 
 
 def _varying_places(array: Symbol, index: Any) -> dict[int, Symbol]:

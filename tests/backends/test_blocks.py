@@ -1,6 +1,7 @@
 """Loops and branches on the compiling backends."""
 
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -182,6 +183,27 @@ def test_an_error_in_a_loop_on_jax_comes_after_the_earlier_stores(function, x, e
     assert outs[0].any()
     assert_alike(*outs)
     assert "# on jax, 0 times: for" in str(guardcache.explain(compiled))
+
+
+def bubble(x, counts):
+    for i in range(1, len(x)):
+        if x[i] < x[i - 1]:
+            x[i], x[i - 1] = x[i - 1], x[i]
+
+
+def extremes(x, counts):
+    most, fewest = 0, 3
+    for i in range(len(x)):
+        most, fewest = max(most, x[i], math.sqrt(i) - 4), min(counts[i], fewest)
+    return most, fewest
+
+
+@pytest.mark.parametrize("function", [bubble, extremes])
+def test_work_on_scalars_stays_in_a_loop_on_jax(function):
+    pytest.importorskip("jax")
+    x, counts = np.random.default_rng(0).normal(size=12), np.arange(12)
+    argument_sets = [(x, counts), (-abs(x), counts + 3), (x * np.nan, counts + 4)]
+    assert "ran in Python" not in check(function, argument_sets, "jax")
 
 
 def test_jax_keeps_which_results_are_one_array():
