@@ -17,7 +17,7 @@ def assert_alike(ours, theirs):
     if type(ours) is tuple:
         for pair in zip(ours, theirs, strict=True):
             assert_alike(*pair)
-    elif type(ours) in (int, bool):
+    elif type(ours) in (int, bool, type(None)):
         assert ours == theirs
     else:
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-12, strict=True)
