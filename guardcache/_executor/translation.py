@@ -26,7 +26,7 @@ from guardcache.backends.delegation import is_python
 from guardcache.backends.needs import Needs
 from guardcache.core import ExprNodeBase, Frame, GuardNodeBase
 from guardcache.sir import Graph, Location
-from guardcache.sir.internal import recovery_inputs, symbols_in
+from guardcache.sir.internal import all_statements, is_large, recovery_inputs, symbols_in
 
 _MAX_REWINDS = 6  # to the instructions that made objects which cannot be rebuilt
 _MAX_REPEATS = 2  # of a whole budget, after which no rewind begins
@@ -127,7 +127,9 @@ def _until_break(
         extent = Extent.CALL
     elif issubclass(failure, TooLong):
         if time > interpreter.time_outside_loops or len(interpreter.frames) < 2:
-            time, extent = interpreter.time_outside_loops, Extent.FUNCTION
+            time = interpreter.time_outside_loops
+            if parts.is_eager or not _has_heavy_body(interpreter):
+                extent = Extent.FUNCTION
         else:  # as in a recursion, which would be as long again in each of its frames
             time = interpreter.time_in_root
     for _ in range(_MAX_REWINDS):
@@ -149,6 +151,19 @@ def _until_break(
         except _GIVING_UP:
             break
     return None
+
+
+def _has_heavy_body(interpreter: Interpreter) -> bool:
+    """Whether an iteration of the loop that is too long to unroll is worth a call of a part."""
+    frame, unrolled = interpreter.frames[-1], interpreter.budget.unrolled
+    loops = frame.flow.loops
+    inside = loops[frame.position].body - {frame.position} if frame.position in loops else ()
+    if any(at in inside and (frame.function.code, at) not in unrolled for at in loops):
+        return True
+    statements = all_statements(
+        interpreter.graph.statements[interpreter.statements_outside_loops :]
+    )
+    return any(len(each.blocks) == 1 or any(map(is_large, each.outputs)) for each in statements)
 
 
 def _finish(interpreter: Interpreter, result: object, parts: Parts | None) -> Translation:

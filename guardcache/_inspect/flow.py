@@ -122,10 +122,13 @@ class Flow:
         while live != earlier:
             earlier = live.copy()
             for position, each in reversed(list(enumerate(self._instructions))):
-                names = frozenset().union(*(live[at] for at in self._successors[position]))
+                successors = self._successors[position]
+                names = live[successors[0]]
+                if len(successors) > 1:
+                    names |= live[successors[1]]
                 if each.op == "STORE_FAST":
                     names -= {each.arg}
-                elif each.op in _READS:
+                elif each.op in _READS and each.arg not in names:
                     names |= {each.arg}
                 live[position] = names | live[each.handler.target] if each.handler else names
         return live

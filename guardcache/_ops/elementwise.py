@@ -56,6 +56,8 @@ _UFUNCS_OF_OPERATORS = dict(
         "ge=greater_equal",
     ]
 )
+# Of a Python int of any size these give a float64, or raise if it needs over 64 bits.
+_FLOAT_OR_ERROR = {np.sqrt, np.exp, np.log, np.log2, np.log10, np.sin, np.cos, np.tan, np.tanh}
 _SIZE_ARITHMETIC = {"add", "sub", "mul", "floordiv", "mod", "neg", "pos"}
 
 
@@ -74,7 +76,9 @@ def _ufunc(
     operands, outs = args[: ufunc.nin], args[ufunc.nin :] or out
     outs = outs if isinstance(outs, tuple) else (outs,)
     targets = [call.shape(target) for target in outs if target is not None]
-    shape = call.broadcast(*_operand_shapes(call, operands), call.shape(where), *targets)
+    is_lone_number = ufunc in _FLOAT_OR_ERROR and is_number(operands[0])
+    shapes = [] if is_lone_number else _operand_shapes(call, operands)
+    shape = call.broadcast(*shapes, call.shape(where), *targets)
     if ufunc.nout == 1:
         return call.result(shape, *outs)
     if targets:

@@ -247,6 +247,8 @@ def _diagonal(call: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 
     axes = call.axes((axis1, axis2), len(shape))
     rows, columns = (shape[axis] for axis in axes)
     others = [size for axis, size in enumerate(shape) if axis not in axes]
+    if is_unknown_scalar(offset):
+        return call.result((*others, call.unknown("diagonal", rows, columns, offset)))
     offset = call.size(constant(offset))
     rows, columns = rows + min(offset, 0), columns - max(offset, 0)
     return call.result((*others, call.or_zero(call.smaller(rows, columns))))

@@ -18,6 +18,7 @@ from guardcache._executor.state.budget import StartAgain
 from guardcache._executor.state.frames import SymbolicFrame
 from guardcache._executor.state.trace import Trace
 from guardcache._executor.state.variables import (
+    NONE,
     NULL,
     Cell,
     Constant,
@@ -164,7 +165,7 @@ def unchanged(trace: Trace, frame: SymbolicFrame) -> Generator[None]:
     yield
     if watch.has_changed():
         raise Unsupported("it makes or changes a Python object")
-    if trace.settings != settings or len(trace.flag_changes) != flags:
+    if trace.settings != settings or any(each is not NONE for each in trace.flag_changes[flags:]):
         raise Unsupported("it changes a mode or a gradient flag")
     trace.computed_reads.clear()
     trace.computed_reads.update(reads)

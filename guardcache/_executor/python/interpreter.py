@@ -86,6 +86,7 @@ class Interpreter(Trace):
         self.time = 0
         self.instructions_run = 0
         self.time_outside_loops = self.time_in_root = 0  # the latest
+        self.statements_outside_loops = 0  # at that time
         self.made_at: dict[Variable, int] = {}
         self.generators: dict[Generator, int] = {}  # with the time at which each was made
         self.intact_at = 0  # the time of an instruction that failed before it changed anything
@@ -241,6 +242,7 @@ class Interpreter(Trace):
         self.time += 1
         if not is_in_loop:
             self.time_outside_loops = self.time
+            self.statements_outside_loops = len(self.graph.statements)
         if frame is self.root:
             self.time_in_root = self.time
         if self.time == self._stop_time:
@@ -300,13 +302,19 @@ class Interpreter(Trace):
     def _start_loop(self, iterator: Iterator) -> None:
         """Note how long a loop over a range is, before it is unrolled."""
         if iterator.span and not iterator.span.item:
-            values = range(*map(self.known, iterator.span.bounds()))
+            bounds = iterator.span.bounds()
+            if GraphValue in map(type, bounds):
+                raise Unsupported(self._with_reason("a loop's length depends on contents"))
+            values = range(*map(self.known, bounds))
             if values[MAX_ITERATIONS:]:
                 raise TooLong(self._too_long(f"over {MAX_ITERATIONS} iterations"))
             if values:
                 self._loops[iterator] = Loop(len(values), self._spent())
 
     def _too_long(self, limit: str) -> str:
+        return self._with_reason(f"a loop is too long to unroll: {limit}")
+
+    def _with_reason(self, problem: str) -> str:
         reasons = [
             self.budget.unrolled.get((frame.function.code, header))
             for frame in self.frames
@@ -314,7 +322,7 @@ class Interpreter(Trace):
             if frame.position in loop.body
         ]
         why = next((f", and it stays outside the graph: {each}" for each in reasons if each), "")
-        return f"a loop is too long to unroll: {limit}{why}"
+        return problem + why
 
     def _count_iteration(self, frame: SymbolicFrame) -> None:
         if self._is_part and frame.iterator.source is not None:

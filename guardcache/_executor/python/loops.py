@@ -191,10 +191,10 @@ class _Capture:
         block = OpenBlock(frame, site_of(frame), can_unroll, self._loop, {}, self._changing, depth)
         with blocks.opened(trace, block):
             for _ in range(_MAX_PASSES):
-                metas = self._metas.copy()
+                known = self._metas.copy(), NONE in trace.flag_changes
                 with trace.graph.own_labels():
                     body, slots = self._translate(block)
-                if self._metas == metas:
+                if known == (self._metas, NONE in trace.flag_changes):
                     break
             else:
                 raise Unsupported("the types of its variables keep changing")

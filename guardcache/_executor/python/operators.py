@@ -431,7 +431,8 @@ def truth(trace: Trace, variable: Variable) -> bool:
             require_tuple_methods(trace, variable, "__bool__")
             return length(trace, variable) > 0
         case GraphValue():
-            raise Unsupported("a branch depends on the contents of an array")
+            owner = "an array or a tensor" if trace.modes else "an array"
+            raise Unsupported(f"a branch depends on the contents of {owner}")
         case Tensor():
             raise Unsupported("a branch depends on the contents of a tensor")
         case Function() | Method():

@@ -297,3 +297,45 @@ def test_the_shape_of_an_array_that_has_another_name_is_set_for_real():
         return z
 
     run_both(function, guardcache.jit(function), (np.ones((2, 3)),))
+
+
+def with_history(x, steps):
+    history = []
+    for step in range(steps):
+        for i in range(1, len(x)):
+            x[i] = (x[i] + x[i - 1]) / 2
+        history.append(x.sum() * step)
+    return history
+
+
+def peaks(x, steps):
+    found = []
+    for i in range(1, steps):
+        if x[i % 10] > x[(i - 1) % 10]:
+            found.append(i)
+    return found
+
+
+@pytest.mark.parametrize(("function", "steps"), [(with_history, 600), (peaks, 600)])
+def test_a_loop_that_stays_in_python_calls_its_body_only_if_that_is_heavy(function, steps):
+    runs = []
+
+    def backend(graph, examples):
+        compiled = guardcache.backends.eager.compile_graph(graph)
+        return lambda *inputs: runs.append(graph) or compiled(*inputs)
+
+    wrapper = guardcache.jit(function, backend=backend, control_flow=True)
+    run_both(function, wrapper, (numbers(10), steps))
+    assert len(runs) >= steps if function is with_history else 0 < len(runs) < 20
+
+
+def test_a_custom_operator_on_tensors_in_an_arm():
+    torch = pytest.importorskip("torch")
+
+    @guardcache.custom_op("blocks_test::double(Tensor x) -> Tensor")
+    def double(x):
+        return x * 2
+
+    double.register_meta(lambda x: x)
+    wrapper = guardcache.jit(lambda x: double(x) if x.sum() > 0 else x * 5, fullgraph=True)
+    assert [wrapper(torch.tensor([sign])).item() for sign in (1.0, -1.0)] == [2, -5]
