@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from guardcache._ops.lowering import NotLoweredError
 from guardcache.backends.native._code import (
     Int,
@@ -19,7 +17,7 @@ from guardcache.backends.native._code import (
     product,
 )
 from guardcache.backends.native._kernel import Kernel
-from guardcache.backends.native._nests import SHORT, Reduction, copy_call, load, write_loops
+from guardcache.backends.native._nests import SHORT, Reduction, copy_call, write_loops
 from guardcache.backends.native._values import (
     Array,
     Formula,
@@ -84,10 +82,9 @@ def in_c_order(k: Kernel, value: Operand) -> Array:
 
 
 def count_true(k: Kernel, mask: Array) -> Int:
-    total, size = k.scratch(np.dtype(np.int64), ()), product(mask.shape)
-    items = Formula(total.dtype, mask.shape, "{}", (mask,))
-    compute(k, total.view(mask.shape, [0] * len(mask.shape)), items, Reduction("{} + {}", "0"))
-    return Term(k.code.variable("i64", load(total, 0)), 0, bounds(size)[1])
+    """The mask is in C order."""
+    size = product(mask.shape)
+    return Term(k.code.variable("i64", f"gc_count({mask.data}, {size})"), 0, bounds(size)[1])
 
 
 def copy_masked(k: Kernel, whole: Array, part: Array, mask: Array, unpacks: bool) -> None:

@@ -108,7 +108,9 @@ def _on_floats(k: Kernel, ufunc: np.ufunc, cls: type, kinds: set[str], *values: 
         result = apply(k, np.multiply, floats[0], floats[0], is_operator=True)
     else:
         result = apply(k, ufunc, *floats, is_operator=True)
-    if name == "power" or (dtype.kind == "c" and name in ("absolute", "divide")):
+    if dtype.kind == "f" and name == "power":
+        _require_no_error(k, result, [each.text for each in floats])
+    elif dtype.kind == "c" and name in ("absolute", "divide", "power"):
         k.require(f"{result.text} - {result.text} == 0")  # it is finite
     return result
 
@@ -125,8 +127,15 @@ def _math(k: Kernel, args: Any) -> Scalar:
     else:
         k.definitions[f"double {name}({', '.join(['double'] * count)});"] = name
     result = new_scalar(k, float, f"{name}({', '.join(texts)})")
-    k.require(f"__builtin_isfinite({result.text})")
+    _require_no_error(k, result, texts)
     return result
+
+
+def _require_no_error(k: Kernel, result: Scalar, operands: list[str]) -> None:
+    """Python raises for a NaN from numbers, and for an infinity from finite ones."""
+    x, y = operands[0], operands[-1]
+    is_passed_on = f"{x} != {x} || {y} != {y} || ({result.text} == {result.text} && {x} - {x} != 0)"
+    k.require(f"__builtin_isfinite({result.text}) || {is_passed_on}")
 
 
 def _converted(k: Kernel, value: Any, cls: type, rounding: Any = None) -> Scalar | Either:

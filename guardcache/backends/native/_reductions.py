@@ -8,12 +8,19 @@ import numpy as np
 
 from guardcache._ops.lowering import NotLoweredError, lowering_for
 from guardcache._ops.reductions import REDUCING_UFUNCS
-from guardcache.backends.native._code import HIGHEST, MAX_SIZE, Int, Term, bounds, product
+from guardcache.backends.native._code import MAX_SIZE, Int, Term, bounds, most, product
 from guardcache.backends.native._indexing import scatter
 from guardcache.backends.native._kernel import Kernel
-from guardcache.backends.native._memory import array_of, compute, in_memory
-from guardcache.backends.native._nests import Reduction, run_loop
-from guardcache.backends.native._scalars import as_int, cast, item_of
+from guardcache.backends.native._memory import array_of, compute, in_c_order, in_memory
+from guardcache.backends.native._nests import Reduction, load, run_loop
+from guardcache.backends.native._scalars import (
+    as_int,
+    as_scalar,
+    cast,
+    cast_scalar,
+    item_of,
+    new_scalar,
+)
 from guardcache.backends.native._ufuncs import apply, broadcast, expression, select
 from guardcache.backends.native._values import (
     Array,
@@ -21,6 +28,7 @@ from guardcache.backends.native._values import (
     Formula,
     Selection,
     dense_strides,
+    is_dense,
     is_pending,
     limits,
     literal,
@@ -90,8 +98,7 @@ def _count_nonzero(k: Kernel, a: Any, axis: Any, keepdims: bool) -> Any:
 
 def _average(k: Kernel, a: Any, axes: Sequence[int], keepdims: bool, ddof: int = 0) -> Any:
     dtype = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
-    count = product(a.shape[axis] for axis in axes) - ddof
-    k.require_between(count, 1, HIGHEST)  # NumPy warns
+    count = most(product(a.shape[axis] for axis in axes) - ddof, 0)
     return apply(k, np.divide, reduce(k, np.add, a, axes, dtype, keepdims), scalar_of(count))
 
 
@@ -143,8 +150,20 @@ def _matmul(k: Kernel, x1: Any, x2: Any) -> Any:
 @lowering_for("dot", "native")
 def _dot(k: Kernel, a: Any, b: Any) -> Any:
     a, b, dtype = _items(k, a), _items(k, b), k.result.dtype
+    if len(a.shape) > 2 >= len(b.shape) and is_dense(a := array_of(k, a)):  # one tall matrix
+        tall = a.view((product(a.shape[:-1]), a.shape[-1]), (a.shape[-1], 1))
+        flat, shape = array_of(k, _product(k, tall, b, dtype)), (*a.shape[:-1], *b.shape[1:])
+        if is_dense(flat):
+            return flat.view(shape, dense_strides(shape))
     if max(len(a.shape), len(b.shape)) > 2:
         raise NotLoweredError("stacks of matrices go to its BLAS")
+    is_large = bounds(product([*a.shape, *b.shape[1:]]))[0] >= _LARGE
+    if is_large and len(a.shape) == len(b.shape) == 2 and dtype.kind in "fc":
+        raise NotLoweredError("large products go to its BLAS")
+    return _product(k, a, b, dtype)
+
+
+def _product(k: Kernel, a: Any, b: Any, dtype: DType) -> Any:
     inner = k.same_size(a.shape[-1], b.shape[0])
     shape, is_pair = (*a.shape[:-1], *b.shape[1:]), len(a.shape) == len(b.shape) == 1
     work = product([*shape, inner])
@@ -156,8 +175,6 @@ def _dot(k: Kernel, a: Any, b: Any) -> Any:
             a = array_of(k, a).with_axes([*range(len(a.shape)), None])
         terms = apply(k, np.multiply, a, b)
         return reduce(k, np.add, terms, [len(terms.shape) - len(b.shape)], dtype)
-    if bounds(work)[0] >= _LARGE:
-        raise NotLoweredError("large products go to its BLAS")
     a, b, loop = array_of(k, a), array_of(k, b), k.inner_loop(np.matmul, [dtype] * 3)
     result = k.allocate(dtype, shape)
     left = a if len(a.shape) == 2 else a.with_axes([None, 0])
@@ -208,3 +225,36 @@ def _bincount(k: Kernel, x: Any, weights: Any, minlength: Any) -> Array:
     counts = k.allocate(dtype, (length,), zeroed=True)
     scatter(k, counts, x, value, "{0} + {1}")
     return counts
+
+
+@lowering_for("histogram", "native")
+def _histogram(k: Kernel, a: Any, bins: Any, range: Any, weights: Any) -> tuple[Array, Array]:
+    code, real = k.code, np.dtype(float)
+    given = [_items(k, each) for each in (a, weights) if each is not None]
+    if any(each.dtype != real for each in given) or type(bins) is not int or bins > _LARGE:
+        raise NotLoweredError("only equal bins of float64 are lowered")
+    items, *others = (in_c_order(k, array_of(k, each)) for each in given)
+    for sizes in zip(items.shape, *(each.shape for each in others), strict=True):
+        k.same_size(sizes[0], sizes[-1])
+    ends = range or [
+        reduce(k, f, items, _axes(items, None), real) for f in (np.minimum, np.maximum)
+    ]
+    if any(x.dtype.char in "fF" for each in ends for x in as_scalar(k, each).choices):
+        raise NotLoweredError("the range is not of float64")
+    first, last = (cast_scalar(k, as_scalar(k, each), real) for each in ends)
+    step = new_scalar(k, np.float64, f"({last.text} - {first.text}) / {bins}")
+    largest = f"(__builtin_fabs({first.text}) + __builtin_fabs({last.text}))"
+    k.require(f"{step.text} > 1e-14 * {largest} + 1e-290 && {largest} < 0x1p53")  # edges are apart
+    shape = (bins + 1,)
+    edges = array_of(k, Formula(real, shape, "{} * {} + {}", (positions(shape, (1,)), step, first)))
+    code.line(f"{edges.data}[{bins}] = {last.text};")
+    counts = k.allocate(k.result.dtype, (bins,), zeroed=True)
+    at, size = code.new_name("i64"), product(items.shape)
+    with code.block(f"for (i64 {at} = 0; {at} < {size}; {at}++)"):
+        item, weight = load(items, at), load(others[0], at) if others else 1
+        with code.block(f"if ({item} >= {first.text} && {item} <= {last.text})"):
+            code.line(
+                f"{counts.data}[bin_of({item}, {edges.data}, {bins}, 1 / {step.text})] += {weight};"
+            )
+    k.spend(size)
+    return counts, edges

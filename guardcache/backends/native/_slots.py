@@ -23,7 +23,7 @@ from guardcache.backends.native._values import (
     strides_for,
 )
 from guardcache.core import kernel_runtime as runtime
-from guardcache.sir import Statement, Symbol, ValueKind
+from guardcache.sir import MetaInfo, Statement, Symbol, ValueKind
 from guardcache.sir.internal import meta_of
 
 _LAYOUTS = frozenset({runtime.C_ORDER, runtime.F_ORDER, runtime.DENSE_ROWS, runtime.STRIDED})
@@ -53,10 +53,10 @@ class Findings:
             self.narrow(symbol, {runtime.STRIDED})
 
 
-def known(k: Kernel, value: Any, symbol: Symbol) -> Any:
+def known(k: Kernel, value: Any, meta: MetaInfo | None) -> Any:
     """An opaque object can be passed to a symbol that has a meta."""
     return (
-        k.read(value.place, symbol.meta, runtime.STRIDED, Origin.ANY)
+        k.read(value.place, meta, runtime.STRIDED, Origin.ANY)
         if isinstance(value, Opaque)
         else value
     )
@@ -84,7 +84,7 @@ class Slots:
     def assign(self, values: Sequence[Any]) -> None:
         """The values are copies, so only the places in the frame need care if they are swapped."""
         k, moves = self._k, {}
-        values = [known(k, *pair) for pair in zip(values, self._symbols, strict=True)]
+        values = [known(k, x, s.meta) for x, s in zip(values, self._symbols, strict=True)]
         triples = [
             x for x in zip(self._symbols, self._slots, values, strict=True) if x[2] is not None
         ]

@@ -37,6 +37,7 @@ from guardcache.sir.internal import Control, last_reads, map_symbols, meta_of
 _STRETCH = 2**16  # iterations of a loop over scalars, between looks at the fuel
 # Of the operators that NumPy runs, those whose results are mostly in C order.
 _IN_C_ORDER = ("matmul", "dot", "eye", "identity", "pad", "tile", "repeat", "indices", "cov")
+_INT = MetaInfo.from_number_type(int)
 _MAX_BOUND = 2**62 - 1  # of a range, so that its length fits 64 bits
 
 
@@ -163,13 +164,12 @@ class _Block:
             metas = [each.meta for each in (*inputs, *statement.outputs)]
             if statement.primitive.name != "constant" and not all(map(fits_c, metas)):
                 raise NotLoweredError("C has no type for one of its values")
-            if statement.unpacks or any(each is None for each in inputs.values()):
-                raise NotLoweredError("only the plain call is lowered")
-            if not (statement.outputs or statement.mutates):
+            if not (statement.outputs or statement.mutates) or None in inputs.values():
                 raise NotLoweredError("nothing reads its result")
             operands = map_symbols(statement.operands, inputs.__getitem__)
             value = apply_lowering("native", self._k, statement, operands)
-            self._define(statement.outputs, [self._as(s.meta, value) for s in statement.outputs])
+            results = zip(statement.outputs, value if statement.unpacks else [value], strict=False)
+            self._define(statement.outputs, [self._as(s.meta, each) for s, each in results])
         except NotLoweredError as reason:
             self._findings.in_numpy[statement] = str(reason)
             return False
@@ -233,7 +233,13 @@ class _Block:
         ]
         head, initial, captured = control.split(args)
         receivers = statement.blocks[0].inputs[::-1]
-        captured = [known(k, *pair) for pair in zip(captured[::-1], receivers, strict=False)][::-1]
+        captured = [known(k, x, s.meta) for x, s in zip(captured[::-1], receivers, strict=False)][
+            ::-1
+        ]
+        for symbol in (
+            statement.mutates if control.name != "if" else ()
+        ):  # once, and not in the loop
+            k.require(getattr(in_memory(k, inputs[symbol]), "writable", "1"))
         live, before = dict(self.values), k.way_out
 
         def write_block(block: Graph, own: Sequence[Value], state: Sequence[Value]) -> list[Value]:
@@ -266,7 +272,7 @@ class _Block:
                 slots.assign(outputs[control.has_test :])
                 return test
 
-            _write_loop(k, [as_int(k, each) for each in head], iteration)
+            _write_loop(k, [as_int(k, known(k, each, _INT)) for each in head], iteration)
         k.way_out = before
         pairs = zip(slots.read(), statement.outputs, strict=True)
         self._define(statement.outputs, [narrowed(k, x, classes_of(meta_of(s))) for x, s in pairs])
@@ -343,4 +349,5 @@ def _fits_c(statement: Statement) -> bool:
                 return False
     except NotLoweredError:
         return False
-    return all(each.meta for each in statement.outputs)
+    tests = [*head[: control.name == "if"], *given[: control.has_test]]
+    return all(each.meta for each in (*tests, *statement.outputs) if type(each) is Symbol)

@@ -31,6 +31,7 @@ void *(*gc_allocate)(void *frame, i64 place, i64 type, i64 ndim, i64 *layout, i6
 void *(*gc_reserve)(void *frame, i64 place, i64 size);
 void (*gc_move)(void *frame, i64 target, i64 source);
 void (*gc_copy)(void *target, void *source, i64 item, i64 ndim, i64 *axes);
+i64 (*gc_count)(void *mask, i64 size);
 void (*gc_copy_masked)(void *whole, void *packed, void *mask, i64 size, i64 count, i64 item,
                        i64 unpacks);
 void (*gc_share)(void (*nest)(void *, i64, i64), void *arguments, i64 size, i64 parts);
@@ -67,6 +68,13 @@ INLINE u64 integer_power(u64 base, u64 exponent) {
     for (; exponent; exponent >>= 1, base *= base)
         if (exponent & 1) result *= base;
     return result;
+}
+
+/* The bin of an item that lies within the edges. The estimate can be off by one. */
+INLINE i64 bin_of(f64 item, f64 *edges, i64 bins, f64 scale) {
+    i64 bin = least((item - edges[0]) * scale, bins - 1);
+    if (RARELY(item < edges[bin])) return bin - 1;
+    return RARELY(item >= edges[bin + 1] && bin + 1 < bins) ? bin + 1 : bin;
 }
 
 /* Unlike C's product, these do nothing about infinities. NumPy's loops may fuse the operations. */

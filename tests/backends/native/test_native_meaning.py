@@ -91,7 +91,14 @@ def test_nan_wins_extremes():
 
 def test_sums_differ_only_by_rounding():
     def function(a, b, v):
-        products = a @ b, a @ v, (2 * a) @ v, v @ v, np.einsum("ij,jk->ki", a, b)
+        products = (
+            a @ b,
+            a.reshape(4, 5, -1) @ b,
+            a @ v,
+            (2 * a) @ v,
+            v @ v,
+            np.einsum("ij,jk->ki", a, b),
+        )
         return *products, a.sum(0), a.mean(1, keepdims=True), a.std(ddof=1), np.linalg.norm(v)
 
     check(function, (rng.random((20, 600)), rng.random((600, 9)), rng.random(600)), tolerance=1e-12)
@@ -157,6 +164,15 @@ def test_making_and_joining_arrays():
         return *padded, *joined, *counts, np.tril(a, 1).reshape(-1, 2), np.arange(9, 0, -2)
 
     check(function, (rng.random((5, 6)), rng.integers(9, size=6)))
+
+
+def test_histograms_have_numpys_edges():
+    def function(a, weights):
+        return np.histogram(a, 10), np.histogram(a, 7, (0.1, 0.8), weights=weights)
+
+    a = np.concatenate([np.linspace(0, 1, 101), np.nextafter(np.linspace(0.1, 0.8, 8), 0)])
+    check(function, (a, np.arange(109.0)))
+    check(function, (np.ones(9), np.ones(9)), (np.full(9, np.nan), np.ones(9)), leaves=True)
 
 
 def test_slices_that_depend_on_the_index():
