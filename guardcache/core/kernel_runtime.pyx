@@ -20,7 +20,7 @@ from cpython.pythread cimport (
 )
 from cpython.ref cimport Py_INCREF, Py_REFCNT
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from libc.stdint cimport int64_t as i64, uint64_t
+from libc.stdint cimport int64_t as i64
 from libc.stdlib cimport llabs
 from libc.string cimport memcmp, memcpy, memset
 
@@ -40,6 +40,7 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef enum:
+    BLOCK = 64  # items of a mask, which are often all false or all true
     MAX_AXES = 64
     MAX_COMPARED = 64  # arrays, of which each pair is tested for overlap
     MAX_THREADS = 256
@@ -302,20 +303,23 @@ cdef void copy(char* target, char* source, i64 item, i64 ndim, i64* axes) noexce
             copy_item(target + i * to, source + i * step, item)
 
 
-cdef inline uint64_t flags_at(char* mask, i64 start, i64 size) noexcept nogil:
-    """Up to eight items of a mask, each as a byte that is 0 or 1."""
-    cdef uint64_t word = 0, low = 0x7F7F7F7F7F7F7F7FULL
-    if start + 8 <= size:
-        memcpy(&word, mask + start, 8)
-    else:
-        memcpy(&word, mask + start, size - start)
-    return ((word | ((word & low) + low)) & ~low) >> 7
+cdef inline i64 count_in_block(char* mask, i64 size) noexcept nogil:
+    cdef i64 i
+    cdef unsigned char count = 0
+    if size < BLOCK:
+        for i in range(size):
+            count += mask[i] != 0
+    else:  # with a constant length, compilers vectorise it
+        for i in range(BLOCK):
+            count += mask[i] != 0
+    return count
 
 
 cdef i64 count_true(char* mask, i64 size) noexcept nogil:
-    cdef i64 start, count = 0
-    for start in range(0, size, 8):
-        count += flags_at(mask, start, size) * 0x0101010101010101ULL >> 56
+    cdef i64 start = 0, count = 0
+    while start < size:
+        count += count_in_block(mask + start, size - start)
+        start += BLOCK
     return count
 
 
@@ -323,24 +327,28 @@ cdef void copy_masked(
     char* whole, char* packed, char* mask, i64 size, i64 count, i64 item, i64 unpacks
 ) noexcept nogil:
     """Copy the items under a mask, of which there are `count`, without a branch on each."""
-    cdef i64 i, start, group, found
-    cdef i64 places[256]
-    for start in range(0, size, 256):
-        found = 0
-        for group in range(start, min(start + 256, size), 8):
-            if flags_at(mask, group, size):
-                for i in range(group, min(group + 8, size)):
-                    places[found] = i
-                    found += mask[i] != 0
-        found = min(found, count)  # another thread may have changed the mask
-        count -= found
+    cdef i64 i, found, length, start = 0
+    cdef i64 places[BLOCK]
+    while start < size:
+        found, length = count_in_block(mask + start, size - start), item
+        if found == BLOCK <= count:
+            places[0], found, length = start, 1, BLOCK * item
+            count -= BLOCK
+        elif found:
+            found = 0
+            for i in range(start, min(start + BLOCK, size)):
+                places[found] = i
+                found += mask[i] != 0
+            found = min(found, count)  # another thread may have changed the mask
+            count -= found
         if unpacks:
             for i in range(found):
-                copy_item(whole + places[i] * item, packed + i * item, item)
+                copy_item(whole + places[i] * item, packed + i * item, length)
         else:
             for i in range(found):
-                copy_item(packed + i * item, whole + places[i] * item, item)
-        packed += found * item
+                copy_item(packed + i * item, whole + places[i] * item, length)
+        packed += found * length
+        start += BLOCK
 
 
 # Threads

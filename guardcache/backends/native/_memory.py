@@ -131,8 +131,9 @@ def store(k: Kernel, target: Array, value: Operand) -> None:
         return None
     value = _with_small_copies(k, target, value, {})
     read = [each for each in arrays_in(value) if not _is_same(target, each)] + gathered_in(value)
+    in_place = any(_is_same(target, each) for each in arrays_in(value))
     if not (doubtful := [each for each in read if may_overlap(target, each)]):
-        return compute(k, target, value)
+        return write_loops(k, target, value, in_place=in_place)
     if bounds(product(target.shape))[1] <= SHORT:
         return compute(k, target, in_scratch(k, value))
     # One nest serves both cases: it writes either to the target or to a spare array.
@@ -148,7 +149,7 @@ def store(k: Kernel, target: Array, value: Operand) -> None:
         else Term(code.let("i64", f"{is_spared} ? {new} : {own}"), guess=guess(own))
         for own, new in zip(target.strides, spare.strides, strict=True)
     ]
-    compute(k, target.view(target.shape, strides, data), value)
+    write_loops(k, target.view(target.shape, strides, data), value, in_place=in_place)
     code.line(f"if ({is_spared}) {copy_call(target, replace(spare, data=data))}")
     return None
 

@@ -13,6 +13,7 @@ from guardcache.backends.native._code import (
     Term,
     bounds,
     guess,
+    least,
     listed,
     product,
     words,
@@ -26,13 +27,13 @@ from guardcache.backends.native._values import (
     Shape,
     arrays_in,
     c_type,
-    may_overlap,
     memory_order,
     parts_of,
 )
 
 _BLOCK = 512  # items that go to one of NumPy's loops at a time, so that they stay in the L1 cache
-SHORT = 8  # items of a loop that is unrolled
+_VECTOR = 64  # bytes
+SHORT = 7  # items of a loop that is unrolled
 _INLINED = 64  # items of a nest that gets no function of its own
 _WORK_PER_THREAD = 2**16  # in items of a simple formula
 _COST_OF_LOOP = 8  # of an item of one of NumPy's loops, in that unit
@@ -41,8 +42,7 @@ _COST_OF_LOOP = 8  # of an item of one of NumPy's loops, in that unit
 class Reduction(NamedTuple):
     how: str  # a C expression of the total and an item
     identity: str
-    loop: str | None = None  # NumPy's, if that is faster for many items
-    is_float_sum: bool = False  # the one reduction whose order may change, for vectors
+    ufunc: str = ""
 
 
 class _Axis(NamedTuple):
@@ -65,8 +65,13 @@ def run_loop(
 
 
 def write_loops(
-    k: Kernel, target: Array, value: Operand, reduction: Reduction | None = None
+    k: Kernel,
+    target: Array,
+    value: Operand,
+    reduction: Reduction | None = None,
+    in_place: bool = False,
 ) -> None:
+    """`in_place` says that `value` may read the very item that it replaces."""
     size = product(target.shape)
     while isinstance(value, Formula) and (value.stored or value.how == "{}"):
         if (inner := value.stored or value.operands[0]).dtype != value.dtype:
@@ -76,14 +81,11 @@ def write_loops(
     if isinstance(value, Array) and value.data and not reduction and bounds(size)[1] > _INLINED:
         k.code.line(copy_call(target, value))
     else:
-        nest = _Nest(target, value, reduction)
+        nest = _Nest(target, value, reduction, in_place)
         if reduction and not nest.is_by_rows:
-            kept = [
-                1 if step == 0 else n for n, step in zip(target.shape, target.strides, strict=True)
-            ]
-            write_loops(
-                k, target.view(kept, target.strides), Scalar(target.dtype.type, reduction.identity)
-            )
+            pairs = zip(target.shape, target.strides, strict=True)
+            totals = target.view([1 if step == 0 else size for size, step in pairs], target.strides)
+            write_loops(k, totals, Scalar(target.dtype.type, reduction.identity))
         nest.add_to(k)
     k.spend(size)
 
@@ -112,8 +114,10 @@ def _is_short(size: Int) -> bool:
 
 
 class _Nest:
-    def __init__(self, target: Array, value: Operand, reduction: Reduction | None) -> None:
-        self._code = Code("n")
+    def __init__(
+        self, target: Array, value: Operand, reduction: Reduction | None, in_place: bool
+    ) -> None:
+        self._code, self._in_place = Code("n"), in_place
         self._target, self._value, self._reduction = target, value, reduction
         self._arrays = [target, *arrays_in(value)]
         voters = [each for each in self._arrays if each.data]
@@ -123,9 +127,7 @@ class _Nest:
         if self._stages and _is_short(axes[-1].size):  # a call is worth it only for many items
             axes.append(axes.pop(max(range(len(axes)), key=lambda at: guess(axes[at].size))))
         # Whether each total of a reduction is complete after one pass of the innermost loop.
-        self.is_by_rows = [axis.strides[0] == 0 for axis in axes[::-1]] == [True] + [False] * (
-            len(axes) - 1
-        )
+        self.is_by_rows = axes[-1].strides[0] == 0 and all(x.strides[0] != 0 for x in axes[:-1])
         self._indices: list[str] = []  # of the loops that are open
         self._buffers: dict[Formula, str] = {}  # the results of the stages
 
@@ -157,38 +159,46 @@ class _Nest:
             r"\bv\d+\b", lambda m: names.setdefault(m[0], f"a{len(names)}"), str(self._code)
         )
         fields = [f"{k.code.types[old]} {new}" for old, new in names.items()]
-        copies = "".join(f"  {field} = in->{field.split()[-1]};\n" for field in fields)
+        # Only on a parameter does the compiler heed `restrict`.
+        parameters = listed(fields).replace("*", "*" if self._in_place else "*restrict")
+        passed = listed(f"in->{name}" for name in names.values())
         text = (
+            f"INLINE void @_loops({parameters}, i64 start, i64 stop) {{\n{body}\n}}\n"
             f"struct @ {{ {'; '.join(fields)}; }};\n"
             "static __attribute__((noinline)) void @(void *arguments, i64 start, i64 stop) {\n"
-            f"  struct @ *in = arguments;\n{copies}{body}\n}}"
+            f"  struct @ *in = arguments;\n  @_loops({passed}, start, stop);\n}}"
         )
         name = k.definitions.setdefault(text, f"nest{len(k.definitions)}")
         return name, f"&(struct {name}){{{listed(names)}}}"
 
     def _write(self, start: Int, stop: Int, depth: int = 0) -> None:
-        code, axis, target = self._code, self._axes[depth], self._target
+        axis = self._axes[depth]
         if depth + 1 < len(self._axes):
             is_unrolled = depth + 2 == len(self._axes) and _is_short(self._axes[-1].size)
             with self._loop(start, stop, "INDEPENDENT" * (is_unrolled and axis.strides[0] != 0)):
                 self._write(0, self._axes[depth + 1].size, depth + 1)
         elif self._reduction and axis.strides[0] == 0:
-            reduction, place = self._reduction, self._offset(target)
-            is_long = not _is_short(axis.size)
-            wide = (
-                np.result_type(target.dtype, "f8") if reduction.is_float_sum and is_long else None
-            )
-            first = reduction.identity if self.is_by_rows else load(target, place)
-            total = code.variable(c_type(wide or target.dtype), first)
-            in_bulk = is_long and bool(reduction.loop or reduction.is_float_sum)
-            with self._blocks(start, stop, in_bulk) as block:
-                self._write_stages(*block)
-                self._write_total(*block, total, reduction, in_bulk)
-            code.line(f"{target.data}[{place}] = {total};")
+            self._write_total(start, stop, self._reduction)
+        elif width := self._width_of_whole_vectors(stop - start):
+            code, first = self._code, self._code.new_name("i64")
+            with code.block(f"for (i64 {first} = 0; {first} < {stop}; {first} += {width})"):
+                start = Term(code.variable("i64", least(Term(first), stop - width)))
+                self._write_items(start, start + width)
         else:
             with self._blocks(start, stop, False) as block:
                 if not self._write_stages(*block):
                     self._write_items(*block)
+
+    def _width_of_whole_vectors(self, length: Int) -> int:
+        """A short row is done sooner if its last vector overlaps the one before, than if its last
+        items are done one by one. This is 0 if that is wrong or useless."""
+        width = _VECTOR // min(
+            each.dtype.itemsize for each in [self._target, *parts_of(self._value)] if each.shape
+        )
+        is_plain = not (self._stages or self._reduction or self._in_place)
+        is_dense = all(step in (0, 1) for step in self._axes[-1].strides)
+        is_short = isinstance(length, int) and width < length <= _BLOCK and length % width
+        return width if is_plain and is_dense and is_short else 0
 
     @contextlib.contextmanager
     def _blocks(self, start: Int, stop: Int, is_wanted: bool) -> Iterator[tuple[Int, Int]]:
@@ -202,9 +212,11 @@ class _Nest:
 
     def _write_stages(self, start: Int, stop: Int) -> bool:
         """Run NumPy's loops into buffers. Returns whether the last one wrote to the target."""
+        # For other outputs, NumPy's loops take slower paths that round differently.
+        is_plain_target = not (self._reduction or self._in_place) and self._axes[-1].strides[0] == 1
         for stage in self._stages:
             rows = [self._row(each, start, stop) for each in stage.operands]
-            if is_last := stage is self._value and not self._reduction and self._is_plain_target():
+            if is_last := stage is self._value and is_plain_target:
                 rows.append(self._row(self._target, start, stop))
             else:
                 self._buffers[stage] = self._buffer(stage)
@@ -224,33 +236,38 @@ class _Nest:
                 item = self._reduction.how.format(total, item)
             code.line(f"{target.data}[{place}] = {item};")
 
-    def _write_total(
-        self, start: Int, stop: Int, total: str, reduction: Reduction, in_bulk: bool
-    ) -> None:
-        code = self._code
-        if in_bulk and reduction.loop:
-            address, step = self._row(self._value, start, stop)
-            addresses = (f"&{total}", address, f"&{total}")
-            code.line(run_loop(reduction.loop, addresses, [stop - start], [0, step, 0]))
-            return
-        part = code.variable(c_type(self._target.dtype)) if in_bulk else total
-        pragma = f'_Pragma("omp simd reduction(+:{part})")' if in_bulk else " "
-        with self._loop(start, stop, pragma) as index:
-            item = self._item(self._value, index, start, {})
-            code.line(f"{part} = {reduction.how.format(part, item)};")
-        if in_bulk:
-            code.line(f"{total} += {part};")
+    def _write_total(self, start: Int, stop: Int, reduction: Reduction) -> None:
+        """Reduce the innermost axis. Compilers vectorise that for integers, but not for floats."""
+        code, target, place = self._code, self._target, self._offset(self._target)
+        ctype, how = c_type(target.dtype), reduction.how
+        first = reduction.identity if self.is_by_rows else load(target, place)
+        is_hard = target.dtype.kind in "fc" and not _is_short(self._axes[-1].size)
+        is_sum = is_hard and reduction.ufunc == "add"
+        if is_ranked := is_hard and reduction.ufunc in ("maximum", "minimum"):
+            is_max = int(reduction.ufunc == "maximum")
+            rank = f"rank_of_{ctype}({{}}, {is_max})"
+            total = code.variable(ctype.replace("f", "i"), rank.format(first))
+            how = f"{{0}} {'<>'[is_max]} {{1}} ? {{0}} : {{1}}"
+        else:
+            wide = np.result_type(target.dtype, float) if is_sum else target.dtype
+            total = code.variable(c_type(wide), first)
+        with self._blocks(start, stop, is_sum) as block:
+            self._write_stages(*block)
+            part = code.variable(ctype) if is_sum else total
+            pragma = f'_Pragma("omp simd reduction(+:{part})")' if is_sum else " "
+            with self._loop(*block, pragma) as index:
+                item = self._item(self._value, index, block[0], {})
+                item = code.variable(code.types[total], rank.format(item)) if is_ranked else item
+                code.line(f"{part} = {how.format(part, item)};")
+            if is_sum:
+                code.line(f"{total} += {part};")
+        result = f"{ctype}_of_rank({total})" if is_ranked else total
+        code.line(f"{target.data}[{place}] = {result};")
 
     def _buffer(self, value: Operand) -> str:
         """The spare items keep NumPy from taking neighbouring buffers for overlapping ones."""
         size = min(bounds(self._axes[-1].size)[1], _BLOCK)
         return self._code.buffer(c_type(value.dtype), max(size, 0) + 16)
-
-    def _is_plain_target(self) -> bool:
-        """NumPy's loops take slower paths, which round differently, for other outputs."""
-        target = self._target
-        is_apart = not any(may_overlap(target, each) for each in self._arrays[1:])
-        return is_apart and self._axes[-1].strides[0] == 1
 
     @contextlib.contextmanager
     def _loop(self, start: Int, stop: Int, pragma: str = "") -> Iterator[str]:

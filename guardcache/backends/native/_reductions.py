@@ -48,21 +48,19 @@ def _items(k: Kernel, a: Any) -> Array | Formula:
     return a
 
 
-def _reduction(k: Kernel, ufunc: np.ufunc, dtype: DType) -> Reduction:
-    how, identity, loop = expression(ufunc.__name__, dtype), ufunc.identity, None
+def _reduction(ufunc: np.ufunc, dtype: DType) -> Reduction:
+    how, identity = expression(ufunc.__name__, dtype), ufunc.identity
     if how is None:
         raise NotLoweredError(f"it is not lowered for {dtype}")
     if identity is None:
         identity = ((-np.inf, np.inf) if dtype.kind == "f" else limits(dtype))[ufunc is np.minimum]
-        loop = k.inner_loop(ufunc, [dtype] * 3) if dtype.kind == "f" else None
-    is_float_sum = ufunc is np.add and dtype.kind in "fc"
-    return Reduction(how, literal(dtype.type(identity)).text, loop, is_float_sum)
+    return Reduction(how, literal(dtype.type(identity)).text, ufunc.__name__)
 
 
 def reduce(
     k: Kernel, ufunc: np.ufunc, a: Any, axes: Sequence[int], dtype: DType, keepdims: bool = False
 ) -> Any:
-    reduction, value = _reduction(k, ufunc, dtype), cast(k, a, dtype)
+    reduction, value = _reduction(ufunc, dtype), cast(k, a, dtype)
     for axis in axes if ufunc.identity is None else ():
         k.require_between(value.shape[axis], 1, MAX_SIZE)
     kept = [axis for axis in range(len(value.shape)) if keepdims or axis not in axes]

@@ -70,6 +70,19 @@ INLINE u64 integer_power(u64 base, u64 exponent) {
     return result;
 }
 
+/* Integers in the order of the floats, so that their extremes vectorise. A NaN wins. */
+#define RANKS(real, integer, highest)                                                             \
+    INLINE integer rank_of_##real(real x, int is_max) {                                           \
+        integer bits = ((union { real x; integer bits; }){x}).bits;                               \
+        return x != x ? (is_max ? highest : ~highest) : bits < 0 ? bits ^ highest : bits;         \
+    }                                                                                             \
+    INLINE real real##_of_rank(integer rank) {                                                    \
+        real x = ((union { integer bits; real x; }){rank < 0 ? rank ^ highest : rank}).x;         \
+        return x != x ? __builtin_nan("") : x;                                                    \
+    }
+RANKS(f32, i32, __INT32_MAX__)
+RANKS(f64, i64, __INT64_MAX__)
+
 /* The bin of an item that lies within the edges. The estimate can be off by one. */
 INLINE i64 bin_of(f64 item, f64 *edges, i64 bins, f64 scale) {
     i64 bin = least((item - edges[0]) * scale, bins - 1);
