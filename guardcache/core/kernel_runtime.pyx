@@ -44,6 +44,7 @@ cdef enum:
     MAX_AXES = 64
     MAX_COMPARED = 64  # arrays, of which each pair is tested for overlap
     MAX_THREADS = 256
+    PARTS_PER_THREAD = 4
     SPINS = 20000  # tries at a lock before sleeping on it, which would cost tens of microseconds
 
 # How a kernel passes a value: a position in the frame, or one of these codes and further words.
@@ -323,32 +324,46 @@ cdef i64 count_true(char* mask, i64 size) noexcept nogil:
     return count
 
 
+cdef inline void copy_places(
+    char* whole, char* packed, unsigned char* places, i64 count, i64 item, bint unpacks
+) noexcept nogil:
+    cdef i64 i
+    if unpacks:
+        for i in range(count):
+            memcpy(whole + places[i] * item, packed + i * item, item)
+    else:
+        for i in range(count):
+            memcpy(packed + i * item, whole + places[i] * item, item)
+
+
 cdef void copy_masked(
     char* whole, char* packed, char* mask, i64 size, i64 count, i64 item, i64 unpacks
 ) noexcept nogil:
     """Copy the items under a mask, of which there are `count`, without a branch on each."""
-    cdef i64 i, found, length, start = 0
-    cdef i64 places[BLOCK]
-    while start < size:
-        found, length = count_in_block(mask + start, size - start), item
+    cdef i64 i, found
+    cdef unsigned char places[BLOCK]
+    while size > 0:
+        found = count_in_block(mask, size)
         if found == BLOCK <= count:
-            places[0], found, length = start, 1, BLOCK * item
-            count -= BLOCK
+            memcpy(whole if unpacks else packed, packed if unpacks else whole, BLOCK * item)
         elif found:
             found = 0
-            for i in range(start, min(start + BLOCK, size)):
+            for i in range(min(size, BLOCK)):
                 places[found] = i
                 found += mask[i] != 0
             found = min(found, count)  # another thread may have changed the mask
-            count -= found
-        if unpacks:
-            for i in range(found):
-                copy_item(whole + places[i] * item, packed + i * item, length)
-        else:
-            for i in range(found):
-                copy_item(packed + i * item, whole + places[i] * item, length)
-        packed += found * length
-        start += BLOCK
+            if item == 8:  # with a constant size, `memcpy` is a single instruction
+                copy_places(whole, packed, places, found, 8, unpacks)
+            elif item == 4:
+                copy_places(whole, packed, places, found, 4, unpacks)
+            elif item == 16:
+                copy_places(whole, packed, places, found, 16, unpacks)
+            elif item == 1:
+                copy_places(whole, packed, places, found, 1, unpacks)
+            else:
+                copy_places(whole, packed, places, found, item, unpacks)
+        whole, packed, mask = whole + BLOCK * item, packed + found * item, mask + BLOCK
+        size, count = size - BLOCK, count - found
 
 
 # Threads
@@ -357,13 +372,16 @@ ctypedef void (*Nest)(void* arguments, i64 start, i64 stop) noexcept nogil
 
 cdef struct Worker:
     PyThread_type_lock has_work, is_done
+
+cdef struct Job:
     Nest nest
     void* arguments
-    i64 start, stop
+    i64 size, parts, taken
 
+cdef Job job
 cdef Worker workers[MAX_THREADS]
 cdef int started = 0, wanted = 0  # workers, not counting the thread that calls
-cdef PyThread_type_lock in_use = PyThread_allocate_lock()
+cdef PyThread_type_lock in_use = PyThread_allocate_lock(), taking = PyThread_allocate_lock()
 
 
 cdef void wait_for(PyThread_type_lock lock) noexcept nogil:
@@ -373,11 +391,23 @@ cdef void wait_for(PyThread_type_lock lock) noexcept nogil:
     PyThread_acquire_lock(lock, WAIT_LOCK)
 
 
+cdef void do_parts() noexcept nogil:
+    """Each thread takes the next part, so one that gets no processor holds nobody up."""
+    while True:
+        wait_for(taking)
+        part = job.taken
+        job.taken += 1
+        PyThread_release_lock(taking)
+        if part >= job.parts:
+            return
+        job.nest(job.arguments, job.size * part // job.parts, job.size * (part + 1) // job.parts)
+
+
 cdef void work(void* address) noexcept nogil:
     cdef Worker* worker = <Worker*>address
     while True:
         wait_for(worker.has_work)
-        worker.nest(worker.arguments, worker.start, worker.stop)
+        do_parts()
         PyThread_release_lock(worker.is_done)
 
 
@@ -397,21 +427,23 @@ cdef void start_workers() noexcept:
 
 cdef void share(Nest nest, void* arguments, i64 size, i64 parts) noexcept:
     """Run `nest` over `size` indices in at most `parts` threads, and without the GIL."""
-    cdef bint has_workers = parts > 1 and wanted and PyThread_acquire_lock(in_use, NOWAIT_LOCK)
-    if has_workers:
-        start_workers()
-    cdef i64 i, helpers = min(parts - 1, size - 1, wanted, started) if has_workers else 0
+    global job
+    cdef i64 i, helpers
+    parts = min(parts, size, PARTS_PER_THREAD * (wanted + 1))
+    if parts < 2 or not wanted or not PyThread_acquire_lock(in_use, NOWAIT_LOCK):
+        with nogil:
+            nest(arguments, 0, size)
+        return
+    start_workers()
+    helpers, job = min(parts - 1, wanted, started), Job(nest, arguments, size, parts, 0)
     with nogil:
         for i in range(helpers):
-            workers[i].nest, workers[i].arguments = nest, arguments
-            workers[i].start = size * (i + 1) // (helpers + 1)
-            workers[i].stop = size * (i + 2) // (helpers + 1)
             PyThread_release_lock(workers[i].has_work)
-        nest(arguments, 0, size // (helpers + 1))
+        do_parts()
         for i in range(helpers):
-            wait_for(workers[i].is_done)
-    if has_workers:
-        PyThread_release_lock(in_use)
+            if not PyThread_acquire_lock(workers[i].has_work, NOWAIT_LOCK):  # it has started
+                wait_for(workers[i].is_done)
+    PyThread_release_lock(in_use)
 
 
 def use_threads(int count):
@@ -420,8 +452,8 @@ def use_threads(int count):
 
 
 def _forget_workers():
-    global started, in_use
-    started, in_use = 0, PyThread_allocate_lock()
+    global started, in_use, taking
+    started, in_use, taking = 0, PyThread_allocate_lock(), PyThread_allocate_lock()
 
 
 on_fork_in_child(_forget_workers)

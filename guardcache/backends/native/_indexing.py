@@ -54,11 +54,11 @@ class _Gather(NamedTuple):
     order: tuple[int, ...]
 
 
-def _from_end(index: Int, size: Int) -> Int:
+def _from_end(index: Int, size: Int, function: str = "from_end") -> Int:
     low, high = bounds(index)
     if low >= 0 or high < 0:
         return index if low >= 0 else size + index
-    return Term(f"from_end({index}, {size})", low, max(high, bounds(size)[1]))
+    return Term(f"{function}({index}, {size})", low, max(high, bounds(size)[1]))
 
 
 def sliced(k: Kernel, part: slice, size: Int) -> tuple[Int, Int, Int]:
@@ -134,7 +134,7 @@ def _locate(k: Kernel, a: Array, index: Any) -> Array | _Gather:
         if _is_array(part):
             terms.append(_offsets(k, part, size, stride))
         else:
-            position = k.code.named(_from_end(as_int(k, part), size))
+            position = k.code.named(_from_end(as_int(k, part), size, "item_from_end"))
             if bounds(position)[0] < 0 or bounds(position)[1] >= bounds(size)[0]:
                 k.require(f"(u64){position} < {size}")
             offset += position * stride

@@ -46,6 +46,12 @@ INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 from_end(i64 index, i64 size) { return index < 0 ? index + size : index; }
 
+/* The same for an index that is checked next. The usual case then takes one comparison in all. */
+INLINE i64 item_from_end(i64 index, i64 size) {
+    if (RARELY((u64)index >= size && index < 0)) __asm__("" : "=r"(index) : "0"(index + size));
+    return index;
+}
+
 /* These round down, as Python does. A divisor of 0 gives 0, as it does in NumPy. */
 INLINE i64 quotient(i64 a, i64 b) {
     if (RARELY(b == 0 || b == -1)) return a * b;
@@ -115,12 +121,13 @@ INLINE c128 complex_quotient(c128 a, c128 b) {
 }
 
 /* A scalar's `x ** 2` and `x ** 0.5` are the C library's `pow`, which is slow and is off by up to
-   0.52 units in the last place. So it agrees with the quick result unless that is nearly a tie. */
+   0.513 units in the last place for such results. So it agrees with the quick result unless that
+   is nearly a tie. */
 double pow(double, double), hypot(double, double);
 float powf(float, float), hypotf(float, float);
 
 INLINE int is_far_from_tie(f64 rounded, f64 error) {
-    return rounded > 1e-140 && rounded < 1e140 && rounded + 1.0625 * error == rounded;
+    return rounded > 1e-19 && rounded < 1e19 && rounded + 1.03125 * error == rounded;
 }
 
 INLINE f64 pow_two(f64 x) {
