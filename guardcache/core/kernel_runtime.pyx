@@ -139,6 +139,11 @@ cdef int call(list frame, i64 function, i64 count, i64* words, i64 first, i64 re
     return 0
 
 
+def pack(*values):
+    """What a kernel calls to make one result of its outputs."""
+    return (values,)
+
+
 cdef int read_scalar(list frame, i64 place, i64 code, i64 type, void* out) noexcept:
     """Whether the object has this type and fits."""
     cdef int is_large = 0

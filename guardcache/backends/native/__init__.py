@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from guardcache.sir.internal import all_statements, recovery_of, split_into_runs
 _MAX_KERNELS = 8  # of one run, for different layouts of its inputs
 _MAX_STATEMENTS = 3000  # beyond which the compiler would take many seconds
 _QUIET = {"ignore", "warn"}  # the modes of `np.errstate` that C can do without
+# It gives another object once the modes have changed, and is far quicker than `np.geterr`.
+_error_state = getattr(getattr(np._core.umath, "_extobj_contextvar", None), "get", object)
+
+
+class _Launch(NamedTuple):
+    launch: Callable[[int], object]
+    constants: list[Any]  # the frame after the inputs
 
 
 def place(graph: Graph, result: object) -> PlacedGraph:
@@ -28,14 +35,16 @@ def place(graph: Graph, result: object) -> PlacedGraph:
     program: list[Statement] = []
     notes: list[object] = []
     for is_ours, run in split_into_runs(graph.statements, symbols_in(result), _is_array_work):
-        first = run.statements[0]
-        if is_ours and (recovery_of(first) is None or any(each.blocks for each in run.statements)):
-            notes.append(compiled := _CompiledRun(Graph(run.inputs, run.outputs, run.statements)))
-            program.append(run.as_call(Op("native", compiled)))
-            continue
-        program += run.statements
         if is_ours:
-            notes.append(f"# in NumPy: {where_is(first)}, as it is inside a try or with block")
+            try:
+                compiled = _CompiledRun(Graph(run.inputs, run.outputs, run.statements))
+            except Exception as error:
+                notes.append(f"# in NumPy: {where_is(run.statements[0])}, as {_reason(error)}")
+            else:
+                notes.append(compiled)
+                program.append(run.as_call(Op("native", compiled.call)))
+                continue
+        program += run.statements
     parts = "native", program, (), notes
     return PlacedGraph(graph.inputs, graph.outputs, graph.statements, graph.name, *parts)
 
@@ -44,54 +53,65 @@ def _is_array_work(statement: Statement) -> bool:
     return statement.kind in (StatementKind.NUMPY, StatementKind.SYMBOLIC)
 
 
+def _reason(error: Exception) -> str:
+    """Why there is no kernel. It warns if something is amiss."""
+    is_foreseen = isinstance(error, BuildError | NotLoweredError)
+    reason = str(error) if is_foreseen else f"guardcache itself raised {error!r}"
+    if not isinstance(error, NotLoweredError):
+        warnings.warn(f'backend="native" runs in NumPy, as {reason}', RuntimeWarning, stacklevel=4)
+    return reason
+
+
 class _CompiledRun:
     """Builds a kernel on first use, when the layouts of the inputs are known."""
 
     def __init__(self, graph: Graph) -> None:
+        """Raises `NotLoweredError` if no layouts would make a kernel worth its call."""
+        statements = graph.statements
+        if recovery_of(statements[0]) is not None and not any(x.blocks for x in statements):
+            raise NotLoweredError("it is inside a try or with block")
+        if sum(1 for _ in all_statements(statements)) > _MAX_STATEMENTS:
+            raise NotLoweredError(f"its run has over {_MAX_STATEMENTS} statements")
         self._graph, self._timer, self._findings = graph, current_timer(), Findings()
-        self._writes = any(each.mutates for each in graph.statements)
-        self._kernels: dict[object, Callable[[tuple[Any, ...]], Any]] = {}
+        self._writes = any(each.mutates for each in statements)
+        self._kernels: dict[object, _Launch | str] = {}  # or why there is none
         self._calls = 0
         self._calls_in_numpy: dict[str, int] = {}
         self._eager: Callable[..., Any] | None = None
+        self._quiet_state: object = None
+        usual = (*[runtime.C_ORDER] * len(graph.inputs), False)
+        written = write_kernel(graph, usual, self._findings)
+        self._written = {(usual, self._findings.changes): written}
+        if not written.has_work:
+            raise NotLoweredError("C would have no loop to run")
 
-    def __call__(self, *inputs: Any) -> Any:
-        if not _QUIET.issuperset(np.geterr().values()):
-            return self._in_numpy("np.errstate asks for more than a warning", inputs)
+    def call(self, *inputs: Any) -> Any:
+        if (state := _error_state()) is not self._quiet_state:
+            if not _QUIET.issuperset(np.geterr().values()):
+                return self._in_numpy("np.errstate asks for more than a warning", inputs)
+            self._quiet_state = state
         key = runtime.layouts(inputs, self._writes), self._findings.changes
-        if (kernel := self._kernels.get(key)) is None:
-            if len(self._kernels) >= _MAX_KERNELS:
-                return self._in_numpy("its inputs have had too many layouts", inputs)
-            with self._timer.counting():
-                kernel = self._build(key[0])
-            self._kernels[key[0], self._findings.changes] = kernel
-        return kernel(inputs)
+        kernel = self._kernels.get(key) or self._build(*key)
+        if isinstance(kernel, str):
+            return self._in_numpy(kernel, inputs)
+        self._calls += 1
+        frame = [None, *inputs, *kernel.constants]
+        kernel.launch(id(frame))
+        return frame[RESULT]
 
-    def _build(self, layouts: tuple[int, ...]) -> Callable[[tuple[Any, ...]], Any]:
+    def _build(self, layouts: tuple[int, ...], changes: int) -> _Launch | str:
+        if len(self._kernels) >= _MAX_KERNELS:
+            return "its inputs have had too many layouts"
+        kernel: _Launch | str
         try:
-            if sum(1 for _ in all_statements(self._graph.statements)) > _MAX_STATEMENTS:
-                raise NotLoweredError(f"it has over {_MAX_STATEMENTS} statements")
-            k = write_kernel(self._graph, layouts, self._findings)
-            if not k.has_work:
-                raise NotLoweredError("C would have no loop to run")
-            launch, template = load(k.source(), k.loops), k.frame
+            with self._timer.counting():
+                k = self._written.pop((layouts, changes), None)
+                k = k or write_kernel(self._graph, layouts, self._findings)
+                kernel = _Launch(load(k.source(), k.loops), k.frame[len(layouts) :])
         except Exception as error:
-            is_foreseen = isinstance(error, BuildError | NotLoweredError)
-            reason = str(error) if is_foreseen else f"guardcache itself raised {error!r}"
-            if not isinstance(error, NotLoweredError):
-                warnings.warn(
-                    f'backend="native" runs in NumPy, as {reason}', RuntimeWarning, stacklevel=3
-                )
-            return lambda inputs: self._in_numpy(reason, inputs)
-
-        def run(inputs: tuple[Any, ...]) -> Any:
-            self._calls += 1
-            frame = template.copy()
-            frame[1 : 1 + len(inputs)] = inputs
-            launch(id(frame))
-            return frame[RESULT]
-
-        return run
+            kernel = _reason(error)
+        self._kernels[layouts, self._findings.changes] = kernel
+        return kernel
 
     def _in_numpy(self, reason: str, inputs: tuple[Any, ...]) -> Any:
         self._calls_in_numpy[reason] = self._calls_in_numpy.get(reason, 0) + 1

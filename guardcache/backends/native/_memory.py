@@ -26,6 +26,7 @@ from guardcache.backends.native._values import (
     Shape,
     arrays_in,
     c_type,
+    dense_strides,
     gathered_in,
     is_dense,
     is_pending,
@@ -76,9 +77,18 @@ def in_c_order(k: Kernel, value: Operand) -> Array:
     """The items in a row, where they are or as a copy that only the current statement uses."""
     if isinstance(value, Formula) and value.stored:
         value = value.stored
-    if isinstance(value, Array) and value.data and is_dense(value):
+    if not (isinstance(value, Array) and value.data):
+        return in_scratch(k, value, range(len(value.shape)))
+    if is_dense(value):
         return value
-    return in_scratch(k, value, range(len(value.shape)))
+    strides, data = (
+        dense_strides(value.shape),
+        k.code.variable(f"{c_type(value.dtype)} *", value.data),
+    )
+    with k.code.block(f"if ({' || '.join(map('{} != {}'.format, value.strides, strides))})"):
+        copy = k.scratch(value.dtype, value.shape, on_heap=True)
+        k.code.line(f"{copy_call(copy, value)} {data} = {copy.data};")
+    return value.view(value.shape, strides, data)
 
 
 def count_true(k: Kernel, mask: Array) -> Int:

@@ -57,14 +57,12 @@ def write_kernel(graph: Graph, layouts: Sequence[int], findings: Findings) -> Ke
             if symbol in block.values:
                 block.values[symbol] = k.read(value.place, symbol.meta, layout, origin)
         outputs = block.write()
-        k.code.line(k.call(k.new_place(_pack), outputs, range(RESULT, RESULT + 1), is_last=True))
+        k.code.line(
+            k.call(k.new_place(runtime.pack), outputs, range(RESULT, RESULT + 1), is_last=True)
+        )
         k.code.line("return 1;")
         if changes == findings.changes:
             return k
-
-
-def _pack(*values: Any) -> tuple[tuple[Any, ...]]:
-    return (values,)
 
 
 def _way_out(k: Kernel, write: Callable[[], str]) -> Callable[[], str]:

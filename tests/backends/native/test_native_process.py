@@ -195,3 +195,11 @@ def test_kernels_under_the_address_sanitizer():
     )
     options = {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     assert "passed," in run(code, CC="env -u LD_PRELOAD gcc -fsanitize=address", **options)
+
+
+def test_a_run_without_a_loop_gets_no_kernel():
+    function = guardcache.jit(lambda a: a[0] + a[1], backend="native")
+    assert [function(np.arange(3)) for _ in range(2)] == [1, 1]
+    assert guardcache.stats(function).hits == 1
+    assert placement(function).endswith("as C would have no loop to run")
+    assert "on native" not in placement(function)
