@@ -1,5 +1,6 @@
 """`backend="native"`: the NumPy statements of a graph, loops included, as fused C."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,8 +22,9 @@ from guardcache.sir.internal import all_statements, recovery_of, split_into_runs
 _MAX_KERNELS = 8  # of one run, for different layouts of its inputs
 _MAX_STATEMENTS = 3000  # beyond which the compiler would take many seconds
 _QUIET = {"ignore", "warn"}  # the modes of `np.errstate` that C can do without
-# It gives another object once the modes have changed, and is far quicker than `np.geterr`.
-_error_state = getattr(getattr(np._core.umath, "_extobj_contextvar", None), "get", object)
+# NumPy replaces its value when the modes change, and reading it is far quicker than `np.geterr`.
+_state_variable = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+_error_state = getattr(_state_variable, "get", object)
 
 
 class _Launch(NamedTuple):

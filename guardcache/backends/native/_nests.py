@@ -192,9 +192,8 @@ class _Nest:
     def _width_of_whole_vectors(self, length: Int) -> int:
         """A short row is done sooner if its last vector overlaps the one before, than if its last
         items are done one by one. This is 0 if that is wrong or useless."""
-        width = _VECTOR // min(
-            each.dtype.itemsize for each in [self._target, *parts_of(self._value)] if each.shape
-        )
+        parts = [each for each in parts_of(self._value) if each.shape]
+        width = _VECTOR // min(each.dtype.itemsize for each in [self._target, *parts])
         is_plain = not (self._stages or self._reduction or self._in_place)
         is_dense = all(step in (0, 1) for step in self._axes[-1].strides)
         is_short = isinstance(length, int) and width < length <= _BLOCK and length % width
