@@ -75,7 +75,7 @@ class _CompiledRun:
         if sum(1 for _ in all_statements(statements)) > _MAX_STATEMENTS:
             raise NotLoweredError(f"its run has over {_MAX_STATEMENTS} statements")
         self._graph, self._timer, self._findings = graph, current_timer(), Findings()
-        self._writes = any(each.mutates for each in statements)
+        self._writes = any(each.mutates for each in all_statements(statements))
         self._kernels: dict[object, _Launch | str] = {}  # or why there is none
         self._calls = 0
         self._calls_in_numpy: dict[str, int] = {}

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from guardcache._ops.lowering import NotLoweredError, lowering_for
-from guardcache.backends.native._code import MAX_SIZE, Int, Term, bounds, product, range_length
+from guardcache.backends.native._code import (
+    MAX_SIZE,
+    Int,
+    Term,
+    bounds,
+    most,
+    product,
+    range_length,
+)
 from guardcache.backends.native._indexing import vector_of, window
 from guardcache.backends.native._kernel import Kernel
 from guardcache.backends.native._memory import array_of, compute, store
@@ -157,6 +165,15 @@ def _flip(k: Kernel, m: Any, axis: Any) -> Any:
         strides = [-step if x == at else step for x, step in enumerate(a.strides)]
         a = window(k, a, at, a.shape[at] - 1, a.shape[at]).view(a.shape, strides)
     return a.view(a.shape, a.strides)
+
+
+@lowering_for("diff", "native")
+def _diff(k: Kernel, a: Any, axis: Any) -> Any:
+    a = array_of(k, a)
+    at = _axis(axis, len(a.shape))
+    length = most(a.shape[at] - 1, 0)
+    ufunc = np.not_equal if a.dtype == bool else np.subtract
+    return apply(k, ufunc, window(k, a, at, 1, length), window(k, a, at, 0, length))
 
 
 @lowering_for("reshape ravel", "native")

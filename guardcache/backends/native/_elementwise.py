@@ -47,6 +47,15 @@ def _ufunc(k: Kernel, out: Any, x: Any = None, x1: Any = None, x2: Any = None) -
     return _into(k, out, apply(k, ufunc, *values))
 
 
+@lowering_for("divmod", "native")
+def _divmod(k: Kernel, x1: Any, x2: Any) -> list[Scalar]:
+    values = as_value(x1), as_value(x2)
+    if k.statement.op.function is not divmod or not all(type(each) is Scalar for each in values):
+        raise NotLoweredError("only the builtin on scalars is lowered")
+    parts = (operator.floordiv, np.floor_divide), (operator.mod, np.remainder)
+    return [on_scalars(k, *each, *values) for each in parts]
+
+
 def _into(k: Kernel, out: Any, value: Any) -> Any:
     if out is None:
         return value

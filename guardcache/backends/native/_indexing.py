@@ -12,13 +12,12 @@ from guardcache.backends.native._memory import (
     compute,
     copy_masked,
     count_true,
-    in_c_order,
     in_scratch,
     packed,
     store,
 )
 from guardcache.backends.native._nests import Reduction, load
-from guardcache.backends.native._scalars import as_int, as_value, cast
+from guardcache.backends.native._scalars import as_int, as_value, cast, cast_scalar
 from guardcache.backends.native._ufuncs import (
     broadcast,
     expression,
@@ -33,8 +32,10 @@ from guardcache.backends.native._values import (
     Operand,
     Scalar,
     Selection,
+    arrays_in,
     c_type,
     formula_of,
+    gathered_in,
     is_dense,
     may_overlap,
     positions,
@@ -78,7 +79,11 @@ def sliced(k: Kernel, part: slice, size: Int) -> tuple[Int, Int, Int]:
 
     start = end(part.start, low if is_forward else high)
     stop = end(part.stop, high if is_forward else low)
-    return start, k.code.named(range_length(start, stop, step)), step
+    length = k.code.named(range_length(start, stop, step))
+    first, last = (0 if each is None else as_int(k, each) for each in (part.start, part.stop))
+    if step == 1 and last - first == 1 and isinstance(length, Term):
+        length = k.same_size(length, 1)  # only then can `a[i : i + 1]` be broadcast
+    return start, length, step
 
 
 def shifted(k: Kernel, array: Array, offset: Int) -> str:
@@ -142,6 +147,13 @@ def _locate(k: Kernel, a: Array, index: Any) -> Array | _Gather:
     return _gather(k, a, view, terms, first) if terms else view
 
 
+def _join_bits(k: Kernel, items: Formula) -> str:
+    """The bitwise or of the items. Those of a vector are computed in order, by one thread."""
+    found = k.scratch(_INT, ())
+    compute(k, found.view(items.shape, [0] * len(items.shape)), items, Reduction("{} | {}", "0"))
+    return load(found, 0)
+
+
 def _offsets(k: Kernel, part: Any, size: Int, stride: Int) -> Formula:
     if isinstance(part, list):
         part = vector_of(k, [scalar_of(as_int(k, each)) for each in part], _INT)
@@ -151,10 +163,7 @@ def _offsets(k: Kernel, part: Any, size: Int, stride: Int) -> Formula:
     is_outside = Formula(
         _INT, indices.shape, f"(u64)((i64){{}} + {size}) >= 2 * {size}", (indices,)
     )
-    found = k.scratch(_INT, ())
-    everywhere = found.view(indices.shape, [0] * len(indices.shape))
-    compute(k, everywhere, is_outside, Reduction("{} | {}", "0"))
-    k.leave_if(load(found, 0))
+    k.leave_if(_join_bits(k, is_outside))
     return Formula(_INT, indices.shape, f"from_end({{}}, {size}) * {stride}", (indices,))
 
 
@@ -201,7 +210,8 @@ def _getitem(k: Kernel, a: Any, index: Any) -> Any:
 
 @lowering_for("setitem", "native")
 def _setitem(k: Kernel, a: Any, index: Any, value: Any) -> None:
-    a, value = array_of(k, a), as_value(value)
+    a = array_of(k, a)
+    value = vector_of(k, value, a.dtype) if type(value) in (tuple, list) else as_value(value)
     if isinstance(index, Array | Formula) and index.dtype.kind == "b":
         return _store_under_mask(k, a, index, value)
     found = _locate(k, a, index)
@@ -237,22 +247,19 @@ def _store_under_mask(k: Kernel, a: Array, index: Any, value: Any) -> None:
 
 def scatter(k: Kernel, target: Array, offsets: Operand, value: Operand, how: str) -> None:
     """Join items one after another, since an offset may repeat. `how` takes the old and the new."""
-    code, shape = k.code, offsets.shape
-    offsets = in_c_order(k, offsets)
-    if not isinstance(value, Scalar):
-        value = fit_into(k, value, shape)
-        is_apart = isinstance(value, Array) and not may_overlap(target, value)
-        value = in_c_order(
-            k, value if is_apart and value.shape == shape else formula_of(value, shape)
-        )
+    shape = offsets.shape
+
+    def in_a_row(items: Operand) -> Operand:
+        is_read = any(may_overlap(target, x) for x in (*arrays_in(items), *gathered_in(items)))
+        if isinstance(items, Scalar) or (len(shape) == 1 and not is_read):
+            return items
+        copy = in_scratch(k, formula_of(items, shape), range(len(shape)))
+        return copy.view([product(shape)], [1])
+
+    operands = in_a_row(offsets), in_a_row(fit_into(k, value, shape))
     k.require(target.writable)
-    at = code.new_name("i64")
-    with code.block(f"for (i64 {at} = 0; {at} < {product(shape)}; {at}++)"):
-        place = code.variable("i64", load(offsets, at))
-        old = code.variable(c_type(target.dtype), load(target, place))
-        new = value.text if isinstance(value, Scalar) else load(value, at)
-        code.line(f"{target.data}[{place}] = {how.format(old, new)};")
-    k.spend(product(shape))
+    step = f"({target.data}[{{0}}] = {how.format(load(target, '{0}'), '{1}')}, 0)"
+    _join_bits(k, Formula(_INT, (product(shape),), step, operands))
 
 
 @lowering_for("add.at subtract.at maximum.at minimum.at", "native")
@@ -272,3 +279,23 @@ def _update_at(k: Kernel, a: Any, indices: Any, operands: Any) -> None:
 @lowering_for("size_of", "native")
 def _size_of(k: Kernel, a: Any, axis: int) -> Scalar:
     return scalar_of((a if isinstance(a, Formula) else array_of(k, a)).shape[axis])
+
+
+@lowering_for("searchsorted", "native")
+def _searchsorted(k: Kernel, a: Any, v: Any, side: Any) -> Scalar:
+    code, a, v = k.code, array_of(k, a), as_value(v)
+    if not isinstance(v, Scalar) or len(a.shape) != 1 or side not in ("left", "right"):
+        raise NotLoweredError("only the search for one number is lowered")
+    if (dtype := np.result_type(a.dtype, v.dtype)).kind == "c":
+        raise NotLoweredError("it is not lowered for complex numbers")
+    key = cast_scalar(k, v, dtype).text
+    low, high = code.variable("i64"), code.variable("i64", a.shape[0])
+    with code.block(f"while ({low} < {high})"):
+        middle = Term(code.variable("i64", f"({low} + {high}) >> 1"))
+        item = code.variable(c_type(dtype), load(a, middle * a.strides[0]))
+        x, y = (item, key) if side == "left" else (key, item)
+        is_less = f"({x} < {y}) | ({x} == {x}) & ({y} != {y})"  # NaN sorts last
+        is_after = code.variable("int", is_less if side == "left" else f"!({is_less})")
+        code.line(f"{low} = {is_after} ? {middle + 1} : {low};")
+        code.line(f"{high} = {is_after} ? {high} : {middle};")
+    return scalar_of(Term(low, 0, bounds(a.shape[0])[1]), np.intp)

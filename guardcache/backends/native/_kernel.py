@@ -22,7 +22,6 @@ from guardcache.backends.native._values import (
     DType,
     Either,
     Opaque,
-    Origin,
     Scalar,
     Shape,
     c_type,
@@ -206,13 +205,13 @@ class Kernel:
         return f"if (gc_call({arguments})) return 0;"
 
     def read(
-        self, place: int, meta: MetaInfo | None, layout: int, origin: Origin
+        self, place: int, meta: MetaInfo | None, layout: int, is_apart: bool
     ) -> Scalar | Either | Array | Opaque:
         """Take the object at a place into C variables."""
         if meta is None or not fits_c(meta):
             return Opaque(place)
         if meta.kind is ValueKind.ARRAY:
-            return self._read_array(place, meta, layout, origin)
+            return self._read_array(place, meta, layout, is_apart)
         code, classes = self.code, classes_of(meta)
         targets = [code.variable(c_type(np.dtype(cls))) for cls in classes]
         tests = [
@@ -226,7 +225,7 @@ class Kernel:
         choices = tuple(map(Scalar, classes, copies))
         return Either(tag, choices) if len(choices) > 1 else choices[0]
 
-    def _read_array(self, place: int, meta: MetaInfo, layout: int, origin: Origin) -> Array:
+    def _read_array(self, place: int, meta: MetaInfo, layout: int, is_apart: bool) -> Array:
         code, ndim = self.code, meta.ndim
         out = code.buffer("i64", 2 + 2 * ndim)
         wanted = f"{meta.dtype.num}, {ndim}, {int(layout)}"
@@ -240,7 +239,7 @@ class Kernel:
             for size, known in zip(sizes, meta.shape, strict=True)
         )
         strides = strides_for(layout, shape, fields)
-        return Array(meta.dtype, shape, strides, data, place, origin, writable, True)
+        return Array(meta.dtype, shape, strides, data, place, is_apart, writable, True)
 
 
 def _words_for(value: Any) -> list[object]:

@@ -15,7 +15,6 @@ from guardcache.backends.native._values import (
     Array,
     Either,
     Opaque,
-    Origin,
     Scalar,
     Value,
     c_type,
@@ -56,7 +55,7 @@ class Findings:
 def known(k: Kernel, value: Any, meta: MetaInfo | None) -> Any:
     """An opaque object can be passed to a symbol that has a meta."""
     return (
-        k.read(value.place, meta, runtime.STRIDED, Origin.ANY)
+        k.read(value.place, meta, runtime.STRIDED, is_apart=False)
         if isinstance(value, Opaque)
         else value
     )
@@ -79,7 +78,7 @@ class Slots:
         )
         strides = tuple(Term(each) for each in names)[: meta.ndim]
         data, writable = k.code.variable(f"{c_type(meta.dtype)} *"), k.code.variable("int")
-        return Array(meta.dtype, shape, strides, data, k.new_place(), Origin.ANY, writable, None)
+        return Array(meta.dtype, shape, strides, data, k.new_place(), False, writable, None)
 
     def assign(self, values: Sequence[Any]) -> None:
         """The values are copies, so only the places in the frame need care if they are swapped."""
@@ -129,4 +128,4 @@ class Slots:
             code.variable(code.types[slot.data], slot.data),
             code.variable("int", slot.writable),
         )
-        return Array(slot.dtype, shape, strides, data, slot.place, Origin.ANY, writable, None)
+        return Array(slot.dtype, shape, strides, data, slot.place, False, writable, None)

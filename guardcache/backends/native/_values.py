@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -68,12 +67,6 @@ class Opaque:
     place: int
 
 
-class Origin(enum.Enum):
-    INPUT = enum.auto()
-    OWN = enum.auto()  # the kernel allocated it, so it overlaps no input and no other of its own
-    ANY = enum.auto()
-
-
 @dataclass(frozen=True)
 class Array:
     """Items in memory, which the object at `place` in the frame owns. Strides count items.
@@ -86,7 +79,7 @@ class Array:
     strides: Shape
     data: str = ""
     place: int = -1
-    origin: Origin = Origin.OWN
+    is_apart: bool = True  # from every array at another place of which this holds too
     writable: str = "1"
     is_owner: bool | None = False  # whether it is that very object; None if the run decides
 
@@ -299,5 +292,4 @@ def _remembered(formula: Formula, order: Sequence[int]) -> Sequence[int]:
 def may_overlap(a: Array, b: Array) -> bool:
     if min(a.place, b.place) < 0:
         return False
-    origins = {a.origin, b.origin}
-    return a.place == b.place or Origin.ANY in origins or Origin.OWN not in origins
+    return a.place == b.place or not (a.is_apart and b.is_apart)

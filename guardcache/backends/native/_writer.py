@@ -22,7 +22,6 @@ from guardcache.backends.native._slots import Findings, Slots, known
 from guardcache.backends.native._values import (
     Either,
     Opaque,
-    Origin,
     Scalar,
     Selection,
     Value,
@@ -50,12 +49,11 @@ def write_kernel(graph: Graph, layouts: Sequence[int], findings: Findings) -> Ke
     """`layouts` has that of each input, and then whether inputs may overlap."""
     while True:
         changes, k = findings.changes, Kernel(len(graph.inputs))
-        origin = Origin.ANY if layouts[-1] else Origin.INPUT
         inputs = {symbol: Opaque(1 + at) for at, symbol in enumerate(graph.inputs)}
         block = _Block(k, findings, graph, inputs, None)
         for (symbol, value), layout in zip(inputs.items(), layouts, strict=False):
             if symbol in block.values:
-                block.values[symbol] = k.read(value.place, symbol.meta, layout, origin)
+                block.values[symbol] = k.read(value.place, symbol.meta, layout, not layouts[-1])
         outputs = block.write()
         k.code.line(
             k.call(k.new_place(runtime.pack), outputs, range(RESULT, RESULT + 1), is_last=True)
@@ -213,11 +211,8 @@ class _Block:
         self._checkpoint(position + 1, arrays)
         for symbol, place in zip(outputs, places, strict=True):
             if symbol in self._needed_in_c:
-                layout, origin = (
-                    self._findings.layout_of(symbol),
-                    Origin.OWN if is_new else Origin.ANY,
-                )
-                self.values[symbol] = k.read(place, symbol.meta, layout, origin)
+                layout = self._findings.layout_of(symbol)
+                self.values[symbol] = k.read(place, symbol.meta, layout, is_new)
         self._checkpoint(position + 1)
 
     # Loops and branches

@@ -284,3 +284,37 @@ def test_one_kernel_serves_all_sizes():
 
     sizes = [(rng.random((n, n)),) for n in (5, 3, 40)]
     assert guardcache.stats(check(function, *sizes, dynamic=True)).entries == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_searches_and_divisions_in_a_loop(dtype):
+    def function(edges, keys):
+        found, parts = np.zeros((len(keys), 4), int), np.zeros((len(keys), 2))
+        for i, key in enumerate(keys):
+            places = np.searchsorted(edges, key), edges[::2].searchsorted(key, side="right")
+            found[i] = (*places, *divmod(i - 5, -3))
+            parts[i] = divmod(key, 1.5)
+        return found, parts, np.diff(edges), np.diff(found > 1, axis=0), np.diff(edges[:0])
+
+    edges = np.sort(FLOATS).astype(dtype) if "f" in dtype else np.arange(9, dtype=dtype) // 2
+    check(function, (edges, np.array([*FLOATS, 0.1])))
+
+
+def test_a_store_by_indices_reads_its_operands_first():
+    def function(a, index, scalar):
+        a[index] = a[::-1] * 2
+        index[index] = index[::-1]
+        np.add.at(a, index, a[index])
+        a[index.reshape(10, 10)] = np.arange(10)
+        scalar[...] = 2
+
+    check(function, (np.arange(100.0), rng.integers(100, size=100), np.zeros(())))
+
+
+def test_a_slice_of_one_item_is_broadcast_whatever_the_sizes():
+    def function(a, count):
+        for i in range(count):
+            a += a[:, i : i + 1].sum(axis=1, keepdims=True) * a[:1] - a[-1:]
+
+    check(function, (rng.integers(9, size=(5, 20)), 20), dynamic=True)
+    check(function, (rng.integers(9, size=(5, 20)), 22), dynamic=True, leaves=True)
