@@ -13,6 +13,8 @@ from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
 from types import CodeType, ModuleType, TracebackType
 
+from guardcache.profiling import session
+
 _OUR_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib", importlib.util.__file__)
 
 
@@ -172,6 +174,8 @@ def _shut_down() -> None:
         _hide_our_frames(error)
         # Python's own exit would wait again. It must see the error, or from 3.15 on it never ends.
         threading._shutdown = partial(_raise, error)  # type: ignore[attr-defined]
+    for each in session.running:  # JAX clears its caches in an exit handler
+        each.note_other_jits()
     atexit._run_exitfuncs()
 
 

@@ -26,7 +26,7 @@ class Session:
 
     def __init__(self, include: tuple[str, ...] = ()) -> None:
         self.include = include
-        self._marks = usage.marks()
+        self._marks, self._used = usage.marks(), set[str]()
         self._of_others: dict[Hashable, Tracker] = {}
         self._started = time.perf_counter_ns()
         self._trackers: list[Tracker] = []
@@ -68,9 +68,14 @@ class Session:
             return self._final
         seconds = (time.perf_counter_ns() - self._started) / 1e9
         rows = [*self._merged_rows, *_rows_of(self._trackers)]
-        used = {kind for kind, _ in usage.marks() - self._marks}
-        left_out = tuple(kind for kind in KINDS if kind in used and kind not in self.include)
+        self.note_other_jits()
+        left_out = tuple(kind for kind in KINDS if kind in self._used and kind not in self.include)
         return Snapshot(limit_caches(rows), seconds, left_out=left_out)
+
+    @exclusive
+    def note_other_jits(self) -> None:
+        """Remember which have compiled so far, since they can empty their tables."""
+        self._used |= {kind for kind, _ in usage.marks() - self._marks}
 
     @exclusive
     def compilation(self) -> tuple[int, float]:

@@ -157,6 +157,14 @@ if __name__ == "__main__":
     assert (done.returncode, "cannot include 'pytorch'" in done.stderr) == (2, True)
 
 
+def test_the_command_notices_jax_although_it_clears_its_caches_at_exit(command):
+    pytest.importorskip("jax")
+    if problem := hooks.version_problem("jax"):
+        pytest.skip(problem)
+    done = command("import jax\nf = jax.jit(lambda x: x + 1)\nf(1)")
+    assert "Add `--include jax`" in " ".join(done.stdout.split())
+
+
 def test_watching_a_function_that_another_jit_has_wrapped(command, tmp_path):
     pytest.importorskip("jax")
     if problem := hooks.version_problem("jax"):
