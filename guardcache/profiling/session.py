@@ -86,11 +86,13 @@ class Session:
         return misses, seconds + sum(tracker.compile_seconds for tracker in self._trackers)
 
     @exclusive
-    def row_for(self, cls: type[_T], owner: Owner, max_entries: int | None) -> _T | None:
+    def row_for(
+        self, cls: type[_T], owner: Owner, max_entries: int | None, variant: Hashable
+    ) -> _T | None:
         """The tracker of another library's function, or None if its kind is not included."""
         if owner.kind not in self.include or self._final is not None:
             return None
-        key = owner._replace(code=None), max_entries
+        key: Hashable = owner._replace(code=None), max_entries, variant
         if key not in self._of_others and len(self._of_others) >= MAX_CACHES:
             key = owner, max_entries = Owner(owner.kind, "other caches", "", 0), None
         if key not in self._of_others:

@@ -28,6 +28,14 @@ cdef extern from "Python.h":
 
     unsigned long Py_TPFLAGS_HAVE_VECTORCALL
 
+cdef extern from "c_stack.h":
+    """
+    static GC_THREAD_LOCAL int gc_tap_depth;
+    """
+    int gc_tap_depth  # of the calls that are under way through slots
+
+# A tap doubles the C stack that a recursion needs, so it steps aside for the deeper calls.
+cdef int MAX_DEPTH = 1000
 cdef object UNSEEN = object()
 cdef dict slots = {}  # by the address of the class. They stay, for calls that are under way.
 
@@ -108,16 +116,12 @@ cdef class Tap:
         slot.cls, slot.tap, slot.original = cls, self, <CallSlot>raw.tp_call
         slot.flag = raw.tp_flags & Py_TPFLAGS_HAVE_VECTORCALL
         slots[<size_t>raw] = slot
-        raw.tp_call = <void*>call_through_slot
-        raw.tp_flags &= ~slot.flag  # or Python would go round the slot
+        slot.take()
 
     def free_slot(self, cls):
-        cdef CallableType* raw = <CallableType*>cls
-        cdef Slot slot = slots[<size_t>raw]
-        if raw.tp_call == <void*>call_through_slot:  # or the program has set `__call__` since
-            raw.tp_call = <void*>slot.original
-            raw.tp_flags |= slot.flag
+        cdef Slot slot = slots[<size_t><PyObject*>cls]
         slot.tap = None
+        slot.give_back()
 
     def around(self, method):
         """What takes the place of a method, whose `self` is the callee."""
@@ -200,8 +204,23 @@ cdef class Slot:
     cdef CallSlot original
     cdef unsigned long flag
 
+    cdef void take(self) noexcept:
+        cdef CallableType* raw = <CallableType*>self.cls
+        with cython.critical_section(self):
+            if self.tap is not None and raw.tp_call == <void*>self.original:
+                raw.tp_call = <void*>call_through_slot
+                raw.tp_flags &= ~self.flag  # or Python would go round the slot
+
+    cdef void give_back(self) noexcept:
+        cdef CallableType* raw = <CallableType*>self.cls
+        with cython.critical_section(self):
+            if raw.tp_call == <void*>call_through_slot:  # or the program has set `__call__` since
+                raw.tp_call = <void*>self.original
+                raw.tp_flags |= self.flag
+
 
 cdef object call_through_slot(object callee, object args, PyObject* kwargs):
+    global gc_tap_depth
     cdef CallableType* cls = <CallableType*>Py_TYPE(callee)
     cdef Slot slot = slots.get(<size_t>cls)
     while slot is None:  # a subclass has inherited the slot
@@ -210,7 +229,18 @@ cdef object call_through_slot(object callee, object args, PyObject* kwargs):
     cdef Tap tap = slot.tap
     if tap is None or gc_is_finalizing():
         return slot.original(callee, args, kwargs)
-    return tap.run(slot.original, callee, callee, args, kwargs)
+    if gc_tap_depth >= MAX_DEPTH:
+        tap.failure = f"those that are nested over {MAX_DEPTH} deep are not counted"
+        slot.give_back()
+        try:
+            return slot.original(callee, args, kwargs)
+        finally:
+            slot.take()
+    gc_tap_depth += 1
+    try:
+        return tap.run(slot.original, callee, callee, args, kwargs)
+    finally:
+        gc_tap_depth -= 1
 
 
 cdef object call_bound(object method, object args, PyObject* kwargs):

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 from jax._src import config, core, dispatch, monitoring
+from jax._src.interpreters.batching import BatchTracer
 from jax._src.interpreters.partial_eval import DynamicJaxprTrace
 
 from guardcache.core.history.journal import Owner
@@ -17,7 +18,13 @@ from guardcache.core.wording import brief, type_name
 from guardcache.profiling.model import Advice
 from guardcache.profiling.others.hooks import warn
 from guardcache.profiling.others.rows import FALLBACK, Row
-from guardcache.profiling.others.subjects import Specializer, folder_of, owner_of, tapping
+from guardcache.profiling.others.subjects import (
+    Specializer,
+    folder_of,
+    owner_of,
+    tapping,
+    variant_of,
+)
 from guardcache.profiling.others.traits import Trait, Traits, keep, quoted
 from guardcache.profiling.variation import SIZE
 
@@ -58,7 +65,14 @@ def _on_event(tap: Tap, event: str, start: float, end: float, **details: object)
 
 def _identify(function: object) -> "_Function | None":
     owner = owner_of("jax", function, _Function.library)
-    return owner and _Function(owner)
+    if owner is None:
+        return None
+    name, variant = owner.name, variant_of(function)
+    for code in reversed(variant):
+        maker = code.co_qualname.partition(".<locals>")[0]
+        if code.co_filename.startswith(_Function.library) and maker in vars(jax):
+            name = f"{maker}({name})"
+    return _Function(owner._replace(name=name), variant)
 
 
 def is_staging() -> bool:
@@ -164,7 +178,13 @@ def _traced(name: str, value: object) -> Iterator[tuple[str, Trait]]:
     text = str(structure).removeprefix("PyTreeDef(").removesuffix(")")
     yield f"the structure of {name}", Trait("structure", text[:200], hash(text))
     for keys, leaf in leaves:
-        path, aval = name + jax.tree_util.keystr(keys), jax.typeof(leaf)
+        path, transformation = name + jax.tree_util.keystr(keys), "none"
+        if isinstance(leaf, core.Tracer):
+            transformation = "vmap" if isinstance(leaf, BatchTracer) else "a derivative"
+        yield f"the transformation of {path}", Trait("structure", transformation, remedy=None)
+        while isinstance(leaf, BatchTracer):  # which hides the mapped axis
+            leaf = leaf.val
+        aval = jax.typeof(leaf)
         weak = "weakly typed " if getattr(aval, "weak_type", False) else ""
         shape = getattr(aval, "shape", ())
         yield f"{path}.dtype", Trait("dtype", f"{weak}{getattr(aval, 'dtype', aval)}")
@@ -172,9 +192,7 @@ def _traced(name: str, value: object) -> Iterator[tuple[str, Trait]]:
         for axis, size in enumerate(shape):
             remedy = _pad if isinstance(size, int) else keep
             yield f"{path}.shape[{axis}]", Trait("shape", str(size), remedy=remedy)
-        if isinstance(leaf, core.Tracer):
-            yield f"{path}.sharding", Trait("type", f"none, in a {type_name(type(leaf))}")
-        else:
+        if not isinstance(leaf, core.Tracer):
             is_committed = isinstance(leaf, jax.Array) and getattr(leaf, "committed", False)
             text = str(leaf.sharding) if is_committed else "uncommitted"
             yield f"{path}.sharding", Trait("device", text)

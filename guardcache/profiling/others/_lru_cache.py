@@ -23,7 +23,16 @@ from guardcache.core.records import Miss
 from guardcache.core.wording import brief
 from guardcache.profiling.model import Advice, CacheProfile
 from guardcache.profiling.others.rows import MISS, Row
-from guardcache.profiling.others.subjects import OUR_FOLDER, WRAPPER, Subject, owner_of, tapping
+from guardcache.profiling.others.subjects import (
+    OUR_FOLDER,
+    WRAPPER,
+    Subject,
+    captured_by,
+    innermost,
+    owner_of,
+    tapping,
+    variant_of,
+)
 from guardcache.profiling.others.traits import wrap_once
 from guardcache.profiling.tracking import REMEMBERED_CLASSES, exclusive
 
@@ -85,6 +94,13 @@ def _lives_of(values: tuple[Any, ...], depth: int = 0) -> Iterator[weakref.ref[A
             yield weakref.ref(value) if cls.__weakrefoffset__ else None
 
 
+def _captured_by(wrapper: object) -> object:
+    """Equal for the wrappers that are known to capture the same values, functions aside."""
+    values = tuple(each for each in captured_by(innermost(wrapper)) if not callable(each))
+    is_plain = all(type(each) in (int, float, bool, str, bytes, type(None)) for each in values)
+    return fingerprint(values) if is_plain else object()
+
+
 class _Keys(Observer):
     """The keys of one wrapper, in one profile."""
 
@@ -110,20 +126,22 @@ class _Keys(Observer):
 class _Row(Row):
     def __init__(self, started: int, owner: Owner, max_entries: int | None) -> None:
         super().__init__(started, owner, max_entries)
-        self._shared: dict[int, None] = {}  # the keys that one wrapper for all would hold
+        self._shared: dict[object, None] = {}  # the keys that one wrapper for all would hold
         self._shared_hits = 0
 
     @exclusive
-    def computed(self, miss: Miss, key: _Key, evictions: int, seconds: float) -> None:
+    def computed(
+        self, miss: Miss, key: _Key, captured: object, evictions: int, seconds: float
+    ) -> None:
         self.count(MISS)
         self.count_cause(miss, 1)
         self.evictions += evictions
         self.compile_seconds += seconds
-        if key.number in self._shared:
-            del self._shared[key.number]
+        if (shared := (key.number, captured)) in self._shared:
+            del self._shared[shared]
             self._shared_hits += miss.cause in ("new function", "value") and not key.lives
         if key.is_stored:
-            self._shared[key.number] = None
+            self._shared[shared] = None
         if len(self._shared) > min(self.max_entries or REMEMBERED_CLASSES, REMEMBERED_CLASSES):
             del self._shared[next(iter(self._shared))]
 
@@ -143,11 +161,13 @@ class _Function(Subject):
 
     def __init__(self, owner: Owner, wrapper: Any) -> None:
         _, self._misses, maxsize, self._size = wrapper.cache_info()
-        super().__init__(owner, maxsize)
+        super().__init__(owner, maxsize, variant_of(wrapper))
+        self._captured = _captured_by(wrapper)
         self.ignores_hits = maxsize is None  # as the order of use then decides nothing
         self._is_typed = wrapper.cache_parameters()["typed"]
         self._keys: dict[_Row, _Keys] = {}
         self._latest: dict[str, str] = {}  # the arguments of the last miss
+        self._keywords: list[str] = []  # and those of them that were passed by name
         self._spans: list[tuple[float, float]] = []  # (end, seconds) of misses, none inside another
 
     def join(self, row: _Row) -> None:
@@ -209,7 +229,7 @@ class _Function(Subject):
             if miss.cause != "evicted earlier" or key is None:
                 key = keys.add(number, (*args, *kwargs.values()))
             key.is_stored = not call.raised
-            row.computed(self.placed(miss), key, evictions, seconds)
+            row.computed(self.placed(miss), key, self._captured, evictions, seconds)
             keys.note_miss(key)
 
     def _compare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Miss:
@@ -218,7 +238,9 @@ class _Function(Subject):
         names = code.co_varnames[: code.co_argcount] if code else ()
         spelled = {names[n] if n < len(names) else f"args[{n}]": v for n, v in enumerate(args)}
         earlier, self._latest = self._latest, {n: brief(v) for n, v in (spelled | kwargs).items()}
+        keywords, self._keywords = self._keywords, [*kwargs]
         for name, text in self._latest.items():
             if earlier and earlier.get(name) != text:
                 return Miss("value", name, earlier.get(name, "none given"), text)
-        return Miss("value")
+        is_respelled = bool(earlier) and keywords != self._keywords
+        return Miss("structure" if is_respelled else "value")

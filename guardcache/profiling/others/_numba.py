@@ -13,7 +13,13 @@ from numba.core.registry import CPUDispatcher
 from guardcache.core.history.journal import Owner
 from guardcache.core.history.tap import Call, Tap
 from guardcache.core.records import Break
-from guardcache.profiling.others.subjects import Specializer, folder_of, owner_of, tapping
+from guardcache.profiling.others.subjects import (
+    Specializer,
+    folder_of,
+    owner_of,
+    tapping,
+    variant_of,
+)
 from guardcache.profiling.others.traits import Trait, Traits, quoted
 
 _LAYOUTS = {"C": "C order", "F": "Fortran order", "A": "strided"}
@@ -66,6 +72,9 @@ class _Locking(event.Listener):  # type: ignore[misc]
 
 
 def _identify(dispatcher: Any) -> "_Function | None":
+    code = dispatcher.py_func.__code__
+    if any(name.startswith("__numba_") for name in code.co_varnames + code.co_names):
+        return None  # Numba wrote it, to call a method of a `jitclass`
     owner = owner_of("numba", dispatcher.py_func, _Function.library)
     return owner and _Function(owner, dispatcher)
 
@@ -78,7 +87,7 @@ class _Function(Specializer):
     library = (folder_of("numba"),)
 
     def __init__(self, owner: Owner, dispatcher: Any) -> None:
-        super().__init__(owner)
+        super().__init__(owner, variant_of(dispatcher.py_func))
         self._names = list(inspect.signature(dispatcher.py_func).parameters)
         self._loaded = dispatcher._cache_hits.total()
         self.remember(map(self._traits_of, dispatcher.signatures))

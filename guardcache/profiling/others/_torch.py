@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
+import re
 import sys
 import threading
 import time
@@ -18,20 +19,37 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, set_guard_complete_hook
-from torch._dynamo import config, convert_frame, eval_frame, utils
+from torch._dynamo import config, convert_frame, eval_frame, external_utils, utils
 
 from guardcache.core.history.journal import Owner
 from guardcache.core.hook.evaluator import free_variable
 from guardcache.core.records import Break, Miss
 from guardcache.profiling.others import traits
-from guardcache.profiling.others._torch_guards import Guards, Scope, miss_from, origin_in
+from guardcache.profiling.others._torch_guards import (
+    Aliases,
+    Guards,
+    Scope,
+    make_dynamic,
+    mark_dynamic,
+    miss_from,
+    origin_in,
+)
 from guardcache.profiling.others.hooks import replaced
 from guardcache.profiling.others.rows import FALLBACK, HIT, MISS, Row
-from guardcache.profiling.others.subjects import Subject, folder_of, innermost, owner_of, tapping
-from guardcache.profiling.others.traits import ANY, Trait, Traits
+from guardcache.profiling.others.subjects import (
+    Subject,
+    codes_of,
+    folder_of,
+    innermost,
+    layers_of,
+    owner_of,
+    tapping,
+)
+from guardcache.profiling.others.traits import ANY, Remedy, Trait, Traits
 
 _LIMIT = "recompile limit"
 _WRAPPER = "compile_wrapper"
+_DYNAMOS_DECORATOR = external_utils.wrap_inline(abs).__code__
 _serials = itertools.count()
 
 
@@ -72,6 +90,7 @@ class _Thread(threading.local):
 class _Dynamo:
     def __init__(self, tap: Any) -> None:
         self._tap, self._thread = tap, _Thread()
+        self._makers: dict[str, Owner] = {}  # of the entries, by `compile_id`
         self._hook, self._programs_hook = self._on_lookup, None
 
     @contextlib.contextmanager
@@ -136,7 +155,7 @@ class _Dynamo:
             call = self._thread.call
             if call is None or call.subject is None:
                 return original(code, names, values, *args, **rest)
-            attempt = _Attempt(code, {"G": names, "L": values}, call.subject.fixed)
+            attempt = _Attempt(code, {"G": names, "L": values}, call.subject, self._makers)
             try:
                 result = original(code, names, values, *args, **rest)
                 attempt.made = result.guarded_code
@@ -162,8 +181,11 @@ class _Dynamo:
 class _Attempt:
     """One run of Dynamo's compiler, and what it leaves in Dynamo's own logs."""
 
-    def __init__(self, code: CodeType, scope: Scope, fixed: set[str]) -> None:
-        self._code, self._scope, self._fixed = code, scope, fixed
+    def __init__(
+        self, code: CodeType, scope: Scope, subject: "_Function", makers: dict[str, Owner]
+    ) -> None:
+        self._code, self._scope, self._subject, self._makers = code, scope, subject, makers
+        self._aliases = subject.aliases_in(code)
         self._reasons = len(utils.guard_failures.get(code, ()))
         self._breaks = len(utils.graph_break_reasons)
         self._problem: str | None = None
@@ -177,16 +199,17 @@ class _Attempt:
 
     def outcome(self) -> _Compiled:
         seconds, code = time.perf_counter() - self._started, self._code
-        entries = {
-            str(each.compile_id): Guards(each.guard_manager, self._fixed)
-            for each in _entries_of(code)
-        }
+        owner, found = self._subject.owner, _entries_of(code)
+        entries = {str(each.compile_id): self._guards_of(each) for each in found}
         call = None
         if self.made is not None:
-            call = Guards(self.made.guard_manager, self._fixed).with_values(self._scope)
+            call = self._guards_of(self.made).with_values(self._scope)
+            self._makers[str(self.made.compile_id)] = owner
+            if self._aliases:  # all the functions under one decorator share its frame
+                entries = {n: e for n, e in entries.items() if self._makers.get(n, owner) == owner}
         elif entries:
             call = next(iter(entries.values())).for_call(self._scope)
-        miss = self._explain(entries, call or {})
+        miss = Miss("first call") if found and not entries else self._explain(entries, call or {})
         if self._problem == _LIMIT:
             miss, call = _past_limit(miss, call, _LIMIT)
         elif self.made is None:
@@ -198,21 +221,24 @@ class _Attempt:
         earlier = [each.traits for each in entries.values()]
         return _Compiled(_part_of(code), miss, call, earlier, list(self._stops()), seconds)
 
+    def _guards_of(self, entry: Any) -> Guards:
+        return Guards(entry.guard_manager, self._subject.fixed, self._aliases)
+
     def _explain(self, entries: dict[str, Guards], call: Traits) -> Miss:
         reasons = utils.guard_failures.get(self._code, [])[self._reasons :]
         if not entries:
-            return miss_from(reasons[0], call) if reasons else Miss("first call")
+            return miss_from(reasons[0], call, self._aliases) if reasons else Miss("first call")
         name = list(entries)[traits.nearest([each.traits for each in entries.values()], call)]
         reason = next((each for each in reasons if each.startswith(f"{name}: ")), None)
         miss = traits.miss_between(entries[name].traits, call)
-        miss = miss or (miss_from(reason, call) if reason else Miss("unknown"))
+        miss = miss or (miss_from(reason, call, self._aliases) if reason else Miss("unknown"))
         return dataclasses.replace(miss, guard_made_at=reason and origin_in(reason))
 
     def _note_if_fixed(self, entry: Traits, path: str) -> None:
         """If Dynamo was free to make it symbolic and did not, then the code needs its value."""
         was_free = config.automatic_dynamic_shapes or not config.assume_static_by_default
         if was_free and entry[path].key != ANY and f"{path} < 2" not in entry:
-            self._fixed.add(path)
+            self._subject.fixed.add(path)
             entry[path] = entry[path]._replace(remedy=traits.keep)
 
     def _stops(self) -> Iterator[Break]:
@@ -220,10 +246,12 @@ class _Attempt:
             if each.graph_break and each.user_stack:
                 place = each.user_stack[-1]
                 yield Break(place.filename, place.lineno or 0, each.reason.splitlines()[0])
-        reason = f"Dynamo gave up on `{self._code.co_name}`: {self._problem}"
+        name = f"`{self._subject.owner.name if self._aliases else self._code.co_name}`"
+        name = re.sub(r"torch_dynamo_resume_in_(.+)_at_(\d+)`", r"\1` after line \2", name)
+        reason = f"Dynamo gave up on {name}: {self._problem}"
         if self._problem == _LIMIT:
             reason = (
-                f"Dynamo reached its recompile limit for `{self._code.co_name}`, "
+                f"Dynamo reached its recompile limit for {name}, "
                 "so calls that miss now run as plain Python"
             )
         if self._problem is not None:
@@ -260,26 +288,51 @@ def _module_of(function: Any) -> Any:
 def _identify(function: Any) -> "_Function | None":
     if (module := _module_of(function)) is not None:
         code = getattr(innermost(module.forward), "__code__", None)
-        return _Function(Owner.of_code("torch", f"{type(module).__qualname__}.forward", code))
-    owner = owner_of("torch", function, _Function.library)
-    return owner and _Function(owner)
+        owner = Owner.of_code("torch", f"{type(module).__qualname__}.forward", code)
+        return _Function(owner, [function, *layers_of(module.forward)])
+    found = owner_of("torch", function, _Function.library)
+    return found and _Function(found, [*layers_of(function)])
+
+
+class _Row(Row):
+    def remedy_for(self, path: str) -> Remedy:
+        """A mark does not reach the tensors that cross a graph break."""
+        remedy = super().remedy_for(path)
+        return make_dynamic if remedy is mark_dynamic and len(self.observers) > 1 else remedy
 
 
 class _Function(Subject):
+    row_class = _Row
     library = (folder_of("torch"),)
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, layers: list[object]) -> None:
         super().__init__(owner)
         self.fixed: set[str] = set()
-        self._is_past_limit = False
+        self._codes = codes_of(layers)
+        self._is_method = any(isinstance(each, MethodType) for each in layers)
+        self._stopped: _Compiled | None = None  # the last frame that reached the limit
         self._entries: dict[str, Guards] = {}  # of its own frame, by their `compile_id`
+
+    def aliases_in(self, frame: CodeType) -> Aliases:
+        """The function's parameters, if the frame is that of a decorator which passes them on."""
+        own, passes_on = self.owner.code, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+        if own in (None, frame) or frame not in self._codes or ~frame.co_flags & passes_on:
+            return {}
+        args, kwargs = frame.co_varnames[frame.co_argcount + frame.co_kwonlyargcount :][:2]
+        names = own.co_varnames[: own.co_argcount + own.co_kwonlyargcount]
+        # Dynamo's own decorator is around the module or the bound method, which it calls `fn`.
+        is_outside = self._is_method and frame is _DYNAMOS_DECORATOR
+        positional = names[frame.co_argcount + is_outside : own.co_argcount]
+        aliases = {f"L['{args}'][{at}]": name for at, name in enumerate(positional)}
+        aliases |= {f"L['{kwargs}']['{name}']": name for name in names}
+        return aliases | ({"L['fn']": "self"} if is_outside else {})
 
     def ended(self, call: _Call, variables: dict[str, Any]) -> None:
         """Count a call that was no plain hit. `variables` are those of Dynamo's wrapper."""
         compiled = call.compiled
         seconds = sum(each.seconds for each in compiled)
-        stopped = [each.miss for each in compiled if each.miss.cause == _LIMIT]
-        self._is_past_limit |= bool(stopped)
+        stopped = [each for each in compiled if each.miss.cause == _LIMIT]
+        self._stopped = stopped[0] if stopped else self._stopped
         is_plain = stopped or not call.has_run or (call.has_failed and not compiled)
         plain_seconds = max(time.perf_counter() - call.started - seconds, 0) if is_plain else 0
         for row in self.rows():
@@ -288,7 +341,7 @@ class _Function(Subject):
         if is_plain and not compiled:
             compiled = (self._not_compiled(call, variables),)
         if compiled:
-            miss = stopped[0] if stopped else compiled[0].miss
+            miss = (stopped or compiled)[0].miss
             if not call.has_run and miss.cause != _LIMIT:
                 miss = dataclasses.replace(miss, cause="not compiled")
             miss = self.placed(miss)
@@ -302,16 +355,23 @@ class _Function(Subject):
             function = module.forward
         code = getattr(function, "__code__", None)
         found = _entries_of(code) if code and call.has_failed else []
-        is_full = self._is_past_limit or len(found) >= config.recompile_limit
+        is_full = self._stopped is not None or len(found) >= config.recompile_limit
         cause = _LIMIT if is_full and call.has_failed else "not compiled"
         if code is None or not found:
             return _Compiled(None, Miss(cause), None, [], [], 0)
         if self._entries.keys() != {str(each.compile_id) for each in found}:
-            self._entries = {str(e.compile_id): Guards(e.guard_manager, self.fixed) for e in found}
+            context = self.fixed, self.aliases_in(code)
+            self._entries = {str(e.compile_id): Guards(e.guard_manager, *context) for e in found}
         earlier = [each.traits for each in self._entries.values()]
         scope = _scope_of(function, variables["args"], variables["kwargs"])
         wanted = next(iter(self._entries.values())).for_call(scope)
         miss = traits.miss_between(earlier[traits.nearest(earlier, wanted)], wanted)
+        if miss is None and (later := self._stopped) and later.part != _part_of(code):
+            # The values of a later frame are out of reach, so the same one is taken to differ.
+            miss = dataclasses.replace(later.miss, actual="another value")
+            return _Compiled(
+                later.part, *_past_limit(miss, later.entry, cause), later.earlier, [], 0
+            )
         return _Compiled(
             _part_of(code), *_past_limit(miss or Miss(cause), wanted, cause), earlier, [], 0
         )

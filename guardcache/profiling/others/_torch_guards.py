@@ -1,6 +1,7 @@
 """The guards of Dynamo's entries and its reasons to recompile, read from their text."""
 
 import ast
+import functools
 import json
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -15,8 +16,8 @@ from guardcache.profiling.variation import SIZE
 _ITEM = r"\[(?:'[^'\\]*'|-?\d+)\]"
 _SOURCE = rf"[LG]\['\w+'\](?:\.\w+|{_ITEM})*"
 _TENSOR = re.compile(
-    rf"check_tensor\(({_SOURCE}), (\w+), DispatchKeySet\((\w+).*?\), ([\w.]+), device=(\w+), "
-    r"requires_grad=(\w+), size=(\[.*?\]), stride=(\[.*?\])\)"
+    rf"check_tensor\((___from_numpy\()?({_SOURCE})\)?, (\w+), DispatchKeySet\((\w+).*?\), "
+    r"([\w.]+), device=(\w+), requires_grad=(\w+), size=(\[.*?\]), stride=(\[.*?\])\)"
 )
 _VALUE = re.compile(rf"({_SOURCE}) (?:==|is) (.+)")
 _PINNED = re.compile(rf"({_SOURCE})(?:\.size\(\)\[(\d+)\])? == (-?\d+) *(?:#|$)")
@@ -27,17 +28,21 @@ _MODES = "___check_global_state() against "
 _NUMBERS = {id(int): "int", id(float): "float"}
 
 Scope = dict[str, Mapping[str, object]]  # the locals as "L" and the globals as "G"
+Aliases = Mapping[str, str]  # the user's names for the variables in a decorator's frame
 
 
 def make_dynamic(paths: list[str], owner: Owner) -> str:
+    return "set `dynamic=True`, so that sizes and numbers become symbolic"
+
+
+def mark_dynamic(paths: list[str], owner: Owner) -> str:
     code = owner.code
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     sizes = [found for path in paths if (found := SIZE.fullmatch(path))]
-    change = "set `dynamic=True`"
     if len(sizes) == len(paths) and all(size[1].partition("[")[0] in parameters for size in sizes):
         marks = "; ".join(f"torch._dynamo.mark_dynamic({size[1]}, {size[2]})" for size in sizes)
-        return f"{change}, or run `{marks}` before each call"
-    return f"{change}, so that sizes and numbers become symbolic"
+        return f"set `dynamic=True`, or run `{marks}` before each call"
+    return make_dynamic(paths, owner)
 
 
 class Guards:
@@ -46,8 +51,8 @@ class Guards:
     `fixed` holds the paths that Dynamo has tried in vain to make symbolic.
     """
 
-    def __init__(self, manager: Any, fixed: Container[str]) -> None:
-        self._fixed = fixed
+    def __init__(self, manager: Any, fixed: Container[str], aliases: Aliases) -> None:
+        self._fixed, self._name_of = fixed, functools.partial(user_name, aliases=aliases)
         self._sources: dict[str, str] = {}  # by path, of the values that a call can be asked for
         self.traits: Traits = {}
         for part in manager.code_parts:
@@ -55,7 +60,7 @@ class Guards:
                 self.traits.setdefault(path, trait)
         for guard in manager.root.get_epilogue_lambda_guards():  # those on symbolic numbers
             for found in filter(None, map(_PINNED.match, guard.verbose_code_parts())):
-                path = user_name(found[1]) + (f".shape[{found[2]}]" if found[2] else "")
+                path = self._name_of(found[1]) + (f".shape[{found[2]}]" if found[2] else "")
                 if path in self.traits:
                     self.traits[path] = self.traits[path]._replace(text=found[3], key=None)
 
@@ -91,7 +96,9 @@ class Guards:
     def _parse(self, part: str) -> Iterator[tuple[str, Trait]]:
         if part.startswith(_MODES):
             for name, value in json.loads(part.removeprefix(_MODES)).items():
-                yield name, Trait("changed global", brief(value), hash(repr(value)), None)
+                for key, each in value.items() if isinstance(value, dict) else [("", value)]:
+                    path = f"{name}.{key}" if key else name
+                    yield path, Trait("changed global", str(each), remedy=None)
         elif "['__" in part:  # Dynamo's own names for modules and builtins
             return
         elif found := _TENSOR.match(part):
@@ -113,7 +120,7 @@ class Guards:
                 yield self._trait(source, "type({})", Trait("type", text, address), read="{}")
 
     def _trait(self, source: str, form: str, trait: Trait, read: str = "") -> tuple[str, Trait]:
-        path = form.format(user_name(source))
+        path = form.format(self._name_of(source))
         if "._parameters[" not in source:  # of which a model has many, and none changes
             self._sources.setdefault(path, (read or form).format(source))
         if path in self._fixed:
@@ -124,7 +131,7 @@ class Guards:
         try:
             value = ast.literal_eval(text)
         except (ValueError, SyntaxError):  # a value that only its own `repr` can spell
-            yield user_name(source), Trait("value", text[:80], is_global=source[0] == "G")
+            yield self._name_of(source), Trait("value", text[:80], is_global=source[0] == "G")
             return
         if id(type(value)) in _NUMBERS:
             yield from self._number(source, type(value).__name__, brief(value), None)
@@ -137,10 +144,13 @@ class Guards:
         remedy = make_dynamic if _ARGUMENT.fullmatch(source) else keep
         yield self._trait(source, "{}", Trait("value", text, key, remedy))
 
-    def _tensor(self, source: str, *fields: str) -> Iterator[tuple[str, Trait]]:
+    def _tensor(self, is_array: str, source: str, *fields: str) -> Iterator[tuple[str, Trait]]:
         cls, backend, dtype, index, requires_grad, *lists = fields
+        remedy = keep if cls == "Parameter" or "._buffers[" in source else mark_dynamic
+        if is_array:  # NumPy's, which cannot be marked
+            cls, dtype, remedy = "ndarray", dtype.removeprefix("torch."), make_dynamic
         sizes, strides = map(ast.literal_eval, lists)
-        name, is_global = user_name(source), source[0] == "G"
+        name, is_global = self._name_of(source), source[0] == "G"
         device = backend.lower() + ("" if index == "None" else f":{index}")
         layout = "contiguous" if _is_contiguous(sizes, strides) else "not contiguous"
         yield f"{name}.__class__", Trait("type", cls, is_global=is_global)
@@ -148,7 +158,6 @@ class Guards:
         yield f"{name}.device", Trait("device", device, is_global=is_global)
         yield self._trait(source, "{}.requires_grad", Trait("requires_grad", requires_grad))
         yield self._trait(source, "{}.ndim", Trait("shape", str(len(sizes))))
-        remedy = keep if cls == "Parameter" or "._buffers[" in source else make_dynamic
         for axis, size in enumerate(sizes):
             trait = Trait("shape", str(size), ANY if size is None else None, remedy)
             yield self._trait(source, f"{{}}.shape[{axis}]", trait)
@@ -166,16 +175,19 @@ def _is_contiguous(sizes: list[int | None], strides: list[int | None]) -> bool:
     return True
 
 
-def user_name(source: str) -> str:
-    text = re.sub(r"\b[LG]\['(\w+)'\]", r"\1", source)
+def user_name(source: str, aliases: Aliases) -> str:
+    text = re.sub(rf"___from_numpy\(({_SOURCE})\)", r"\1", source)
+    for spelled, name in aliases.items():
+        text = text.replace(spelled, name)
+    text = re.sub(r"\b[LG]\['(\w+)'\]", r"\1", text)
     text = re.sub(r"\._modules\['(\d+)'\]", r"[\1]", text)
     text = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", text)
     return re.sub(r"\b___stack(\d+)", r"<temporary \1>", text)
 
 
-def miss_from(reason: str, call: Traits) -> Miss:
+def miss_from(reason: str, call: Traits, aliases: Aliases) -> Miss:
     """Dynamo's reason, for a miss that the traits do not explain."""
-    check = user_name(reason.partition(": ")[2].splitlines()[0].partition("#")[0].strip())
+    check = user_name(reason.partition(": ")[2].splitlines()[0].partition("#")[0].strip(), aliases)
     check = re.sub(r"\.size\(\)\[(\d+)\]", r".shape[\1]", check)
     if "BACKEND_MATCH" in check:
         return Miss("identity", "backend", "the same callable", "a new one")
@@ -187,7 +199,7 @@ def miss_from(reason: str, call: Traits) -> Miss:
         is_named = re.search(rf"(?<![\w.]){re.escape(path)}(?![\w.\[])", check)
         if is_named and trait.remedy is not None and not check.startswith("tensor "):
             return Miss(trait.cause, path, check, trait.text)
-    return Miss("guard", check[:200], "it to pass", "a failure")
+    return Miss("guard", "Dynamo's guards", "no failure", f"`{check[:200]}`")
 
 
 def origin_in(reason: str) -> str | None:

@@ -8,7 +8,7 @@ from guardcache.core.history.journal import Owner
 from guardcache.core.records import CheckFacts, Fact, Miss, Path
 from guardcache.profiling.advice import Evidence
 from guardcache.profiling.call_class import Description, TrackedClass
-from guardcache.profiling.model import CacheProfile
+from guardcache.profiling.model import Advice, CacheProfile
 from guardcache.profiling.others.traits import Remedy, Traits, keep
 from guardcache.profiling.replay import MissedCall
 from guardcache.profiling.tracking import Tracker, TrackingObserver, exclusive
@@ -76,17 +76,24 @@ class Row(Tracker):
         observer.note_use(found)
         return found
 
+    def remedy_for(self, path: str) -> Remedy:
+        return self._remedies.get(path, keep)
+
     def change_for(self, subjects: tuple[Path, ...], evidence: Evidence) -> str:
         by_remedy: dict[Remedy, list[str]] = {}
         for path in subjects:
-            by_remedy.setdefault(self._remedies.get(path.text, keep), []).append(path.text)
+            by_remedy.setdefault(self.remedy_for(path.text), []).append(path.text)
         steps = "; ".join(remedy(paths, self.owner) for remedy, paths in by_remedy.items())
         return f"{steps[0].upper()}{steps[1:]}."
 
     def revise(self, row: CacheProfile) -> CacheProfile:
         """No library tells how long its lookups take, which entry a call hits, or what it drops."""
+        best: dict[str, Advice] = {}
+        for each in row.what_ifs:  # one setting can free several things, and then frees them all
+            best.setdefault(each.change, each)
         return dataclasses.replace(
             row,
+            what_ifs=tuple(best.values()),
             instances=max(self.wrappers, 1),
             lookup_seconds=None,
             evictions=None,

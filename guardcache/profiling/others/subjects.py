@@ -8,7 +8,7 @@ import os
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, ClassVar
 
 from guardcache.core.history.journal import Owner
@@ -35,15 +35,18 @@ class Subject(Tapped):
     row_class: ClassVar[type[Row]] = Row
     library: ClassVar[tuple[str, ...]] = ()  # folders whose frames are not the caller
 
-    def __init__(self, owner: Owner, max_entries: int | None = None) -> None:
-        self.owner, self.max_entries = owner, max_entries
+    def __init__(
+        self, owner: Owner, max_entries: int | None = None, variant: Hashable = ()
+    ) -> None:
+        self.owner, self.max_entries, self._variant = owner, max_entries, variant
         self._sessions: tuple[session.Session, ...] | None = None
         self._rows: list[Any] = []
 
     def rows(self) -> list[Any]:
         """Its row in each running profile that includes its kind."""
         if (running := session.running) is not self._sessions:
-            made = (each.row_for(self.row_class, self.owner, self.max_entries) for each in running)
+            wanted = self.row_class, self.owner, self.max_entries, self._variant
+            made = (each.row_for(*wanted) for each in running)
             earlier, rows = self._rows, [row for row in made if row is not None]
             self._rows, self._sessions = rows, running
             for row in rows:
@@ -68,8 +71,9 @@ class Specializer(Subject):
 
     hits_are_alike: ClassVar[bool] = True  # whether any call that does not compile is a hit
 
-    def __init__(self, owner: Owner) -> None:
-        super().__init__(owner)
+    def __init__(self, owner: Owner, variant: Hashable = ()) -> None:
+        super().__init__(owner, None, variant)
+        self._raised: Traits | None = None  # of the last miss that left no entry
         self._entries = deque[Traits](maxlen=_COMPARED_ENTRIES)  # the latest first
         self._wrapper = {WRAPPER: Trait("new function", "", next(_serials), wrap_once)}
 
@@ -92,7 +96,9 @@ class Specializer(Subject):
             row.count(MISS)
             row.compile_seconds += call.compile_seconds
         traits = self.describe(call, callee, args, kwargs)
-        if entries := list(self._entries.copy()):
+        if traits == self._raised:
+            miss = Miss("raised earlier")
+        elif entries := list(self._entries.copy()):
             miss = miss_between(entries[nearest(entries, traits)], traits) or Miss("unknown")
         else:
             miss = Miss("unknown" if self.count_entries(callee) > 1 else "first call")
@@ -100,6 +106,7 @@ class Specializer(Subject):
             is_anew = miss.cause == "first call" and row.wrappers > 1 and row.causes
             cause = self.placed(Miss("new function") if is_anew else miss)
             row.missed(cause, [(None, None if call.raised else self._wrapper | traits)])
+        self._raised = traits if call.raised else None
         if not call.raised:
             self._entries.appendleft(traits)
 
@@ -116,9 +123,10 @@ class Specializer(Subject):
             row.knew(self._wrapper | entry)
 
 
-def innermost(function: Any) -> Any:
-    """What is inside any decorators, partial applications and bound methods."""
+def layers_of(function: Any) -> Iterator[Any]:
+    """The callable, and what is inside its decorators, partial applications and bound methods."""
     for _ in range(_MAX_LAYERS):
+        yield function
         if isinstance(function, functools.partial):
             function = function.func
         elif isinstance(function, types.MethodType):
@@ -127,7 +135,26 @@ def innermost(function: Any) -> Any:
             function = attributes["__wrapped__"]
         else:
             break
-    return function
+
+
+def innermost(function: Any) -> Any:
+    return [*layers_of(function)][-1]
+
+
+def codes_of(functions: Iterable[object]) -> tuple[types.CodeType, ...]:
+    found = dict.fromkeys(each for each in functions if type(each) is types.FunctionType)
+    return tuple(each.__code__ for each in found)
+
+
+def captured_by(function: object) -> Iterator[object]:
+    for cell in (function.__closure__ or ()) if type(function) is types.FunctionType else ():
+        with contextlib.suppress(ValueError):  # it is empty
+            yield cell.cell_contents
+
+
+def variant_of(function: object) -> tuple[types.CodeType, ...]:
+    """What tells `f` from `grad(f)`, and the functions that one decorator has made from others."""
+    return codes_of(each for layer in layers_of(function) for each in (layer, *captured_by(layer)))
 
 
 def owner_of(kind: str, function: Any, skipped: tuple[str, ...]) -> Owner | None:

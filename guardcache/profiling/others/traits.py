@@ -1,5 +1,6 @@
 """What tells the entries of another library's cache apart, as text and numbers."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ def keep(paths: list[str], owner: Owner) -> str:
 
 
 def wrap_once(paths: list[str], owner: Owner) -> str:
-    name = owner.name.rpartition(".")[2]
+    name = re.sub(r"[\w<>.]+\.", "", owner.name)
     return (
         f"wrap `{name}` once and reuse it, with anything that it captures passed as an argument, "
         "because each new wrapper starts with an empty cache"

@@ -153,3 +153,25 @@ def test_the_report_says_that_jax_was_left_out_only_if_the_program_used_its_jit(
         f = jax.jit(lambda x: x + 1)
         f(ones(2))
     assert "`--include jax`" in " ".join(str(profile).split())
+
+
+def test_the_transformations_of_one_function_have_a_row_each():
+    def loss(x):
+        return x.sum()
+
+    with guardcache.profile(include="jax") as profile:
+        for f in map(jax.jit, [loss, jax.grad(loss), jax.vmap(loss)]):
+            f(ones(2)), f(ones(2))
+    name = loss.__qualname__
+    assert [row.name for row in profile.caches] == [name, f"grad({name})", f"vmap({name})"]
+    assert [(row.hits, row.misses, row.what_ifs) for row in profile.caches] == [(1, 1, ())] * 3
+
+
+def test_the_mapped_axis_and_the_transformation_are_causes(row_of, causes):
+    f = jax.jit(lambda x: (x * x).sum())
+    row = row_of(lambda: (jax.vmap(f)(ones(2, 3)), jax.vmap(f)(ones(4, 3)), f(ones(4, 3))))
+    assert causes(row) == {
+        FIRST,
+        (1, "shape", "x.shape[0]: expected 2, got 4"),
+        (1, "structure", "the transformation of x: expected vmap, got none"),
+    }

@@ -181,3 +181,38 @@ def test_hits_reach_a_profile_that_starts_later_and_leave_one_that_has_ended(max
             f(1)
         f(1), f(2)
     assert [(each.caches[0].hits, each.calls) for each in (outer, inner)] == [(3, 5), (1, 1)]
+
+
+def test_wrappers_that_capture_other_values_or_functions_are_not_advised_to_be_one():
+    def cached(function, k):
+        return cache(lambda n: function(n) * k)
+
+    with guardcache.profile(include="lru_cache") as profile:
+        for k in range(5):
+            cached(square, k)(1)
+        cached(lambda n: n, 0)(1)
+    assert [(row.misses, row.what_ifs) for row in profile.caches] == [(5, ()), (1, ())]
+
+
+def test_passing_an_argument_by_name_is_a_cause(row_of, causes):
+    f = cache(square)
+    assert causes(row_of(lambda: (f(1), f(n=1)))) == {FIRST, (1, "structure", "structure")}
+
+
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="its limit on C recursion is lower")
+def test_a_deep_recursion_stops_being_counted_so_that_it_needs_no_more_stack():
+    @cache
+    def count(n):
+        return n and count(n - 1) + 1
+
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(10_000)
+    try:
+        with (
+            pytest.warns(RuntimeWarning, match="nested over 1000 deep"),
+            guardcache.profile(include="lru_cache") as profile,
+        ):
+            assert count(1200) == count(1200) == 1200
+    finally:
+        sys.setrecursionlimit(limit)
+    assert (profile.caches[0].misses, profile.caches[0].hits) == (1000, 1)

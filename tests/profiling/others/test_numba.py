@@ -110,3 +110,25 @@ def test_the_report_says_that_numba_was_left_out():
         assert "--include" not in str(profile)
         numba.njit(lambda n: n)(1)
     assert "`--include numba`" in " ".join(str(profile).split())
+
+
+def test_a_signature_that_fails_to_compile_again_is_named(row_of, causes):
+    f = numba.njit(lambda x: x.no_such_attribute)
+
+    def run():
+        for _ in range(2):
+            with pytest.raises(numba.TypingError):
+                f(1)
+
+    assert causes(row_of(run)) == {FIRST, (1, "raised earlier", "raised earlier")}
+
+
+def test_the_wrappers_that_numba_writes_for_a_jitclass_get_no_row():
+    @numba.experimental.jitclass([("count", numba.int64)])
+    class Counter:
+        def __init__(self):
+            self.count = 1
+
+    with guardcache.profile(include="numba") as profile:
+        assert Counter().count == 1
+    assert profile.caches == ()

@@ -1,6 +1,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 
 import guardcache
@@ -261,3 +262,55 @@ def test_the_report_says_that_torch_was_left_out():
         compiled(step)(torch.ones(2))
     assert profile.caches == ()
     assert "`--include torch`" in " ".join(str(profile).split())
+
+
+def resumed(x, mode):
+    y = x + 1
+    torch._dynamo.graph_break()
+    return y * len(mode)
+
+
+def test_the_limit_after_a_graph_break_keeps_its_cause_and_advice(row_of, causes, predicted):
+    def run(modes):
+        torch._dynamo.reset()
+        f = compiled(resumed)
+        for mode in modes:
+            f(torch.ones(2), mode)
+
+    row = row_of(run, "abcdefghij")
+    assert (6, "recompile limit", "mode: expected 'd', got another value") in causes(row)
+    assert "limit for `resumed` after line" in row.breaks[-1].reason
+    assert row_of(run, "a" * 10).hit_rate == predicted(row, "Keep `mode` the same")
+
+
+@pytest.mark.parametrize(("function", "make"), [(resumed, torch.ones), (step, np.ones)])
+def test_no_mark_is_advised_where_it_would_not_work(function, make, row_of, predicted):
+    def run(dynamic):
+        torch._dynamo.reset()
+        f = compiled(function, dynamic=dynamic)
+        for size in range(2, 12):
+            f(make(size), mode="a")
+
+    row = row_of(run, False)
+    assert {c.example.expression for c in row.causes} == {None, "x.shape[0]"}
+    assert [each.change for each in row.advice if "dynamic" in each.change] == [
+        "Set `dynamic=True`, so that sizes and numbers become symbolic."
+    ]
+    assert row_of(run, True).hit_rate == predicted(row, "Set `dynamic=True`")
+
+
+def test_functions_that_share_a_decorators_frame_keep_their_own_causes(causes):
+    functions = [torch.no_grad()(step), torch.no_grad()(lambda x: x), torch.nn.Tanh(), Net()]
+    with torch._dynamo.config.patch(recompile_limit=8), guardcache.profile(include="torch") as run:
+        for f in (compiled(each, dynamic=False) for each in functions):
+            f(torch.ones(2, 3)), f(torch.ones(4, 3))
+    for row, name in zip(run.caches, ["x", "x", "input", "x"], strict=True):
+        assert causes(row) == {FIRST, (1, "shape", f"{name}.shape[0]: expected 2, got 4")}
+
+
+def test_a_mode_with_several_settings_names_the_one_that_changed(row_of):
+    f = compiled(step)
+    row = row_of(lambda: (f(torch.ones(2)), torch.autocast("cpu")(f)(torch.ones(2))))
+    miss = row.causes[1].example
+    assert miss.expression.startswith("autocast_state.")
+    assert miss.expected != miss.actual
