@@ -21,22 +21,23 @@ def direct_targets(
         if output in made_at and output.meta and not output.meta.shape:
             at, olds = made_at[output], [each for each in block.inputs if variables[each] == target]
             is_needed = any(read_at.get(each, -1) > at for each in olds)
-            if not is_needed and not _reads_late(block.statements[at], olds):
+            if not is_needed and not _reads_late(block.statements[: at + 1], olds):
                 found.setdefault(output, target)
     return found
 
 
-def _reads_late(statement: Statement, symbols: list[Symbol]) -> bool:
-    """Whether it may read one of them after it has assigned a result."""
-    control = statement.op.function
-    if not isinstance(control, Control):  # `a += b` is written `result = a; result += b`
-        return not is_expression(statement) and _is_among(statement.args[1:], symbols)
-    head, _, captured = control.split(statement.args)
-    return control.name != "if" and _is_among((head, captured), symbols)
-
-
-def _is_among(args: Any, symbols: list[Symbol]) -> bool:
-    return not set(symbols).isdisjoint(symbols_in(args))
+def _reads_late(statements: Sequence[Statement], symbols: list[Symbol]) -> bool:
+    """Whether the last statement may read one of the symbols after it has assigned a result."""
+    *earlier, last = statements
+    if isinstance(control := last.op.function, Control):
+        head, _, captured = control.split(last.args)
+        late = set(symbols_in((head, captured) if control.name != "if" else ()))
+    else:  # `a += b` is written `result = a; result += b`
+        late = set(symbols_in(() if is_expression(last) else last.args[1:]))
+    for each in reversed(earlier):  # which may be nested in it
+        if is_expression(each) and not late.isdisjoint(each.outputs):
+            late.update(each.inputs)
+    return not late.isdisjoint(symbols)
 
 
 def break_unless(body: list[ast.stmt], flag: str, at: dict[str, Any]) -> list[ast.stmt]:
