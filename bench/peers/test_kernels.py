@@ -4,7 +4,6 @@
 file, because libraries read the number of threads once and first calls must find nothing in memory.
 """
 
-import importlib.util
 import inspect
 import json
 import os
@@ -20,7 +19,6 @@ import pytest
 import guardcache
 from bench.kernels import KERNELS, STYLES, best_times, timed_call
 
-BACKEND = "native" if importlib.util.find_spec("guardcache.backends.native") else "eager"
 ROUNDS = 5
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -62,12 +60,12 @@ def let_numba_call_helpers():
 
 
 def first_call(kernel):
-    return timed_call(guardcache.jit(kernel.function, backend=BACKEND), kernel.arguments())[0]
+    return timed_call(guardcache.jit(kernel.function, backend="native"), kernel.arguments())[0]
 
 
 def warm_calls(kernel):
     plain, args = kernel.function, kernel.arguments()
-    functions = {"jit": guardcache.jit(plain, backend=BACKEND), "plain": plain}
+    functions = {"jit": guardcache.jit(plain, backend="native"), "plain": plain}
     _, expected = timed_call(plain, args)
     right = all(is_close(timed_call(functions["jit"], args)[1], expected) for _ in range(2))
     if peer := numba_version(plain, args):
@@ -79,7 +77,7 @@ def warm_calls(kernel):
 
 def main(job, *names):
     warnings.simplefilter("ignore")  # Numba's advice on layouts
-    guardcache.jit(lambda x: x + 1, backend=BACKEND)(np.ones(1))  # imports, once for the process
+    guardcache.jit(lambda x: x + 1, backend="native")(np.ones(1))  # imports, once for the process
     if job == "warm":
         let_numba_call_helpers()
     measure = {"first": first_call, "warm": warm_calls}[job]
@@ -115,11 +113,9 @@ def measured(kernel_names, cache_home):
 def test_first_calls(measured, cache_home, benchmark, report):
     assert not any(cache_home.iterdir())
     empty, filled = benchmark.pedantic(lambda: (measured("first"), measured("first")))
-    assert any(cache_home.iterdir()) or BACKEND == "eager"
+    assert any(cache_home.iterdir())
     for state, seconds, bar in (("an empty", empty, 0.5), ("a filled", filled, 0.05)):
-        what = (
-            f"{BACKEND}, median first call with {state} disk cache, in units of {bar * 1000:.0f} ms"
-        )
+        what = f"native, median first call with {state} disk cache, in units of {bar * 1000:.0f} ms"
         report(what, median(seconds.values()) / bar, "at most 1", seconds)
 
 
@@ -136,7 +132,7 @@ def test_warm_speed(threads, measured, benchmark, report):
     def row(what, ratio, bar=None, detail=None):
         target = f"at least {bar}" if bar and threads == 1 else "no bar"
         report(
-            f"{BACKEND}, {threads} thread{'s' * (threads > 1)}, {what}", ratio, target, detail or {}
+            f"native, {threads} thread{'s' * (threads > 1)}, {what}", ratio, target, detail or {}
         )
 
     for name in times:

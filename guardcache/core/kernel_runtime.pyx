@@ -22,7 +22,7 @@ from cpython.ref cimport Py_INCREF, Py_REFCNT
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t as i64
 from libc.stdlib cimport llabs
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 import numpy as np
 
@@ -329,44 +329,49 @@ cdef i64 count_true(char* mask, i64 size) noexcept nogil:
     return count
 
 
-cdef inline void copy_places(
-    char* whole, char* packed, unsigned char* places, i64 count, i64 item, bint unpacks
+cdef inline i64 copy_runs(
+    char* whole, char* packed, char* mask, i64 size, i64 count, i64 item, bint unpacks
 ) noexcept nogil:
-    cdef i64 i
+    """For a block that is mostly true. Like `copy_items`, it says how many items it has copied."""
+    cdef i64 length, start = 0, found = 0
+    while start < size:
+        end = <char*>memchr(mask + start, 0, size - start)
+        length = min((end - mask if end else size) - start, count - found)
+        here, there = whole + start * item, packed + found * item
+        memcpy(here if unpacks else there, there if unpacks else here, length * item)
+        start, found = start + length + 1, found + length
+    return found
+
+
+cdef inline i64 copy_items(
+    char* whole, char* packed, char* mask, i64 size, i64 count, i64 item, bint unpacks
+) noexcept nogil:
+    """It has no branch on each item of the mask, as that would often be mispredicted."""
+    cdef i64 i, found = 0
+    cdef i64 places[BLOCK]
+    for i in range(size):
+        places[found] = i * item
+        found += mask[i] != 0
+    found = min(found, count)
     if unpacks:
-        for i in range(count):
-            memcpy(whole + places[i] * item, packed + i * item, item)
+        for i in range(found):
+            copy_item(whole + places[i], packed + i * item, item)
     else:
-        for i in range(count):
-            memcpy(packed + i * item, whole + places[i] * item, item)
+        for i in range(found):
+            copy_item(packed + i * item, whole + places[i], item)
+    return found
 
 
 cdef void copy_masked(
     char* whole, char* packed, char* mask, i64 size, i64 count, i64 item, i64 unpacks
 ) noexcept nogil:
-    """Copy the items under a mask, of which there are `count`, without a branch on each."""
-    cdef i64 i, found
-    cdef unsigned char places[BLOCK]
+    """Copy the items under a mask. Even if another thread changes it, they are at most `count`."""
     while size > 0:
         found = count_in_block(mask, size)
-        if found == BLOCK <= count:
-            memcpy(whole if unpacks else packed, packed if unpacks else whole, BLOCK * item)
+        if found > BLOCK - 8:
+            found = copy_runs(whole, packed, mask, min(size, BLOCK), count, item, unpacks)
         elif found:
-            found = 0
-            for i in range(min(size, BLOCK)):
-                places[found] = i
-                found += mask[i] != 0
-            found = min(found, count)  # another thread may have changed the mask
-            if item == 8:  # with a constant size, `memcpy` is a single instruction
-                copy_places(whole, packed, places, found, 8, unpacks)
-            elif item == 4:
-                copy_places(whole, packed, places, found, 4, unpacks)
-            elif item == 16:
-                copy_places(whole, packed, places, found, 16, unpacks)
-            elif item == 1:
-                copy_places(whole, packed, places, found, 1, unpacks)
-            else:
-                copy_places(whole, packed, places, found, item, unpacks)
+            found = copy_items(whole, packed, mask, min(size, BLOCK), count, item, unpacks)
         whole, packed, mask = whole + BLOCK * item, packed + found * item, mask + BLOCK
         size, count = size - BLOCK, count - found
 

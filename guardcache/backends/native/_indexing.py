@@ -18,13 +18,7 @@ from guardcache.backends.native._memory import (
 )
 from guardcache.backends.native._nests import Reduction, load
 from guardcache.backends.native._scalars import as_int, as_value, cast, cast_scalar
-from guardcache.backends.native._ufuncs import (
-    broadcast,
-    expression,
-    fit_into,
-    loop_dtypes,
-    select,
-)
+from guardcache.backends.native._ufuncs import broadcast, expression, fit_into, loop_dtypes, select
 from guardcache.backends.native._values import (
     Array,
     Either,

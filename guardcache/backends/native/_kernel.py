@@ -7,15 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardcache._ops.lowering import NotLoweredError
-from guardcache.backends.native._code import (
-    MAX_SIZE,
-    Code,
-    Int,
-    Term,
-    bounds,
-    product,
-    words,
-)
+from guardcache.backends.native._code import MAX_SIZE, Code, Int, Term, bounds, product, words
 from guardcache.backends.native._values import (
     NUMBERS,
     Array,

@@ -6,16 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from guardcache._ops.lowering import NotLoweredError
-from guardcache.backends.native._code import (
-    Int,
-    Term,
-    bounds,
-    guess,
-    least,
-    listed,
-    most,
-    product,
-)
+from guardcache.backends.native._code import Int, Term, bounds, guess, least, listed, most, product
 from guardcache.backends.native._kernel import Kernel
 from guardcache.backends.native._nests import SHORT, Reduction, copy_call, write_loops
 from guardcache.backends.native._values import (

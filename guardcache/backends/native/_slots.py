@@ -6,11 +6,7 @@ from typing import Any
 
 from guardcache.backends.native._code import MAX_SIZE, Term
 from guardcache.backends.native._kernel import Kernel, classes_of
-from guardcache.backends.native._scalars import (
-    assign,
-    declare,
-    snapshot,
-)
+from guardcache.backends.native._scalars import assign, declare, snapshot
 from guardcache.backends.native._values import (
     Array,
     Either,

@@ -11,13 +11,7 @@ from guardcache.backends.native._code import Int, Term, bounds, range_length
 from guardcache.backends.native._exits import Rest, RestOfControl, single
 from guardcache.backends.native._kernel import RESULT, Kernel, classes_of, fits_c
 from guardcache.backends.native._memory import in_memory
-from guardcache.backends.native._scalars import (
-    as_int,
-    as_scalar,
-    as_value,
-    narrowed,
-    truth,
-)
+from guardcache.backends.native._scalars import as_int, as_scalar, as_value, narrowed, truth
 from guardcache.backends.native._slots import Findings, Slots, known
 from guardcache.backends.native._values import (
     Either,
@@ -143,9 +137,7 @@ class _Block:
         k, statements = self._k, self._graph.statements
         report: Callable[[], None] = lambda: None  # noqa: E731
         if doubted is not None:
-            where = where_is(
-                statements[min(position, len(statements) - 1)] if statements else k.statement
-            )
+            where = where_is((statements[: position + 1] or [k.statement])[-1])
             report = functools.partial(self._findings.count_exit, where, doubted)
         rest = k.new_place(Rest(self._graph, position, list(live), report))
         call = k.call(rest, list(live.values()), range(RESULT, RESULT + 1), is_last=True)
@@ -181,10 +173,8 @@ class _Block:
         else:
             value = formula_of(value, ()) if isinstance(value, Scalar) else value
             ndim = 1 if isinstance(value, Selection) else len(value.shape)
-            is_right = not isinstance(value, Either) and (value.dtype, ndim) == (
-                meta.dtype,
-                meta.ndim,
-            )
+            is_right = not isinstance(value, Either) and value.dtype == meta.dtype
+            is_right &= ndim == meta.ndim
         if not is_right:
             raise NotLoweredError("NumPy gives it another type")
         return value  # type: ignore[no-any-return]
@@ -198,14 +188,11 @@ class _Block:
         k.code.line("fuel -= 1024;")
         k.pauses_due += 1
         self._define(outputs, [*map(Opaque, places)])
-        is_new = (
-            statement.primitive.rule is not None and len(outputs) == 1 and not statement.aliases
-        )
+        primitive = statement.primitive
+        is_new = primitive.rule is not None and len(outputs) == 1 and not statement.aliases
         arrays = [each for each in outputs if each.meta and each.meta.shape]
         for symbol in arrays:
-            if not is_new or (
-                meta_of(symbol).ndim > 1 and statement.primitive.name not in _IN_C_ORDER
-            ):
+            if not (is_new and (meta_of(symbol).ndim == 1 or primitive.name in _IN_C_ORDER)):
                 self._findings.layouts[symbol] = frozenset({runtime.STRIDED})
         k.held.update(places)
         self._checkpoint(position + 1, arrays)
@@ -225,14 +212,12 @@ class _Block:
             in_memory(k, inputs[x]) if type(x) is Symbol else _constant(x) for x in statement.args
         ]
         head, initial, captured = control.split(args)
-        receivers = statement.blocks[0].inputs[::-1]
-        captured = [known(k, x, s.meta) for x, s in zip(captured[::-1], receivers, strict=False)][
-            ::-1
-        ]
-        for symbol in (
-            statement.mutates if control.name != "if" else ()
-        ):  # once, and not in the loop
-            k.require(getattr(in_memory(k, inputs[symbol]), "writable", "1"))
+        symbols = statement.blocks[0].inputs
+        receivers = symbols[len(symbols) - len(captured) :]
+        captured = [known(k, x, s.meta) for x, s in zip(captured, receivers, strict=True)]
+        if control.name != "if":  # check this once, and not in the loop
+            for symbol in statement.mutates:
+                k.require(getattr(in_memory(k, inputs[symbol]), "writable", "1"))
         live, before = dict(self.values), k.way_out
 
         def write_block(block: Graph, own: Sequence[Value], state: Sequence[Value]) -> list[Value]:
@@ -286,24 +271,13 @@ def _write_loop(k: Kernel, head: Sequence[Int], iteration: Callable[..., str | N
     done, end = code.variable("i64"), f"end{code.gap()}"
     with code.block("" if is_short else "for (;;)"):
         stretch = f"{done} + {_STRETCH}"
-        limit = code.variable(
-            "i64", count if is_short else stretch if count is None else f"least({stretch}, {count})"
-        )
+        stretch = stretch if count is None else f"least({stretch}, {count})"
+        limit = code.variable("i64", count if is_short else stretch)
         with code.block(f"for (; {done} < {limit}; {done}++)"):
             due, range_ = k.pauses_due, []
             if head:
-                (low, high), (lowest, highest) = bounds(start), bounds(stop)
-                low = low if bounds(step)[0] > 0 else min(low, lowest + 1)
-                high = (
-                    highest - 1
-                    if bounds(step)[0] > 0
-                    else high
-                    if bounds(step)[1] < 0
-                    else max(high, highest)
-                )
-                low, high = max(low, -_MAX_BOUND), min(high, _MAX_BOUND)
-                index = Term(code.variable("i64", start + Term(done) * step), low, max(low, high))
-                range_ = [scalar_of(each) for each in (index, stop, step)]
+                index = code.variable("i64", start + Term(done) * step)
+                range_ = [scalar_of(x) for x in (Term(index, *_bounds_of_index(*head)), stop, step)]
             test = iteration(*range_)
             if k.pauses_due > due:
                 k.pause_if_due()
@@ -316,6 +290,17 @@ def _write_loop(k: Kernel, head: Sequence[Int], iteration: Callable[..., str | N
     code.line(f"{end}: fuel -= 1 + ({done} & {_STRETCH - 1 if not is_short else -1});")
     k.pauses_due += 1
     k.has_work = True
+
+
+def _bounds_of_index(start: Int, stop: Int, step: Int) -> tuple[int, int]:
+    low, high = bounds(start)
+    if bounds(step)[0] > 0:
+        high = bounds(stop)[1] - 1
+    else:
+        low = min(low, bounds(stop)[0] + 1)
+        high = high if bounds(step)[1] < 0 else max(high, bounds(stop)[1])
+    low = max(low, -_MAX_BOUND)
+    return low, max(low, min(high, _MAX_BOUND))
 
 
 def _constant(value: Any) -> Value:

@@ -318,3 +318,13 @@ def test_a_slice_of_one_item_is_broadcast_whatever_the_sizes():
 
     check(function, (rng.integers(9, size=(5, 20)), 20), dynamic=True)
     check(function, (rng.integers(9, size=(5, 20)), 22), dynamic=True, leaves=True)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f8"])
+def test_long_masks_of_any_density(dtype):
+    def function(a, rows, mask):
+        a[mask] = a[mask][::-1]
+        return rows[mask]
+
+    a, rows = (rng.integers(99, size=shape).astype(dtype) for shape in (383, (383, 3)))
+    check(function, *[(a, rows, rng.random(383) < share) for share in (0, 0.02, 0.5, 0.95, 1)])
