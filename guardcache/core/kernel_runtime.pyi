@@ -4,7 +4,7 @@ SERVICES: dict[str, int]
 NUMBER: int
 SCALAR: int
 VIEW: int
-VIEW_OR_OWNER: int
+OWNER: int
 C_ORDER: int
 F_ORDER: int
 DENSE_ROWS: int

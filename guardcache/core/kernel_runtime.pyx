@@ -41,6 +41,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     BLOCK = 64  # items of a mask, which are often all false or all true
+    CLEARED_LAZILY = 1 << 25  # bytes, from which `calloc` always takes fresh pages
     MAX_AXES = 64
     MAX_COMPARED = 64  # arrays, of which each pair is tested for overlap
     MAX_THREADS = 256
@@ -52,7 +53,7 @@ cpdef enum:
     NUMBER = -1  # the type number, and the address of the value
     SCALAR = -2  # the same
     VIEW = -3  # the type number, the owner's position, the address, the rank, sizes and strides
-    VIEW_OR_OWNER = -4  # the same, but the owner itself if the view equals it
+    OWNER = -4  # the same, for the owner itself
 
 # What a kernel may rely on of an array's strides.
 cpdef enum:
@@ -89,16 +90,12 @@ cdef bint has_layout(cnp.ndarray array, int ndim, i64* shape, i64* steps) noexce
 
 
 cdef object make_view(list frame, i64* words):
-    if frame[words[2]] is None:  # a value that nothing reads
-        return None
+    if words[0] == OWNER or frame[words[2]] is None:  # nothing reads a None
+        return frame[words[2]]
     cdef cnp.ndarray owner = <cnp.ndarray>frame[words[2]]
     cdef int ndim = words[4]
-    cdef void* data = <void*>words[3]
-    if words[0] == VIEW_OR_OWNER and owner.data == data and cnp.PyArray_TYPE(owner) == words[1]:
-        if has_layout(owner, ndim, words + 5, words + 5 + ndim):
-            return owner
     flags = cnp.PyArray_FLAGS(owner) & cnp.NPY_ARRAY_WRITEABLE
-    view = make_array(words[1], ndim, words + 5, words + 5 + ndim, data, flags)
+    view = make_array(words[1], ndim, words + 5, words + 5 + ndim, <void*>words[3], flags)
     cnp.set_array_base(view, owner)
     return view
 
@@ -252,10 +249,10 @@ cdef void* allocate(list frame, i64 place, i64 type, i64 ndim, i64* layout, i64 
     for _ in range(2):
         if Py_REFCNT(<object>PyList_GET_ITEM(frame, place)) == 1 and frame[place] is not None:
             array = <cnp.ndarray>frame[place]
-            if has_layout(array, ndim, layout, layout + ndim) and cnp.PyArray_ISWRITEABLE(array):
-                if zeroed:
-                    memset(array.data, 0, cnp.PyArray_NBYTES(array))
-                return array.data
+            size = cnp.PyArray_NBYTES(array) * zeroed
+            if size < CLEARED_LAZILY and has_layout(array, ndim, layout, layout + ndim):
+                if cnp.PyArray_ISWRITEABLE(array):
+                    return memset(array.data, 0, size)
             array = frame[place] = None
         frame[place], frame[place + 1] = frame[place + 1], frame[place]
     if zeroed:  # in C order. The system clears large blocks only as they are used.

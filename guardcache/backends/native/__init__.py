@@ -71,7 +71,7 @@ class _CompiledRun:
         """Raises `NotLoweredError` if no layouts would make a kernel worth its call."""
         statements = graph.statements
         if recovery_of(statements[0]) is not None and not any(x.blocks for x in statements):
-            raise NotLoweredError("it is inside a try or with block")
+            raise NotLoweredError("Python has to handle its errors, as in a try or with block")
         if sum(1 for _ in all_statements(statements)) > _MAX_STATEMENTS:
             raise NotLoweredError(f"its run has over {_MAX_STATEMENTS} statements")
         self._graph, self._timer, self._findings = graph, current_timer(), Findings()

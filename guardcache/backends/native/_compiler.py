@@ -82,6 +82,8 @@ def _compile(command: list[str], source: str, folder: Path) -> None:
     (folder / "kernel.c").write_text(source)
     flags = [_FLAGS, _GCC_FLAGS * _is_gcc[key], _PROCESSOR_FLAGS.get(platform.machine(), "")]
     run(*" ".join(flags).split(), "kernel.c", "-o", "kernel.so", "-lm")
+    if not (folder / "kernel.so").exists():
+        raise BuildError(f"{os.path.basename(command[0])} wrote no library")
 
 
 _is_gcc: dict[tuple[str, ...], bool] = {}

@@ -147,7 +147,7 @@ class Kernel:
         self.require_countable(shape)
         layout = f"{dtype.num}, {len(shape)}, {words([*shape, *strides])}, {int(zeroed)}"
         ctype = f"{c_type(dtype)} *"
-        array = Array(dtype, shape, strides, self.code.new_name(ctype), place, is_owner=True)
+        array = Array(dtype, shape, strides, self.code.new_name(ctype), place, is_owner="1")
         call = f"gc_allocate(frame, {place}, {layout})"
         self._allocations.append(_Allocation(self.code.gap(), ctype + array.data, call, array))
         if zeroed:  # on every iteration
@@ -231,15 +231,15 @@ class Kernel:
             for size, known in zip(sizes, meta.shape, strict=True)
         )
         strides = strides_for(layout, shape, fields)
-        return Array(meta.dtype, shape, strides, data, place, is_apart, writable, True)
+        return Array(meta.dtype, shape, strides, data, place, is_apart, writable, "1")
 
 
 def _words_for(value: Any) -> list[object]:
-    if isinstance(value, Opaque) or (isinstance(value, Array) and value.is_owner):
+    if isinstance(value, Opaque) or (isinstance(value, Array) and value.is_owner == "1"):
         return [value.place]
     if isinstance(value, Array):
-        code = runtime.VIEW_OR_OWNER if value.is_owner is None else runtime.VIEW
-        head = [int(code), value.dtype.num, value.place, f"(i64){value.data}", len(value.shape)]
+        code = f"{value.is_owner} ? {int(runtime.OWNER)} : {int(runtime.VIEW)}"
+        head = [code, value.dtype.num, value.place, f"(i64){value.data}", len(value.shape)]
         return [*head, *value.shape, *value.strides]
     if isinstance(value, Scalar):
         return [*_type_words(value.cls), f"(i64)&({c_type(value.dtype)}){{{value.text}}}"]

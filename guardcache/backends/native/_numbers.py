@@ -38,18 +38,20 @@ _LIBRARY = (
 
 def on_scalars(k: Kernel, function: Any, ufunc: np.ufunc, *values: Scalar) -> Scalar:
     """`function` is a ufunc or an operator, whose result on examples tells whose rules apply."""
+    kinds: set[str] = {each.dtype.kind for each in values}
     examples = [each.cls(1) if each.constant is None else each.constant for each in values]
     try:
         with np.errstate(all="ignore"):
             cls = type(function(*examples))
     except (ArithmeticError, TypeError, ValueError):
         raise NotLoweredError("it raises") from None
+    if "c" in kinds and ufunc.__name__.startswith(("less", "greater")):
+        raise NotLoweredError("complex scalars are not ordered as arrays are")
     if cls not in NUMBERS:
         result = apply(k, ufunc, *values, is_operator=function is not ufunc)
         if result.cls is not cls:
             raise NotLoweredError("the operator and the ufunc have different dtypes")
         return result  # type: ignore[no-any-return]
-    kinds: set[str] = {each.dtype.kind for each in values}
     if cls is int or (cls is bool and kinds <= {"b", "i"}):
         return replace(_on_ints(k, ufunc, cls, *map(term_of, values)), cls=cls)
     return replace(_on_floats(k, ufunc, cls, kinds, *values), cls=cls)
@@ -172,7 +174,7 @@ def _to_integer(k: Kernel, args: Any) -> Scalar | Either:
             if function is math.trunc:
                 raise NotLoweredError("NumPy's scalars have no `__trunc__`")
             if each.dtype.kind in "iu" and range_of(each)[1] > _EXACT:  # they go through a float
-                k.require(f"{each.text} <= {_EXACT} && (f64){each.text} >= -{_EXACT}")
+                k.require(f"{each.text} <= {_EXACT} && (f64){each.text} > -{_EXACT}")
     return _converted(k, args[0], int, getattr(np, function.__name__))
 
 

@@ -73,8 +73,9 @@ class Slots:
             n if isinstance(n, int) else Term(next(names), 0, MAX_SIZE) for n in meta.shape
         )
         strides = tuple(Term(each) for each in names)[: meta.ndim]
-        data, writable = k.code.variable(f"{c_type(meta.dtype)} *"), k.code.variable("int")
-        return Array(meta.dtype, shape, strides, data, k.new_place(), False, writable, None)
+        data = k.code.variable(f"{c_type(meta.dtype)} *")
+        flags = k.code.variable("int"), k.code.variable("int")
+        return Array(meta.dtype, shape, strides, data, k.new_place(), False, *flags)
 
     def assign(self, values: Sequence[Any]) -> None:
         """The values are copies, so only the places in the frame need care if they are swapped."""
@@ -92,7 +93,7 @@ class Slots:
                 assign(k, slot, value)
                 continue
             self._findings.narrow(symbol, layouts_of(value))
-            fields = ((x.data, x.writable, *x.shape, *x.strides) for x in (slot, value))
+            fields = ((x.data, x.writable, x.is_owner, *x.shape, *x.strides) for x in (slot, value))
             for variable, new in zip(*fields, strict=True):
                 k.code.line("" if isinstance(variable, int) else f"{variable} = {new};")
             if slot.place != value.place:
@@ -120,8 +121,6 @@ class Slots:
         )
         steps = (code.variable("i64", each) for each in slot.strides)
         strides = strides_for(self._findings.layout_of(symbol), shape, steps)
-        data, writable = (
-            code.variable(code.types[slot.data], slot.data),
-            code.variable("int", slot.writable),
-        )
-        return Array(slot.dtype, shape, strides, data, slot.place, False, writable, None)
+        data = code.variable(code.types[slot.data], slot.data)
+        flags = code.variable("int", slot.writable), code.variable("int", slot.is_owner)
+        return Array(slot.dtype, shape, strides, data, slot.place, False, *flags)

@@ -81,11 +81,11 @@ class Array:
     place: int = -1
     is_apart: bool = True  # from every array at another place of which this holds too
     writable: str = "1"
-    is_owner: bool | None = False  # whether it is that very object; None if the run decides
+    is_owner: str = "0"  # a C test of whether it is that very object
 
     def view(self, shape: Sequence[Int], strides: Sequence[Int], data: str = "") -> Array:
         layout: dict[str, Any] = {"shape": tuple(shape), "strides": tuple(strides)}
-        return replace(self, **layout, data=data or self.data, is_owner=False)
+        return replace(self, **layout, data=data or self.data, is_owner="0")
 
     def with_axes(self, axes: Sequence[int | None]) -> Array:
         """The view with these axes, in which None is a new one."""

@@ -147,6 +147,8 @@ class _Block:
 
     def _lower(self, statement: Statement, inputs: dict[Symbol, Any]) -> bool:
         try:
+            if isinstance(statement.op.function, Control):
+                raise NotLoweredError("C has no type for a value that it tests or carries")
             if statement.blocks or "native" not in statement.primitive.lowerings:
                 raise NotLoweredError("it has no lowering")
             metas = [each.meta for each in (*inputs, *statement.outputs)]

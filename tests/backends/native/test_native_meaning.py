@@ -328,3 +328,35 @@ def test_long_masks_of_any_density(dtype):
 
     a, rows = (rng.integers(99, size=shape).astype(dtype) for shape in (383, (383, 3)))
     check(function, *[(a, rows, rng.random(383) < share) for share in (0, 0.02, 0.5, 0.95, 1)])
+
+
+def test_a_carried_view_of_all_items_is_not_its_array():
+    def function(a):
+        view = same = a
+        for i in range(12):
+            a[i] += 1
+            view, same = view[::-1], (same if a[i] else view)
+        return view, same
+
+    jitted, a = check(function, (np.arange(12.0),)), np.arange(12.0)
+    assert [each is a for each in jitted(a)] == [False, True]
+
+
+def test_scalars_that_go_their_own_way():
+    def function(z, whole, out):
+        for i in range(len(out)):
+            out[i] = math.floor(whole[i]) + (z[i] < 7)
+
+    z, out = np.full(12, complex(1, np.nan)), np.zeros(12, int)
+    check(function, (z, np.arange(12), out), in_numpy=True)
+    check(function, (z, np.full(12, -(2**53) - 1), out), in_numpy=True, leaves=True)
+
+
+def test_large_zeros_in_a_loop_are_fresh():
+    def function(out, size):
+        for i in range(len(out)):
+            zeros = np.zeros(size)
+            zeros[i] = 1
+            out[i] = zeros[:20].sum()
+
+    check(function, (np.zeros(12), 10**5), (np.zeros(12), 5 * 10**6))

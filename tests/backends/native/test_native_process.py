@@ -49,12 +49,13 @@ def test_a_missing_compiler_is_an_error_at_decoration(monkeypatch, tmp_path):
         native(smooth)
 
 
-def test_a_compiler_that_fails_leaves_the_work_to_numpy(monkeypatch):
-    monkeypatch.setenv("CC", "false")
+@pytest.mark.parametrize("reason", ["false failed", "true wrote no library"])
+def test_a_compiler_that_fails_leaves_the_work_to_numpy(monkeypatch, reason):
+    monkeypatch.setenv("CC", reason.split()[0])
     jitted = native(smooth)
-    with pytest.warns(RuntimeWarning, match="runs in NumPy, as false failed"):
+    with pytest.warns(RuntimeWarning, match=f"runs in NumPy, as {reason}"):
         assert (jitted(np.arange(9.0) ** 2) == smooth(np.arange(9.0) ** 2)).all()
-    assert "# in NumPy 1 times, as false failed" in placement(jitted)
+    assert f"# in NumPy 1 times, as {reason}" in placement(jitted)
 
 
 def test_a_kernel_is_built_once_and_holds_no_name_of_the_user(monkeypatch, tmp_path):
