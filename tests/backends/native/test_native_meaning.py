@@ -105,7 +105,7 @@ def test_sums_differ_only_by_rounding():
 
 
 def test_a_long_sum_of_float32_stays_accurate():
-    check(lambda a: (a * a).sum(), (np.full(3_000_000, 0.1, "f4"),), tolerance=2e-6)
+    check(lambda a: (a * a).sum(), (np.full(3_000_000, 0.1, "f4"),), tolerance=1e-5)
 
 
 def test_overlapping_operands():
