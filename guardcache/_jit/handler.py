@@ -39,7 +39,7 @@ _RAISE_INTERNAL_ERRORS = "_GUARDCACHE_RAISE_INTERNAL_ERRORS" in os.environ
 
 _SWITCH = "GUARDCACHE_DISABLE"
 
-SPARE_FRAMES = 400  # enough to inline as deeply as is allowed
+SPARE_FRAMES = 450  # enough to inline as deeply as is allowed
 
 # A translation fails if another thread changes what it is reading, and the next one may not.
 _ATTEMPTS = 3

@@ -72,7 +72,8 @@ def constant(value: Any) -> Any:
     """`value`, which the rule can only use if there is no symbol in it."""
     for symbol in symbols_in(value):
         if is_number(symbol):
-            raise NotSupportedTensorArgumentError(f"{symbol} has to be a constant", symbol.name)
+            reason = "the result's shape or type depends on the value of a number"
+            raise NotSupportedTensorArgumentError(reason, symbol.name)
         refuse("the result's shape or type depends on the contents of an array")
     return value
 

@@ -432,7 +432,7 @@ def test_a_miss_near_the_recursion_limit_leaves_no_trace():
     counts = stats(wrapper)
     assert (counts.fallbacks, counts.breaks, counts.entries) == (2, 1, 0)
     assert "recursion limit" in explain(wrapper).breaks[0].reason
-    with_frames_left(410, lambda: wrapper(X, 48))
+    with_frames_left(460, lambda: wrapper(X, 48))
     with_frames_left(100, lambda: wrapper(X, 48))
     counts = stats(wrapper)
     assert (counts.graphs, counts.breaks, counts.hits) == (1, 1, 1)

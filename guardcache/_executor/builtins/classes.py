@@ -98,7 +98,8 @@ def _is_registered(trace: Trace, cls: Class | Constant, base: Class | Constant) 
         raise Unsupported(f"{trace.describe(base)} has its own way to recognize subclasses")
     operands = [each.source or ConstantExprNode(each.value) for each in (base, cls)]
     test = CallExprNode(_abc._abc_subclasscheck, *operands)
-    return trace.assume.truth(test, try_out(test.eval, trace.frame))
+    # The protocols among its subclasses raise, unless a frame of `abc` asks them.
+    return trace.assume.truth(test, try_out(abc.ABCMeta.__subclasscheck__, base.value, cls.value))
 
 
 RULES |= {

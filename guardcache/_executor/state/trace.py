@@ -55,7 +55,7 @@ from guardcache.core import (
     expected_by,
     stored_item,
 )
-from guardcache.sir import MetaInfo
+from guardcache.sir import MetaInfo, ValueKind
 
 SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
 _FIXED_TYPES = (types.MethodDescriptorType, types.WrapperDescriptorType, type(np.ndim))
@@ -247,7 +247,10 @@ class Trace(PathState, abc.ABC):
             return "a number"
         if isinstance(variable, Tensor):
             return "a tensor"
-        return "an array" if isinstance(variable, GraphValue) else "a new object"
+        if isinstance(variable, GraphValue):
+            meta = variable.symbol and variable.symbol.meta
+            return "a number" if meta and meta.kind is ValueKind.NUMBER else "an array"
+        return "a new object"
 
     def function_at(
         self, source: ExprNodeBase, function: types.FunctionType, code: types.CodeType

@@ -1,7 +1,8 @@
 """Classes can lie, can change between calls, and can have metaclasses that run code."""
 
 import abc
-import collections
+import collections.abc
+import typing
 import weakref
 
 import pytest
@@ -180,3 +181,16 @@ def test_translation_runs_no_code_of_a_metaclass(hook, function):
     plain_log = log.copy()
     log.clear()
     assert (jit(function)(subject), log) == (expected, plain_log)
+
+
+def test_an_abstract_class_with_a_protocol_among_its_subclasses():
+    class Listing(collections.abc.Iterable, typing.Protocol):
+        def first(self): ...
+
+    class New:
+        pass
+
+    wrapper = jit(lambda x: isinstance(x, collections.abc.Iterable), fullgraph=True)
+    assert [wrapper(New()), wrapper(New())] == [False, False]
+    assert (stats(wrapper).breaks, stats(wrapper).hits) == (0, 1)
+    assert Listing in collections.abc.Iterable.__subclasses__()

@@ -105,7 +105,7 @@ def test_a_decorated_closure_without_locals_is_captured_around_a_break():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: sum(x * i for i in range(3000)), lambda x: [x * i for i in range(3000)][-1]],
+    [lambda x: tuple(x * i for i in range(3000))[-1], lambda x: [x * i for i in range(3000)][-1]],
 )
 def test_a_long_comprehension_is_given_up_after_its_first_iterations(function):
     wrapper = jit(function)
