@@ -45,7 +45,6 @@ fuzz: build
 	$(BIN)/python -m tests.fuzz profiles 0:20000
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz numpy 0:100000
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz handlers 0:20000
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz loops 0:5000
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz library 0:2000
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz loops 0:20000
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz numeric 0:10000

@@ -244,8 +244,10 @@ class _Attempt:
     def _stops(self) -> Iterator[Break]:
         for each in utils.graph_break_reasons[self._breaks :]:
             if each.graph_break and each.user_stack:
-                place = each.user_stack[-1]
-                yield Break(place.filename, place.lineno or 0, each.reason.splitlines()[0])
+                place, reason = each.user_stack[-1], each.reason.splitlines()[0]
+                if reason.startswith("generic_jump"):
+                    reason = "a branch depends on a value that Dynamo does not know, such as data"
+                yield Break(place.filename, place.lineno or 0, reason)
         name = f"`{self._subject.owner.name if self._aliases else self._code.co_name}`"
         name = re.sub(r"torch_dynamo_resume_in_(.+)_at_(\d+)`", r"\1` after line \2", name)
         reason = f"Dynamo gave up on {name}: {self._problem}"
