@@ -375,6 +375,16 @@ cdef void copy_masked(
 
 # Threads
 
+cdef extern from *:
+    """
+    #ifdef _WIN32
+    #define sched_yield() 0
+    #else
+    #include <sched.h>
+    #endif
+    """
+    int sched_yield() nogil
+
 ctypedef void (*Nest)(void* arguments, i64 start, i64 stop) noexcept nogil
 
 cdef struct Worker:
@@ -391,10 +401,12 @@ cdef int started = 0, wanted = 0  # workers, not counting the thread that calls
 cdef PyThread_type_lock in_use = PyThread_allocate_lock(), taking = PyThread_allocate_lock()
 
 
-cdef void wait_for(PyThread_type_lock lock) noexcept nogil:
-    for _ in range(SPINS):
+cdef void wait_for(PyThread_type_lock lock, bint is_idle=False) noexcept nogil:
+    for turn in range(SPINS):
         if PyThread_acquire_lock(lock, NOWAIT_LOCK):
             return
+        if is_idle and turn % 256 == 0:  # the caller may need this very processor
+            sched_yield()
     PyThread_acquire_lock(lock, WAIT_LOCK)
 
 
@@ -413,7 +425,7 @@ cdef void do_parts() noexcept nogil:
 cdef void work(void* address) noexcept nogil:
     cdef Worker* worker = <Worker*>address
     while True:
-        wait_for(worker.has_work)
+        wait_for(worker.has_work, True)
         do_parts()
         PyThread_release_lock(worker.is_done)
 
