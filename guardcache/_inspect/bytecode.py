@@ -202,6 +202,12 @@ def _compare(raw: dis.Instruction) -> Steps:
     return [("BINARY", _OPERATORS[raw.argval])] + [_NOT, _NOT] * wants_bool
 
 
+def _load_common_constant(raw: dis.Instruction) -> Steps:
+    """`any(...)` tests for the builtin to choose an inline loop. Here it stays a call."""
+    value = vars(opcode)["_common_constants"][raw.arg]
+    return [("LOAD_CONST", object() if value is any or value is all else value)]
+
+
 def _call_unpacked(raw: dis.Instruction) -> Steps:
     has_keywords_slot = _VERSION >= (3, 14) or _flag(raw)
     return [_NULL] * (not has_keywords_slot) + [("CALL_UNPACKED", None)]
@@ -222,9 +228,7 @@ _REWRITES: dict[str, Callable[[dis.Instruction], Steps]] = {
     "STORE_FAST_LOAD_FAST": _pair("STORE_FAST", "LOAD_FAST"),
     "STORE_FAST_STORE_FAST": _pair("STORE_FAST", "STORE_FAST"),
     "LOAD_SMALL_INT": lambda raw: [("LOAD_CONST", raw.arg)],
-    "LOAD_COMMON_CONSTANT": lambda raw: [
-        ("LOAD_CONST", vars(opcode)["_common_constants"][raw.arg])
-    ],
+    "LOAD_COMMON_CONSTANT": _load_common_constant,
     "LOAD_GLOBAL": lambda raw: [("LOAD_GLOBAL", raw.argval), *_ADD_NULL * _flag(raw)],
     "LOAD_ATTR": _load_attribute,
     "LOAD_METHOD": _load_attribute,

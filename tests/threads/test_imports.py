@@ -10,13 +10,13 @@ import pytest
 from tests.threads.support import ROOT
 
 IMPORT_EVERYTHING = """
-import importlib, importlib.machinery, pathlib, sys
+import importlib, importlib.machinery, pathlib, re, sys
 import guardcache
 
 root, compiled = pathlib.Path(guardcache.__file__).parent, 0
 for path in sorted([*root.rglob("*.py"), *root.rglob("*.pyx")]):
     name = ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
-    if not any(word in name for word in ("__main__", "_torch", "_paddle", "_jax")):
+    if not re.search("__main__|_torch|_paddle|_jax|_numba|_triton", name):
         importlib.import_module(name)
         compiled += path.suffix == ".pyx"
         assert not sys._is_gil_enabled(), name

@@ -56,7 +56,8 @@ def _accumulate(
         return None
     frame, is_test = generator.frame, function in (any, all)
     site = frame.function.code, min(frame.flow.loops)
-    span = loops.span_of(frame.locals[_ITEMS])
+    # From 3.15 on, the generator makes its own iterator, before it first waits.
+    span = loops.span_of(frame.stack[0] if frame.stack else frame.locals[_ITEMS])
     if span is None or site in trace.budget.unrolled:
         return None
     try:

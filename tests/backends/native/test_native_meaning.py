@@ -300,6 +300,7 @@ def test_searches_and_divisions_in_a_loop(dtype):
     check(function, (edges, np.array([*FLOATS, 0.1])))
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="NumPy may not, here")
 def test_a_store_by_indices_reads_its_operands_first():
     def function(a, index, scalar):
         a[index] = a[::-1] * 2

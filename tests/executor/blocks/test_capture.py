@@ -217,7 +217,7 @@ def test_the_text_of_blocks():
             if x[i] < 0:
                 break
             total += x[i]
-        return total
+        return total * 2 + 1  # too long for Python to copy it to the `break`
 
     wrapper = guardcache.jit(function)
     wrapper(np.ones(20))
