@@ -37,30 +37,25 @@ class Row:
     version: str
     origin: Literal["directory", "sdist", "wheel", "git"] = "directory"
     numpy: str = "numpy"  # to run with; pip builds against the newest
-    is_full: bool = True
+    left_out: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"CPython {self.version} (installed from: {self.origin})"
 
 
-# The slowest first.
-ROWS = [
-    Row("3.12", "wheel", numpy="numpy==2.0.*"),
-    Row("3.15"),
-    Row("3.11"),
-    Row("3.13", "sdist", is_full=False),
-    Row("3.14", "git", is_full=False),
-    Row("3.14t", is_full=False),
-]
-# These hardly depend on the interpreter, so the oldest and newest Python and NumPy stand for all.
-ONLY_IN_FULL_ROWS = [
+# These hardly depend on the interpreter, so the oldest and the newest NumPy stand for all.
+ARRAY_TESTS = (
     "tests/backends",
     "tests/ops",
     "tests/saved",
     "tests/sir",
-    "tests/release/test_docs.py",
     "tests/executor/test_libraries.py",
     "tests/fuzz/test_*_reader.py",
+)
+# These are slow, so the oldest and the newest Python stand for all.
+SLOW_TESTS = (
+    "tests/memory/test_flatness.py",
+    "tests/release/test_docs.py",
     "tests/fuzz/test_runner.py",
     "tests/fuzz/test_teeth.py",
     "tests/profiling/test_advice.py",
@@ -68,6 +63,14 @@ ONLY_IN_FULL_ROWS = [
     "tests/profiling/test_html.py",
     "tests/profiling/test_plugin.py",
     "tests/profiling/test_workers.py",
+)
+ROWS = [
+    Row("3.11"),
+    Row("3.12", "wheel", numpy="numpy==2.0.*", left_out=SLOW_TESTS),
+    Row("3.13", "sdist", left_out=ARRAY_TESTS + SLOW_TESTS),
+    Row("3.14", "git", left_out=ARRAY_TESTS + SLOW_TESTS),
+    Row("3.14t", left_out=ARRAY_TESTS + SLOW_TESTS),
+    Row("3.15"),
 ]
 
 
@@ -154,7 +157,7 @@ class Trial:
         tools = ("--group", "test-matrix", self.row.numpy)
         self.pip("install", "--no-compile", "--prefer-binary", *tools)
         numpy = self.run(self.python, "-c", "import numpy; print(numpy.__version__)")
-        left_out = [] if self.row.is_full else ONLY_IN_FULL_ROWS
+        left_out = self.row.left_out
         ignores = [f"--ignore-glob={pattern}" for pattern in left_out]
         summary = self.run(self.python, "-m", "pytest", "-q", *ignores, *arguments).splitlines()[-1]
         return f"NumPy {numpy}, {summary}" + (f", without {' '.join(left_out)}" if left_out else "")
@@ -192,8 +195,8 @@ def main() -> int:
         rows = [row for row in rows if row != Row(own)]
 
     results, skipped = [], []
-    # One more than the cores, so that none is idle while the last row runs.
-    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
+    # All at once, so that no core is idle while a last row runs.
+    with ThreadPoolExecutor(len(ROWS)) as pool:
         for row in rows:
             try:
                 interpreter = interpreters.find(row.version, ROOT / ".venv-conda")
