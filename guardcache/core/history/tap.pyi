@@ -6,6 +6,7 @@ from typing_extensions import disjoint_base
 @disjoint_base
 class Tapped:
     ignores_hits: bool
+    conditions: tuple[tuple[object, str, object], ...] | None
     def count_hit(self) -> None: ...
 
 @final

@@ -44,8 +44,15 @@ cdef class Tapped:
     """A subject. Its `rows()` give a `Recorder` for each running profile that includes it."""
 
     cdef public bint ignores_hits  # whether a hit is only counted, and `called` is left out
+    cdef public tuple conditions  # for that: (object, attribute, value), each read without Python
     cdef tuple recorders
     cdef Py_ssize_t version
+
+    cdef bint is_as_usual(self) except -1:
+        for holder, name, value in self.conditions or ():
+            if getattr(holder, name) is not value:
+                return False
+        return True
 
     def count_hit(self):
         self.count_hit_at(gc_now())
@@ -189,7 +196,8 @@ cdef class Tap:
 
 
 cdef int report(Call call, long long started, callee, tuple args, PyObject* kwargs) except -1:
-    if call.subject.ignores_hits and not (call.missed or call.raised) and call.detail is None:
+    cdef bint is_hit = not (call.missed or call.raised) and call.detail is None
+    if is_hit and call.subject.ignores_hits and call.subject.is_as_usual():
         return call.subject.count_hit_at(started)
     call.seconds = (gc_now() - started) * 1e-9
     with HiddenFromDynamo():

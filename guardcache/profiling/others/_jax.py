@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -113,7 +113,12 @@ def _make_traced(paths: list[str], owner: Owner) -> str:
 class _Function(Specializer):
     row_class = _Row
     library = (folder_of("jax"),)
-    hits_are_alike = False
+
+    def __init__(self, owner: Owner, variant: Hashable) -> None:
+        super().__init__(owner, variant)
+        state = getattr(core, "trace_state_strong_ref", None)  # of which `trace_ctx` is a view
+        trace = (core.trace_ctx, "trace") if state is None else (state, "value")
+        self.conditions = (*trace, core.eval_trace), (config.disable_jit, "value", False)
 
     def called(self, call: Call, callee: Any, args: Any, kwargs: Any) -> None:
         if not call.missed:
@@ -123,9 +128,6 @@ class _Function(Specializer):
                 for row in self.rows():
                     row.count(FALLBACK, call.seconds)
                     row.missed(self.placed(Miss("not compiled")), ())
-                return
-            if self._entries:
-                self.count_hit()
                 return
         super().called(call, callee, args, kwargs)
 

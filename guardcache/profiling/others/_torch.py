@@ -1,8 +1,7 @@
 """`torch.compile`. A call hits if Dynamo finds an entry for each frame that it looks up.
 
 `guard_complete_hook` tells of the lookups. The callbacks in `torch._dynamo.callback` name no frame
-and are lost at `torch._dynamo.reset()`, so `_compile` is wrapped instead. Two helpers of the
-compiled function's wrapper, which run while Dynamo is off, mark the start and the end of a call.
+and are lost at `torch._dynamo.reset()`, so `_compile` is wrapped instead.
 """
 
 import contextlib
@@ -10,8 +9,6 @@ import dataclasses
 import inspect
 import itertools
 import re
-import sys
-import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, MethodType
@@ -21,8 +18,8 @@ import torch
 from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, set_guard_complete_hook
 from torch._dynamo import config, convert_frame, eval_frame, external_utils, utils
 
+from guardcache.core.history.dynamo_tap import DynamoCall, DynamoTap
 from guardcache.core.history.journal import Owner
-from guardcache.core.hook.evaluator import free_variable
 from guardcache.core.records import Break, Miss
 from guardcache.profiling.others import traits
 from guardcache.profiling.others._torch_guards import (
@@ -48,7 +45,6 @@ from guardcache.profiling.others.subjects import (
 from guardcache.profiling.others.traits import ANY, Remedy, Trait, Traits
 
 _LIMIT = "recompile limit"
-_WRAPPER = "compile_wrapper"
 _DYNAMOS_DECORATOR = external_utils.wrap_inline(abs).__code__
 _serials = itertools.count()
 
@@ -57,8 +53,8 @@ def follow(undo: contextlib.ExitStack) -> None:
     dynamo = _Dynamo(undo.enter_context(tapping("torch", _identify)))
     undo.enter_context(dynamo.hearing_lookups())
     undo.enter_context(replaced(convert_frame, "_compile", dynamo.around_compile))
-    undo.enter_context(replaced(eval_frame, "set_skip_guard_eval_unsafe", dynamo.around_end))
-    undo.enter_context(replaced(eval_frame, "_callback_from_stance", dynamo.around_start))
+    undo.enter_context(replaced(eval_frame, "set_skip_guard_eval_unsafe", dynamo.calls.around_end))
+    undo.enter_context(replaced(eval_frame, "_callback_from_stance", dynamo.calls.around_start))
 
 
 class _Compiled(NamedTuple):
@@ -72,87 +68,36 @@ class _Compiled(NamedTuple):
     seconds: float
 
 
-class _Call:
-    """It has no `__init__`, since Python frames are most of what a hit costs."""
-
-    subject: "_Function | None"
-    frame: int  # the address of the frame of Dynamo's wrapper
-    outer: "_Call | None"
-    started: float
-    has_run = has_failed = False  # whether any entry was found or made, and any lookup failed
-    compiled: tuple[_Compiled, ...] = ()
-
-
-class _Thread(threading.local):
-    call: _Call | None = None
-
-
 class _Dynamo:
     def __init__(self, tap: Any) -> None:
-        self._tap, self._thread = tap, _Thread()
+        self._tap, self.calls = tap, DynamoTap(tap.subject_of, self._ended)
         self._makers: dict[str, Owner] = {}  # of the entries, by `compile_id`
-        self._hook, self._programs_hook = self._on_lookup, None
+        self._hook = self.calls.on_lookup
 
     @contextlib.contextmanager
     def hearing_lookups(self) -> Iterator[None]:
-        self._programs_hook = set_guard_complete_hook(self._hook)
+        self.calls.programs_hook = set_guard_complete_hook(self._hook)
         try:
             yield
         finally:
             self._take_hook_back()
-            set_guard_complete_hook(self._programs_hook)
+            set_guard_complete_hook(self.calls.programs_hook)
 
     def _take_hook_back(self) -> bool:
         """Whether the program had set one of its own in the meantime."""
         if (found := set_guard_complete_hook(self._hook)) is self._hook:
             return False
-        self._programs_hook = found
+        self.calls.programs_hook = found
         return True
 
-    def _on_lookup(self, has_hit: bool) -> bool:
-        if self._programs_hook is not None:
-            has_hit = self._programs_hook(has_hit)
-        if (call := self._thread.call) is not None:
-            if has_hit:
-                call.has_run = True
-            else:
-                call.has_failed = True
-        return has_hit
-
-    def around_start(self, original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        thread, subject_of = self._thread, self._tap.subject_of
-
-        def start(callback: Any) -> Any:
-            if callback is not None and (frame := sys._getframe(1)).f_code.co_name == _WRAPPER:
-                call = _Call()
-                call.subject, call.frame = subject_of(free_variable(frame, "fn")), id(frame)
-                call.outer, call.started = thread.call, time.perf_counter()
-                thread.call = call
-            return original(callback)
-
-        return start
-
-    def around_end(self, original: Callable[[bool], bool]) -> Callable[[bool], bool]:
-        thread = self._thread
-
-        def end(value: bool) -> bool:
-            if (call := thread.call) is not None and call.frame == id(frame := sys._getframe(1)):
-                thread.call = call.outer
-                if call.subject is None:
-                    pass
-                elif call.has_run and not call.has_failed and not call.compiled:
-                    call.subject.count_hit()
-                else:
-                    with self._noting_errors():
-                        call.has_run |= self._take_hook_back()
-                        call.subject.ended(call, frame.f_locals)
-            return original(value)
-
-        return end
+    def _ended(self, call: DynamoCall, variables: dict[str, Any]) -> None:
+        with self._noting_errors():
+            call.has_run |= self._take_hook_back()
+            call.subject.ended(call, variables)
 
     def around_compile(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def compile_frame(code: CodeType, names: Any, values: Any, *args: Any, **rest: Any) -> Any:
-            call = self._thread.call
+            call = self.calls.current
             if call is None or call.subject is None:
                 return original(code, names, values, *args, **rest)
             attempt = _Attempt(code, {"G": names, "L": values}, call.subject, self._makers)
@@ -329,14 +274,14 @@ class _Function(Subject):
         aliases |= {f"L['{kwargs}']['{name}']": name for name in names}
         return aliases | ({"L['fn']": "self"} if is_outside else {})
 
-    def ended(self, call: _Call, variables: dict[str, Any]) -> None:
+    def ended(self, call: DynamoCall, variables: dict[str, Any]) -> None:
         """Count a call that was no plain hit. `variables` are those of Dynamo's wrapper."""
         compiled = call.compiled
         seconds = sum(each.seconds for each in compiled)
         stopped = [each for each in compiled if each.miss.cause == _LIMIT]
         self._stopped = stopped[0] if stopped else self._stopped
         is_plain = stopped or not call.has_run or (call.has_failed and not compiled)
-        plain_seconds = max(time.perf_counter() - call.started - seconds, 0) if is_plain else 0
+        plain_seconds = max(call.seconds - seconds, 0) if is_plain else 0
         for row in self.rows():
             row.count(FALLBACK if is_plain else MISS if compiled else HIT, plain_seconds)
             row.compile_seconds += seconds
@@ -350,7 +295,7 @@ class _Function(Subject):
             for row in self.rows():
                 _record(row, miss, compiled)
 
-    def _not_compiled(self, call: _Call, variables: dict[str, Any]) -> _Compiled:
+    def _not_compiled(self, call: DynamoCall, variables: dict[str, Any]) -> _Compiled:
         """Dynamo no longer says why, so the arguments are compared with the entries."""
         function = variables["fn"]
         if isinstance(function, MethodType) and (module := _module_of(function)) is not None:

@@ -69,8 +69,6 @@ class Subject(Tapped):
 class Specializer(Subject):
     """A function with one entry for each class of arguments, which it never drops."""
 
-    hits_are_alike: ClassVar[bool] = True  # whether any call that does not compile is a hit
-
     def __init__(self, owner: Owner, variant: Hashable = ()) -> None:
         super().__init__(owner, None, variant)
         self._raised: Traits | None = None  # of the last miss that left no entry
@@ -89,7 +87,7 @@ class Specializer(Subject):
             self.count_hit()
             if not self._entries and not call.raised:  # it was compiled before the profile
                 self.remember([self.describe(call, callee, args, kwargs)])
-            self.ignores_hits = self.hits_are_alike and bool(self._entries)
+            self.ignores_hits = bool(self._entries)
             return
         rows = self.rows()
         for row in rows:
