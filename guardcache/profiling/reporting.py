@@ -1,11 +1,15 @@
 """What `explain`, the terminal report and the HTML report say alike."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from guardcache.core.records import Break
-from guardcache.profiling.model import CacheProfile, Snapshot
 from guardcache.profiling.others import KINDS
+
+if TYPE_CHECKING:  # to keep `import guardcache` quick
+    from guardcache.profiling.model import CacheProfile, Snapshot
 
 GOOD_RATE = 0.9
 FAIR_RATE = 0.5
